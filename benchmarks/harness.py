@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from pulumi_skyserve.client import launcher
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from pulumi_skyserve.client import launcher
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
 from tests.support import traffic
 from tests.support.engine import QUICK, Engine

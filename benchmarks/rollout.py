@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import report, seconds
-from pulumi_skyserve.client import address, connect
+from pulumi_skyserve.client import connect
 from pulumi_skyserve.lifecycle import verdict
+from pulumi_skyserve.model import address
 from tests.lab import Lab
 from tests.support import RUN, wait_until
 from tests.support.engine import QUICK, Engine

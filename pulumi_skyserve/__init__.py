@@ -6,7 +6,7 @@ The names below load on first use, so that the command and the daemons don't loa
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pulumi_skyserve.version import VERSION as __version__
+from pulumi_skyserve.about import VERSION as __version__
 
 if TYPE_CHECKING:
     from pulumi_skyserve.dynamic import MetricsExporter, Pool, Replica, Service

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pulumi_skyserve import task
+from pulumi_skyserve.client.skypilot.translation.forms import from_skypilot, to_skypilot
 
 
 def read(path: Path, words: list[str]) -> task.Task:
@@ -43,7 +44,7 @@ def disagreement(path: Path, expected: dict[str, Any]) -> str | None:
         for name, value in expected["facts"].items()
         if name not in facts or facts[name] != value
     ]
-    if task.from_stored(task.to_skypilot(parsed.document)) != parsed:
+    if from_skypilot(to_skypilot(parsed.document)) != parsed:
         wrong.append("it reads back from SkyPilot's form as another task")
     return "; ".join(wrong) or None
 

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pulumi_skyserve.client import address, connect, launcher
+from pulumi_skyserve.client import connect
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
+from pulumi_skyserve.model import address
 from tests.support import ROOT, machine
 from tests.support.engine import Engine
 from tests.support.stack import Stack

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.cli import changes, daemon, exporter, jobs, logs, status, validate
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.version import VERSION
 
 
 class _Main(click.Group):

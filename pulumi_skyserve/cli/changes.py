@@ -8,7 +8,7 @@ from pulumi_skyserve.cli import common
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import by_hand, replica, teardown
 from pulumi_skyserve.lifecycle.desired import Desired, Rollout, UpdateMode
-from pulumi_skyserve.task import names
+from pulumi_skyserve.model import names
 
 _purge_option = click.option(
     "--purge", is_flag=True, help="Erase the records of one that has failed or is stuck."

@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address, connect
-from pulumi_skyserve.client.controller import Controller
-from pulumi_skyserve.client.model import Snapshot
+from pulumi_skyserve.client import connect
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import by_hand
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.model import address
+from pulumi_skyserve.model.snapshot import Snapshot
 
 controller_option = click.option(
     "--controller",

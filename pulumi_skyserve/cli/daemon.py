@@ -3,7 +3,7 @@
 import click
 
 from pulumi_skyserve.cli import common
-from pulumi_skyserve.client import launcher
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
 
 

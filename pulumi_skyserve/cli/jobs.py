@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from pulumi_skyserve.cli import common
-from pulumi_skyserve.client import jobs as queues
+from pulumi_skyserve.client.rpc import jobs as queues
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.wire import jobs_pb2
 

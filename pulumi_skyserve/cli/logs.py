@@ -7,9 +7,9 @@ from typing import cast
 import click
 
 from pulumi_skyserve.cli import common
-from pulumi_skyserve.client.controller import Controller
-from pulumi_skyserve.client.model import LogTarget, Snapshot
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 
 
 @click.command()

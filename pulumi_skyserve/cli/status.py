@@ -3,8 +3,8 @@
 import click
 
 from pulumi_skyserve.cli import common
-from pulumi_skyserve.client.model import Snapshot
 from pulumi_skyserve.lifecycle import by_hand, state
+from pulumi_skyserve.model.snapshot import Snapshot
 
 
 @click.command()

@@ -3,9 +3,9 @@
 import atexit
 import threading
 
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.client.controller import Controller
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.home import Home
+from pulumi_skyserve.model.address import Address
 
 _lock = threading.Lock()
 _shared: dict[tuple[Address, Home], Controller] = {}
@@ -14,7 +14,7 @@ _shared: dict[tuple[Address, Home], Controller] = {}
 def connect(address: Address, *, start: bool = True) -> Controller:
     """A new controller, which the caller closes. `start=False` never starts the local one."""
     if address.scheme == "local":
-        from pulumi_skyserve.client.local import LocalController
+        from pulumi_skyserve.client.local.transport import LocalController
 
         return LocalController(Home.current(), start=start)
     if address.scheme == "grpc":

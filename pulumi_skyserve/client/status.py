@@ -7,8 +7,9 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError
-from pulumi_skyserve.client.model import ReplicaRow, Snapshot, Stored
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
+from pulumi_skyserve.redaction.redactor import Redactor
 
 
 def snapshot(
@@ -56,7 +57,7 @@ def _row(row: Any) -> ReplicaRow:
         detail=_text(row.get("status_detail")),
         resources=_text(row.get("resources_str_full")) or _text(row.get("resources_str")),
         used_by=tuple(_integers(row.get("used_by"))),
-        seat=_integer(row.get("seat")),
+        lineage=_integer(row.get("seat")),
     )
 
 
@@ -64,7 +65,7 @@ def _redacted(seen: Snapshot) -> Snapshot:
     if not seen.rollout_error and not any(row.detail for row in seen.replicas):
         return seen
     stored = seen.stored
-    redact = tasks.Redactor(stored.secret_values).text
+    redact = Redactor(stored.secret_values).text
     return dataclasses.replace(
         seen,
         replicas=tuple(dataclasses.replace(r, detail=redact(r.detail)) for r in seen.replicas),

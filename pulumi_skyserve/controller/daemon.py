@@ -14,6 +14,7 @@ import urllib.parse
 import grpc
 
 from pulumi_skyserve import http_logs, processes
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.controller import backends, folder, logfile, rpc
 from pulumi_skyserve.controller.fleet import Fleet
 from pulumi_skyserve.controller.jobs_api import JobsApi
@@ -23,7 +24,6 @@ from pulumi_skyserve.controller.serve_api import ServeApi
 from pulumi_skyserve.controller.store import Store
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
-from pulumi_skyserve.version import VERSION
 from pulumi_skyserve.wire import jobs_pb2, local_pb2, serve_pb2
 
 _HEARTBEAT_SECONDS = 1

@@ -15,8 +15,8 @@ from pulumi_skyserve.controller.records import ReplicaRecord, ServiceRecord, Ver
 from pulumi_skyserve.controller.runtime import Runtime, log
 from pulumi_skyserve.controller.service import Service
 from pulumi_skyserve.controller.version import Version
-from pulumi_skyserve.task import effects, names, portability
-from pulumi_skyserve.wire import jobs_pb2, local_pb2, statuses
+from pulumi_skyserve.model import effects, names, portability, statuses
+from pulumi_skyserve.wire import jobs_pb2, local_pb2
 
 #: How long requests in hand may take when a service is removed, or the daemon stops.
 _CLOSE_SECONDS = 5

@@ -10,7 +10,6 @@ from typing import Any
 
 import grpc
 
-from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller import folder, logfile, workspace
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.group import Group, Orders
@@ -18,6 +17,7 @@ from pulumi_skyserve.controller.records import JobRecord
 from pulumi_skyserve.controller.replica import GRACE_SECONDS, Replica
 from pulumi_skyserve.controller.runtime import Runtime
 from pulumi_skyserve.controller.service import Service
+from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.wire import jobs_pb2 as wire
 
 UNFINISHED = (wire.JOB_STATUS_INIT, wire.JOB_STATUS_PENDING, wire.JOB_STATUS_RUNNING)
@@ -179,5 +179,5 @@ def _orders(job: Job, pool: Service, worker: Replica) -> Orders:
         steps=[("the command", [sys.executable, "-u", str(job.script)])],
         cwd=cwd,
         env=env | {"SKYPILOT_MANAGED_JOB_ID": str(job.id)},
-        secrets=tasks.Redactor(worker.version.secret_values).needles,
+        secrets=Redactor(worker.version.secret_values).needles,
     )

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable
 import grpc
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.controller import logfile, telemetry, usage
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.fleet import Fleet
-from pulumi_skyserve.version import VERSION
 from pulumi_skyserve.wire import jobs_pb2
 from pulumi_skyserve.wire import local_pb2 as wire
 

@@ -8,7 +8,7 @@ import aiohttp
 
 from pulumi_skyserve.controller import ports
 from pulumi_skyserve.controller.version import Version
-from pulumi_skyserve.wire.checks import MAX_BODY_BYTES, Check
+from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
 
 _CHECK_SECONDS = 60
 _SETTLING_INTERVAL = 0.1

@@ -11,7 +11,7 @@ from pulumi_skyserve.controller import backends, folder, probe, workspace
 from pulumi_skyserve.controller.group import Group
 from pulumi_skyserve.controller.records import ReplicaRecord
 from pulumi_skyserve.controller.version import Version
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
 
 if TYPE_CHECKING:
     from pulumi_skyserve.controller.service import Service

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,8 +8,8 @@ from pulumi_skyserve.controller import ports
 from pulumi_skyserve.controller.fleet import Fleet
 from pulumi_skyserve.controller.replica import Replica
 from pulumi_skyserve.controller.service import Service
+from pulumi_skyserve.model import statuses
 from pulumi_skyserve.wire import serve_pb2 as wire
-from pulumi_skyserve.wire import statuses
 
 
 class ServeApi:

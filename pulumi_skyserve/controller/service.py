@@ -16,7 +16,8 @@ from pulumi_skyserve.controller.replica import Replica
 from pulumi_skyserve.controller.runtime import Runtime
 from pulumi_skyserve.controller.telemetry import ServiceMeter
 from pulumi_skyserve.controller.version import Version
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.redaction.redactor import Redactor
 
 #: Besides those in use and the last that rolled out, for rollbacks.
 _KEPT_VERSIONS = 3
@@ -55,7 +56,7 @@ class Service:
         #: Starts from the clock, so that a watcher sees a restart as a change.
         self.revision = time.time_ns() // 1000
         self._queue = queue
-        self._redactor = tasks.Redactor(())
+        self._redactor = Redactor(())
         self._next_change = asyncio.Event()
         self._due = False
         self._hysteresis = autoscale.Hysteresis()
@@ -303,4 +304,4 @@ class Service:
 
     def _learn_secrets(self) -> None:
         values = [value for version in self.versions.values() for value in version.secret_values]
-        self._redactor = tasks.Redactor(values)
+        self._redactor = Redactor(values)

@@ -8,7 +8,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.metrics_core import Metric
 
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 

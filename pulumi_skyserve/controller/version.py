@@ -5,8 +5,8 @@ import json
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.records import VersionRecord
-from pulumi_skyserve.task import effects
-from pulumi_skyserve.wire.checks import Check
+from pulumi_skyserve.model import effects
+from pulumi_skyserve.model.check import Check
 
 
 class Version:

@@ -11,6 +11,7 @@ from pulumi_skyserve.controller.folder import ServiceFolder
 from pulumi_skyserve.controller.group import Orders
 from pulumi_skyserve.controller.records import ReplicaRecord
 from pulumi_skyserve.controller.version import Version
+from pulumi_skyserve.redaction.redactor import Redactor
 
 _FETCH = """\
 set -e
@@ -59,7 +60,7 @@ def build(files: ServiceFolder, version: Version, replica: ReplicaRecord) -> Ord
             # In a file, as a script may hold a secret and anyone can read a command line.
             (folder / f"{step}.sh").write_text(script, encoding="utf-8")
             steps.append((step, [bash, str(folder / f"{step}.sh")]))
-    return Orders(steps, cwd, env, tasks.Redactor(version.secret_values).needles, banner)
+    return Orders(steps, cwd, env, Redactor(version.secret_values).needles, banner)
 
 
 def workdir(files: ServiceFolder, replica: ReplicaRecord) -> Path:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pulumi import dynamic
 
-from pulumi_skyserve.dynamic import host
+from pulumi_skyserve.dynamic import sdk
 from pulumi_skyserve.errors import SkyServeError
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ class Provider(dynamic.ResourceProvider):
         raise NotImplementedError
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
-        host.tune()
+        sdk.tune()
 
     def check(self, _olds: Properties, _news: Properties) -> dynamic.CheckResult:
         from pulumi_skyserve.resources.handler import SEALED, Setting
 
-        ctx, news, olds = host.enter(_news, _olds)
+        ctx, news, olds = sdk.enter(_news, _olds)
         if news == olds:  # `ignore_changes=["*"]` hands back what was checked before.
             return dynamic.CheckResult(_news, [])
         try:
@@ -41,7 +41,7 @@ class Provider(dynamic.ResourceProvider):
             return dynamic.CheckResult(_news, [dynamic.CheckFailure("", str(error))])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        ctx, inputs, outputs = host.enter(_news, _olds)
+        ctx, inputs, outputs = sdk.enter(_news, _olds)
         diff = self.handler().diff(ctx, outputs, inputs)
         # Given no answer, the engine compares the inputs itself, and only then shows a diff.
         changes = None if diff.shown_by_inputs else bool(diff.changed)
@@ -50,22 +50,22 @@ class Provider(dynamic.ResourceProvider):
         )
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        ctx, inputs, _ = host.enter(props)
+        ctx, inputs, _ = sdk.enter(props)
         return dynamic.CreateResult(*self.handler().create(ctx, inputs))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        ctx, outputs, _ = host.enter(props)
+        ctx, outputs, _ = sdk.enter(props)
         found = self.handler().read(ctx, outputs)
         if found is None:
             return dynamic.ReadResult("", {})
         return dynamic.ReadResult(id_, found.outputs, found.inputs)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        ctx, inputs, outputs = host.enter(_news, _olds)
+        ctx, inputs, outputs = sdk.enter(_news, _olds)
         return dynamic.UpdateResult(self.handler().update(ctx, outputs, inputs))
 
     def delete(self, _id: str, _props: Properties) -> None:
-        ctx, outputs, _ = host.enter(_props)
+        ctx, outputs, _ = sdk.enter(_props)
         self.handler().delete(ctx, outputs)
 
 

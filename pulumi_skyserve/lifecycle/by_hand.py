@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 
-from pulumi_skyserve.client.controller import Controller
 from pulumi_skyserve.client.errors import NeverStartedError
-from pulumi_skyserve.client.model import Snapshot
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift, lookup, plan, rollout
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def apply(ctx: Context, desired: Desired) -> Snapshot:
@@ -53,7 +53,7 @@ def listing(controller: Controller, names: list[str] | None) -> list[Snapshot]:
 def _update(
     ctx: Context, controller: Controller, live: Snapshot, desired: Desired
 ) -> tuple[Desired, rollout.Attempt]:
-    held, stored = live.stored.note, live.stored.task or desired.task
+    held, stored = live.stored.mark, live.stored.task or desired.task
     if fixed := drift.fixed_changes(stored, desired.task):
         raise SkyServeError(
             f"{', '.join(fixed)} can't change while {live.name!r} runs. Keep the live setting, or "

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.client.controller import Controller
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.lifecycle.errors import CancelledError
+from pulumi_skyserve.model.address import Address
 
 
 class Reporter(Protocol):

@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Iterable
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle import plan as plans
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import Action, Plan
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.task import effects, portability
+from pulumi_skyserve.model import effects, portability
 from pulumi_skyserve.task.errors import spell
 
 _MOST_NAMES = 6
@@ -121,7 +122,7 @@ def _files_changed(key: tasks.Key, old: State, new: Desired) -> int | None:
     if ours != tasks.value_at(old.live_task.document, key):
         return None  # Changed by hand, to files that we never saw.
     before, after = old.desired.sources.get(key), new.sources.get(key)
-    return tasks.count_changed(before.index, after.index) if before and after else None
+    return files.count_changed(before.index, after.index) if before and after else None
 
 
 def _reasons(changed: Iterable[str], unknown: Iterable[str]) -> str:

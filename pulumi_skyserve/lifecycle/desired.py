@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Literal
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import abilities
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.wire.checks import Check
+from pulumi_skyserve.model import abilities
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.check import Check
 
 UpdateMode = Literal["auto", "rolling", "blue_green"]
 OnFailure = Literal["rollback", "keep"]

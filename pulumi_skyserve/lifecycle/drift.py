@@ -3,13 +3,12 @@
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.model import Snapshot
 from pulumi_skyserve.lifecycle import state as states
 from pulumi_skyserve.lifecycle import verdict
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.state import State, Trouble
-from pulumi_skyserve.task import effects
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import effects, statuses
+from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def refreshed(state: State, live: Snapshot) -> State:
@@ -29,7 +28,7 @@ def refreshed(state: State, live: Snapshot) -> State:
             settled = settled or not drifted
         elif isinstance(outcome, verdict.Failed) or drifted or state.trouble == "unfinished":
             trouble = "unfinished"
-    held = live.stored.note
+    held = live.stored.mark
     if not trouble and held.owner == state.desired.owner and held.token not in ("", state.token):
         trouble = "unmarked"
     return dataclasses.replace(

@@ -10,7 +10,7 @@ import tenacity
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.wire.checks import MAX_BODY_BYTES, Check
+from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
 
 _CONNECT_SECONDS = 5
 _CHECK_SECONDS = 60

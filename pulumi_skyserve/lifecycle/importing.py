@@ -7,17 +7,15 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address
-from pulumi_skyserve.client.model import Snapshot
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import describe, drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import OwnershipError
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.task import names
+from pulumi_skyserve.model import address, names, statuses
+from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.task.errors import printable, spell
-from pulumi_skyserve.wire import statuses
 
 #: The way in for a service that import can't describe.
 ADOPT_INSTEAD = "Declare it with its own task file, its `name` and `adopt=True` instead."
@@ -36,7 +34,7 @@ class Found:
     @property
     def with_paths(self) -> tasks.Document:
         """The task, with each local source named as its author wrote it."""
-        paths, keys = self.live.stored.note.paths, tasks.local_sources(self.task.document)
+        paths, keys = self.live.stored.mark.paths, tasks.local_sources(self.task.document)
         for key in keys.keys() - paths.keys():
             raise SkyServeError(
                 f"{spell(key)}: the controller doesn't know where these files came from. "
@@ -70,7 +68,7 @@ def find(
             f"{where} has no {kind} named {name!r}. `pulumi-skyserve status` lists what it has; "
             "for another controller, give the id as NAME@CONTROLLER."
         )
-    label, held_by = f"The {kind} {name!r}", live.stored.note.owner
+    label, held_by = f"The {kind} {name!r}", live.stored.mark.owner
     if held_by and held_by not in ours:
         raise OwnershipError(
             f"{label} belongs to {printable(held_by)}, and was left as it is. To bring it here "
@@ -107,12 +105,12 @@ def state(ctx: Context, found: Found, declared: Desired) -> State:
         keys = ", ".join(describe.key_names(lost))
         raise SkyServeError(f"No arguments give the live task's {keys}. {ADOPT_INSTEAD}")
     sources = {key: source for key, source in declared.sources.items() if key not in theirs}
-    note = live.stored.note
+    mark = live.stored.mark
     unseen = State(
-        desired=dataclasses.replace(declared, task=task, sources=sources, owner=note.owner),
+        desired=dataclasses.replace(declared, task=task, sources=sources, owner=mark.owner),
         identity=ctx.connect(found.controller).identity(),
         hash=live.hash,
-        token=note.token or uuid.uuid4().hex,
+        token=mark.token or uuid.uuid4().hex,
         outputs={},
         accepted=None if drift.same_content(found.task, task) else found.task,
         settled=False,

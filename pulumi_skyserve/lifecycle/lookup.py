@@ -3,15 +3,14 @@
 import contextlib
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.controller import Controller
 from pulumi_skyserve.client.errors import NeverStartedError
-from pulumi_skyserve.client.model import Snapshot
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.lifecycle import ownership, teardown
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import OwnershipError
-from pulumi_skyserve.task import names
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import names, statuses
+from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def find_stored(
@@ -41,7 +40,7 @@ def find_vacancy(ctx: Context, controller: Controller, desired: Desired) -> Snap
     if live is None:
         refuse_lookalikes(controller, desired.name)
         return None
-    ours = live.stored.note.owner == desired.owner
+    ours = live.stored.mark.owner == desired.owner
     if ours and live.status == statuses.SHUTTING_DOWN:
         teardown.remove(ctx, controller, live, purge=False)  # Only waits: it is going already.
         return None

@@ -4,9 +4,8 @@ import contextlib
 import dataclasses
 import uuid
 
-from pulumi_skyserve.client.controller import Controller
 from pulumi_skyserve.client.errors import ControllerError, NeverStartedError, RefusedError
-from pulumi_skyserve.client.model import Mode, Snapshot
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import describe, drift, ownership, rollback, rollout, teardown
 from pulumi_skyserve.lifecycle import plan as plans
@@ -16,6 +15,8 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
 from pulumi_skyserve.lifecycle.lookup import find_stored, find_vacancy
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.model.submission import Mode
 
 #: The token that this process last gave each service that it took over, by the service's hash.
 #: `up --replace` creates and then deletes in one process. This protects the service in between
@@ -56,7 +57,7 @@ def read(ctx: Context, state: State) -> State | None:
     elif found.trouble == "unfinished":
         ctx.report.warn(f"drift: version {live.version} has not rolled out")
     successor = controller.find(was.fresh_name, was.kind) if was.fresh_name else None
-    if successor and successor.stored.note.owner == was.owner:
+    if successor and successor.stored.mark.owner == was.owner:
         ctx.report.warn(f"drift: an unfinished replacement left {successor.name!r} running")
         return dataclasses.replace(found, trouble="stranded")
     return found
@@ -69,7 +70,7 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
         raise SkyServeError(f"A change of {', '.join(plan.settings)} needs a replacement.")
     controller = ctx.connect(new.controller)
     state_only = plan.action <= plans.Action.STATE_ONLY
-    renamed = "owner" in plan.settings and controller.abilities.rewrites_note
+    renamed = "owner" in plan.settings and controller.abilities.rewrites_mark
     if state_only and not renamed:
         return dataclasses.replace(state, desired=new)
 
@@ -100,7 +101,7 @@ def delete(ctx: Context, state: State) -> None:
         state.token,
     ):
         ctx.report.warn(
-            f"{skipped} has passed to {live.stored.note.owner or 'a newer resource'}, and keeps "
+            f"{skipped} has passed to {live.stored.mark.owner or 'a newer resource'}, and keeps "
             f"running. If nothing manages it now, run `pulumi-skyserve down {was.name}`."
         )
     else:
@@ -111,7 +112,7 @@ def _take_over(
     ctx: Context, controller: Controller, live: Snapshot, desired: Desired, token: str
 ) -> State:
     """The token is written last: until then, the resource that held the service still does."""
-    held, stored = live.stored.note, live.stored.task
+    held, stored = live.stored.mark, live.stored.task
     ctx.report.info(f"taking over the live {desired.kind} {desired.name!r}")
     as_found = dataclasses.replace(desired, hidden=held.hidden, sources={})
     old = dataclasses.replace(as_found, task=stored) if stored else None
@@ -143,8 +144,8 @@ def _move(
 ) -> State:
     """Bring a live service to the new task, or back to the old one."""
     attempt = rollout.resumable(live, new.task)
-    marks_in_place = controller.abilities.rewrites_note
-    if attempt is None or not (marks_in_place or live.stored.note.token in ("", token)):
+    marks_in_place = controller.abilities.rewrites_mark
+    if attempt is None or not (marks_in_place or live.stored.mark.token in ("", token)):
         attempt = rollout.advance(
             ctx, controller, live, rollout.submission(new, owner, token), mode
         )
@@ -191,22 +192,22 @@ def _conclude(
 
 
 def _mark(controller: Controller, live: Snapshot, desired: Desired, token: str) -> None:
-    """Write our note in place, unless the live one says the same. A lost reply is read back."""
-    held = live.stored.note
-    note = dataclasses.replace(held, owner=desired.owner, token=token, hidden=desired.hidden)
-    if note == held:
+    """Write our mark in place, unless the live one says the same. A lost reply is read back."""
+    held = live.stored.mark
+    mark = dataclasses.replace(held, owner=desired.owner, token=token, hidden=desired.hidden)
+    if mark == held:
         return
     try:
-        controller.rewrite_note(live, note)
+        controller.rewrite_mark(live, mark)
     except ControllerError:
         seen = controller.find(live.name, live.kind)
-        if seen is None or (seen.stored.note.owner, seen.stored.note.token) != (note.owner, token):
+        if seen is None or (seen.stored.mark.owner, seen.stored.mark.token) != (mark.owner, token):
             raise
 
 
 def _mark_if_free(controller: Controller, desired: Desired, token: str) -> bool:
     """Mark the service as ours where that makes no version. Return whether it was."""
-    live = controller.abilities.rewrites_note and controller.find(desired.name, desired.kind)
+    live = controller.abilities.rewrites_mark and controller.find(desired.name, desired.kind)
     if live:
         _mark(controller, live, desired, token)
     return bool(live)
@@ -218,7 +219,7 @@ def _clean_up(ctx: Context, controller: Controller, desired: Desired, token: str
         live = None
         with contextlib.suppress(NeverStartedError):
             live = controller.find(desired.name, desired.kind)
-        if live is None or live.stored.note.token != token:
+        if live is None or live.stored.mark.token != token:
             return "Nothing of this create is on the controller."
         teardown.remove(ctx, controller, live, desired.rollout.purge)
     except SkyServeError as error:

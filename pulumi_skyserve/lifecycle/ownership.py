@@ -1,6 +1,6 @@
 """Whose a service is.
 
-A service's note names its owner (a resource in a stack) and holds a token for one creation of
+A service's mark names its owner (a resource in a stack) and holds a token for one creation of
 that resource. The owner lets the `up` after a killed `up` find what that one made. The token
 lets the delete that follows `up --replace` see that the service has passed to its successor.
 """
@@ -10,12 +10,12 @@ import json
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.client.model import Snapshot
 from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.task import effects, names
+from pulumi_skyserve.model import effects, names
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def owner(organization: str, urn: str, kind: tasks.Kind, extra: str) -> str:
@@ -39,7 +39,7 @@ def digest(value: Any) -> str:
 
 def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
     """Why a create may not take over this live service; None if it may."""
-    held_by = live.stored.note.owner
+    held_by = live.stored.mark.owner
     label = f"A {live.kind} named {live.name!r} is already on {desired.controller}"
     if held_by and held_by != desired.owner:
         return (
@@ -62,7 +62,7 @@ def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
 
 
 def passed_to_another(live: Snapshot, state: State) -> bool:
-    return live.stored.note.token not in ("", state.token)
+    return live.stored.mark.token not in ("", state.token)
 
 
 def refusal_to_update(live: Snapshot | None, state: State, desired: Desired) -> str | None:
@@ -71,7 +71,7 @@ def refusal_to_update(live: Snapshot | None, state: State, desired: Desired) -> 
     if live is None or live.hash != state.hash:
         what = "is gone from" if live is None else "was removed and made again on"
         return f"{label} {what} {state.desired.controller}. Run `pulumi up --refresh`."
-    held_by = live.stored.note.owner
+    held_by = live.stored.mark.owner
     # Another token under our own owner is what a killed `up --replace` leaves behind.
     if passed_to_another(live, state) and held_by not in (state.desired.owner, desired.owner):
         return (

@@ -4,13 +4,12 @@ import dataclasses
 import enum
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import abilities, address
-from pulumi_skyserve.client.model import Mode
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.task import effects
-from pulumi_skyserve.task.effects import Effect
+from pulumi_skyserve.model import abilities, address, effects
+from pulumi_skyserve.model.effects import Effect
+from pulumi_skyserve.model.submission import Mode
 
 _OVERPROVISION = ("service", "replica_policy", "num_overprovision")
 

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.client.controller import Controller
 from pulumi_skyserve.client.errors import ControllerError
-from pulumi_skyserve.client.model import ReplicaRow, Snapshot
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import by_hand, lookup, succession, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.succession import Hold
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,7 +136,7 @@ def recycle(
     for now in watching.Watch(ctx, controller, seen.name, seen.kind, ctx.now() + limit):
         if now is None or now.hash != seen.hash:
             raise RolloutError(f"{seen.name!r} was removed while a replica was being replaced.")
-        came = [p for p in now.replicas if p.replica_id not in known and p.seat == row.seat]
+        came = [p for p in now.replicas if p.replica_id not in known and p.lineage == row.lineage]
         if ready := next((peer for peer in came if peer.ready), None):
             return now, ready
         newest = came[-1] if came else None

@@ -3,13 +3,13 @@
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.controller import Controller
-from pulumi_skyserve.client.model import Mode, Submission
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import plan, rollout
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
+from pulumi_skyserve.model.submission import Mode, Submission
 
 _STILL_LIVE = (
     "The controller keeps the new version, and Pulumi's state the old one. "
@@ -69,8 +69,8 @@ def _restore(
     # The certificate can't have changed, so it is the one thing that the checkout still has.
     tls = {key: source for key, source in new.sources.items() if key[0] == "service"}
     content = rollout.submission(dataclasses.replace(new, sources=tls), "", "").content
-    held = live.stored.note
-    sent = Submission(old.task, rollout.note(old, held.owner, held.token), content)
+    held = live.stored.mark
+    sent = Submission(old.task, rollout.mark(old, held.owner, held.token), content)
     # Its own deadline: the one that just ran out may have been set short for a quick failure.
     options = dataclasses.replace(old.rollout, checks=(), settle_seconds=0, timeout_seconds=None)
     target = dataclasses.replace(old, rollout=options, sources=tls)

@@ -8,18 +8,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import retired
-from pulumi_skyserve.client.controller import Controller
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
-from pulumi_skyserve.client.model import Mode, Note, Snapshot, Submission
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift, verdict, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.model.submission import Mode, Submission
+from pulumi_skyserve.redaction import earlier_secrets
 from pulumi_skyserve.task.errors import spell
-from pulumi_skyserve.wire import statuses
 
 if TYPE_CHECKING:
     from pulumi_skyserve.lifecycle.endpoint import Endpoint
@@ -43,7 +46,7 @@ def submission(desired: Desired, owner: str, token: str) -> Submission:
     """Gather the files. They must still be the ones that the plan was made from."""
     content = {}
     for key, source in desired.sources.items():
-        tree = tasks.scan(source.path, Path.cwd())
+        tree = files.scan(source.path, Path.cwd())
         if tasks.CONTENT + tree.digest != tasks.value_at(desired.task.document, key):
             raise SkyServeError(
                 f"{spell(key)}: {source.path} changed after the plan was made. Run it again; if "
@@ -52,13 +55,13 @@ def submission(desired: Desired, owner: str, token: str) -> Submission:
         content[tree.digest] = tree
     rollout = desired.rollout
     return Submission(
-        desired.task, note(desired, owner, token), content, rollout.checks, rollout.settle_seconds
+        desired.task, mark(desired, owner, token), content, rollout.checks, rollout.settle_seconds
     )
 
 
-def note(desired: Desired, owner: str, token: str) -> Note:
+def mark(desired: Desired, owner: str, token: str) -> Mark:
     paths = {key: source.path for key, source in desired.sources.items()}
-    return Note(owner, token, uuid.uuid4().hex, desired.hidden, paths)
+    return Mark(owner, token, uuid.uuid4().hex, desired.hidden, paths)
 
 
 def start(ctx: Context, controller: Controller, name: str, sent: Submission) -> Attempt:
@@ -66,7 +69,7 @@ def start(ctx: Context, controller: Controller, name: str, sent: Submission) -> 
     kind = sent.task.kind
     seen = _send(ctx, controller, name, sent, lambda: controller.create(name, sent))
     seen = seen or controller.find(name, kind)
-    if seen is None or seen.stored.note.submission != sent.note.submission:
+    if seen is None or seen.stored.mark.submission != sent.mark.submission:
         raise RolloutError(f"The {kind} {name!r} was removed or replaced as soon as it was made.")
     port = urllib.parse.urlsplit(seen.endpoint or "").port or 0
     if controller.abilities.provisions and port > _LAST_OPEN_PORT:
@@ -82,8 +85,8 @@ def advance(
 ) -> Attempt:
     """Make a new version."""
     dropped = live.stored.secret_values - sent.secret_values
-    earlier = retired.remember(live.stored.note.retired, dropped, live.hash)
-    sent = dataclasses.replace(sent, note=dataclasses.replace(sent.note, retired=earlier))
+    earlier = earlier_secrets.remember(live.stored.mark.retired, dropped, live.hash)
+    sent = dataclasses.replace(sent, mark=dataclasses.replace(sent.mark, retired=earlier))
     numbers: list[int] = []
     found = _send(
         ctx,
@@ -189,7 +192,7 @@ def _send(
                 if (
                     seen
                     and seen.stored.task
-                    and seen.stored.note.submission == sent.note.submission
+                    and seen.stored.mark.submission == sent.mark.submission
                 ):
                     return seen
         raise

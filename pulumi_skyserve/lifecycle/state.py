@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.model import Snapshot
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.model.snapshot import Snapshot
 
 #: "unfinished": the newest version failed, or its rollout was interrupted. The next `up` retries.
 #: "broken": the service is going down, or its controller has failed. The next `up` replaces it.

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection
 
-from pulumi_skyserve.client.model import ReplicaRow, Snapshot
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,12 +16,12 @@ class Hold:
     launched_at: float | None
     #: The service's live replicas at the time, this one among them.
     peers: tuple[int, ...]
-    seat: int | None = None
+    lineage: int | None = None
 
     @classmethod
     def on(cls, seen: Snapshot, row: ReplicaRow) -> "Hold":
         peers = tuple(peer.replica_id for peer in seen.replicas if peer.live)
-        return cls(seen.hash, row.replica_id, row.launched_at, peers, row.seat)
+        return cls(seen.hash, row.replica_id, row.launched_at, peers, row.lineage)
 
     def row(self, seen: Snapshot) -> ReplicaRow | None:
         """The very replica, in whatever status, if it is still listed."""
@@ -40,8 +40,8 @@ def follow(hold: Hold, seen: Snapshot, taken: Collection[int] = ()) -> ReplicaRo
     own = hold.row(seen)
     if own in live and hold.replica_id not in taken:
         return own
-    if hold.seat is not None:
-        heirs = [row for row in live if row.seat == hold.seat and row.replica_id not in taken]
+    if hold.lineage is not None:
+        heirs = [row for row in live if row.lineage == hold.lineage and row.replica_id not in taken]
         return heirs[-1] if heirs else None
     peers = hold.peers if seen.hash == hold.hash else ()
     stayed = {row.replica_id for row in live if row.replica_id in peers} - {hold.replica_id}

@@ -2,14 +2,13 @@
 
 import contextlib
 
-from pulumi_skyserve.client.controller import Controller
 from pulumi_skyserve.client.errors import ControllerError, NeverStartedError, RefusedError
-from pulumi_skyserve.client.model import Snapshot
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import verdict, watching
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.task import names
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import names, statuses
+from pulumi_skyserve.model.snapshot import Snapshot
 
 #: A service that has not begun to shut down by then never will.
 _START_SECONDS = 60

@@ -8,8 +8,8 @@ import collections
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.model import ReplicaRow, Snapshot
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 _STAGES = {
     statuses.PENDING: "waiting for capacity",

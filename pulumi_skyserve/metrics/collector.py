@@ -9,11 +9,11 @@ from prometheus_client import parser
 from prometheus_client.metrics_core import Metric
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.controller import Controller
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
-from pulumi_skyserve.client.model import Snapshot
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.metrics import asking, families, status
-from pulumi_skyserve.version import VERSION
+from pulumi_skyserve.model.snapshot import Snapshot
 
 _SERVICES, _POOLS, _OWN = "the services", "the pools", "the controller's own metrics"
 

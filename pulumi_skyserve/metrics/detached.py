@@ -17,12 +17,12 @@ from typing import IO
 import psutil
 
 from pulumi_skyserve import processes
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.lifecycle import ownership
 from pulumi_skyserve.metrics.settings import Settings
-from pulumi_skyserve.version import VERSION
 
 #: Holds the settings, which may have passwords in them. Any user can read a command line.
 SETTINGS_VARIABLE = "SKYSERVE_EXPORTER_SETTINGS"

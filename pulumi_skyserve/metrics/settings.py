@@ -8,8 +8,8 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
-from pulumi_skyserve.client import address
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.model import address
 
 HOST = "127.0.0.1"
 PORT = 9464

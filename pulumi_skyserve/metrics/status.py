@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from prometheus_client.metrics_core import Metric
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.model import ReplicaRow, Snapshot
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import families
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 from pulumi_skyserve.task import accelerators
-from pulumi_skyserve.wire import statuses
 
 #: Each gauge's help, and its labels after `service`.
 _GAUGES = {

@@ -1,9 +1,9 @@
 """The outputs that are known before a create or an update has run."""
 
 from pulumi_skyserve.lifecycle import plan as plans
+from pulumi_skyserve.model import effects
 from pulumi_skyserve.resources import fleet
 from pulumi_skyserve.resources.handler import Handler, Properties
-from pulumi_skyserve.task import effects
 
 
 def outputs(handler: Handler, olds: Properties | None, inputs: Properties) -> Properties:

@@ -2,10 +2,10 @@
 
 import base64
 
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.program.classes import DYNAMIC_PREFIX, NATIVE_PREFIX
 from pulumi_skyserve.resources.handler import Handler
-from pulumi_skyserve.version import VERSION
 
 
 def type_name(urn: str) -> str:

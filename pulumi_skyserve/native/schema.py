@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic.fields import FieldInfo
 
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.native import config, shapes
 from pulumi_skyserve.program.classes import NATIVE_PREFIX
 from pulumi_skyserve.resources import arguments, exporter
 from pulumi_skyserve.resources.exporter_arguments import ExporterArguments
-from pulumi_skyserve.version import VERSION
 
 Json = dict[str, Any]
 Model = type[pydantic.BaseModel]

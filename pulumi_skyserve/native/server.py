@@ -9,8 +9,8 @@ from concurrent import futures
 import grpc
 from pulumi.runtime.proto import provider_pb2_grpc
 
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.native.servicer import Servicer
-from pulumi_skyserve.version import VERSION
 
 #: Each call may wait minutes for GPUs, and `Cancel` must never queue behind them.
 _THREADS = 1024

@@ -10,6 +10,7 @@ import grpc
 from google.protobuf import empty_pb2, struct_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, status_pb2
 
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.native import diffs, previews, registry, values
@@ -17,7 +18,6 @@ from pulumi_skyserve.native.config import Config
 from pulumi_skyserve.resources import importing
 from pulumi_skyserve.resources.engine import EngineReporter
 from pulumi_skyserve.resources.handler import SEALED, InterruptedWaitError, Properties, Setting
-from pulumi_skyserve.version import VERSION
 
 Call = grpc.ServicerContext
 #: The outputs that repeat the argument of the same name, and so are secret if that is.

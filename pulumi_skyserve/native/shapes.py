@@ -3,12 +3,12 @@
 import pydantic
 
 from pulumi_skyserve.resources.arguments import Model
-from pulumi_skyserve.task import schema, sections
+from pulumi_skyserve.task import keys, sections
 
 #: The arguments whose map is a section of the task format, with what each of its keys means.
 SECTIONS: dict[str, tuple[type[pydantic.BaseModel], dict[str, str]]] = {
     "readiness_probe": (
-        schema.ReadinessProbe,
+        keys.ReadinessProbe,
         {
             "path": "The path that a ready replica answers with 200.",
             "initial_delay_seconds": "How long a new replica may take to become ready.",
@@ -22,7 +22,7 @@ SECTIONS: dict[str, tuple[type[pydantic.BaseModel], dict[str, str]]] = {
         },
     ),
     "replica_policy": (
-        schema.ReplicaPolicy,
+        keys.ReplicaPolicy,
         {
             "min_replicas": "The fewest replicas.",
             "max_replicas": "The most replicas. By default, `min_replicas`.",
@@ -38,15 +38,15 @@ SECTIONS: dict[str, tuple[type[pydantic.BaseModel], dict[str, str]]] = {
         },
     ),
     "load_balancer": (
-        schema.LoadBalancer,
+        keys.LoadBalancer,
         {"stream_timeout_seconds": "How long the load balancer waits on a replica's reply."},
     ),
     "tls": (
-        schema.Tls,
+        keys.Tls,
         {"keyfile": "The path of the private key.", "certfile": "The path of the certificate."},
     ),
     "workdir": (
-        schema.GitWorkdir,
+        keys.GitWorkdir,
         {"url": "The repository to clone.", "ref": "A branch, a tag or a commit."},
     ),
 }

@@ -5,8 +5,9 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.model import effects
+from pulumi_skyserve.redaction.redactor import MASK, Redactor
 from pulumi_skyserve.resources.handler import UNKNOWN, Properties
-from pulumi_skyserve.task import effects
 
 
 def task_view(task: tasks.Task, desired: Desired) -> tasks.Document:
@@ -24,7 +25,7 @@ def shown_arguments(arguments: Properties, desired: Desired) -> Properties:
     """The arguments, masked wherever a secret's value occurs, wrapped by the user or not."""
     shown: Properties = _masked(arguments, _redactor(desired))
     if isinstance(secrets := shown.get("secrets"), dict):
-        shown["secrets"] = {k: v if v == UNKNOWN else tasks.MASK for k, v in secrets.items()}
+        shown["secrets"] = {k: v if v == UNKNOWN else MASK for k, v in secrets.items()}
     return shown
 
 
@@ -35,11 +36,11 @@ def unmasked(new: Any, shown: Any, real: Any) -> Any:
     return real if new == shown and real is not None else new
 
 
-def _redactor(desired: Desired) -> tasks.Redactor:
-    return tasks.Redactor(desired.secret_values - {UNKNOWN})
+def _redactor(desired: Desired) -> Redactor:
+    return Redactor(desired.secret_values - {UNKNOWN})
 
 
-def _masked(value: Any, redactor: tasks.Redactor) -> Any:
+def _masked(value: Any, redactor: Redactor) -> Any:
     if isinstance(value, Mapping):
         return {name: _masked(item, redactor) for name, item in value.items()}
     if isinstance(value, list):

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.lifecycle import ownership
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.metrics import detached, grafana, prometheus
 from pulumi_skyserve.metrics.settings import Settings
+from pulumi_skyserve.model import address
+from pulumi_skyserve.redaction.redactor import MASK
 from pulumi_skyserve.resources import display, handler, sealed
 from pulumi_skyserve.resources.handler import UNKNOWN, Diff, Properties, Refreshed, Setting
 
@@ -64,7 +64,7 @@ class ExporterHandler:
         wanted, unknown = _resolve(given, at, _wanted(before["wanted"]) if before else None)
         shown = dict(given)
         if isinstance(sources := given.get("gpu_sources"), dict):
-            masks = dict.fromkeys(wanted.settings.private_sources, tasks.MASK)
+            masks = dict.fromkeys(wanted.settings.private_sources, MASK)
             shown["gpu_sources"] = {**sources, **masks}
         return shown | sealed.seal(at.urn, arguments=given, wanted=_dump(wanted), unknown=unknown)
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address
 from pulumi_skyserve.lifecycle import describe, operations
 from pulumi_skyserve.lifecycle import plan as plans
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import address
 from pulumi_skyserve.resources import display, handler, sealed
 from pulumi_skyserve.resources.handler import Diff, Properties, Refreshed, Setting
 

@@ -7,9 +7,9 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context, Reporter
+from pulumi_skyserve.redaction.redactor import Redactor
 
 Properties = dict[str, Any]
 
@@ -94,7 +94,7 @@ def has_unknown(value: Any) -> bool:
 @contextlib.contextmanager
 def redacting(ctx: Context, secrets: Iterable[str]) -> Iterator[Context]:
     """Keep these values out of all that is reported or raised within."""
-    redact = tasks.Redactor(secrets).text
+    redact = Redactor(secrets).text
     try:
         yield dataclasses.replace(ctx, report=_Redacted(ctx.report, redact))
     except SkyServeError as error:

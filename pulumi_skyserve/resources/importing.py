@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import importing, ownership
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.model import address
+from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.resources import fleet, handler, sealed
 from pulumi_skyserve.resources.handler import Diff, Properties, Setting
 from pulumi_skyserve.task import ports
@@ -125,7 +126,7 @@ def _without_secrets(
     given: Properties, rest: tasks.Document, found: importing.Found
 ) -> tuple[Properties, Properties, tuple[tuple[str, ...], ...]]:
     """The arguments, the same as they may be printed, and the places that differ in the two."""
-    redact = tasks.Redactor(found.live.stored.secret_values).text
+    redact = Redactor(found.live.stored.secret_values).text
     variables = as_map(given.get("secrets"))
     given = {n: _templated(v, variables) if n in _SUBSTITUTED else v for n, v in given.items()}
     printed, places, taken = given, [], set[str]()

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from pulumi_skyserve.client import address
 from pulumi_skyserve.lifecycle import replica as operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.replica import Held, Wanted
 from pulumi_skyserve.lifecycle.succession import Hold
+from pulumi_skyserve.model import address
 from pulumi_skyserve.resources import handler, sealed
 from pulumi_skyserve.resources.handler import Diff, Properties, Refreshed, Setting
 

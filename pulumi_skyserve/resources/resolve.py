@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import abilities, address
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import ownership
 from pulumi_skyserve.lifecycle.desired import Desired, Rollout, Source
+from pulumi_skyserve.model import abilities, address, effects, names, portability
+from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.resources import arguments
 from pulumi_skyserve.resources.handler import UNKNOWN, Properties, Setting, has_unknown
-from pulumi_skyserve.task import effects, names, portability, sections
-from pulumi_skyserve.wire.checks import Check
+from pulumi_skyserve.task import sections
 
 MODELS: dict[tasks.Kind, type[arguments.FleetArguments]] = {
     "service": arguments.ServiceArguments,
@@ -78,7 +79,7 @@ def pin(task: tasks.Task, origin: str | None) -> tuple[tasks.Task, dict[tasks.Ke
     paths = tasks.local_sources(task.document)
     later = {key: f"later://{UNKNOWN}" for key, path in paths.items() if has_unknown(path)}
     try:
-        document, trees = tasks.pin(tasks.with_sources(task.document, later), Path.cwd())
+        document, trees = files.pin(tasks.with_sources(task.document, later), Path.cwd())
     except tasks.TaskError as error:
         raise _in_file(error, origin) from None
     sources = {key: Source(paths[key], tree.index) for key, tree in trees.items()}

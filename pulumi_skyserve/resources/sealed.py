@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import Desired, Rollout, Source
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import address
+from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.resources.handler import SEALED, Properties
 from pulumi_skyserve.task.document import canonical
-from pulumi_skyserve.wire.checks import Check
 
 #: A change to any resource's fields raises this, and adds a migration to `unseal`.
 FORMAT_VERSION = 1

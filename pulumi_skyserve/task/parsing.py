@@ -1,10 +1,12 @@
 """From a document that a user wrote to a checked task."""
 
+from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.task import mounts, normal, rules, variables
 from pulumi_skyserve.task.document import Document, as_map, kind_of, plain, present
 from pulumi_skyserve.task.errors import Problem, report
-from pulumi_skyserve.task.model import Task
-from pulumi_skyserve.task.redactor import Redactor
+from pulumi_skyserve.task.views import Task
+
+_MAPS = ("service", "pool", "resources", "envs", "file_mounts")
 
 
 def parse(document: Document, origin: str = "task", *, partial: bool = False) -> Task:
@@ -12,7 +14,7 @@ def parse(document: Document, origin: str = "task", *, partial: bool = False) ->
 
     `partial` says that some arguments aren't known yet, so nothing may fail for want of them.
     """
-    from pulumi_skyserve.task import shapes  # Reading a status shouldn't pay to load pydantic.
+    from pulumi_skyserve.task import checking  # Reading a status shouldn't pay to load pydantic.
 
     written: Document = {}
 
@@ -23,7 +25,7 @@ def parse(document: Document, origin: str = "task", *, partial: bool = False) ->
         if not isinstance(copy := plain(document), dict):
             raise Problem((), "must be a map of keys such as `service:` and `run:`.")
         written = variables.substitute(variables.typed(copy))
-        problems = shapes.problems(written, partial=partial)
+        problems = checking.problems(written, partial=partial)
         problems = problems or list(rules.problems(written, partial=partial))
         if problems:
             raise report(origin, problems, hide)
@@ -31,6 +33,20 @@ def parse(document: Document, origin: str = "task", *, partial: bool = False) ->
         return Task(normal.normalise(written), written, warnings)
     except Problem as problem:
         raise report(origin, [problem], hide) from None
+
+
+def from_stored(document: Document) -> Task:
+    """A task read back from a controller or from the state. Nothing is substituted or judged."""
+    try:
+        if not isinstance(stored := plain(document), dict):
+            raise Problem((), "must be a map.")
+        for name in _MAPS:
+            if not isinstance(stored.get(name), dict | None):
+                raise Problem((name,), "must be a map.")
+        written = variables.typed(stored)
+        return Task(normal.normalise(written), written)
+    except Problem as problem:
+        raise report("stored task", [problem]) from None
 
 
 def _doubts(document: Document) -> list[Problem]:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.task import secret_places
 from pulumi_skyserve.task.document import as_map, present, value_at
-from pulumi_skyserve.task.model import Task
-from pulumi_skyserve.task.redactor import Redactor
+from pulumi_skyserve.task.views import Task
 
 _PROBE = ("service", "readiness_probe")
 _TARGET = ("service", "replica_policy", "target_qps_per_replica")

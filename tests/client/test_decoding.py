@@ -11,9 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pulumi_skyserve.client import pickles, retired, status
+from pulumi_skyserve.client import status
 from pulumi_skyserve.client.errors import ControllerError
-from pulumi_skyserve.client.model import Stored
+from pulumi_skyserve.client.rpc import pickles
+from pulumi_skyserve.model.snapshot import Stored
+from pulumi_skyserve.redaction import earlier_secrets
 
 ROWS = [{"replica_id": 1, "version": 1, "status": "READY", "used_by": [4], "novel": {"a": (1,)}}]
 ENUM = b"csky.serve.serve_state\nReplicaStatus\n"
@@ -43,11 +45,13 @@ def test_a_pickle_that_would_run_code_runs_nothing(tmp_path, protocol):
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=12, max_size=30))
 def test_a_dropped_secret_is_hidden_by_its_fingerprint_alone(secret):
-    known = retired.remember(retired.remember((), [secret], "salt"), ["a later one"], "salt")
+    known = earlier_secrets.remember(
+        earlier_secrets.remember((), [secret], "salt"), ["a later one"], "salt"
+    )
 
     assert secret not in "".join(known)
-    assert retired.redact(f"KEY={secret}, more\n", known, "salt") == "KEY=[secret], more\n"
-    assert retired.redact(f"KEY={secret}", known, "another salt") == f"KEY={secret}"
+    assert earlier_secrets.redact(f"KEY={secret}, more\n", known, "salt") == "KEY=[secret], more\n"
+    assert earlier_secrets.redact(f"KEY={secret}", known, "another salt") == f"KEY={secret}"
 
 
 def test_getattr_reaches_nothing_else():
@@ -69,7 +73,8 @@ BOMBS = {
 def test_bombs_are_refused_or_defused_under_a_cap_on_memory_and_time():
     script = f"""
 import base64, resource, sys
-from pulumi_skyserve.client import errors, pickles
+from pulumi_skyserve.client import errors
+from pulumi_skyserve.client.rpc import pickles
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 if sys.platform == "linux":
     resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))

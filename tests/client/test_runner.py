@@ -5,8 +5,10 @@ import concurrent.futures
 import grpc
 import pytest
 
-from pulumi_skyserve.client import address, errors, runner
+from pulumi_skyserve.client import errors
+from pulumi_skyserve.client.rpc import runner
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.model import address
 from pulumi_skyserve.wire import serve_pb2
 
 

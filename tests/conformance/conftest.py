@@ -2,9 +2,10 @@ import contextlib
 
 import pytest
 
-from pulumi_skyserve.client import address, launcher
 from pulumi_skyserve.client.connect import connect
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
+from pulumi_skyserve.model import address
 from tests.lab import TRANSPORTS
 
 

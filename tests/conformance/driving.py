@@ -9,8 +9,10 @@ import uuid
 import httpx
 import tenacity
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.model import Note, Submission
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.submission import Submission
 
 APP = pathlib.Path(__file__).with_name("app.py")
 #: Serves `app.py` with no workdir, so that SkyPilot can keep its replicas.
@@ -29,9 +31,9 @@ def service(replicas=1, **keys):
 
 def submission(document, base=APP.parent, hidden=()):
     parsed = tasks.parse(document).document
-    pinned, trees = tasks.pin(parsed, base)
-    note = Note(OWNER, "token-1", uuid.uuid4().hex, hidden, tasks.local_sources(parsed))
-    return Submission(tasks.from_stored(pinned), note, {t.digest: t for t in trees.values()})
+    pinned, trees = files.pin(parsed, base)
+    mark = Mark(OWNER, "token-1", uuid.uuid4().hex, hidden, tasks.local_sources(parsed))
+    return Submission(tasks.from_stored(pinned), mark, {t.digest: t for t in trees.values()})
 
 
 def until(look, wanted=bool, seconds=120):

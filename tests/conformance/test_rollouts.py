@@ -20,7 +20,7 @@ def roll(controller, name, sent, mode="rolling"):
     assert version == before.version + 1
     after = driving.rolled_out(controller, name, version, sent.task.scaling.min_replicas)
     assert after.hash == before.hash
-    assert (after.stored.task.document, after.stored.note) == (sent.task.document, sent.note)
+    assert (after.stored.task.document, after.stored.mark) == (sent.task.document, sent.mark)
     return after
 
 
@@ -38,14 +38,14 @@ def plain(controller, name):
 
 def test_a_note_is_rewritten_in_place(controller, name):
     before = healthy(controller, name)
-    note = dataclasses.replace(before.stored.note, owner="another", token="token-2")
-    if not controller.abilities.rewrites_note:
+    mark = dataclasses.replace(before.stored.mark, owner="another", token="token-2")
+    if not controller.abilities.rewrites_mark:
         with pytest.raises(errors.UnsupportedError):
-            controller.rewrite_note(before, note)
+            controller.rewrite_mark(before, mark)
         return
-    controller.rewrite_note(before, note)
+    controller.rewrite_mark(before, mark)
     after = controller.find(name, "service")
-    assert after.stored.note == note
+    assert after.stored.mark == mark
     assert after.stored.task.document == before.stored.task.document
     assert (after.version, driving.ready_ids(after)) == (before.version, driving.ready_ids(before))
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 import trustme
 
-from pulumi_skyserve.client import launcher
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
 from tests.support import wait_until
 

@@ -19,7 +19,7 @@ import psutil
 import pytest
 
 from pulumi_skyserve import processes
-from pulumi_skyserve.client import launcher
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from tests.support import RUN, machine, traffic, wait_until

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller import autoscale, rewrite, rollout
 from pulumi_skyserve.controller.rollout import Goal, Member
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pulumi_skyserve.client import launcher
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.controller.records import VersionRecord
 from pulumi_skyserve.controller.store import Store
 from pulumi_skyserve.home import Home

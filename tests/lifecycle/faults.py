@@ -11,9 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pulumi_skyserve.client import launcher
 from pulumi_skyserve.client.errors import UnreachableError
-from pulumi_skyserve.client.local import LocalController
+from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.client.local.transport import LocalController
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from tests.support import machine, traffic, wait_until

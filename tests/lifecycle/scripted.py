@@ -1,22 +1,23 @@
 """A controller that plays back injected states, and a clock whose sleep only moves it."""
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address
-from pulumi_skyserve.client.controller import Controller
-from pulumi_skyserve.client.model import Note, ReplicaRow, Snapshot, Stored
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.model import address
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 from tests.support.engine import Report
 
 TASK = tasks.parse({"service": {"replicas": 2}, "resources": {"ports": 8080}, "run": "serve"})
 SKYLET = address.parse("grpc://127.0.0.1:1")
 
 
-def snapshot(*rows, name="llm", status="READY", version=2, task=TASK, note=None, **fields):
+def snapshot(*rows, name="llm", status="READY", version=2, task=TASK, mark=None, **fields):
     """Each row is `(version, status)`."""
     replicas = tuple(ReplicaRow(i, *row) for i, row in enumerate(rows, 1))
     active = tuple(sorted({row.version for row in replicas if row.ready}))
     defaults = {"hash": "h", "active_versions": active, "endpoint": "http://127.0.0.1:1"}
-    stored = Stored(task, note or Note())
+    stored = Stored(task, mark or Mark())
     return Snapshot(
         name,
         "service",

@@ -3,8 +3,8 @@ import dataclasses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pulumi_skyserve.client.model import ReplicaRow
 from pulumi_skyserve.lifecycle.succession import Hold, follow
+from pulumi_skyserve.model.snapshot import ReplicaRow
 from tests.lifecycle.scripted import snapshot
 
 

@@ -8,14 +8,15 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import UnreachableError
-from pulumi_skyserve.client.model import Note, Submission
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import operations, rollout, teardown, verdict
 from pulumi_skyserve.lifecycle.desired import Desired, Rollout
 from pulumi_skyserve.lifecycle.endpoint import Endpoint
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.wire.checks import Check
+from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.submission import Submission
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 
 GOAL = verdict.Goal("h", 2, TASK, must_hold=True)
@@ -187,7 +188,7 @@ def test_an_unfamiliar_status_is_shown_as_given_and_is_not_ready():
     assert outputs["replica_info"][1]["status"] == "HIBERNATING"
 
 
-@pytest.mark.parametrize("live", [{"hash": "another"}, {"note": Note("you", "yours")}])
+@pytest.mark.parametrize("live", [{"hash": "another"}, {"mark": Mark("you", "yours")}])
 def test_a_delete_skips_what_is_not_ours(live):
     controller = Scripted(lambda _: [snapshot(NEW, **live)])
 

@@ -7,12 +7,12 @@ import threading
 import pytest
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address, errors
-from pulumi_skyserve.client.controller import Controller
-from pulumi_skyserve.client.model import ReplicaRow, Snapshot, Stored
+from pulumi_skyserve.client import errors
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.metrics import families
 from pulumi_skyserve.metrics.collector import Collector
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import address, statuses
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 from tests.metrics.helpers import AWKWARD, Page, promtool
 
 REMOTE = "https://sky.invalid"

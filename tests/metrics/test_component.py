@@ -2,7 +2,7 @@
 
 import shutil
 
-from pulumi_skyserve.client import launcher
+from pulumi_skyserve.client.local import launcher
 from tests.metrics import helpers
 from tests.metrics.helpers import scrape
 from tests.support import ROOT, machine, wait_until

@@ -10,9 +10,11 @@ import urllib.parse
 
 import pytest
 
-from pulumi_skyserve.client import address, connect, launcher
+from pulumi_skyserve.client import connect
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.metrics import grafana, prometheus, status
 from pulumi_skyserve.metrics.settings import Settings
+from pulumi_skyserve.model import address
 from tests.conformance import driving
 from tests.metrics import helpers
 from tests.metrics.helpers import AWKWARD, CLIENT, scrape, values

@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from pulumi_skyserve.client import address
 from pulumi_skyserve.client.connect import connect
+from pulumi_skyserve.model import address
 
 
 @pytest.fixture(scope="module")

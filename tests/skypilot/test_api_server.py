@@ -11,9 +11,10 @@ import zipfile
 
 import pytest
 
-from pulumi_skyserve.client import address, errors
+from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import credentials, rest
 from pulumi_skyserve.client.skypilot.api_server import ApiServerController
+from pulumi_skyserve.model import address
 from tests.conformance import driving
 
 SECRET = "the-secret-value"

@@ -4,7 +4,7 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.model import Note
+from pulumi_skyserve.model.mark import Mark
 from tests.conformance import driving
 
 pytestmark = [pytest.mark.lab, pytest.mark.xdist_group("by-hand")]
@@ -27,7 +27,7 @@ def test_an_update_by_hand_is_read_back_and_its_replicas_kept(lab, reach, tmp_pa
     by_hand(driving.service(name="theirs"))
     theirs = driving.rolled_out(server, name, 2)
     assert theirs.stored.task.document == driving.submission(driving.service()).task.document
-    assert theirs.stored.note == Note(owner=driving.OWNER)
+    assert theirs.stored.mark == Mark(owner=driving.OWNER)
 
     assert server.update(theirs, driving.submission(driving.service(2)), "rolling") == 3
     assert driving.ready_ids(theirs) < driving.ready_ids(driving.rolled_out(server, name, 3, 2))
@@ -38,7 +38,7 @@ def test_an_update_by_hand_is_read_back_and_its_replicas_kept(lab, reach, tmp_pa
     assert tasks.local_sources(stored.task.document) == dict.fromkeys(
         [("workdir",), ("file_mounts", "~/task")], "content:unknown"
     )
-    assert stored.note.paths == {("workdir",): "src", ("file_mounts", "~/task"): "task.yaml"}
+    assert stored.mark.paths == {("workdir",): "src", ("file_mounts", "~/task"): "task.yaml"}
 
     with lab.stopped("http"), pytest.raises(errors.UnreachableError, match=lab.address("http")):
         server.find(name, "service")

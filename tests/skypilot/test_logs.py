@@ -1,12 +1,12 @@
 import pytest
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.model import Snapshot, Stored
 from pulumi_skyserve.client.skypilot import logs
+from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from tests.conformance import driving
 
 SENT = driving.submission(driving.service(secrets={"TOKEN": "hush-hush"}))
-LIVE = Snapshot("a", "service", "READY", 1, load_stored=lambda: Stored(SENT.task, SENT.note))
+LIVE = Snapshot("a", "service", "READY", 1, load_stored=lambda: Stored(SENT.task, SENT.mark))
 
 
 def read(pieces, target="controller", replica_id=None, tail=None):

@@ -11,7 +11,7 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.runner import Route, Runner
+from pulumi_skyserve.client.rpc.runner import Route, Runner
 from pulumi_skyserve.client.skypilot import job_host
 from pulumi_skyserve.wire import serve_pb2
 from tests.conformance import driving
@@ -117,7 +117,7 @@ def test_files_are_staged_for_each_version_and_never_left_behind(lab, skylet, tm
         assert staged(lab, name) == []
         unfinished = skylet.find(name, "service")
         assert (unfinished.version, unfinished.stored.task) == (2, None)
-        assert unfinished.stored.note.owner == driving.OWNER
+        assert unfinished.stored.mark.owner == driving.OWNER
 
         weights = random.randbytes(job_host.PIECE_BYTES + 100_000)
         (tmp_path / "weights").write_bytes(weights)

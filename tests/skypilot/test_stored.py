@@ -6,8 +6,9 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.model import Note
 from pulumi_skyserve.client.skypilot import marks, outgoing, stored
+from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
+from pulumi_skyserve.model.mark import Mark
 from tests.conformance import driving
 
 BUCKET = {"source": "s3://skypilot-filemounts-1", "mode": "COPY", "persistent": False}
@@ -27,7 +28,7 @@ def record(task, version=1):
 
 def in_buckets(document):
     """As an API server with cloud storage leaves it."""
-    task = tasks.to_skypilot(document)
+    task = to_skypilot(document)
     del task["workdir"]
     for place in ("~/sky_workdir", "/data", "/tmp/sky-serve-filemounts-files"):
         task["file_mounts"][place] = BUCKET
@@ -36,21 +37,21 @@ def in_buckets(document):
 
 
 def test_files_moved_to_buckets_read_as_their_content(sent):
-    task = marks.marked(in_buckets(sent.task.document), sent.task.document, sent.note, 1)
+    task = marks.marked(in_buckets(sent.task.document), sent.task.document, sent.mark, 1)
     found = stored.read(record(task))
-    assert (found.task.document, found.note) == (sent.task.document, sent.note)
+    assert (found.task.document, found.mark) == (sent.task.document, sent.mark)
 
 
 def test_a_copy_that_another_version_reused_vouches_for_no_content(sent):
-    task = marks.marked(in_buckets(sent.task.document), sent.task.document, sent.note, 1)
+    task = marks.marked(in_buckets(sent.task.document), sent.task.document, sent.mark, 1)
     sources = tasks.local_sources(stored.read(record(task, version=2)).task.document)
-    assert sources == dict.fromkeys(sent.note.paths, tasks.UNSEEN)
+    assert sources == dict.fromkeys(sent.mark.paths, tasks.UNSEEN)
 
 
 def test_a_task_from_sky_gives_its_authors_paths(sent):
     written = "workdir: app\nfile_mounts: {/data: ../data, '/etc/${TOKEN}': key}\nservice: {}"
     found = stored.read(record({**in_buckets(sent.task.document), marks.COPY: written}))
-    assert found.note == Note(
+    assert found.mark == Mark(
         paths={
             ("workdir",): "app",
             ("file_mounts", "/data"): "../data",
@@ -63,18 +64,18 @@ def test_a_task_from_sky_gives_its_authors_paths(sent):
 
 def test_the_copy_shows_no_secret():
     sent = driving.submission(driving.service(secrets={"TOKEN": "hush-hush"}, setup="x hush-hush"))
-    copy = marks.marked({}, sent.task.document, sent.note, None)[marks.COPY]
+    copy = marks.marked({}, sent.task.document, sent.mark, None)[marks.COPY]
     assert "x [secret]" in copy
     assert "hush" not in copy
 
 
 def test_a_pool_resized_by_hand_keeps_its_token():
     sent = driving.submission({"pool": {"workers": 1}})
-    first = marks.marked(tasks.to_skypilot(sent.task.document), sent.task.document, sent.note, 1)
+    first = marks.marked(to_skypilot(sent.task.document), sent.task.document, sent.mark, 1)
     resized = {**first, "service": {"pool": {"workers": 3}}, marks.COPY: tasks.dumps(first)}
     found = stored.read(record(resized, version=2))
     assert found.task.scaling.min_replicas == 3
-    assert found.note == dataclasses.replace(sent.note, submission="")
+    assert found.mark == dataclasses.replace(sent.mark, submission="")
 
 
 def test_an_unreadable_task_is_an_error_that_does_not_quote_it():

@@ -7,7 +7,7 @@ import json
 import pytest
 from google.protobuf import descriptor_pb2
 
-from pulumi_skyserve.client.local import LocalController
+from pulumi_skyserve.client.local.transport import LocalController
 from pulumi_skyserve.wire import jobs_pb2, serve_pb2
 from tests.conformance import driving
 

@@ -149,7 +149,7 @@ def test_a_program_may_import_skypilot_too(lab, home, tmp_path, order):
     stack.write("Pulumi.yaml", "name: tests\nruntime: python\n")
     modules = {
         "sky": "sky.schemas.generated.servev1_pb2",
-        "pulumi_skyserve": "pulumi_skyserve.client.runner",
+        "pulumi_skyserve": "pulumi_skyserve.client.rpc.runner",
     }
     imports = "; ".join(f"import {modules[name]}" for name in order.split(", "))
     stack.write(

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from pulumi_skyserve import task
-from pulumi_skyserve.task import digest_cache, fingerprints, limits, tree
+from pulumi_skyserve import files, task
+from pulumi_skyserve.files import digest_cache, fingerprints, tree
+from pulumi_skyserve.task import limits
 from tests.task.helpers import SERVICE, parsed, refusal, write
 
 
@@ -37,7 +38,7 @@ def settled(monkeypatch):
 
 
 def scan(root):
-    return task.scan(root.name, root.parent)
+    return files.scan(root.name, root.parent)
 
 
 def paths(root):
@@ -61,7 +62,7 @@ def test_a_copy_has_the_same_digest(app, tmp_path):
     ]
     found.copy_to(tmp_path / "copy")
     assert scan(tmp_path / "copy").digest == found.digest
-    assert task.count_changed(found.index, scan(tmp_path / "copy").index) == 0
+    assert files.count_changed(found.index, scan(tmp_path / "copy").index) == 0
 
 
 @pytest.mark.parametrize(
@@ -78,24 +79,24 @@ def test_edits_are_seen_counted_and_never_copied(app, tmp_path, edit, count):
     before = scan(app)
     edit(app)
     assert scan(app).digest != before.digest
-    assert task.count_changed(before.index, scan(app).index) == count
+    assert files.count_changed(before.index, scan(app).index) == count
     assert "changed after it was scanned" in refusal(before.copy_to, tmp_path / "copy")
 
 
 def test_a_single_file_is_known_by_content_and_stays_private(tmp_path, private_home):
     write(private_home, {"key.pem": "k"})
     (private_home / "key.pem").chmod(0o600)
-    found = task.scan("~/key.pem", tmp_path)
+    found = files.scan("~/key.pem", tmp_path)
     found.copy_to(tmp_path / "out" / "renamed")
     assert found.is_file
-    assert task.scan("out/renamed", tmp_path).digest == found.digest
+    assert files.scan("out/renamed", tmp_path).digest == found.digest
     assert (tmp_path / "out" / "renamed").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_large_tree_has_no_index(app, monkeypatch):
     monkeypatch.setattr(fingerprints, "MOST_FILES", 2)
     assert scan(app).index == ""
-    assert task.count_changed("", "") is None
+    assert files.count_changed("", "") is None
 
 
 @pytest.mark.parametrize("target", ["loop", ".", "..", "../.."])
@@ -201,7 +202,7 @@ def test_pinning_replaces_every_local_path(app):
           /c: {name: c, source: app/lib}
           /d: {name: d, source: [app/lib, app/go.sh]}
     """).document
-    pinned, trees = task.pin(document, app.parent)
+    pinned, trees = files.pin(document, app.parent)
     assert sorted(trees) == [
         ("file_mounts", "/a"),
         ("file_mounts", "/c", "source"),
@@ -228,4 +229,4 @@ def test_pinning_replaces_every_local_path(app):
     ],
 )
 def test_sources_that_cannot_be_sent(app, text, words):
-    assert words in refusal(task.pin, parsed(SERVICE + text).document, app.parent)
+    assert words in refusal(files.pin, parsed(SERVICE + text).document, app.parent)

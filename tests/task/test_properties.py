@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pulumi_skyserve import task
+from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
 from pulumi_skyserve.task import encoding
 from pulumi_skyserve.task.document import replaced
 
@@ -76,7 +77,7 @@ def check_normal_form(document):
     normal = task.parse(document)
     assert json.loads(json.dumps(normal.document)) == normal.document
     assert task.from_stored(normal.document).document == normal.document
-    sent = task.loads(task.dumps(task.to_skypilot(normal.document)))
+    sent = task.loads(task.dumps(to_skypilot(normal.document)))
     assert task.from_stored(sent).document == normal.document
     assert task.facts(normal)["kind"] == normal.kind
     return normal
@@ -86,7 +87,7 @@ def test_the_seeds_are_valid_and_so_are_their_normal_forms():
     for text in (RICH, POOL):
         normal = check_normal_form(task.loads(text))
         assert task.parse(normal.document) == normal
-        assert task.parse(task.to_skypilot(normal.document)) == normal
+        assert task.parse(to_skypilot(normal.document)) == normal
 
 
 @quick

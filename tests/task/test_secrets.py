@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from pulumi_skyserve import task
+from pulumi_skyserve.redaction.redactor import Redactor
 
 DOCUMENT = {
     "secrets": {"T": "hunter2", "PIN": 90210, "HELD": None},
@@ -58,15 +59,15 @@ def test_redacted_leaves_no_secret_and_changes_nothing_else():
     "value", ["zq'zq\"zq\\zq/é zq", "zq zq " * 9 + "zq", "é zq " * 9 + "zq", "zqzq1\nzqzq2\n"]
 )
 def test_escaped_spellings_are_redacted(value, spell):
-    assert "zq" not in task.Redactor([value]).text(spell(value))
+    assert "zq" not in Redactor([value]).text(spell(value))
 
 
 def test_short_values_count_only_as_words():
-    redactor = task.Redactor(["ab", "", " ", "long", "longer"])
+    redactor = Redactor(["ab", "", " ", "long", "longer"])
     assert redactor.text("ab cab longer belong") == "[secret] cab [secret] be[secret]"
     assert redactor.needles == ["longer", "long"]
 
 
 def test_redacting_twice_changes_nothing():
-    redactor = task.Redactor(["secret"])
+    redactor = Redactor(["secret"])
     assert redactor.text(redactor.text("a secret")) == "a [secret]"

@@ -3,6 +3,7 @@
 import pytest
 
 from pulumi_skyserve import task
+from pulumi_skyserve.client.skypilot.translation.forms import from_skypilot, to_skypilot
 from tests.task.helpers import SERVICE, parsed, resources
 
 
@@ -67,8 +68,8 @@ def test_a_reserialised_service_equals_its_file():
         "_metadata": {"team": "ml", "git_commit": "abc"},
         "_user_specified_yaml": "run: something else",
     }
-    assert task.from_stored(stored).document == task.parse(file).document
-    assert task.from_stored(stored).document["_metadata"] == {"team": "ml"}
+    assert from_skypilot(stored).document == task.parse(file).document
+    assert from_skypilot(stored).document["_metadata"] == {"team": "ml"}
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_a_reserialised_service_equals_its_file():
 )
 def test_what_the_server_inferred_is_no_drift(asked, stored, same):
     document = {**task.loads(resources(stored)), "_user_specified_yaml": resources(asked)}
-    assert (task.from_stored(document) == parsed(resources(asked))) is same
+    assert (from_skypilot(document) == parsed(resources(asked))) is same
 
 
 def test_stored_tasks_are_neither_substituted_nor_judged():
@@ -106,7 +107,7 @@ def test_stored_tasks_are_neither_substituted_nor_judged():
         "envs": {"A": "a"},
         "future": {"x": [1]},
     }
-    result = task.from_stored(stored)
+    result = from_skypilot(stored)
     assert (result.probe.path, result.scaling.max_replicas, result.port) == ("/$A", 9, None)
     assert result.document["service"]["novel"] == 1
     assert result.document["future"] == stored["future"]
@@ -114,7 +115,7 @@ def test_stored_tasks_are_neither_substituted_nor_judged():
 
 
 def test_the_controllers_form_of_a_service():
-    assert task.to_skypilot(parsed(SERVICE).document) == {
+    assert to_skypilot(parsed(SERVICE).document) == {
         "service": {"ports": 80, "readiness_probe": {"path": "/"}},
         "resources": {"ports": 80},
         "envs": {"SKYSERVE_PORT": "80"},
@@ -123,13 +124,13 @@ def test_the_controllers_form_of_a_service():
 
 
 def test_the_controllers_form_of_a_pool():
-    sent = task.to_skypilot(parsed("pool: {workers: 2}\nrun: exit 1").document)
+    sent = to_skypilot(parsed("pool: {workers: 2}\nrun: exit 1").document)
     assert sent == {"service": {"pool": {"workers": 2}}, "run": "true", "file_mounts": {}}
 
 
 @pytest.mark.parametrize(("ref", "name"), [("main", "GIT_BRANCH"), ("0a1b2c3d", "GIT_COMMIT_HASH")])
 def test_a_git_workdir_gets_the_variables_that_make_replicas_clone(ref, name):
     result = parsed(SERVICE + f"workdir: {{url: u, ref: {ref}}}")
-    sent = task.to_skypilot(result.document)
+    sent = to_skypilot(result.document)
     assert sent["envs"] == {"GIT_URL": "u", name: ref, "SKYSERVE_PORT": "80"}
-    assert task.from_stored(sent) == result
+    assert from_skypilot(sent) == result

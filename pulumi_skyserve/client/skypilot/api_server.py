@@ -9,9 +9,7 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors, status
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.client.controller import STATUS_TIMEOUT, Controller
-from pulumi_skyserve.client.model import LogTarget, Mode, Snapshot, Submission
+from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
 from pulumi_skyserve.client.skypilot import (
     archives,
     executables,
@@ -24,6 +22,10 @@ from pulumi_skyserve.client.skypilot import (
     stored,
 )
 from pulumi_skyserve.client.skypilot.rest import Rest
+from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
+from pulumi_skyserve.model.submission import Mode, Submission
 
 #: A first create launches the controller's machine, and an update may fill a bucket.
 SUBMIT_SECONDS = 3600
@@ -91,7 +93,7 @@ class ApiServerController(Controller):
                 raise errors.RefusedError(f"A {kind} named {name!r} exists already.")
         with replies.redacting(submission.secret_values):
             fields = self._task_fields(name, submission, version=1)
-            fields["entrypoint_command"] = marks.entrypoint(submission.note.owner)
+            fields["entrypoint_command"] = marks.entrypoint(submission.mark.owner)
             if kind == "pool":
                 fields["mode"] = "rolling"
             self._submit(_ROUTES[kind].create, {_ROUTES[kind].name: name, **fields})
@@ -102,14 +104,14 @@ class ApiServerController(Controller):
         version: int = record["version"] + 1
         with replies.redacting(submission.secret_values | live.stored.secret_values):
             if kept := outgoing.keeping_replicas(live.name, record, document):
-                task = marks.marked(kept, document, submission.note, version)
+                task = marks.marked(kept, document, submission.mark, version)
                 fields = {"task": tasks.dumps(task)}
             else:
                 fields = self._task_fields(live.name, submission, version)
             self._submit(routes.update, {routes.name: live.name, "mode": mode, **fields})
         # The reply has no number, and someone else may have taken the next one in between.
         after = self.find(live.name, live.kind)
-        if after and after.stored.task and after.stored.note == submission.note:
+        if after and after.stored.task and after.stored.mark == submission.mark:
             return after.version
         return version
 
@@ -187,14 +189,14 @@ class ApiServerController(Controller):
         trees = outgoing.trees(submission, with_tls=version == 1)
         paths = outgoing.tls_paths(name, document)
         paths.update({key: f"files/{index}" for index, key in enumerate(trees)})
-        task = executables.restoring(tasks.to_skypilot(tasks.with_sources(document, paths)), trees)
+        task = executables.restoring(to_skypilot(tasks.with_sources(document, paths)), trees)
         fields = {}
         if trees:
             with archives.as_zip({paths[key]: tree for key, tree in trees.items()}) as archive:
                 fields["file_mounts_blob_id"] = self._rest.upload(archive)
             # With no mapping, a path would mean the server's own disk.
             task["file_mounts_mapping"] = {path: path for path in paths.values()}
-        fields["task"] = tasks.dumps(marks.marked(task, document, submission.note, version))
+        fields["task"] = tasks.dumps(marks.marked(task, document, submission.mark, version))
         return fields
 
 

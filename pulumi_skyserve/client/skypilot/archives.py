@@ -13,12 +13,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from pulumi_skyserve import task as tasks
+from pulumi_skyserve import files
 from pulumi_skyserve.client import errors
 
 
 @contextlib.contextmanager
-def as_tar(trees: Mapping[str, tasks.Tree], texts: Mapping[str, str]) -> Iterator[IO[bytes]]:
+def as_tar(trees: Mapping[str, files.Tree], texts: Mapping[str, str]) -> Iterator[IO[bytes]]:
     """Each tree and text under its name, in a file that has no name on disk."""
     with tempfile.TemporaryFile() as file:
         with (
@@ -35,7 +35,7 @@ def as_tar(trees: Mapping[str, tasks.Tree], texts: Mapping[str, str]) -> Iterato
 
 
 @contextlib.contextmanager
-def as_zip(trees: Mapping[str, tasks.Tree]) -> Iterator[IO[bytes]]:
+def as_zip(trees: Mapping[str, files.Tree]) -> Iterator[IO[bytes]]:
     """The same content gives the same bytes, so a server that has them is not sent them again."""
     with tempfile.TemporaryFile() as file:
         with _copies(trees) as folder, zipfile.ZipFile(file, "w") as archive:
@@ -49,7 +49,7 @@ def as_zip(trees: Mapping[str, tasks.Tree]) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _add_entry(archive: zipfile.ZipFile, root: str, entry: tasks.Entry, path: Path) -> None:
+def _add_entry(archive: zipfile.ZipFile, root: str, entry: files.Entry, path: Path) -> None:
     name = f"{root}/{entry.path}"
     if name != name.encode(errors="replace").decode():
         raise _not_over_http(f"{entry.path!a} has a name that is not UTF-8")
@@ -81,7 +81,7 @@ def _not_over_http(cause: str) -> errors.UnsupportedError:
 
 
 @contextlib.contextmanager
-def _copies(trees: Mapping[str, tasks.Tree]) -> Iterator[Path]:
+def _copies(trees: Mapping[str, files.Tree]) -> Iterator[Path]:
     """Copying checks the files against their digests, so what is packed is what was planned."""
     try:
         with tempfile.TemporaryDirectory(prefix="skyserve-") as folder:

@@ -12,7 +12,7 @@ import urllib.parse
 from pathlib import Path
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.address import Address
+from pulumi_skyserve.model.address import Address
 
 TOKEN = "SKYPILOT_SERVICE_ACCOUNT_TOKEN"
 ENDPOINT = "SKYPILOT_API_SERVER_ENDPOINT"

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 
 WORKDIR = "~/sky_workdir"
@@ -15,7 +16,7 @@ _BLOCK = re.compile(rf"\A{re.escape(_FIRST)}.*?\n{re.escape(_LAST)}", re.DOTALL)
 _FILES_PER_COMMAND = 200
 
 
-def restoring(task: tasks.Document, trees: Mapping[tasks.Key, tasks.Tree]) -> tasks.Document:
+def restoring(task: tasks.Document, trees: Mapping[tasks.Key, files.Tree]) -> tasks.Document:
     words = [_shell_word(path) for path in _executables(trees)]
     if not words:
         return task
@@ -30,7 +31,7 @@ def as_written(task: tasks.Document) -> tasks.Document:
     return {**task, "setup": _BLOCK.sub("", setup)} if isinstance(setup, str) else task
 
 
-def _executables(trees: Mapping[tasks.Key, tasks.Tree]) -> Iterator[str]:
+def _executables(trees: Mapping[tasks.Key, files.Tree]) -> Iterator[str]:
     for key, tree in trees.items():
         if key == ("workdir",):
             root = WORKDIR

@@ -11,8 +11,8 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import IO
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.jobs import Jobs
-from pulumi_skyserve.client.runner import Runner
+from pulumi_skyserve.client.rpc.jobs import Jobs
+from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.client.skypilot import host, remote
 
 #: As base64, one piece and the program stay under the skylet's 4 MiB for a request.

@@ -6,10 +6,11 @@ import itertools
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 
-from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import errors, retired
-from pulumi_skyserve.client.model import LogTarget, Snapshot
+from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import remote, replies
+from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
+from pulumi_skyserve.redaction import earlier_secrets
+from pulumi_skyserve.redaction.redactor import Redactor
 
 #: Asks SkyPilot for a log, given `follow` and `tail`, and yields it in pieces of any size.
 Fetch = Callable[[bool, int | None], Generator[str, None, None]]
@@ -37,10 +38,10 @@ def read(
     if target == "load_balancer" and live.kind == "pool":
         raise errors.RefusedError("A pool has no load balancer.")
     secrets = live.stored.secret_values
-    redactor, earlier = tasks.Redactor(secrets), set(live.stored.note.retired)
+    redactor, earlier = Redactor(secrets), set(live.stored.mark.retired)
 
     def redact(line: str) -> str:
-        return retired.redact(redactor.text(line), earlier, live.hash)
+        return earlier_secrets.redact(redactor.text(line), earlier, live.hash)
 
     def lines(follow: bool, tail: int | None) -> Iterator[str]:
         with replies.redacting(secrets), contextlib.closing(fetch(follow, tail)) as pieces:

@@ -1,8 +1,8 @@
-"""Where a `Note` lives on SkyPilot.
+"""Where a `Mark` lives on SkyPilot.
 
 SkyPilot stores a task's `_user_specified_yaml` for display, and leaves it out when it decides
 whether an update may keep the replicas. We fill it with a redacted copy of the task as it was
-submitted, and put the note in that copy's `_metadata`. An update by hand replaces it, so the owner
+submitted, and put the mark in that copy's `_metadata`. An update by hand replaces it, so the owner
 is also in the service's `entrypoint`, which is fixed at creation.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.model import Note
+from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.task.document import as_map
 
 COPY = "_user_specified_yaml"
@@ -29,18 +29,18 @@ class Original:
     """A task as its author sent it: we, or someone with `sky`."""
 
     document: tasks.Document = dataclasses.field(repr=False)
-    note: Note | None = None
+    mark: Mark | None = None
     #: The version that the copy was sent as, if its sender knew.
     version: int | None = None
 
 
 def marked(
-    task: tasks.Document, submitted: tasks.Document, note: Note, version: int | None
+    task: tasks.Document, submitted: tasks.Document, mark: Mark, version: int | None
 ) -> tasks.Document:
-    """The task for SkyPilot, with the note and a copy of the normal form that it stands for."""
-    copy = tasks.redacted(submitted, note.hidden)
-    mark = {**note.to_json(), "version": version}
-    copy["_metadata"] = {**as_map(copy.get("_metadata")), _NAME: mark}
+    """The task for SkyPilot, with the mark and a copy of the normal form that it stands for."""
+    copy = tasks.redacted(submitted, mark.hidden)
+    entry = {**mark.to_json(), "version": version}
+    copy["_metadata"] = {**as_map(copy.get("_metadata")), _NAME: entry}
     return {**task, COPY: tasks.dumps(copy)}
 
 
@@ -51,13 +51,13 @@ def original(stored: tasks.Document) -> Original:
         if (inner := read_yaml(document.get(COPY))) is None:
             break
         document, resized = inner, True
-    mark = as_map(document.get("_metadata")).get(_NAME)
-    if not isinstance(mark, dict):
+    entry = as_map(document.get("_metadata")).get(_NAME)
+    if not isinstance(entry, dict):
         return Original(document)
-    note = Note.from_json(mark)
+    mark = Mark.from_json(entry)
     if resized:
-        note = dataclasses.replace(note, submission="")
-    return Original(document, note, mark.get("version"))
+        mark = dataclasses.replace(mark, submission="")
+    return Original(document, mark, entry.get("version"))
 
 
 def entrypoint(owner: str) -> str:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.model import Submission
 from pulumi_skyserve.client.skypilot import executables, remote, stored
+from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
+from pulumi_skyserve.model.submission import Submission
 from pulumi_skyserve.task.document import without
 
 TLS = {
@@ -15,7 +17,7 @@ TLS = {
 }
 
 
-def trees(submission: Submission, with_tls: bool) -> dict[tasks.Key, tasks.Tree]:
+def trees(submission: Submission, with_tls: bool) -> dict[tasks.Key, files.Tree]:
     """The files to send. TLS is fixed at creation, so an update can do without its files."""
     found = {}
     for key, pinned in tasks.local_sources(submission.task.document).items():
@@ -38,7 +40,7 @@ def tls_paths(name: str, document: tasks.Document) -> dict[tasks.Key, str]:
 
 def for_controller(document: tasks.Document, paths: Mapping[tasks.Key, str]) -> tasks.Document:
     """The task as a controller launches it, with its workdir as one more mount."""
-    task = tasks.to_skypilot(tasks.with_sources(document, paths))
+    task = to_skypilot(tasks.with_sources(document, paths))
     if isinstance(task.get("workdir"), str):
         task["file_mounts"][executables.WORKDIR] = task.pop("workdir")
     return task

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.model import Snapshot
-from pulumi_skyserve.wire import statuses
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.snapshot import Snapshot
 
 _NAME = re.compile(r"[a-zA-Z]([-_.a-zA-Z0-9]*[a-zA-Z0-9])?")
 _PAST_UPDATING = (statuses.SHUTTING_DOWN, *statuses.SERVICE_BROKEN)

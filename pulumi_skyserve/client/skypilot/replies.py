@@ -4,8 +4,8 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator
 
-from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
+from pulumi_skyserve.redaction.redactor import Redactor
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
 _LEFT_ALONE = re.compile(r"has \d+ nonterminal jobs|Skipping its termination")
@@ -31,7 +31,7 @@ def redacting(secrets: Iterable[str]) -> Iterator[None]:
     try:
         yield
     except errors.ControllerError as error:
-        raise type(error)(tasks.Redactor(secrets).text(plain(str(error)))) from None
+        raise type(error)(Redactor(secrets).text(plain(str(error)))) from None
 
 
 def teardown_message(text: str) -> str:

@@ -12,9 +12,9 @@ from typing import IO, Any
 import httpx
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.address import Address
 from pulumi_skyserve.client.retrying import repeating
 from pulumi_skyserve.client.skypilot import credentials, replies
+from pulumi_skyserve.model.address import Address
 
 #: The client that we pass for. From API version 51, a status leaves out the pickled handles.
 API_VERSION = 62

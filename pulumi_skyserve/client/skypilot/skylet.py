@@ -9,12 +9,11 @@ import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors, status
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.client.controller import STATUS_TIMEOUT, Controller
-from pulumi_skyserve.client.model import LogTarget, Mode, Note, Snapshot, Submission
-from pulumi_skyserve.client.runner import Route, Runner
+from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
+from pulumi_skyserve.client.rpc.runner import Route, Runner
 from pulumi_skyserve.client.skypilot import (
     archives,
     credentials,
@@ -28,6 +27,11 @@ from pulumi_skyserve.client.skypilot import (
 )
 from pulumi_skyserve.client.skypilot.host import Host, Order
 from pulumi_skyserve.client.skypilot.job_host import JobHost
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
+from pulumi_skyserve.model.submission import Mode, Submission
+from pulumi_skyserve.redaction.redactor import Redactor
 
 _OPT_OUT = "SKYPILOT_DISABLE_USAGE_COLLECTION"
 
@@ -38,7 +42,7 @@ class _Parcel:
 
     stage: str
     task: tasks.Document
-    trees: Mapping[str, tasks.Tree] = dataclasses.field(default_factory=dict)
+    trees: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict)
 
 
 class SkyletController(Controller):
@@ -73,7 +77,7 @@ class SkyletController(Controller):
         parcel = _parcel(name, submission, with_tls=True)
         with replies.redacting(submission.secret_values):
             order = self._upload(name, parcel, submission.secret_values)
-            order["entrypoint"] = marks.entrypoint(submission.note.owner)
+            order["entrypoint"] = marks.entrypoint(submission.mark.owner)
             order["env"] = _service_environment()
             try:
                 job_id = self._jobs.start({"do": "serve", **order})
@@ -88,7 +92,7 @@ class SkyletController(Controller):
         record = self._fresh_record(live)
         document = submission.task.document
         if kept := outgoing.keeping_replicas(live.name, record, document):
-            parcel = _Parcel(uuid.uuid4().hex, marks.marked(kept, document, submission.note, None))
+            parcel = _Parcel(uuid.uuid4().hex, marks.marked(kept, document, submission.mark, None))
         else:
             parcel = _parcel(live.name, submission, with_tls=False)
         with replies.redacting(submission.secret_values | live.stored.secret_values):
@@ -104,7 +108,7 @@ class SkyletController(Controller):
                 raise
         return version
 
-    def rewrite_note(self, live: Snapshot, note: Note) -> None:
+    def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
         """Updating to the current version replaces its stored text and rolls nothing out."""
         record = self._fresh_record(live)
         text, now = stored.document(record), stored.read(record)
@@ -114,7 +118,7 @@ class SkyletController(Controller):
                 "no task to mark. Update it first."
             )
         version = record["version"]
-        parcel = _Parcel(uuid.uuid4().hex, marks.marked(text, now.task.document, note, version))
+        parcel = _Parcel(uuid.uuid4().hex, marks.marked(text, now.task.document, mark, version))
         with replies.redacting(now.secret_values):
             order = self._upload(live.name, parcel, ())
             self._host.run({"do": "stage", "version": version, **order})
@@ -141,7 +145,7 @@ class SkyletController(Controller):
         def fetch(follow: bool, tail: int | None) -> Generator[str, None, None]:
             order: Order = {"do": "logs", "name": live.name, "pool": live.kind == "pool"}
             order.update(target=target, replica_id=replica_id, follow=follow, tail=tail)
-            return self._host.stream(order, tasks.Redactor(live.stored.secret_values).needles)
+            return self._host.stream(order, Redactor(live.stored.secret_values).needles)
 
         return logs.read(fetch, live, target, replica_id, follow, tail)
 
@@ -157,7 +161,7 @@ class SkyletController(Controller):
         """Send a parcel ahead, and return the part of an order that unpacks it."""
         texts = {
             "task.yaml": tasks.dumps(parcel.task),
-            "secrets.json": json.dumps(tasks.Redactor(secrets).needles),
+            "secrets.json": json.dumps(Redactor(secrets).needles),
         }
         with archives.as_tar(parcel.trees, texts) as archive:
             try:
@@ -201,7 +205,7 @@ def _parcel(name: str, submission: Submission, with_tls: bool) -> _Parcel:
             trees[f"sources/{index}"] = tree
             paths[key] = remote.staged_source(name, stage, index)
     task = outgoing.for_controller(document, paths)
-    return _Parcel(stage, marks.marked(task, document, submission.note, None), trees)
+    return _Parcel(stage, marks.marked(task, document, submission.mark, None), trees)
 
 
 def _service_environment() -> dict[str, str]:

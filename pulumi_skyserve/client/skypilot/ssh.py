@@ -2,11 +2,11 @@
 
 import functools
 
-from pulumi_skyserve.client.address import Address
 from pulumi_skyserve.client.skypilot import ssh_client
 from pulumi_skyserve.client.skypilot.skylet import SkyletController
 from pulumi_skyserve.client.skypilot.ssh_host import SshHost
 from pulumi_skyserve.client.skypilot.tunnel import Tunnel
+from pulumi_skyserve.model.address import Address
 
 
 class SshController(SkyletController):

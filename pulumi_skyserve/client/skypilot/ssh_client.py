@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.address import Address
+from pulumi_skyserve.model.address import Address
 
 CONNECT_SECONDS = 20
 #: The status with which ssh reports its own failures.

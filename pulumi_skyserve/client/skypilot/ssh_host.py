@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import IO
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.address import Address
 from pulumi_skyserve.client.skypilot import host, ssh_client
+from pulumi_skyserve.model.address import Address
 
 _STARTED = "pulumi-skyserve-started"
 _START_SECONDS = 3 * ssh_client.CONNECT_SECONDS

@@ -7,8 +7,11 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.model import Note, Stored
 from pulumi_skyserve.client.skypilot import executables, marks, remote
+from pulumi_skyserve.client.skypilot.translation.forms import from_skypilot
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import Stored
+from pulumi_skyserve.redaction.redactor import MASK, Redactor
 from pulumi_skyserve.task.document import as_map, without
 
 #: An API server respells these from its catalogs, in ways that can't all be undone.
@@ -29,7 +32,7 @@ def document(record: Mapping[str, Any]) -> tasks.Document | None:
 
 
 def read(record: Mapping[str, Any]) -> Stored:
-    fallback = Note(owner=marks.owner_in(record.get("entrypoint")))
+    fallback = Mark(owner=marks.owner_in(record.get("entrypoint")))
     found = document(record)
     if found is None:
         return Stored(None, fallback)
@@ -39,10 +42,10 @@ def read(record: Mapping[str, Any]) -> Stored:
     task, paths = _with_local_sources(task, original, is_current)
     if is_current:
         for name in _RESPELLED:
-            if name in original.document and tasks.MASK not in str(original.document[name]):
+            if name in original.document and MASK not in str(original.document[name]):
                 task = {**task, name: original.document[name]}
-    note = original.note or dataclasses.replace(fallback, paths=paths)
-    return Stored(tasks.from_stored(task), note)
+    mark = original.mark or dataclasses.replace(fallback, paths=paths)
+    return Stored(from_skypilot(task), mark)
 
 
 def _with_local_sources(
@@ -73,7 +76,7 @@ def _with_local_sources(
     for key, stand_in in stand_ins.items():
         # TLS files are fixed at creation, and nobody else stages files in our folder.
         is_ours = is_current or key[0] == "service" or str(stand_in).startswith(remote.STAGING)
-        pinned[key] = written.get(key, tasks.UNSEEN) if original.note and is_ours else tasks.UNSEEN
+        pinned[key] = written.get(key, tasks.UNSEEN) if original.mark and is_ours else tasks.UNSEEN
     paths = {key: written[key] for key in stand_ins if key in written}
     return tasks.with_sources(task, pinned), paths
 
@@ -82,8 +85,8 @@ def _with_real_destinations(
     original: marks.Original, task: tasks.Document, mounts: tasks.Document
 ) -> tasks.Document:
     """The original, whose mounts' destinations may have variables in them, or be redacted."""
-    secrets = tasks.secret_values(task, original.note.hidden if original.note else ())
-    unmasked = {tasks.Redactor(secrets).text(place): place for place in mounts}
+    secrets = tasks.secret_values(task, original.mark.hidden if original.mark else ())
+    unmasked = {Redactor(secrets).text(place): place for place in mounts}
     values = {**as_map(task.get("envs")), **as_map(task.get("secrets"))}
     real = {}
     for place, mount in as_map(original.document.get("file_mounts")).items():

@@ -9,8 +9,8 @@ import threading
 import time
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.address import SKYLET_PORT, Address
 from pulumi_skyserve.client.skypilot import ssh_client
+from pulumi_skyserve.model.address import SKYLET_PORT, Address
 
 _READY = "pulumi-skyserve-tunnel"
 _OPEN_SECONDS = 3 * ssh_client.CONNECT_SECONDS

@@ -1,22 +1,22 @@
 """Keeping an earlier version's secrets out of logs, once the controller no longer has them.
 
 SkyPilot's logs outlive the version that printed into them, as after a rollback. So a service's
-note holds the length and a salted hash of each secret that it has dropped.
+mark holds the length and a salted hash of each secret that it has dropped.
 """
 
 import hashlib
 import re
 from collections.abc import Collection, Iterable
 
-from pulumi_skyserve import task as tasks
+from pulumi_skyserve.redaction.redactor import Redactor
 
-#: Spellings of secrets that a note remembers, newest first.
+#: Spellings of secrets that a mark remembers, newest first.
 KEPT = 100
 _WORD_START = re.compile(r"(?<![^\W_])\S")
 
 
 def remember(known: Iterable[str], dropped: Iterable[str], salt: str) -> tuple[str, ...]:
-    new = [_fingerprint(needle, salt) for needle in tasks.Redactor(dropped).needles]
+    new = [_fingerprint(needle, salt) for needle in Redactor(dropped).needles]
     return tuple(dict.fromkeys([*new, *known]))[:KEPT]
 
 
@@ -29,7 +29,7 @@ def redact(line: str, known: Collection[str], salt: str) -> str:
         for length in lengths
         if start + length <= len(line) and _fingerprint(line[start : start + length], salt) in known
     ]
-    return tasks.Redactor(found).text(line) if found else line
+    return Redactor(found).text(line) if found else line
 
 
 def _fingerprint(text: str, salt: str) -> str:

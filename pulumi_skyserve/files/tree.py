@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pulumi_skyserve.task import digest_cache, fingerprints, limits, walking
+from pulumi_skyserve.files import digest_cache, fingerprints, walking
+from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.errors import TaskError, printable
 
 _CHUNK_BYTES = 1 << 18

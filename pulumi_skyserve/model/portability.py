@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from pulumi_skyserve.task import mounts
 from pulumi_skyserve.task.errors import spell
-from pulumi_skyserve.task.model import Task
 from pulumi_skyserve.task.sources import local_sources
+from pulumi_skyserve.task.views import Task
 
 _USE_SKYPILOT = "Remove it, or use a SkyPilot controller (https://, ssh:// or grpc://)."
 _USE_API_SERVER = "Use a SkyPilot API server (https://) as the controller."

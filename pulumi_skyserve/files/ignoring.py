@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
+from pulumi_skyserve.files.patterns import Patterns
 from pulumi_skyserve.task import encoding, limits
-from pulumi_skyserve.task.patterns import Patterns
 
 _ALWAYS = frozenset({".git", "__pycache__"})
 _SKYIGNORE = ".skyignore"

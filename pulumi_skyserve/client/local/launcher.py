@@ -6,10 +6,10 @@ import socket
 import urllib.parse
 
 from pulumi_skyserve import processes
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.runner import Route, Runner
+from pulumi_skyserve.client.rpc.runner import Route, Runner
 from pulumi_skyserve.home import Home
-from pulumi_skyserve.version import VERSION
 from pulumi_skyserve.wire import local_pb2
 
 _STOP_SECONDS = 180

@@ -3,8 +3,8 @@
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.task import portability
+from pulumi_skyserve.model import portability
+from pulumi_skyserve.model.address import Address
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Abilities:
     checks_before_routing: bool
     #: It applies a changed `num_overprovision`.
     updates_overprovision: bool
-    #: It can change a service's note without making a version.
-    rewrites_note: bool
+    #: It can change a service's mark without making a version.
+    rewrites_mark: bool
     #: It lets a worker finish its job before an update replaces it.
     drains_workers: bool
     #: It can terminate one worker of a pool.
@@ -45,7 +45,7 @@ LOCAL = Abilities(
     keeps_content=True,
     checks_before_routing=True,
     updates_overprovision=True,
-    rewrites_note=True,
+    rewrites_mark=True,
     drains_workers=True,
     terminates_workers=True,
     traffic_metrics=True,
@@ -60,7 +60,7 @@ SKYLET = Abilities(
     keeps_content=False,
     checks_before_routing=False,
     updates_overprovision=False,
-    rewrites_note=True,
+    rewrites_mark=True,
     drains_workers=False,
     terminates_workers=False,
     traffic_metrics=False,
@@ -69,7 +69,7 @@ SKYLET = Abilities(
     provision_seconds=1800,
     teardown_seconds=1200,
 )
-API_SERVER = dataclasses.replace(SKYLET, rewrites_note=False)
+API_SERVER = dataclasses.replace(SKYLET, rewrites_mark=False)
 
 
 def of(address: Address) -> Abilities:

@@ -9,9 +9,10 @@ import grpc
 from google.protobuf.message import Message
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import errors, pickles
-from pulumi_skyserve.client.model import Mode
+from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.retrying import repeating
+from pulumi_skyserve.client.rpc import pickles
+from pulumi_skyserve.model.submission import Mode
 from pulumi_skyserve.wire import serve_pb2
 
 Reply = TypeVar("Reply", bound=Message)

@@ -11,12 +11,17 @@ from pathlib import Path
 
 from pulumi_skyserve import processes
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import address, errors, launcher, pickles, status
-from pulumi_skyserve.client.controller import STATUS_TIMEOUT, Controller
-from pulumi_skyserve.client.jobs import Jobs
-from pulumi_skyserve.client.model import LogTarget, Mode, Note, Snapshot, Stored, Submission
-from pulumi_skyserve.client.runner import CALL_TIMEOUT, Route, Runner
+from pulumi_skyserve.client import errors, status
+from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
+from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.client.rpc import pickles
+from pulumi_skyserve.client.rpc.jobs import Jobs
+from pulumi_skyserve.client.rpc.runner import CALL_TIMEOUT, Route, Runner
 from pulumi_skyserve.home import Home
+from pulumi_skyserve.model import address
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
+from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.wire import local_pb2
 
 
@@ -55,8 +60,8 @@ class LocalController(Controller):
         self._runner.update_service(live.name, live.kind, version, mode)
         return version
 
-    def rewrite_note(self, live: Snapshot, note: Note) -> None:
-        request = local_pb2.SetNoteRequest(service_name=live.name, note=json.dumps(note.to_json()))
+    def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
+        request = local_pb2.SetNoteRequest(service_name=live.name, note=json.dumps(mark.to_json()))
         self._runner.write(request, local_pb2.SetNoteResponse)
 
     def terminate(self, name: str, kind: tasks.Kind, purge: bool = False) -> str:
@@ -106,7 +111,7 @@ class LocalController(Controller):
         held = self._runner.read(request, local_pb2.ListContentResponse).digests
         bundle = local_pb2.Bundle(
             task_yaml=tasks.dumps(submission.task.document),
-            note=json.dumps(submission.note.to_json()),
+            note=json.dumps(submission.mark.to_json()),
             secret_values=sorted(submission.secret_values),
             environment=processes.inheritable(os.environ),
             checks_json=json.dumps([dataclasses.asdict(check) for check in submission.checks]),
@@ -128,5 +133,5 @@ class LocalController(Controller):
 
 
 def _stored(record: pickles.Record) -> Stored:
-    text, note = record["yaml_content"], Note.from_json(json.loads(record["note"] or "{}"))
-    return Stored(tasks.from_stored(tasks.loads(text, "the stored task")) if text else None, note)
+    text, mark = record["yaml_content"], Mark.from_json(json.loads(record["note"] or "{}"))
+    return Stored(tasks.from_stored(tasks.loads(text, "the stored task")) if text else None, mark)

@@ -5,10 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import abilities, errors
-from pulumi_skyserve.client.address import Address
-from pulumi_skyserve.client.jobs import Jobs
-from pulumi_skyserve.client.model import LogTarget, Mode, Note, Snapshot, Submission
+from pulumi_skyserve.client import errors
+from pulumi_skyserve.client.rpc.jobs import Jobs
+from pulumi_skyserve.model import abilities
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
+from pulumi_skyserve.model.submission import Mode, Submission
 
 STATUS_TIMEOUT = 60.0
 
@@ -56,8 +59,8 @@ class Controller(abc.ABC):
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         """Make a new version, and return its number once it is accepted."""
 
-    def rewrite_note(self, live: Snapshot, note: Note) -> None:
-        """Replace the note and nothing else. Needs `Abilities.rewrites_note`."""
+    def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
+        """Replace the mark and nothing else. Needs `Abilities.rewrites_mark`."""
         raise errors.UnsupportedError(f"{self.address} can't mark a service without an update.")
 
     @abc.abstractmethod

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from pulumi_skyserve.task import ignoring
+from pulumi_skyserve.files import ignoring
 from pulumi_skyserve.task.errors import TaskError, printable
 
 

@@ -5,28 +5,28 @@ from typing import Any
 
 import pydantic
 
-from pulumi_skyserve.task import schema, variables
+from pulumi_skyserve.task import keys, variables
 from pulumi_skyserve.task.document import Document, Key
 from pulumi_skyserve.task.errors import MOST_PROBLEMS, Problem, nearest
 
 # Most specific first, since `*` also matches dots.
-_SECTIONS: dict[str, type[schema.Section]] = {
-    "": schema.TaskFile,
-    "service": schema.Service,
-    "service.readiness_probe": schema.ReadinessProbe,
-    "service.replica_policy": schema.ReplicaPolicy,
-    "service.load_balancer": schema.LoadBalancer,
-    "service.tls": schema.Tls,
-    "pool": schema.Pool,
-    "resources": schema.Resources,
-    "workdir": schema.GitWorkdir,
-    "service.pool": schema.Pool,
-    "file_mounts.*": schema.Storage,
-    "managed_secrets.*": schema.ManagedSecret,
-    "*.accelerator_args": schema.AcceleratorArgs,
-    "*.autostop": schema.Autostop,
-    "*._docker_login_config": schema.DockerLogin,
-    "resources.*": schema.Candidate,
+_SECTIONS: dict[str, type[keys.Section]] = {
+    "": keys.TaskFile,
+    "service": keys.Service,
+    "service.readiness_probe": keys.ReadinessProbe,
+    "service.replica_policy": keys.ReplicaPolicy,
+    "service.load_balancer": keys.LoadBalancer,
+    "service.tls": keys.Tls,
+    "pool": keys.Pool,
+    "resources": keys.Resources,
+    "workdir": keys.GitWorkdir,
+    "service.pool": keys.Pool,
+    "file_mounts.*": keys.Storage,
+    "managed_secrets.*": keys.ManagedSecret,
+    "*.accelerator_args": keys.AcceleratorArgs,
+    "*.autostop": keys.Autostop,
+    "*._docker_login_config": keys.DockerLogin,
+    "resources.*": keys.Candidate,
 }
 _RETIRED = {
     "experimental": "Its `config_overrides` are now the top-level `config`.",
@@ -56,7 +56,7 @@ _CAUSES = {
 def problems(document: Document, *, partial: bool) -> list[Problem]:
     """Every key that is unknown or has the wrong shape."""
     try:
-        schema.TaskFile.model_validate(document)
+        keys.TaskFile.model_validate(document)
     except pydantic.ValidationError as failure:
         errors = failure.errors(include_url=False)
         # A misspelled key also shows up as a missing one, so the spelling comes first.

@@ -4,7 +4,7 @@ import json
 import uuid
 from collections.abc import Iterator, Sequence
 
-from pulumi_skyserve.client.runner import CALL_TIMEOUT, Runner
+from pulumi_skyserve.client.rpc.runner import CALL_TIMEOUT, Runner
 from pulumi_skyserve.wire import jobs_pb2
 
 

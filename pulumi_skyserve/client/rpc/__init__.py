@@ -1,0 +1,1 @@
+"""The gRPC calls that the local controller and SkyPilot's skylet both answer."""

@@ -1,0 +1,1 @@
+"""Between our form of a task and SkyPilot's, in both directions."""

@@ -1,0 +1,32 @@
+"""Tasks as SkyPilot's controller takes them and gives them back."""
+
+import copy
+
+from pulumi_skyserve.client.skypilot.translation import inferred
+from pulumi_skyserve.task import parsing, resources, variables
+from pulumi_skyserve.task.document import Document, without
+from pulumi_skyserve.task.views import Task
+
+_POOL_RUN = "true"
+
+
+def from_skypilot(document: Document) -> Task:
+    """The normal form of a task that SkyPilot stored, less what its server filled in."""
+    task = parsing.from_stored(document)
+    sent = task.written.get("_user_specified_yaml")
+    return Task(inferred.undo(task.document, sent), task.written)
+
+
+def to_skypilot(document: Document) -> Document:
+    """A normal form, with what SkyPilot's own client adds before it reaches a controller."""
+    task = copy.deepcopy(document)
+    task.setdefault("file_mounts", {})
+    if implied := variables.for_git(task):
+        task["envs"] = {**implied, **task.get("envs", {})}
+    if "pool" in task:
+        return {"service": {"pool": task["pool"]}, **without(task, "pool"), "run": _POOL_RUN}
+    task["service"].setdefault("readiness_probe", {"path": "/"})
+    if isinstance(port := task["service"].get("ports"), int):
+        task.setdefault("envs", {}).setdefault(variables.PORT, str(port))
+        task["resources"] = resources.opening(task.get("resources", {}), port)
+    return task

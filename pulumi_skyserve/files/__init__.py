@@ -1,0 +1,7 @@
+"""Local files: listing them, leaving out the ignored ones, and naming them by their content."""
+
+from pulumi_skyserve.files.fingerprints import count_changed
+from pulumi_skyserve.files.pinning import pin
+from pulumi_skyserve.files.tree import Entry, Tree, scan
+
+__all__ = ["Entry", "Tree", "count_changed", "pin", "scan"]

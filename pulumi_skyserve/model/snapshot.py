@@ -1,0 +1,95 @@
+"""What a controller says about a service."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Literal
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.mark import Mark
+
+LogTarget = Literal["replica", "controller", "load_balancer"]
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplicaRow:
+    """A replica, or a pool's worker."""
+
+    replica_id: int
+    version: int
+    status: str
+    endpoint: str | None = None
+    launched_at: float | None = None
+    is_spot: bool = False
+    #: Why it is in this status, such as the last probe's answer. Already redacted.
+    detail: str = ""
+    #: SkyPilot's description of its machines, such as `1x(gpus=A100:8, ...)`.
+    resources: str = ""
+    #: The jobs that a worker is running.
+    used_by: tuple[int, ...] = ()
+    #: The same for a replica and its successors, where the controller links them.
+    lineage: int | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.status == statuses.READY
+
+    @property
+    def failed(self) -> bool:
+        return self.status in statuses.REPLICA_FAILED
+
+    @property
+    def live(self) -> bool:
+        """Not known to be on its way out. An unfamiliar status counts as live."""
+        return not self.failed and self.status not in (statuses.SHUTTING_DOWN, statuses.PREEMPTED)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """The newest version's task and the service's mark."""
+
+    #: In the form of `Submission.task`. None while a reserved version has no task yet.
+    task: tasks.Task | None = dataclasses.field(default=None, repr=False)
+    mark: Mark = dataclasses.field(default_factory=Mark)
+
+    @property
+    def secret_values(self) -> set[str]:
+        return tasks.secret_values(self.task.document, self.mark.hidden) if self.task else set()
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A service or pool at one moment."""
+
+    name: str
+    kind: tasks.Kind
+    status: str
+    #: The highest version reserved.
+    version: int
+    #: Made anew each time that a service of this name is created.
+    hash: str = ""
+    active_versions: tuple[int, ...] = ()
+    replicas: tuple[ReplicaRow, ...] = ()
+    #: The autoscaler's count, without `num_overprovision`. None if it didn't answer.
+    target: int | None = None
+    #: A URL with its scheme. None for a pool, and until the load balancer has a port.
+    endpoint: str | None = None
+    load_balancing_policy: str | None = None
+    #: Set by a controller that has given up on the newest version. Already redacted.
+    rollout_error: str = ""
+    #: Grows with each change, where a controller counts them.
+    revision: int = 0
+    #: Parses the stored task. Most readers never need it, so it waits until asked.
+    load_stored: Callable[[], Stored] = dataclasses.field(default=Stored, repr=False, compare=False)
+
+    @functools.cached_property
+    def stored(self) -> Stored:
+        return self.load_stored()
+
+    @property
+    def ready_count(self) -> int:
+        return sum(row.ready for row in self.replicas)
+
+    def replica(self, replica_id: int) -> ReplicaRow | None:
+        return next((row for row in self.replicas if row.replica_id == replica_id), None)

@@ -1,0 +1,32 @@
+"""What goes to a controller."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Literal
+
+from pulumi_skyserve import files
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.model.mark import Mark
+
+Mode = Literal["rolling", "blue_green"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Submission:
+    """One version, ready to send."""
+
+    #: In normal form, with `content:<digest>` in place of each local path.
+    task: tasks.Task = dataclasses.field(repr=False)
+    mark: Mark = dataclasses.field(default_factory=Mark)
+    #: The files, by digest. A rollback has none: see `Abilities.keeps_content`.
+    content: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict, repr=False)
+    #: Used only where `Abilities.checks_before_routing`.
+    checks: tuple[Check, ...] = ()
+    settle_seconds: float = 0
+
+    @functools.cached_property
+    def secret_values(self) -> set[str]:
+        headers = {value for check in self.checks for value in check.headers.values()}
+        return tasks.secret_values(self.task.document, self.mark.hidden) | headers

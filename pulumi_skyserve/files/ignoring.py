@@ -7,7 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from pulumi_skyserve.files.patterns import Patterns
-from pulumi_skyserve.task import encoding, limits
+from pulumi_skyserve.task import limits
+from pulumi_skyserve.task.text import encoding
 
 _ALWAYS = frozenset({".git", "__pycache__"})
 _SKYIGNORE = ".skyignore"

@@ -4,12 +4,12 @@ from pulumi_skyserve.task.document import Document, Key, Kind, changed_keys, kin
 from pulumi_skyserve.task.errors import TaskError
 from pulumi_skyserve.task.merging import merge
 from pulumi_skyserve.task.parsing import from_stored, parse
-from pulumi_skyserve.task.reading import load, loads
 from pulumi_skyserve.task.secret_places import redacted, secret_keys, secret_values
 from pulumi_skyserve.task.sources import CONTENT, UNSEEN, local_sources, with_sources
 from pulumi_skyserve.task.summary import facts
+from pulumi_skyserve.task.text.reading import load, loads
+from pulumi_skyserve.task.text.writing import dumps
 from pulumi_skyserve.task.views import Probe, Scaling, Task, Tls
-from pulumi_skyserve.task.writing import dumps
 
 __all__ = [
     "CONTENT",

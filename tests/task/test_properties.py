@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve import task
 from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
-from pulumi_skyserve.task import encoding
 from pulumi_skyserve.task.document import replaced
+from pulumi_skyserve.task.text import encoding
 
 quick = settings(
     max_examples=200,

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from pulumi_skyserve import task
-from pulumi_skyserve.task import yaml_values
+from pulumi_skyserve.task.text import yaml_values
 from tests.task.helpers import refusal
 
 TEXT = "name: café\nrun: |\n  echo “déjà”\n  true\n"

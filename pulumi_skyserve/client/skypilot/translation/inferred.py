@@ -7,9 +7,10 @@ was sent. Where the stored value is one that the sent value allows, the sent val
 
 from typing import Any
 
-from pulumi_skyserve.task import accelerators, infra, normal, reading, resources, variables
+from pulumi_skyserve.task import accelerators, infra, normal, resources, variables
 from pulumi_skyserve.task.document import Document, as_map, without
 from pulumi_skyserve.task.errors import Problem, TaskError
+from pulumi_skyserve.task.text import reading
 
 
 def undo(stored: Document, sent_yaml: Any) -> Document:

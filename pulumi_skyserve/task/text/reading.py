@@ -4,9 +4,10 @@ import os
 import re
 from typing import Any
 
-from pulumi_skyserve.task import encoding, limits, yaml_values
+from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.document import Document, plain
 from pulumi_skyserve.task.errors import Problem, report
+from pulumi_skyserve.task.text import encoding, yaml_values
 
 _TOO_LARGE = (
     f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB. "

@@ -1,0 +1,1 @@
+"""Task files as text: reading them and writing them."""

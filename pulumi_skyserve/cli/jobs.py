@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from pulumi_skyserve.cli import common
+from pulumi_skyserve.client.errors import UnsupportedError
+from pulumi_skyserve.client.interface import Controller, JobRunner
 from pulumi_skyserve.client.rpc import jobs as queues
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.wire import jobs_pb2
@@ -38,7 +40,7 @@ def jobs() -> None:
 def submit(pool: str, command: tuple[str, ...], controller: str | None) -> None:
     """Queue COMMAND, given after `--`, and print the job's id. One word is a shell script."""
     reached = common.reach(controller)
-    queue = reached.jobs()
+    queue = _queue_of(reached)
     if common.require(reached, pool).kind != "pool":
         raise SkyServeError(f"{pool!r} is a service. Only a pool runs jobs.")
     argv = ["bash", "-c", command[0]] if len(command) == 1 else list(command)
@@ -54,7 +56,7 @@ def submit(pool: str, command: tuple[str, ...], controller: str | None) -> None:
 @common.controller_option
 def queue(as_json: bool, controller: str | None) -> None:
     """List jobs, newest first."""
-    found = [_describe(job) for job in common.reach(controller).jobs().list()]
+    found = [_describe(job) for job in _queue_of(common.reach(controller)).list()]
     if as_json:
         common.print_json(found)
         return
@@ -71,7 +73,7 @@ def queue(as_json: bool, controller: str | None) -> None:
 def logs(job_id: int, controller: str | None) -> None:
     """Follow a job to its end. Exits with 0 if it succeeded, 100 if it failed, 103 if cancelled."""
     code = 101
-    for reply in common.reach(controller).jobs().tail_logs(job_id, follow=True):
+    for reply in _queue_of(common.reach(controller)).tail_logs(job_id, follow=True):
         click.echo(reply.log_line, nl=False)
         code = reply.exit_code
     sys.exit(code)
@@ -82,13 +84,22 @@ def logs(job_id: int, controller: str | None) -> None:
 @common.controller_option
 def cancel(job_id: int, controller: str | None) -> None:
     """End a job, waiting or running."""
-    queue = common.reach(controller).jobs()
+    queue = _queue_of(common.reach(controller))
     if queue.cancel([job_id]):
         click.echo(f"job {job_id} is cancelled")
     elif (status := queue.statuses([job_id])[job_id]) == "UNSPECIFIED":
         raise SkyServeError(f"There is no job {job_id}. `pulumi-skyserve jobs queue` lists them.")
     else:
         click.echo(f"job {job_id} has ended already: {status}")
+
+
+def _queue_of(controller: Controller) -> queues.Jobs:
+    if not isinstance(controller, JobRunner):
+        raise UnsupportedError(
+            "Only the `local` controller takes jobs from this command. For a pool on "
+            f"{controller.address}, use `sky jobs launch --pool`."
+        )
+    return controller.jobs()
 
 
 def _describe(job: jobs_pb2.JobInfo) -> dict[str, Any]:

@@ -1,11 +1,10 @@
-"""The one interface that everything above `client/` uses."""
+"""The interface of every controller, and a small one for each ability that only some have."""
 
 import abc
 import time
 from collections.abc import Iterator, Sequence
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.model import abilities
 from pulumi_skyserve.model.address import Address
@@ -59,10 +58,6 @@ class Controller(abc.ABC):
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         """Make a new version, and return its number once it is accepted."""
 
-    def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
-        """Replace the mark and nothing else. Needs `Abilities.rewrites_mark`."""
-        raise errors.UnsupportedError(f"{self.address} can't mark a service without an update.")
-
     @abc.abstractmethod
     def terminate(self, name: str, kind: tasks.Kind, purge: bool = False) -> str:
         """Start a teardown, and return the controller's message.
@@ -90,16 +85,29 @@ class Controller(abc.ABC):
         """Pause until the service may differ from `seen`, for `seconds` at most."""
         time.sleep(max(0, min(seconds, self.poll_seconds)))
 
-    def metrics(self, timeout: float) -> str:
-        """Its own metrics, in Prometheus's text format. Needs `Abilities.traffic_metrics`."""
-        raise errors.UnsupportedError(f"{self.address} has no metrics of its own; `local` does.")
-
-    def jobs(self) -> Jobs:
-        """The queue of jobs for its pools. Only the local controller runs them this way."""
-        raise errors.UnsupportedError(
-            f"Only the `local` controller takes jobs from this command. For a pool on "
-            f"{self.address}, use `sky jobs launch --pool`."
-        )
-
     def close(self) -> None:  # noqa: B027 - not every transport holds something open
         """Release connections and child processes."""
+
+
+class MarkRewriter(abc.ABC):
+    """A controller that can change a service's mark without making a version."""
+
+    @abc.abstractmethod
+    def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
+        """Replace the mark and nothing else."""
+
+
+class MetricsSource(abc.ABC):
+    """A controller that counts requests and measures its replicas."""
+
+    @abc.abstractmethod
+    def metrics(self, timeout: float) -> str:
+        """Return its own metrics, in Prometheus's text format."""
+
+
+class JobRunner(abc.ABC):
+    """A controller that takes jobs for its pools directly."""
+
+    @abc.abstractmethod
+    def jobs(self) -> Jobs:
+        """Return the queue of jobs for its pools."""

@@ -5,7 +5,7 @@ import dataclasses
 import uuid
 
 from pulumi_skyserve.client.errors import ControllerError, NeverStartedError, RefusedError
-from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.client.interface import Controller, MarkRewriter
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import describe, drift, ownership, rollback, rollout, teardown
 from pulumi_skyserve.lifecycle import plan as plans
@@ -197,6 +197,7 @@ def _mark(controller: Controller, live: Snapshot, desired: Desired, token: str) 
     mark = dataclasses.replace(held, owner=desired.owner, token=token, hidden=desired.hidden)
     if mark == held:
         return
+    assert isinstance(controller, MarkRewriter)
     try:
         controller.rewrite_mark(live, mark)
     except ControllerError:

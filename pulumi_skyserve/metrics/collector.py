@@ -11,7 +11,7 @@ from prometheus_client.metrics_core import Metric
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
-from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.client.interface import Controller, MetricsSource
 from pulumi_skyserve.metrics import asking, families, status
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -28,8 +28,8 @@ class Collector:
             _SERVICES: functools.partial(self._status, "service"),
             _POOLS: functools.partial(self._status, "pool"),
         }
-        if controller.abilities.traffic_metrics:
-            questions[_OWN] = self._own_metrics
+        if isinstance(controller, MetricsSource):
+            questions[_OWN] = functools.partial(_own_metrics, controller)
         self._panel = asking.Panel(questions)
 
     def collect(self, seconds: float = asking.DEADLINE_SECONDS) -> list[Metric]:
@@ -58,14 +58,15 @@ class Collector:
         except NeverStartedError:
             return []
 
-    def _own_metrics(self, seconds: float) -> list[Metric]:
-        return list(parser.text_string_to_metric_families(self._controller.metrics(seconds)))
-
     def _presence(self, seen: Container[str]) -> Metric:
         family = families.gauge("service_present", "1 if a named service exists.", "service")
         for name in self._names:
             family.add_metric([name], name in seen)
         return family
+
+
+def _own_metrics(source: MetricsSource, seconds: float) -> list[Metric]:
+    return list(parser.text_string_to_metric_families(source.metrics(seconds)))
 
 
 def _only(services: Container[str], own: Iterable[Metric]) -> Iterable[Metric]:

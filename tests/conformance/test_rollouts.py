@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from pulumi_skyserve.client import errors
+from pulumi_skyserve.client.interface import MarkRewriter
 from tests.conformance import driving
 
 
@@ -36,12 +37,11 @@ def plain(controller, name):
     return live if live.stored.task.document == sent.task.document else roll(controller, name, sent)
 
 
-def test_a_note_is_rewritten_in_place(controller, name):
+def test_a_mark_is_rewritten_in_place(controller, name):
     before = healthy(controller, name)
     mark = dataclasses.replace(before.stored.mark, owner="another", token="token-2")
-    if not controller.abilities.rewrites_mark:
-        with pytest.raises(errors.UnsupportedError):
-            controller.rewrite_mark(before, mark)
+    assert isinstance(controller, MarkRewriter) == controller.abilities.rewrites_mark
+    if not isinstance(controller, MarkRewriter):
         return
     controller.rewrite_mark(before, mark)
     after = controller.find(name, "service")

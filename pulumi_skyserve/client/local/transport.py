@@ -12,7 +12,13 @@ from pathlib import Path
 from pulumi_skyserve import processes
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors, status
-from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
+from pulumi_skyserve.client.interface import (
+    STATUS_TIMEOUT,
+    Controller,
+    JobRunner,
+    MarkRewriter,
+    MetricsSource,
+)
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.client.rpc import pickles
 from pulumi_skyserve.client.rpc.jobs import Jobs
@@ -25,7 +31,7 @@ from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.wire import local_pb2
 
 
-class LocalController(Controller):
+class LocalController(Controller, MarkRewriter, MetricsSource, JobRunner):
     """Starts the daemon when a call finds it missing, unless `start` is false."""
 
     def __init__(self, home: Home, start: bool = True) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors, status
-from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
+from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller, MarkRewriter
 from pulumi_skyserve.client.rpc.runner import Route, Runner
 from pulumi_skyserve.client.skypilot import (
     archives,
@@ -45,7 +45,7 @@ class _Parcel:
     trees: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict)
 
 
-class SkyletController(Controller):
+class SkyletController(Controller, MarkRewriter):
     def __init__(
         self, address: Address, reach: Callable[[], str] | None = None, host: Host | None = None
     ) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pulumi_skyserve import task
-from pulumi_skyserve.client.skypilot.translation.forms import from_skypilot, to_skypilot
+from pulumi_skyserve.client.skypilot.translation.normal_form import from_skypilot, to_skypilot
 
 
 def read(path: Path, words: list[str]) -> task.Task:

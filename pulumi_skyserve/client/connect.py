@@ -18,14 +18,14 @@ def connect(address: Address, *, start: bool = True) -> Controller:
 
         return LocalController(Home.current(), start=start)
     if address.scheme == "grpc":
-        from pulumi_skyserve.client.skypilot.skylet import SkyletController
+        from pulumi_skyserve.client.skypilot.skylet.transport import SkyletController
 
         return SkyletController(address)
     if address.scheme == "ssh":
-        from pulumi_skyserve.client.skypilot.ssh import SshController
+        from pulumi_skyserve.client.skypilot.ssh.transport import SshController
 
         return SshController(address)
-    from pulumi_skyserve.client.skypilot.api_server import ApiServerController
+    from pulumi_skyserve.client.skypilot.rest.transport import ApiServerController
 
     return ApiServerController(address)
 

@@ -85,8 +85,8 @@ def advance(
 ) -> Attempt:
     """Make a new version."""
     dropped = live.stored.secret_values - sent.secret_values
-    earlier = earlier_secrets.remember(live.stored.mark.retired, dropped, live.hash)
-    sent = dataclasses.replace(sent, mark=dataclasses.replace(sent.mark, retired=earlier))
+    earlier = earlier_secrets.remember(live.stored.mark.earlier_secrets, dropped, live.hash)
+    sent = dataclasses.replace(sent, mark=dataclasses.replace(sent.mark, earlier_secrets=earlier))
     numbers: list[int] = []
     found = _send(
         ctx,

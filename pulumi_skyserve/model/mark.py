@@ -21,8 +21,8 @@ class Mark:
     hidden: tuple[tasks.Key, ...] = ()
     #: Each local source's path, as its author wrote it.
     paths: Mapping[tasks.Key, str] = dataclasses.field(default_factory=dict)
-    #: Fingerprints of the secrets of earlier versions. See `retired`.
-    retired: tuple[str, ...] = ()
+    #: Fingerprints of the secrets of earlier versions. See `redaction.earlier_secrets`.
+    earlier_secrets: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -31,7 +31,7 @@ class Mark:
             "submission": self.submission,
             "hidden": [list(key) for key in self.hidden],
             "paths": [[list(key), path] for key, path in self.paths.items()],
-            "retired": list(self.retired),
+            "retired": list(self.earlier_secrets),
         }
 
     @classmethod
@@ -44,7 +44,7 @@ class Mark:
                 submission=str(data.get("submission", "")),
                 hidden=tuple(tuple(map(str, key)) for key in data.get("hidden", ())),
                 paths={tuple(map(str, key)): str(path) for key, path in data.get("paths", ())},
-                retired=tuple(map(str, data.get("retired", ()))),
+                earlier_secrets=tuple(map(str, data.get("retired", ()))),
             )
         except (AttributeError, TypeError, ValueError):
             return cls()

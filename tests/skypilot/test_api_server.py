@@ -12,8 +12,9 @@ import zipfile
 import pytest
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.skypilot import credentials, rest
-from pulumi_skyserve.client.skypilot.api_server import ApiServerController
+from pulumi_skyserve.client.skypilot import credentials
+from pulumi_skyserve.client.skypilot.rest import api
+from pulumi_skyserve.client.skypilot.rest.transport import ApiServerController
 from pulumi_skyserve.model import address
 from tests.conformance import driving
 
@@ -206,7 +207,7 @@ def test_endpoints_are_usable_and_new_words_are_kept(server, reported, expected)
 
 
 def test_an_upload_goes_in_pieces_and_only_once(server, monkeypatch, tmp_path):
-    monkeypatch.setattr(rest, "PIECE_BYTES", 100)
+    monkeypatch.setattr(api, "PIECE_BYTES", 100)
     (tmp_path / "page").write_text("hello")
     sent = driving.submission(driving.service(workdir="."), tmp_path)
     server.replies["/upload_v2/blob"] = [(200, {"exists": known}, {}) for known in (False, True)]

@@ -12,7 +12,7 @@ import pytest
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.rpc.runner import Route, Runner
-from pulumi_skyserve.client.skypilot import job_host
+from pulumi_skyserve.client.skypilot.skylet import job_executor
 from pulumi_skyserve.wire import serve_pb2
 from tests.conformance import driving
 
@@ -119,7 +119,7 @@ def test_files_are_staged_for_each_version_and_never_left_behind(lab, skylet, tm
         assert (unfinished.version, unfinished.stored.task) == (2, None)
         assert unfinished.stored.mark.owner == driving.OWNER
 
-        weights = random.randbytes(job_host.PIECE_BYTES + 100_000)
+        weights = random.randbytes(job_executor.PIECE_BYTES + 100_000)
         (tmp_path / "weights").write_bytes(weights)
         large = driving.service(workdir=".", setup="sha256sum weights > sum")
         assert skylet.update(unfinished, driving.submission(large, tmp_path), "rolling") == 3
@@ -133,7 +133,7 @@ def test_files_are_staged_for_each_version_and_never_left_behind(lab, skylet, tm
 
 
 def test_too_many_files_are_refused_before_any_is_sent(skylet, tmp_path, monkeypatch):
-    monkeypatch.setattr(job_host, "MAX_ARCHIVE_BYTES", 1 << 20)
+    monkeypatch.setattr(job_executor, "MAX_ARCHIVE_BYTES", 1 << 20)
     (tmp_path / "weights").write_bytes(random.randbytes(2 << 20))
     with pytest.raises(errors.UnsupportedError, match="ssh://"):
         skylet.create("large", driving.submission(driving.service(workdir="."), tmp_path))

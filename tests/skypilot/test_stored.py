@@ -6,8 +6,8 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.skypilot import marks, outgoing, stored
-from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
+from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
+from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.model.mark import Mark
 from tests.conformance import driving
 
@@ -95,11 +95,11 @@ def test_the_live_spelling_is_reused_only_where_replicas_may_stay(change, kept):
     base = {"resources": {"ports": "8080-9000"}}
     live = {**driving.service(**base), "name": "theirs", "file_mounts": {}}
     document = driving.submission(driving.service(**{**base, **change})).task.document
-    task = outgoing.keeping_replicas("a", record(live), document)
+    task = submissions.keeping_replicas("a", record(live), document)
     assert (task is not None) == kept
     assert not kept or {**task, "service": live["service"]} == live
 
 
 def test_files_that_are_not_at_hand_are_refused(sent):
     with pytest.raises(errors.UnsupportedError, match="keeps no copy"):
-        outgoing.trees(dataclasses.replace(sent, content={}), with_tls=False)
+        submissions.trees(dataclasses.replace(sent, content={}), with_tls=False)

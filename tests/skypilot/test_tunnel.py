@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.skypilot.ssh import SshController
+from pulumi_skyserve.client.skypilot.ssh.transport import SshController
 from pulumi_skyserve.model.address import Address
 from tests.support import ROOT, machine, wait_until
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pulumi_skyserve import task
-from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
+from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.task.document import replaced
 from pulumi_skyserve.task.text import encoding
 

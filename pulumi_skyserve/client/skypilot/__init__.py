@@ -1,1 +1,1 @@
-"""The transports to real SkyPilot: `skylet` (grpc://), `ssh` and `api_server`."""
+"""The transports to real SkyPilot, the translation of tasks for it, and what they all share."""

@@ -38,7 +38,7 @@ def read(
     if target == "load_balancer" and live.kind == "pool":
         raise errors.RefusedError("A pool has no load balancer.")
     secrets = live.stored.secret_values
-    redactor, earlier = Redactor(secrets), set(live.stored.mark.retired)
+    redactor, earlier = Redactor(secrets), set(live.stored.mark.earlier_secrets)
 
     def redact(line: str) -> str:
         return earlier_secrets.redact(redactor.text(line), earlier, live.hash)

@@ -6,8 +6,9 @@ from typing import Any
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.skypilot import executables, remote, stored
-from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
+from pulumi_skyserve.client.skypilot import remote
+from pulumi_skyserve.client.skypilot.translation import executables, stored
+from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.model.submission import Submission
 from pulumi_skyserve.task.document import without
 

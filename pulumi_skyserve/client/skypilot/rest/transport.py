@@ -10,19 +10,10 @@ from typing import Any
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors, status
 from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
-from pulumi_skyserve.client.skypilot import (
-    archives,
-    executables,
-    logs,
-    marks,
-    outgoing,
-    preconditions,
-    remote,
-    replies,
-    stored,
-)
-from pulumi_skyserve.client.skypilot.rest import Rest
-from pulumi_skyserve.client.skypilot.translation.forms import to_skypilot
+from pulumi_skyserve.client.skypilot import archives, logs, preconditions, remote, replies
+from pulumi_skyserve.client.skypilot.rest.api import Rest
+from pulumi_skyserve.client.skypilot.translation import executables, marks, stored, submissions
+from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 from pulumi_skyserve.model.submission import Mode, Submission
@@ -103,7 +94,7 @@ class ApiServerController(Controller):
         document, routes = submission.task.document, _ROUTES[live.kind]
         version: int = record["version"] + 1
         with replies.redacting(submission.secret_values | live.stored.secret_values):
-            if kept := outgoing.keeping_replicas(live.name, record, document):
+            if kept := submissions.keeping_replicas(live.name, record, document):
                 task = marks.marked(kept, document, submission.mark, version)
                 fields = {"task": tasks.dumps(task)}
             else:
@@ -186,8 +177,8 @@ class ApiServerController(Controller):
     def _task_fields(self, name: str, submission: Submission, version: int) -> dict[str, Any]:
         """Upload the task's files, and return the fields of a call that submits it."""
         document = submission.task.document
-        trees = outgoing.trees(submission, with_tls=version == 1)
-        paths = outgoing.tls_paths(name, document)
+        trees = submissions.trees(submission, with_tls=version == 1)
+        paths = submissions.tls_paths(name, document)
         paths.update({key: f"files/{index}" for index, key in enumerate(trees)})
         task = executables.restoring(to_skypilot(tasks.with_sources(document, paths)), trees)
         fields = {}

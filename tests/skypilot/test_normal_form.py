@@ -3,7 +3,7 @@
 import pytest
 
 from pulumi_skyserve import task
-from pulumi_skyserve.client.skypilot.translation.forms import from_skypilot, to_skypilot
+from pulumi_skyserve.client.skypilot.translation.normal_form import from_skypilot, to_skypilot
 from tests.task.helpers import SERVICE, parsed, resources
 
 

@@ -13,7 +13,8 @@ from typing import IO
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.client.rpc.runner import Runner
-from pulumi_skyserve.client.skypilot import host, remote
+from pulumi_skyserve.client.skypilot import remote
+from pulumi_skyserve.client.skypilot.skylet import orders
 
 #: As base64, one piece and the program stay under the skylet's 4 MiB for a request.
 PIECE_BYTES = 2_900_000
@@ -28,12 +29,12 @@ _CANCELLED_EXIT = 103
 _LAST_WORDS = re.compile(r".*Job finished \(status: \w+\).*\n?\Z")
 
 
-class JobHost(host.Host):
+class JobExecutor(orders.OrderExecutor):
     def __init__(self, runner: Runner) -> None:
         self._label = runner.label
         self._jobs = Jobs(runner)
 
-    def upload(self, stage: str, archive: IO[bytes]) -> host.Order:
+    def upload(self, stage: str, archive: IO[bytes]) -> orders.Order:
         size = archive.seek(0, io.SEEK_END)
         if size > MAX_ARCHIVE_BYTES:
             raise errors.UnsupportedError(
@@ -48,12 +49,12 @@ class JobHost(host.Host):
                 return piece
             self.run({"do": "receive", "stage": stage, **piece})
 
-    def run(self, order: host.Order) -> None:
+    def run(self, order: orders.Order) -> None:
         job_id = self.start(order)
         for _ in self.watch(job_id):
             pass
 
-    def stream(self, order: host.Order, secrets: Iterable[str]) -> Generator[str, None, None]:
+    def stream(self, order: orders.Order, secrets: Iterable[str]) -> Generator[str, None, None]:
         job_id = self.start({**order, "secrets": sorted(secrets)})
         try:
             # A reader holds one of the skylet's few threads, so it comes as late as it can.
@@ -66,11 +67,11 @@ class JobHost(host.Host):
                 with contextlib.suppress(errors.ControllerError):
                     self._jobs.cancel([job_id])
 
-    def start(self, order: host.Order) -> int:
+    def start(self, order: orders.Order) -> int:
         """Queue an order as a job. The name reaches a shell unquoted, so none of it is a user's."""
         added = self._jobs.add(f"pulumi-{order['do']}-{uuid.uuid4().hex[:12]}", "pulumi-skyserve")
         placed = {**order, "job_id": added.job_id, "log_dir": added.log_dir}
-        self._jobs.queue(added, host.program(placed))
+        self._jobs.queue(added, orders.program(placed))
         return added.job_id
 
     def watch(self, job_id: int) -> Iterator[str]:
@@ -109,12 +110,12 @@ class JobHost(host.Host):
                 f"that happens after {remote.FOLLOW_SECONDS // 60} minutes; ssh:// has no limit."
             )
         if exit_code:
-            raise host.failure(self._label, ending)
+            raise orders.failure(self._label, ending)
 
     def _failure(self, job_id: int, status: str) -> errors.ControllerError:
         output = "".join(reply.log_line for reply in self._jobs.tail_logs(job_id, follow=False))
         output = _LAST_WORDS.sub("", output).strip() or f"job {job_id} ended as {status}."
-        return host.failure(self._label, output)
+        return orders.failure(self._label, output)
 
     def _give_up(self, job_id: int, status: str) -> errors.ControllerError:
         if status == "PENDING" and self._jobs.cancel([job_id]):

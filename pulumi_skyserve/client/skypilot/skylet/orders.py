@@ -2,7 +2,7 @@
 
 import abc
 import functools
-import importlib.resources
+import inspect
 import json
 from collections.abc import Generator, Iterable
 from typing import IO, Any
@@ -13,7 +13,7 @@ from pulumi_skyserve.client.skypilot import remote
 Order = dict[str, Any]
 
 
-class Host(abc.ABC):
+class OrderExecutor(abc.ABC):
     @abc.abstractmethod
     def upload(self, stage: str, archive: IO[bytes]) -> Order:
         """Send an archive ahead. Return what the order that unpacks it must still carry."""
@@ -43,4 +43,4 @@ def failure(label: str, output: str) -> errors.ControllerError:
 
 @functools.cache
 def _source() -> str:
-    return importlib.resources.files(__package__).joinpath("remote.py").read_text("utf-8")
+    return inspect.getsource(remote)

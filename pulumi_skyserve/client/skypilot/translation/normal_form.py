@@ -2,7 +2,7 @@
 
 import copy
 
-from pulumi_skyserve.client.skypilot.translation import inferred
+from pulumi_skyserve.client.skypilot.translation import server_choices
 from pulumi_skyserve.task import parsing, resources, variables
 from pulumi_skyserve.task.document import Document, without
 from pulumi_skyserve.task.views import Task
@@ -14,7 +14,7 @@ def from_skypilot(document: Document) -> Task:
     """The normal form of a task that SkyPilot stored, less what its server filled in."""
     task = parsing.from_stored(document)
     sent = task.written.get("_user_specified_yaml")
-    return Task(inferred.undo(task.document, sent), task.written)
+    return Task(server_choices.undo(task.document, sent), task.written)
 
 
 def to_skypilot(document: Document) -> Document:

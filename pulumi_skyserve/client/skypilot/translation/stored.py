@@ -7,8 +7,9 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.skypilot import executables, marks, remote
-from pulumi_skyserve.client.skypilot.translation.forms import from_skypilot
+from pulumi_skyserve.client.skypilot import remote
+from pulumi_skyserve.client.skypilot.translation import executables, marks
+from pulumi_skyserve.client.skypilot.translation.normal_form import from_skypilot
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.redaction.redactor import MASK, Redactor

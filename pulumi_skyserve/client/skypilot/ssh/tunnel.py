@@ -9,18 +9,18 @@ import threading
 import time
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.skypilot import ssh_client
+from pulumi_skyserve.client.skypilot.ssh import sessions
 from pulumi_skyserve.model.address import SKYLET_PORT, Address
 
 _READY = "pulumi-skyserve-tunnel"
-_OPEN_SECONDS = 3 * ssh_client.CONNECT_SECONDS
+_OPEN_SECONDS = 3 * sessions.CONNECT_SECONDS
 _SLOW_SECONDS = 5
 _LONGEST_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Open:
-    session: ssh_client.Session
+    session: sessions.Session
     folder: str
 
 
@@ -77,9 +77,9 @@ class Tunnel:
         with contextlib.ExitStack() as undo:
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
             forward = ["-o", "ExitOnForwardFailure=yes", "-L", f"{folder}/skylet:127.0.0.1:{port}"]
-            ssh = ssh_client.command(self._address, f"echo {_READY}; exec cat >/dev/null", forward)
+            ssh = sessions.command(self._address, f"echo {_READY}; exec cat >/dev/null", forward)
             tidying = ["sh", "-c", '"$@"; rm -f "$0/skylet"; rmdir "$0"', folder]
-            session = ssh_client.Session(self._address, [*tidying, *ssh])
+            session = sessions.Session(self._address, [*tidying, *ssh])
             undo.callback(session.close)
             if not session.await_line(f"{_READY}\n".encode(), _OPEN_SECONDS):
                 raise session.unreachable()
@@ -91,7 +91,7 @@ class Tunnel:
         if self._address.skylet_port != SKYLET_PORT:
             return self._address.skylet_port
         script = f'echo {_READY}; cat "${{SKY_RUNTIME_DIR:-$HOME}}/.sky/skylet_port"'
-        with ssh_client.session(self._address, script) as session:
+        with sessions.session(self._address, script) as session:
             if not session.await_line(f"{_READY}\n".encode(), _OPEN_SECONDS):
                 raise session.unreachable()
             written = session.stdout.read().strip()

@@ -1,4 +1,4 @@
-"""The grpc:// transport: `serve.v1` for what it offers, and a `Host` for the rest."""
+"""The grpc:// transport: `serve.v1` for what it offers, and an `OrderExecutor` for the rest."""
 
 import contextlib
 import dataclasses
@@ -18,15 +18,13 @@ from pulumi_skyserve.client.skypilot import (
     archives,
     credentials,
     logs,
-    marks,
-    outgoing,
     preconditions,
     remote,
     replies,
-    stored,
 )
-from pulumi_skyserve.client.skypilot.host import Host, Order
-from pulumi_skyserve.client.skypilot.job_host import JobHost
+from pulumi_skyserve.client.skypilot.skylet.job_executor import JobExecutor
+from pulumi_skyserve.client.skypilot.skylet.orders import Order, OrderExecutor
+from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
@@ -47,13 +45,16 @@ class _Parcel:
 
 class SkyletController(Controller, MarkRewriter):
     def __init__(
-        self, address: Address, reach: Callable[[], str] | None = None, host: Host | None = None
+        self,
+        address: Address,
+        reach: Callable[[], str] | None = None,
+        executor: OrderExecutor | None = None,
     ) -> None:
-        """`reach` returns a gRPC target, and `host` carries files and logs in place of jobs."""
+        """`reach` returns a gRPC target, and `executor` runs orders in place of jobs."""
         super().__init__(address)
         self._runner = Runner(Route(str(address), reach or (lambda: f"dns:///{address.netloc}")))
-        self._jobs = JobHost(self._runner)
-        self._host = host or self._jobs
+        self._jobs = JobExecutor(self._runner)
+        self._executor = executor or self._jobs
 
     @functools.cached_property
     def _public_host(self) -> str:
@@ -91,7 +92,7 @@ class SkyletController(Controller, MarkRewriter):
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         record = self._fresh_record(live)
         document = submission.task.document
-        if kept := outgoing.keeping_replicas(live.name, record, document):
+        if kept := submissions.keeping_replicas(live.name, record, document):
             parcel = _Parcel(uuid.uuid4().hex, marks.marked(kept, document, submission.mark, None))
         else:
             parcel = _parcel(live.name, submission, with_tls=False)
@@ -101,7 +102,7 @@ class SkyletController(Controller, MarkRewriter):
             version = None
             try:
                 version = self._runner.add_version(live.name)
-                self._host.run({"do": "stage", "version": version, **order})
+                self._executor.run({"do": "stage", "version": version, **order})
                 self._runner.update_service(live.name, live.kind, version, mode)
             except errors.ControllerError:
                 self._discard(live.name, parcel, version)
@@ -121,7 +122,7 @@ class SkyletController(Controller, MarkRewriter):
         parcel = _Parcel(uuid.uuid4().hex, marks.marked(text, now.task.document, mark, version))
         with replies.redacting(now.secret_values):
             order = self._upload(live.name, parcel, ())
-            self._host.run({"do": "stage", "version": version, **order})
+            self._executor.run({"do": "stage", "version": version, **order})
             self._runner.update_service(live.name, live.kind, version, "rolling")
 
     def terminate(self, name: str, kind: tasks.Kind, purge: bool = False) -> str:
@@ -145,7 +146,7 @@ class SkyletController(Controller, MarkRewriter):
         def fetch(follow: bool, tail: int | None) -> Generator[str, None, None]:
             order: Order = {"do": "logs", "name": live.name, "pool": live.kind == "pool"}
             order.update(target=target, replica_id=replica_id, follow=follow, tail=tail)
-            return self._host.stream(order, Redactor(live.stored.secret_values).needles)
+            return self._executor.stream(order, Redactor(live.stored.secret_values).needles)
 
         return logs.read(fetch, live, target, replica_id, follow, tail)
 
@@ -165,7 +166,7 @@ class SkyletController(Controller, MarkRewriter):
         }
         with archives.as_tar(parcel.trees, texts) as archive:
             try:
-                rest = self._host.upload(parcel.stage, archive)
+                rest = self._executor.upload(parcel.stage, archive)
             except errors.RefusedError:
                 raise
             except errors.ControllerError:
@@ -177,7 +178,7 @@ class SkyletController(Controller, MarkRewriter):
         """Where the controller can't be reached for this, a later upload or teardown does it."""
         with contextlib.suppress(errors.ControllerError):
             order = {"do": "discard", "name": name, "stage": parcel.stage, "version": version}
-            self._host.run(order)
+            self._executor.run(order)
 
     def _await_registration(self, name: str, kind: tasks.Kind, job_id: int) -> None:
         """`WaitServiceRegistration` alone would sit out a dead job, on one of a few threads."""
@@ -195,16 +196,16 @@ def _parcel(name: str, submission: Submission, with_tls: bool) -> _Parcel:
     """Each mount of each version gets its own copy, as SkyPilot deletes it with the version."""
     stage = uuid.uuid4().hex
     document = submission.task.document
-    paths, trees = outgoing.tls_paths(name, document), {}
-    for index, (key, tree) in enumerate(outgoing.trees(submission, with_tls).items()):
-        if key in outgoing.TLS:
-            trees[outgoing.TLS[key]] = tree
+    paths, trees = submissions.tls_paths(name, document), {}
+    for index, (key, tree) in enumerate(submissions.trees(submission, with_tls).items()):
+        if key in submissions.TLS:
+            trees[submissions.TLS[key]] = tree
         elif len(key) > 2:
             raise errors.UnsupportedError("Only an API server can upload local files to a bucket.")
         else:
             trees[f"sources/{index}"] = tree
             paths[key] = remote.staged_source(name, stage, index)
-    task = outgoing.for_controller(document, paths)
+    task = submissions.for_controller(document, paths)
     return _Parcel(stage, marks.marked(task, document, submission.mark, None), trees)
 
 

@@ -2,21 +2,21 @@
 
 import functools
 
-from pulumi_skyserve.client.skypilot import ssh_client
-from pulumi_skyserve.client.skypilot.skylet import SkyletController
-from pulumi_skyserve.client.skypilot.ssh_host import SshHost
-from pulumi_skyserve.client.skypilot.tunnel import Tunnel
+from pulumi_skyserve.client.skypilot.skylet.transport import SkyletController
+from pulumi_skyserve.client.skypilot.ssh import sessions
+from pulumi_skyserve.client.skypilot.ssh.executor import SshExecutor
+from pulumi_skyserve.client.skypilot.ssh.tunnel import Tunnel
 from pulumi_skyserve.model.address import Address
 
 
 class SshController(SkyletController):
     def __init__(self, address: Address) -> None:
         self._tunnel = Tunnel(address)
-        super().__init__(address, self._tunnel.target, SshHost(address))
+        super().__init__(address, self._tunnel.target, SshExecutor(address))
 
     @functools.cached_property
     def _public_host(self) -> str:
-        return ssh_client.real_host(self.address)
+        return sessions.real_host(self.address)
 
     def close(self) -> None:
         super().close()

@@ -1,0 +1,1 @@
+"""The http:// and https:// transport, which calls a SkyPilot API server."""

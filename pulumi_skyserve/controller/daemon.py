@@ -15,15 +15,17 @@ import grpc
 
 from pulumi_skyserve import http_logs, processes
 from pulumi_skyserve.about import VERSION
-from pulumi_skyserve.controller import backends, folder, logfile, rpc
-from pulumi_skyserve.controller.fleet import Fleet
-from pulumi_skyserve.controller.jobs_api import JobsApi
-from pulumi_skyserve.controller.local_api import LocalApi
-from pulumi_skyserve.controller.runtime import Runtime, log
-from pulumi_skyserve.controller.serve_api import ServeApi
-from pulumi_skyserve.controller.store import Store
+from pulumi_skyserve.controller.api import grpc_handler
+from pulumi_skyserve.controller.api.jobs_api import JobsApi
+from pulumi_skyserve.controller.api.local_api import LocalApi
+from pulumi_skyserve.controller.api.serve_api import ServeApi
+from pulumi_skyserve.controller.reconcile.runtime import Runtime, log
+from pulumi_skyserve.controller.reconcile.service_table import Fleet
+from pulumi_skyserve.controller.store import folder, logfile
+from pulumi_skyserve.controller.store.database import Store
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
+from pulumi_skyserve.traffic import backends
 from pulumi_skyserve.wire import jobs_pb2, local_pb2, serve_pb2
 
 _HEARTBEAT_SECONDS = 1
@@ -64,9 +66,9 @@ class Daemon:
         server = grpc.aio.server(options=[("grpc.max_receive_message_length", 64 << 20)])
         server.add_generic_rpc_handlers(
             [
-                rpc.handler(serve_pb2.DESCRIPTOR, ServeApi(fleet), runtime.meter),
-                rpc.handler(jobs_pb2.DESCRIPTOR, JobsApi(fleet), runtime.meter),
-                rpc.handler(local_pb2.DESCRIPTOR, local, runtime.meter),
+                grpc_handler.handler(serve_pb2.DESCRIPTOR, ServeApi(fleet), runtime.meter),
+                grpc_handler.handler(jobs_pb2.DESCRIPTOR, JobsApi(fleet), runtime.meter),
+                grpc_handler.handler(local_pb2.DESCRIPTOR, local, runtime.meter),
             ]
         )
         server.add_insecure_port(f"unix:{urllib.parse.quote(str(self._home.socket))}")

@@ -12,7 +12,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller, MetricsSource
-from pulumi_skyserve.metrics import asking, families, status
+from pulumi_skyserve.metrics import families, parallel_reads, status
 from pulumi_skyserve.model.snapshot import Snapshot
 
 _SERVICES, _POOLS, _OWN = "the services", "the pools", "the controller's own metrics"
@@ -30,9 +30,9 @@ class Collector:
         }
         if isinstance(controller, MetricsSource):
             questions[_OWN] = functools.partial(_own_metrics, controller)
-        self._panel = asking.Panel(questions)
+        self._panel = parallel_reads.Panel(questions)
 
-    def collect(self, seconds: float = asking.DEADLINE_SECONDS) -> list[Metric]:
+    def collect(self, seconds: float = parallel_reads.DEADLINE_SECONDS) -> list[Metric]:
         started = time.monotonic()
         answers = self._panel.ask(seconds)
         # With half of a listing, the other half's services would look deleted.

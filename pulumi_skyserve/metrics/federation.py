@@ -13,7 +13,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.samples import Sample
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.metrics import asking, families
+from pulumi_skyserve.metrics import families, parallel_reads
 
 _GPU = 'resource=~"nvidia_com_gpu|amd_com_gpu"'
 _CONTAINER = 'container!="",container!="POD"'
@@ -43,14 +43,14 @@ class Federation:
             trust_env=False,  # Like Prometheus, go to a target directly.
             limits=httpx.Limits(max_connections=None),
         )
-        self._panel = asking.Panel(
+        self._panel = parallel_reads.Panel(
             {
                 label: functools.partial(self._read, name, sources[name])
                 for name, label in self._labels.items()
             }
         )
 
-    def collect(self, seconds: float = asking.DEADLINE_SECONDS) -> list[Metric]:
+    def collect(self, seconds: float = parallel_reads.DEADLINE_SECONDS) -> list[Metric]:
         answers = self._panel.ask(seconds)
         up = families.gauge("gpu_source_up", "1 if the source answered.", "cluster")
         duration = families.gauge(
@@ -94,7 +94,7 @@ class Federation:
                     if len(body) > MAX_BODY_BYTES:
                         raise SkyServeError(f"its reply is over {MAX_BODY_BYTES >> 20} MiB")
         except httpx.TimeoutException:
-            raise asking.LateError from None
+            raise parallel_reads.LateError from None
         except httpx.ConnectError as error:
             raise SkyServeError(f"no connection ({error})") from None
         return bytes(body)
@@ -140,4 +140,4 @@ def _in_cluster(name: str, sample: Sample) -> Sample:
 
 def _check(deadline: float) -> None:
     if time.monotonic() > deadline:
-        raise asking.LateError
+        raise parallel_reads.LateError

@@ -17,7 +17,7 @@ from prometheus_client.metrics_core import Metric
 from pulumi_skyserve import http_logs
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.metrics import asking, families
+from pulumi_skyserve.metrics import families, parallel_reads
 from pulumi_skyserve.metrics.collector import Collector
 from pulumi_skyserve.metrics.federation import Federation
 from pulumi_skyserve.metrics.settings import GPU_PATH, PATH, Settings
@@ -36,7 +36,7 @@ def serve(
     """Serve until SIGTERM or SIGINT, or until `wanted` turns false. Logs to stderr."""
     # Only our own logger says more than warnings: httpx would log each source's URL.
     logging.basicConfig(format="%(asctime)s %(message)s")
-    asking.log.setLevel(logging.INFO)
+    parallel_reads.log.setLevel(logging.INFO)
     http_logs.drop_bad_requests()
     with (
         contextlib.closing(connect.connect(settings.controller, start=False)) as controller,
@@ -68,7 +68,9 @@ async def _run(
     try:
         await _listen(runner, settings)
         bound = dataclasses.replace(settings, port=runner.addresses[0][1])
-        asking.log.info("Serving %s for %s, as pid %d.", bound.url, bound.controller, os.getpid())
+        parallel_reads.log.info(
+            "Serving %s for %s, as pid %d.", bound.url, bound.controller, os.getpid()
+        )
         on_listening()
         while wanted() and not stopping.is_set():
             with contextlib.suppress(asyncio.TimeoutError):
@@ -108,5 +110,5 @@ def _deadline(timeout: str) -> float:
     """Give up before Prometheus does, so that it hears what failed."""
     with contextlib.suppress(ValueError):
         if float(timeout) > 0:
-            return min(asking.DEADLINE_SECONDS, 0.8 * float(timeout))
-    return asking.DEADLINE_SECONDS
+            return min(parallel_reads.DEADLINE_SECONDS, 0.8 * float(timeout))
+    return parallel_reads.DEADLINE_SECONDS

@@ -1,6 +1,6 @@
 import asyncio
 
-from pulumi_skyserve.controller.group import Group, Orders
+from pulumi_skyserve.controller.process.group import Group, Orders
 from tests.support import wait_until
 
 

@@ -8,7 +8,7 @@ import subprocess
 import httpx
 import pytest
 
-from pulumi_skyserve.controller import logfile
+from pulumi_skyserve.controller.store import logfile
 from pulumi_skyserve.errors import SkyServeError
 from tests.support import RUN, machine, traffic, wait_until
 from tests.support.engine import QUICK

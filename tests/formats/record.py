@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 from pulumi_skyserve.client.local import launcher
-from pulumi_skyserve.controller.records import VersionRecord
-from pulumi_skyserve.controller.store import Store
+from pulumi_skyserve.controller.store.database import Store
+from pulumi_skyserve.controller.store.records import VersionRecord
 from pulumi_skyserve.home import Home
 from tests.support import machine
 from tests.support.stack import Stack

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from pulumi_skyserve.controller import store
+from pulumi_skyserve.controller.store.database import FORMAT_VERSION
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.resources import sealed
 from tests.support import machine, wait_until
@@ -50,7 +50,7 @@ def test_todays_formats_are_among_those_recorded():
             databases.add(database.execute("PRAGMA user_version").fetchone()[0])
 
     assert sealed.FORMAT_VERSION in states
-    assert store.FORMAT_VERSION in databases
+    assert FORMAT_VERSION in databases
 
 
 def test_a_state_from_a_newer_release_is_refused():

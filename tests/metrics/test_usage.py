@@ -1,4 +1,4 @@
-from pulumi_skyserve.controller.usage import Times, Usage
+from pulumi_skyserve.controller.process.usage import Times, Usage
 
 
 def test_a_freed_spike_is_the_peak_for_a_minute():

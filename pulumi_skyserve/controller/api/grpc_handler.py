@@ -10,7 +10,7 @@ import grpc
 from google.protobuf import descriptor, message_factory
 
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
-from pulumi_skyserve.controller.runtime import log
+from pulumi_skyserve.controller.reconcile.runtime import log
 from pulumi_skyserve.controller.telemetry import ControllerMeter
 from pulumi_skyserve.errors import SkyServeError
 

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller import ports, rewrite
-from pulumi_skyserve.controller.folder import ServiceFolder
-from pulumi_skyserve.controller.group import Orders
-from pulumi_skyserve.controller.records import ReplicaRecord
-from pulumi_skyserve.controller.version import Version
+from pulumi_skyserve.controller.process import listeners, rewrite
+from pulumi_skyserve.controller.process.group import Orders
+from pulumi_skyserve.controller.store.folder import ServiceFolder
+from pulumi_skyserve.controller.store.records import ReplicaRecord
+from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.redaction.redactor import Redactor
 
 _FETCH = """\
@@ -80,7 +80,7 @@ def environment(files: ServiceFolder, version: Version, replica: ReplicaRecord) 
         "PYTHONUNBUFFERED": "1",
         "SKYPILOT_NUM_NODES": "1",
         "SKYPILOT_NODE_RANK": "0",
-        "SKYPILOT_NODE_IPS": ports.HOST,
+        "SKYPILOT_NODE_IPS": listeners.HOST,
         "SKYPILOT_NUM_GPUS_PER_NODE": f"{task.accelerators[0][1]:g}" if task.accelerators else "0",
         **task.envs,
         **task.secrets,

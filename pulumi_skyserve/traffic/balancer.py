@@ -10,10 +10,12 @@ import aiohttp
 from aiohttp import web
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller import autoscale, backends, logfile, proxy
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.folder import ServiceFolder
+from pulumi_skyserve.controller.reconcile import autoscale
+from pulumi_skyserve.controller.store import logfile
+from pulumi_skyserve.controller.store.folder import ServiceFolder
 from pulumi_skyserve.controller.telemetry import ServiceMeter
+from pulumi_skyserve.traffic import backends, proxy
 
 _ATTEMPTS = 3
 #: nginx's status for a client that left before the reply began.

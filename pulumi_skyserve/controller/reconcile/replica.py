@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from pulumi_skyserve.controller import backends, folder, probe, workspace
-from pulumi_skyserve.controller.group import Group
-from pulumi_skyserve.controller.records import ReplicaRecord
-from pulumi_skyserve.controller.version import Version
+from pulumi_skyserve.controller.process import replica_home
+from pulumi_skyserve.controller.process.group import Group
+from pulumi_skyserve.controller.reconcile import probe
+from pulumi_skyserve.controller.store import folder
+from pulumi_skyserve.controller.store.records import ReplicaRecord
+from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.traffic import backends
 
 if TYPE_CHECKING:
-    from pulumi_skyserve.controller.service import Service
+    from pulumi_skyserve.controller.reconcile.service import Service
 
 #: A retired replica has this long to finish its requests, or the stream timeout if that is longer.
 DRAIN_SECONDS = 120
@@ -106,7 +109,7 @@ class Replica:
         files, version, record = self._service.files, self.version, self.record
         try:
             with self._runtime.meter.operation_seconds.labels("launch").time():
-                orders = await asyncio.to_thread(workspace.build, files, version, record)
+                orders = await asyncio.to_thread(replica_home.build, files, version, record)
                 if self.live:
                     await asyncio.to_thread(self.group.spawn, orders)
         except (OSError, ValueError) as error:

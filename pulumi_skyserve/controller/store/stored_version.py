@@ -4,7 +4,7 @@ import functools
 import json
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller.records import VersionRecord
+from pulumi_skyserve.controller.store.records import VersionRecord
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.check import Check
 

@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller import logfile
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.records import ServiceRecord
+from pulumi_skyserve.controller.store import logfile
+from pulumi_skyserve.controller.store.records import ServiceRecord
 from pulumi_skyserve.home import Home
 
 #: Logs stay after their replicas, since a failure is often looked into after its rollback.

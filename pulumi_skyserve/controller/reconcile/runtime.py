@@ -7,9 +7,9 @@ from collections.abc import Coroutine, Iterable
 from typing import Any
 
 from pulumi_skyserve.controller.errors import StoreError
-from pulumi_skyserve.controller.probe import Prober
-from pulumi_skyserve.controller.records import Record
-from pulumi_skyserve.controller.store import Store
+from pulumi_skyserve.controller.reconcile.probe import Prober
+from pulumi_skyserve.controller.store.database import Store
+from pulumi_skyserve.controller.store.records import Record
 from pulumi_skyserve.controller.telemetry import ControllerMeter
 from pulumi_skyserve.home import Home
 

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Iterable
 
 import grpc
 
-from pulumi_skyserve.controller import logfile
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.fleet import Fleet
-from pulumi_skyserve.controller.jobs import Job
-from pulumi_skyserve.controller.service import Service
+from pulumi_skyserve.controller.reconcile.job_queue import Job
+from pulumi_skyserve.controller.reconcile.service import Service
+from pulumi_skyserve.controller.reconcile.service_table import Fleet
+from pulumi_skyserve.controller.store import logfile
 from pulumi_skyserve.wire import jobs_pb2 as wire
 
 _FAILED, _UNFINISHED, _NOT_FOUND, _CANCELLED = 100, 101, 102, 103

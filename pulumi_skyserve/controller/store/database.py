@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pulumi_skyserve.controller.errors import StoreError
-from pulumi_skyserve.controller.records import (
+from pulumi_skyserve.controller.store.records import (
     JobRecord,
     Record,
     ReplicaRecord,

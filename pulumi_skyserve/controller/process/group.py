@@ -15,7 +15,8 @@ from pathlib import Path
 import psutil
 
 from pulumi_skyserve import processes
-from pulumi_skyserve.controller import logfile, supervisor
+from pulumi_skyserve.controller import supervisor
+from pulumi_skyserve.controller.store import logfile
 
 UID_VARIABLE = "SKYSERVE_PROCESS_UID"
 

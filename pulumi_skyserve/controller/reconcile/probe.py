@@ -6,8 +6,8 @@ import time
 
 import aiohttp
 
-from pulumi_skyserve.controller import ports
-from pulumi_skyserve.controller.version import Version
+from pulumi_skyserve.controller.process import listeners
+from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
 
 _CHECK_SECONDS = 60
@@ -54,7 +54,7 @@ class Prober:
         try:
             async with self._session.request(
                 check.method,
-                f"http://{ports.HOST}:{port}{check.path}",
+                f"http://{listeners.HOST}:{port}{check.path}",
                 json=check.post_data,
                 headers=check.headers,
                 timeout=aiohttp.ClientTimeout(total=timeout),
@@ -75,7 +75,7 @@ class Prober:
 
 async def listening(port: int) -> bool:
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(ports.HOST, port), 1)
+        _, writer = await asyncio.wait_for(asyncio.open_connection(listeners.HOST, port), 1)
     except (OSError, asyncio.TimeoutError):
         return False
     writer.close()

@@ -10,13 +10,14 @@ from typing import Any
 
 import grpc
 
-from pulumi_skyserve.controller import folder, logfile, workspace
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.group import Group, Orders
-from pulumi_skyserve.controller.records import JobRecord
-from pulumi_skyserve.controller.replica import GRACE_SECONDS, Replica
-from pulumi_skyserve.controller.runtime import Runtime
-from pulumi_skyserve.controller.service import Service
+from pulumi_skyserve.controller.process import replica_home
+from pulumi_skyserve.controller.process.group import Group, Orders
+from pulumi_skyserve.controller.reconcile.replica import GRACE_SECONDS, Replica
+from pulumi_skyserve.controller.reconcile.runtime import Runtime
+from pulumi_skyserve.controller.reconcile.service import Service
+from pulumi_skyserve.controller.store import folder, logfile
+from pulumi_skyserve.controller.store.records import JobRecord
 from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.wire import jobs_pb2 as wire
 
@@ -173,8 +174,8 @@ class JobQueue:
 
 
 def _orders(job: Job, pool: Service, worker: Replica) -> Orders:
-    env = workspace.environment(pool.files, worker.version, worker.record)
-    cwd = workspace.workdir(pool.files, worker.record)
+    env = replica_home.environment(pool.files, worker.version, worker.record)
+    cwd = replica_home.workdir(pool.files, worker.record)
     return Orders(
         steps=[("the command", [sys.executable, "-u", str(job.script)])],
         cwd=cwd,

@@ -8,14 +8,16 @@ from collections.abc import Collection
 import grpc
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller import balancer, folder, ports
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.jobs import JobQueue
-from pulumi_skyserve.controller.records import ReplicaRecord, ServiceRecord, VersionRecord
-from pulumi_skyserve.controller.runtime import Runtime, log
-from pulumi_skyserve.controller.service import Service
-from pulumi_skyserve.controller.version import Version
+from pulumi_skyserve.controller.process import listeners
+from pulumi_skyserve.controller.reconcile.job_queue import JobQueue
+from pulumi_skyserve.controller.reconcile.runtime import Runtime, log
+from pulumi_skyserve.controller.reconcile.service import Service
+from pulumi_skyserve.controller.store import folder
+from pulumi_skyserve.controller.store.records import ReplicaRecord, ServiceRecord, VersionRecord
+from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model import effects, names, portability, statuses
+from pulumi_skyserve.traffic import balancer
 from pulumi_skyserve.wire import jobs_pb2, local_pb2
 
 #: How long requests in hand may take when a service is removed, or the daemon stops.
@@ -61,7 +63,7 @@ class Fleet:
             raise RefusalError(f"{name!r} already exists.", grpc.StatusCode.ALREADY_EXISTS)
         version = _version(name, 1, bundle)
         task = version.task
-        listener = ports.bind_any(ports.FOR_BALANCERS) if task.kind == "service" else None
+        listener = listeners.bind_any(listeners.FOR_BALANCERS) if task.kind == "service" else None
         record = ServiceRecord(
             name=name,
             hash=str(uuid.uuid4()),
@@ -170,9 +172,9 @@ class Fleet:
         if not service.balancer:
             return
         try:
-            listener = ports.bind(service.record.port)
+            listener = listeners.bind(service.record.port)
         except OSError:
-            listener = ports.bind_any(ports.FOR_BALANCERS)
+            listener = listeners.bind_any(listeners.FOR_BALANCERS)
             port = listener.getsockname()[1]
             log.warning(
                 "%s: port %d was taken; moved to %d", service.name, service.record.port, port

@@ -8,16 +8,19 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller import autoscale, backends, folder, logfile, ports, rollout
-from pulumi_skyserve.controller.balancer import Balancer
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
-from pulumi_skyserve.controller.records import Record, ReplicaRecord, ServiceRecord
-from pulumi_skyserve.controller.replica import Replica
-from pulumi_skyserve.controller.runtime import Runtime
+from pulumi_skyserve.controller.process import listeners
+from pulumi_skyserve.controller.reconcile import autoscale, decisions
+from pulumi_skyserve.controller.reconcile.replica import Replica
+from pulumi_skyserve.controller.reconcile.runtime import Runtime
+from pulumi_skyserve.controller.store import folder, logfile
+from pulumi_skyserve.controller.store.records import Record, ReplicaRecord, ServiceRecord
+from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.controller.telemetry import ServiceMeter
-from pulumi_skyserve.controller.version import Version
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.redaction.redactor import Redactor
+from pulumi_skyserve.traffic import backends
+from pulumi_skyserve.traffic.balancer import Balancer
 
 #: Besides those in use and the last that rolled out, for rollbacks.
 _KEPT_VERSIONS = 3
@@ -177,7 +180,7 @@ class Service:
             return
         with self.runtime.meter.operation_seconds.labels("reconcile").time():
             version = self.current
-            steps = rollout.decide(self._members(), self._goal())
+            steps = decisions.decide(self._members(), self._goal())
             for replica_id in steps.route:
                 self.replicas[replica_id].update(routed=True)
             for replica_id in steps.retire:
@@ -187,15 +190,15 @@ class Service:
                 self.revise(version, proven=True)
             if steps.route and self.record.first_ready_at is None:
                 self._remember(first_ready_at=time.time())
-            if time.monotonic() - self._failed_at >= rollout.backoff_seconds(self._failures):
+            if time.monotonic() - self._failed_at >= decisions.backoff_seconds(self._failures):
                 self._launch(steps.launch)
             if self.is_pool:
                 self._queue.dispatch(self)
             self._tidy()
 
-    def _members(self) -> list[rollout.Member]:
+    def _members(self) -> list[decisions.Member]:
         return [
-            rollout.Member(
+            decisions.Member(
                 replica.id,
                 replica.record.version,
                 replica.record.status,
@@ -207,9 +210,9 @@ class Service:
             if replica.live
         ]
 
-    def _goal(self) -> rollout.Goal:
+    def _goal(self) -> decisions.Goal:
         version = self.current
-        return rollout.Goal(
+        return decisions.Goal(
             version.number,
             self.record.target + version.task.scaling.num_overprovision,
             blue_green=version.record.mode == "blue_green",
@@ -245,7 +248,7 @@ class Service:
         return min(set(range(len(taken) + 1)) - taken)
 
     def _free_port(self) -> int:
-        with ports.bind_any(ports.FOR_REPLICAS, self.runtime.promised_ports) as listener:
+        with listeners.bind_any(listeners.FOR_REPLICAS, self.runtime.promised_ports) as listener:
             return int(listener.getsockname()[1])
 
     def _promote(self) -> None:

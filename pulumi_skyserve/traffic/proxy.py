@@ -9,7 +9,7 @@ from aiohttp import hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from pulumi_skyserve.controller import ports
+from pulumi_skyserve.controller.process import listeners
 from pulumi_skyserve.controller.telemetry import ServiceMeter
 
 #: Bodies up to this size are read whole; larger ones are streamed.
@@ -47,7 +47,7 @@ class Proxy:
         on_head: Callable[[int], None],
     ) -> web.StreamResponse:
         """`body` is from `small_body`. `on_head` gets the reply's status, before its body."""
-        url = URL(f"http://{ports.HOST}:{port}{request.rel_url.raw_path_qs}", encoded=True)
+        url = URL(f"http://{listeners.HOST}:{port}{request.rel_url.raw_path_qs}", encoded=True)
         headers = _end_to_end(request.headers)
         headers.add("X-Forwarded-For", request.remote or "")
         headers.setdefault("X-Forwarded-Proto", request.scheme)

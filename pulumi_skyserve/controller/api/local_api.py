@@ -9,9 +9,11 @@ import grpc
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
 from pulumi_skyserve.about import VERSION
-from pulumi_skyserve.controller import logfile, telemetry, usage
+from pulumi_skyserve.controller import telemetry
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.fleet import Fleet
+from pulumi_skyserve.controller.process import usage
+from pulumi_skyserve.controller.reconcile.service_table import Fleet
+from pulumi_skyserve.controller.store import logfile
 from pulumi_skyserve.wire import jobs_pb2
 from pulumi_skyserve.wire import local_pb2 as wire
 

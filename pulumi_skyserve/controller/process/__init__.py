@@ -1,0 +1,1 @@
+"""Starting, watching and measuring the processes of replicas and jobs."""

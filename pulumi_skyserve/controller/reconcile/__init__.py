@@ -1,0 +1,1 @@
+"""Bringing replicas and jobs into line with what was asked for."""

@@ -1,0 +1,1 @@
+"""What the local controller keeps on disk: its database, files and logs."""

@@ -1,0 +1,1 @@
+"""The load balancer, which spreads HTTP requests over replicas on this machine."""

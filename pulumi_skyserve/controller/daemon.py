@@ -13,7 +13,7 @@ import urllib.parse
 
 import grpc
 
-from pulumi_skyserve import http_logs, processes
+from pulumi_skyserve import events, http_logs, processes
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.controller.api import grpc_handler
 from pulumi_skyserve.controller.api.jobs_api import JobsApi
@@ -25,7 +25,6 @@ from pulumi_skyserve.controller.store import folder, logfile
 from pulumi_skyserve.controller.store.database import Store
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
-from pulumi_skyserve.traffic import backends
 from pulumi_skyserve.wire import jobs_pb2, local_pb2, serve_pb2
 
 _HEARTBEAT_SECONDS = 1
@@ -81,7 +80,7 @@ class Daemon:
 
         while not self._stopping.is_set():
             due = time.monotonic() + _HEARTBEAT_SECONDS
-            await backends.wait(self._stopping, _HEARTBEAT_SECONDS)
+            await events.wait(self._stopping, _HEARTBEAT_SECONDS)
             runtime.meter.lag_seconds.observe(max(0, time.monotonic() - due))
             if os.fstat(lock).st_nlink == 0 and not self._home.database.exists():
                 self.stop(True)  # Our folder was deleted: nobody could ever stop the replicas.

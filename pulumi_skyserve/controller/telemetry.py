@@ -93,7 +93,11 @@ class ServiceMeter(Meter):
         self._requests.labels(self._service, method, f"{status // 100}xx").inc()
         self._request_seconds.observe(seconds)
 
+    def stream_opened(self) -> None:
+        self._streams_open.inc()
+
     def stream_closed(self, reason: str) -> None:
+        self._streams_open.dec()
         self._streams_closed.labels(self._service, reason).inc()
 
     def _add_traffic(self, service: str) -> None:
@@ -104,7 +108,7 @@ class ServiceMeter(Meter):
         self._request_seconds = self._histogram(
             "lb_request_duration_seconds", "Time until the reply's headers.", _REQUESTS, "service"
         ).labels(service)
-        self.streams_open = self._gauge(
+        self._streams_open = self._gauge(
             "lb_streams_open", "WebSockets and streamed replies in progress.", "service"
         ).labels(service)
         self._streams_closed = self._counter(

@@ -14,7 +14,7 @@ from concurrent import futures
 from aiohttp import web
 from prometheus_client.metrics_core import Metric
 
-from pulumi_skyserve import http_logs
+from pulumi_skyserve import events, http_logs
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import families, parallel_reads
@@ -73,8 +73,7 @@ async def _run(
         )
         on_listening()
         while wanted() and not stopping.is_set():
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(stopping.wait(), 1)
+            await events.wait(stopping, 1)
     finally:
         await runner.cleanup()
 

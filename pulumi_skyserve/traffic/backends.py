@@ -1,8 +1,11 @@
 """Choosing a replica for a request, and counting what each one has in hand."""
 
 import asyncio
-import contextlib
 from collections.abc import Collection, Sequence
+
+from pulumi_skyserve import events
+
+LOOPBACK = "127.0.0.1"
 
 
 class Backend:
@@ -27,7 +30,7 @@ class Backend:
             self._idle.set()
 
     async def drain(self, seconds: float | None) -> None:
-        await wait(self._idle, seconds)
+        await events.wait(self._idle, seconds)
 
 
 class Rotation:
@@ -54,10 +57,3 @@ class Rotation:
             candidates = [backend for backend in candidates if backend.active == least]
         self._turn += 1
         return candidates[self._turn % len(candidates)]
-
-
-async def wait(event: asyncio.Event, seconds: float | None) -> None:
-    """Wait for an event, for `seconds` at most."""
-    if not event.is_set():
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(event.wait(), seconds)

@@ -1,6 +1,7 @@
 """A service's load balancer."""
 
 import asyncio
+import collections
 import socket
 import ssl
 import time
@@ -10,11 +11,6 @@ import aiohttp
 from aiohttp import web
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.reconcile import autoscale
-from pulumi_skyserve.controller.store import logfile
-from pulumi_skyserve.controller.store.folder import ServiceFolder
-from pulumi_skyserve.controller.telemetry import ServiceMeter
 from pulumi_skyserve.traffic import backends, proxy
 
 _ATTEMPTS = 3
@@ -22,18 +18,35 @@ _ATTEMPTS = 3
 _CLIENT_LEFT = 499
 #: Awaited by a request that finds no replica, for so many seconds at most, if one may come.
 Wake = Callable[[float], Awaitable[None]]
+WINDOW_SECONDS = 60
+
+
+class RequestWindow:
+    """Counts the last minute's requests, a second at a time."""
+
+    def __init__(self) -> None:
+        self._seconds: collections.deque[list[int]] = collections.deque(maxlen=WINDOW_SECONDS + 1)
+
+    def add(self, now: float) -> None:
+        if self._seconds and self._seconds[-1][0] == int(now):
+            self._seconds[-1][1] += 1
+        else:
+            self._seconds.append([int(now), 1])
+
+    def count(self, now: float) -> int:
+        return sum(count for second, count in self._seconds if second > now - WINDOW_SECONDS)
 
 
 class Balancer:
     def __init__(
-        self, task: tasks.Task, meter: ServiceMeter, log: logfile.Writer, wake: Wake
+        self, task: tasks.Task, meter: proxy.Meter, log: Callable[[str], None], wake: Wake
     ) -> None:
         self.rotation = backends.Rotation(task.load_balancing_policy != "round_robin")
-        self.requests = autoscale.RequestWindow()
+        self.requests = RequestWindow()
         #: Requests that are waiting for a first replica.
         self.held = 0
         self._hold_seconds = task.stream_timeout_seconds
-        self._meter, self.log, self._wake = meter, log, wake
+        self._meter, self._log, self._wake = meter, log, wake
         self._proxy = proxy.Proxy(task.stream_timeout_seconds, meter)
         self._handler = web.Server(
             self._handle, handler_cancellation=True, auto_decompress=False, access_log=None
@@ -42,7 +55,7 @@ class Balancer:
 
     async def start(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
         loop = asyncio.get_running_loop()
-        self.log.write(f"listening on port {listener.getsockname()[1]}")
+        self._log(f"listening on port {listener.getsockname()[1]}")
         self._server = await loop.create_server(self._handler, sock=listener, ssl=tls, backlog=1024)
 
     async def close(self, grace_seconds: float) -> None:
@@ -66,7 +79,7 @@ class Balancer:
                 self._meter.request(request.method, status, seconds)
                 where = f"replica {backend.replica_id}" if backend else "no replica"
                 path = request.rel_url.raw_path  # Not the query, which may hold a key.
-                self.log.write(f"{request.method} {path} {status} {seconds:.3f}s {where}")
+                self._log(f"{request.method} {path} {status} {seconds:.3f}s {where}")
 
         def fail(status: int, text: str) -> web.Response:
             count(status)
@@ -101,18 +114,3 @@ class Balancer:
             finally:
                 self.held -= 1
         return self.rotation.choose(tried)
-
-
-def tls_context(task: tasks.Task, files: ServiceFolder) -> ssl.SSLContext | None:
-    if task.tls is None:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        certificate, key = files.content(task.tls.certfile), files.content(task.tls.keyfile)
-        context.load_cert_chain(certificate, key, password="")
-    except OSError as error:
-        raise RefusalError(
-            f"service.tls can't be loaded ({getattr(error, 'reason', None) or 'not PEM'}). "
-            "certfile must be a PEM certificate, and keyfile its key, with no passphrase."
-        ) from None
-    return context

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import aiohttp
 from aiohttp import hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from pulumi_skyserve.controller.process import listeners
-from pulumi_skyserve.controller.telemetry import ServiceMeter
+from pulumi_skyserve.traffic.backends import LOOPBACK
 
 #: Bodies up to this size are read whole; larger ones are streamed.
 _SMALL_BODY = 1 << 16
@@ -22,12 +22,22 @@ _HOP_BY_HOP = frozenset(
 _AUTOMATIC = (hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.USER_AGENT, hdrs.CONTENT_TYPE)
 
 
+class Meter(Protocol):
+    """Where a load balancer counts its traffic."""
+
+    def request(self, method: str, status: int, seconds: float) -> None: ...
+
+    def stream_opened(self) -> None: ...
+
+    def stream_closed(self, reason: str) -> None: ...
+
+
 class NeverSentError(Exception):
     """No connection was made, so another replica can safely have the request."""
 
 
 class Proxy:
-    def __init__(self, stream_timeout: float, meter: ServiceMeter) -> None:
+    def __init__(self, stream_timeout: float, meter: Meter) -> None:
         self._meter = meter
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
@@ -47,7 +57,7 @@ class Proxy:
         on_head: Callable[[int], None],
     ) -> web.StreamResponse:
         """`body` is from `small_body`. `on_head` gets the reply's status, before its body."""
-        url = URL(f"http://{listeners.HOST}:{port}{request.rel_url.raw_path_qs}", encoded=True)
+        url = URL(f"http://{LOOPBACK}:{port}{request.rel_url.raw_path_qs}", encoded=True)
         headers = _end_to_end(request.headers)
         headers.add("X-Forwarded-For", request.remote or "")
         headers.setdefault("X-Forwarded-Proto", request.scheme)
@@ -125,12 +135,12 @@ class Proxy:
     def _stream(self, counted: bool) -> Iterator[Callable[[str], None]]:
         """Yields a function that takes the reason for the end. By default the client left."""
         reasons = ["client"]
-        self._meter.streams_open.inc(counted)
+        if counted:
+            self._meter.stream_opened()
         try:
             yield reasons.append
         finally:
             if counted:
-                self._meter.streams_open.dec()
                 self._meter.stream_closed(reasons[-1])
 
 

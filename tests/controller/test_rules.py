@@ -9,6 +9,7 @@ from pulumi_skyserve.controller.process import rewrite
 from pulumi_skyserve.controller.reconcile import autoscale, decisions
 from pulumi_skyserve.controller.reconcile.decisions import Goal, Member
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.traffic.balancer import RequestWindow
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_the_wish_is_last_minutes_rate_over_the_target(requests, wish):
 
 
 def test_requests_leave_the_window_after_a_minute():
-    window = autoscale.RequestWindow()
+    window = RequestWindow()
     for now in (100.1, 100.9, 130):
         window.add(now)
     assert [window.count(now) for now in (131, 161, 191)] == [3, 1, 0]

@@ -4,11 +4,11 @@ import base64
 import pickle
 from typing import Any
 
-from pulumi_skyserve.controller.process import listeners
 from pulumi_skyserve.controller.reconcile.replica import Replica
 from pulumi_skyserve.controller.reconcile.service import Service
 from pulumi_skyserve.controller.reconcile.service_table import Fleet
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.traffic.backends import LOOPBACK
 from pulumi_skyserve.wire import serve_pb2 as wire
 
 
@@ -94,7 +94,7 @@ class ServeApi:
             "name": f"{service.name}-{replica.id}",
             "status": record.status,
             "version": record.version,
-            "endpoint": f"http://{listeners.HOST}:{record.port}" if reachable else None,
+            "endpoint": f"http://{LOOPBACK}:{record.port}" if reachable else None,
             "is_spot": False,
             "launched_at": record.launched_at,
             "handle": None,

@@ -5,8 +5,8 @@ import socket
 from collections.abc import Container
 
 from pulumi_skyserve.controller.errors import RefusalError
+from pulumi_skyserve.traffic.backends import LOOPBACK
 
-HOST = "127.0.0.1"
 #: Both lie below the range that the kernel uses for outgoing connections, so that a port stays
 #: free during a long `setup`, or while the controller restarts.
 FOR_REPLICAS = range(20100, 30000)
@@ -17,7 +17,7 @@ def bind(port: int) -> socket.socket:
     listener = socket.socket()
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((HOST, port))
+        listener.bind((LOOPBACK, port))
         listener.listen(1024)
     except OSError:
         listener.close()

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller.process import listeners, rewrite
+from pulumi_skyserve.controller.process import rewrite
 from pulumi_skyserve.controller.process.group import Orders
 from pulumi_skyserve.controller.store.folder import ServiceFolder
 from pulumi_skyserve.controller.store.records import ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.redaction.redactor import Redactor
+from pulumi_skyserve.traffic.backends import LOOPBACK
 
 _FETCH = """\
 set -e
@@ -80,7 +81,7 @@ def environment(files: ServiceFolder, version: Version, replica: ReplicaRecord) 
         "PYTHONUNBUFFERED": "1",
         "SKYPILOT_NUM_NODES": "1",
         "SKYPILOT_NODE_RANK": "0",
-        "SKYPILOT_NODE_IPS": listeners.HOST,
+        "SKYPILOT_NODE_IPS": LOOPBACK,
         "SKYPILOT_NUM_GPUS_PER_NODE": f"{task.accelerators[0][1]:g}" if task.accelerators else "0",
         **task.envs,
         **task.secrets,

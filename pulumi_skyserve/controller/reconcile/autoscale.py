@@ -1,27 +1,9 @@
 """How many replicas a service or pool should have, by SkyServe's rules. No I/O, and no clock."""
 
-import collections
 import math
 
 from pulumi_skyserve import task as tasks
-
-WINDOW_SECONDS = 60
-
-
-class RequestWindow:
-    """Counts the last minute's requests, a second at a time."""
-
-    def __init__(self) -> None:
-        self._seconds: collections.deque[list[int]] = collections.deque(maxlen=WINDOW_SECONDS + 1)
-
-    def add(self, now: float) -> None:
-        if self._seconds and self._seconds[-1][0] == int(now):
-            self._seconds[-1][1] += 1
-        else:
-            self._seconds.append([int(now), 1])
-
-    def count(self, now: float) -> int:
-        return sum(count for second, count in self._seconds if second > now - WINDOW_SECONDS)
+from pulumi_skyserve.traffic.balancer import WINDOW_SECONDS
 
 
 def clip(task: tasks.Task, count: int) -> int:

@@ -6,9 +6,9 @@ import time
 
 import aiohttp
 
-from pulumi_skyserve.controller.process import listeners
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
+from pulumi_skyserve.traffic.backends import LOOPBACK
 
 _CHECK_SECONDS = 60
 _SETTLING_INTERVAL = 0.1
@@ -54,7 +54,7 @@ class Prober:
         try:
             async with self._session.request(
                 check.method,
-                f"http://{listeners.HOST}:{port}{check.path}",
+                f"http://{LOOPBACK}:{port}{check.path}",
                 json=check.post_data,
                 headers=check.headers,
                 timeout=aiohttp.ClientTimeout(total=timeout),
@@ -75,7 +75,7 @@ class Prober:
 
 async def listening(port: int) -> bool:
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(listeners.HOST, port), 1)
+        _, writer = await asyncio.wait_for(asyncio.open_connection(LOOPBACK, port), 1)
     except (OSError, asyncio.TimeoutError):
         return False
     writer.close()

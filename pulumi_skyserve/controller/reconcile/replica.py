@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from pulumi_skyserve import events
 from pulumi_skyserve.controller.process import replica_home
 from pulumi_skyserve.controller.process.group import Group
 from pulumi_skyserve.controller.reconcile import probe
@@ -169,7 +170,7 @@ class Replica:
             spec = self.version.task.probe
             healthy = self.record.status == statuses.READY
             pause = spec.interval_seconds if healthy else min(spec.interval_seconds, 0.5)
-            await backends.wait(self.backend.suspect, max(0.02, pause))
+            await events.wait(self.backend.suspect, max(0.02, pause))
             miss = await self._probe()
             self.backend.suspect.clear()
             if not miss:
@@ -213,7 +214,7 @@ class Replica:
 
     async def _crashed(self) -> bool:
         """A dying process closes its port just before its exit is seen. The exit says more."""
-        await backends.wait(self._ending, 0.2)
+        await events.wait(self._ending, 0.2)
         return not self.live
 
     async def _move_to_declared_port(self) -> bool:

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from pulumi_skyserve import events
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
 from pulumi_skyserve.controller.process import listeners
@@ -19,7 +20,6 @@ from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.controller.telemetry import ServiceMeter
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.traffic import backends
 from pulumi_skyserve.traffic.balancer import Balancer
 
 #: Besides those in use and the last that rolled out, for rollbacks.
@@ -52,10 +52,11 @@ class Service:
         self.files = folder.ServiceFolder(runtime.home, record)
         self.meter = ServiceMeter(self.name, self.is_pool)
         self.log = logfile.Writer(self.files.log("controller"), self.redact)
+        self._traffic_log = logfile.Writer(self.files.log("load_balancer"), self.redact)
         self.balancer: Balancer | None = None
         if not self.is_pool:
-            traffic = logfile.Writer(self.files.log("load_balancer"), self.redact)
-            self.balancer = Balancer(self.current.task, self.meter, traffic, self._wake)
+            log = self._traffic_log.write
+            self.balancer = Balancer(self.current.task, self.meter, log, self._wake)
         #: Starts from the clock, so that a watcher sees a restart as a change.
         self.revision = time.time_ns() // 1000
         self._queue = queue
@@ -80,8 +81,7 @@ class Service:
 
     def flush_logs(self) -> None:
         self.log.flush()
-        if self.balancer:
-            self.balancer.log.flush()
+        self._traffic_log.flush()
 
     def resume(self, records: Iterable[ReplicaRecord]) -> None:
         """Take back an earlier controller's replicas, and carry on from where it stopped."""
@@ -152,7 +152,7 @@ class Service:
 
     async def wait_for_change(self, revision: int, seconds: float) -> None:
         if revision == self.revision:
-            await backends.wait(self._next_change, seconds)
+            await events.wait(self._next_change, seconds)
 
     def tick(self) -> None:
         """Called each second, for what depends on time: autoscaling and back-off."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import ssl
 import uuid
 from collections.abc import Collection
 
@@ -17,7 +18,6 @@ from pulumi_skyserve.controller.store import folder
 from pulumi_skyserve.controller.store.records import ReplicaRecord, ServiceRecord, VersionRecord
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model import effects, names, portability, statuses
-from pulumi_skyserve.traffic import balancer
 from pulumi_skyserve.wire import jobs_pb2, local_pb2
 
 #: How long requests in hand may take when a service is removed, or the daemon stops.
@@ -75,7 +75,7 @@ class Fleet:
         try:
             files.prepare()
             files.take(bundle.content, version.digests)
-            tls = balancer.tls_context(task, files)
+            tls = _tls_context(task, files)
             self.runtime.store.write(record, version.record)
         except Exception:
             folder.delete(files.root)
@@ -181,7 +181,7 @@ class Fleet:
             )
             service.record = dataclasses.replace(service.record, port=port)
             self.runtime.remember(service.record)
-        tls = balancer.tls_context(service.current.task, service.files)
+        tls = _tls_context(service.current.task, service.files)
         await service.balancer.start(listener, tls)
 
     async def _remove(self, service: Service) -> None:
@@ -213,3 +213,18 @@ def _version(name: str, number: int, bundle: local_pb2.Bundle) -> Version:
     if refusal := portability.beyond_one_machine(version.task):
         raise tasks.TaskError(refusal)
     return version
+
+
+def _tls_context(task: tasks.Task, files: folder.ServiceFolder) -> ssl.SSLContext | None:
+    if task.tls is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        certificate, key = files.content(task.tls.certfile), files.content(task.tls.keyfile)
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise RefusalError(
+            f"service.tls can't be loaded ({getattr(error, 'reason', None) or 'not PEM'}). "
+            "certfile must be a PEM certificate, and keyfile its key, with no passphrase."
+        ) from None
+    return context

@@ -54,13 +54,15 @@ def require(controller: Controller, name: str) -> Snapshot:
 
 
 def read_task(file: str, envs: Sequence[str], secrets: Sequence[str]) -> tasks.Task:
-    document = tasks.load(file)
+    document, warnings = tasks.read(file)
     given = {"envs": _variables("--env", envs), "secrets": _variables("--secret", secrets)}
     kind = tasks.kind_of(document)
     # With neither section, or both, `parse` has the better message.
     if kind and any(given.values()) and None in (document.get("service"), document.get("pool")):
         document = tasks.merge(document, {k: v for k, v in given.items() if v}, kind)
-    return tasks.parse(document, file)
+    task = tasks.parse(document, file)
+    task.warnings.extend(warnings)
+    return task
 
 
 def context() -> Context:

@@ -1,14 +1,16 @@
 """Which files of a folder stay behind: `.skyignore`, or else git's rules."""
 
+import contextlib
 import dataclasses
 import os
+import re
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from pulumi_skyserve.files.patterns import Patterns
 from pulumi_skyserve.task import limits
-from pulumi_skyserve.task.text import encoding
+from pulumi_skyserve.task.text import reading
 
 _ALWAYS = frozenset({".git", "__pycache__"})
 _SKYIGNORE = ".skyignore"
@@ -18,13 +20,23 @@ _GIT_TIMEOUT_SECONDS = 120
 _GIT_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 
+class _Line(NamedTuple):
+    """A line of an ignore file. `home` is the folder that the file is in."""
+
+    home: str
+    regex: re.Pattern[str]
+    ignores: bool
+    folders_only: bool
+    by_name: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Rules:
     """The rules in force in one folder. Paths are from the root, and a folder's ends in `/`."""
 
     ignore_file: str
     from_git: frozenset[str] | None = None
-    files: tuple[tuple[str, Patterns], ...] = ()  # By the folder that each is in, deepest first.
+    lines: tuple[_Line, ...] = ()  # The first of these that matches a path decides.
 
     @classmethod
     def for_root(cls, root: Path) -> "Rules":
@@ -45,11 +57,13 @@ class Rules:
         if name in _ALWAYS:
             return True
         if self.from_git is not None:
-            return prefix + name + "/" * is_folder in self.from_git
-        for home, patterns in self.files:
-            verdict = patterns.verdict(prefix[len(home) :] + name, name, is_folder=is_folder)
-            if verdict is not None:
-                return verdict
+            return (f"{prefix}{name}/" if is_folder else prefix + name) in self.from_git
+        for home, regex, ignores, folders_only, by_name in self.lines:
+            if is_folder or not folders_only:
+                match = regex.search(name if by_name else prefix[len(home) :] + name)
+                # pathspec's only group marks a match of a folder above the path.
+                if match and match.lastindex is None:
+                    return ignores
         return False
 
     def _reading(self, folder: str, prefix: str, names: Collection[str]) -> "Rules":
@@ -57,10 +71,40 @@ class Rules:
         if self.from_git is not None or self.ignore_file not in names or not path.is_file():
             return self
         with path.open("rb") as file:
-            lines = encoding.decode(file.read(limits.FILE_BYTES)).splitlines()
+            lines = _text_lines(file.read(limits.FILE_BYTES))
         if self.ignore_file == _SKYIGNORE:
             lines = [_as_git_pattern(line.strip()) for line in lines]
-        return dataclasses.replace(self, files=((prefix, Patterns(lines)), *self.files))
+        return dataclasses.replace(self, lines=(*_compile(prefix, lines), *self.lines))
+
+
+def _text_lines(data: bytes) -> list[str]:
+    """Unless it is UTF-16 or UTF-32, each line is decoded alone, as editors mix encodings."""
+    if b"\0" in data:
+        return reading.decode(data)[0].splitlines()
+    lines = []
+    for line in data.splitlines():
+        with contextlib.suppress(UnicodeError):  # Such a line can name no file.
+            lines += reading.decode(line)[0].splitlines()
+    return lines
+
+
+def _compile(home: str, lines: list[str]) -> Iterator[_Line]:
+    """The lines that hold a pattern, last first.
+
+    pathspec only translates the globs. Its own verdicts let a line about a folder speak for all
+    that is in it, so they differ from git's for lines such as `!*/`.
+    """
+    import pathspec  # It is slow to load, and most scans never need it.
+
+    for line in reversed(lines):
+        glob = line if line.endswith("\\ ") else line.rstrip()
+        bare = glob.removeprefix("!").rstrip("/")
+        escaped = "\\" + bare if bare.startswith(("!", "#")) else bare
+        with contextlib.suppress(ValueError, re.error):  # Git skips a malformed line too.
+            [pattern] = pathspec.GitIgnoreSpec.from_lines([escaped]).patterns
+            if not glob.startswith("#") and (regex := getattr(pattern, "regex", None)):
+                by_name = "/" not in bare.removeprefix("**/")
+                yield _Line(home, regex, not glob.startswith("!"), glob.endswith("/"), by_name)
 
 
 def _as_git_pattern(glob: str) -> str:

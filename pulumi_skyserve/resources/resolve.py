@@ -89,13 +89,15 @@ def pin(task: tasks.Task, origin: str | None) -> tuple[tasks.Task, dict[tasks.Ke
 def _task(
     kind: tasks.Kind, args: arguments.FleetArguments, known: Properties, partial: bool
 ) -> tasks.Task:
-    document = tasks.load(args.task_file) if args.task_file is not None else {}
+    document, warnings = tasks.read(args.task_file) if args.task_file is not None else ({}, [])
     overrides = {name: known.get(name) for name in arguments.task_keys(type(args))}
     try:
         merged = tasks.merge(document, overrides, kind)
     except tasks.TaskError as error:
         raise _in_file(error, args.task_file) from None
-    return tasks.parse(merged, args.task_file or "arguments", partial=partial)
+    task = tasks.parse(merged, args.task_file or "arguments", partial=partial)
+    task.warnings.extend(warnings)
+    return task
 
 
 def _in_file(error: tasks.TaskError, origin: str | None) -> tasks.TaskError:

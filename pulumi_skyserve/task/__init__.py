@@ -7,7 +7,7 @@ from pulumi_skyserve.task.parsing import from_stored, parse
 from pulumi_skyserve.task.secret_places import redacted, secret_keys, secret_values
 from pulumi_skyserve.task.sources import CONTENT, UNSEEN, local_sources, with_sources
 from pulumi_skyserve.task.summary import facts
-from pulumi_skyserve.task.text.reading import load, loads
+from pulumi_skyserve.task.text.reading import load, loads, read
 from pulumi_skyserve.task.text.writing import dumps
 from pulumi_skyserve.task.views import Probe, Scaling, Task, Tls
 
@@ -32,6 +32,7 @@ __all__ = [
     "local_sources",
     "merge",
     "parse",
+    "read",
     "redacted",
     "secret_keys",
     "secret_values",

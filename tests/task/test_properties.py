@@ -1,4 +1,3 @@
-import contextlib
 import json
 
 import yaml
@@ -8,7 +7,6 @@ from hypothesis import strategies as st
 from pulumi_skyserve import task
 from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.task.document import replaced
-from pulumi_skyserve.task.text import encoding
 
 quick = settings(
     max_examples=200,
@@ -98,28 +96,68 @@ def test_dumps_reads_back(document):
     assert yaml.safe_load(text) == document
 
 
-@settings(quick, max_examples=500)
-@given(mutants)
-def test_a_mutant_is_refused_or_has_a_stable_normal_form(document):
-    with contextlib.suppress(task.TaskError):
-        check_normal_form(document)
+def share_accepted(check, *strategies, examples=200):
+    """Run a check on drawn inputs, and give the share of them that the reader accepted."""
+    outcomes = []
+
+    @settings(quick, max_examples=examples)
+    @given(st.tuples(*strategies))
+    def run(arguments):
+        outcomes.append(check(*arguments))
+
+    run()
+    return sum(outcomes) / len(outcomes)
 
 
-@quick
-@given(mutants, st.sampled_from(["ports", "envs", "secrets", "resources", "workers"]), values)
-def test_lenient_entry_points_raise_only_task_errors(document, name, value):
-    with contextlib.suppress(task.TaskError):
-        assert task.facts(task.from_stored(document))["kind"]
-    with contextlib.suppress(task.TaskError):
-        merged = task.merge(document, {name: value}, task.kind_of(document) or "service")
-        assert task.facts(task.parse(merged, partial=True))["kind"]
+def is_accepted(document):
+    """Whether the document parses. One that does must have a stable normal form."""
+    try:
+        task.parse(document)
+    except task.TaskError:
+        return False
+    check_normal_form(document)
+    return True
 
 
-@quick
-@given(
-    st.integers(0, len(RICH)), st.integers(0, 9), st.binary(max_size=6) | awkward.map(str.encode)
-)
-def test_damaged_bytes_raise_only_task_errors(start, length, junk):
-    data = RICH.encode()
-    with contextlib.suppress(task.TaskError, UnicodeDecodeError):
-        check_normal_form(task.loads(encoding.decode(data[:start] + junk + data[start + length :])))
+def test_a_mutant_is_refused_or_has_a_stable_normal_form():
+    assert 0.1 < share_accepted(is_accepted, mutants, examples=500) < 0.9
+
+
+def test_reading_a_stored_mutant_raises_only_task_errors():
+    def check(document):
+        try:
+            stored = task.from_stored(document)
+        except task.TaskError:
+            return False
+        assert task.facts(stored)["kind"]
+        return True
+
+    assert share_accepted(check, mutants) > 0.3
+
+
+def test_merging_into_a_mutant_raises_only_task_errors():
+    def check(document, name, value):
+        try:
+            merged = task.merge(document, {name: value}, task.kind_of(document) or "service")
+            parsed = task.parse(merged, partial=True)
+        except task.TaskError:
+            return False
+        assert task.facts(parsed)["kind"]
+        return True
+
+    names = st.sampled_from(["ports", "envs", "secrets", "resources", "workers"])
+    assert share_accepted(check, mutants, names, st.none() | values) > 0.03
+
+
+def test_damaged_bytes_raise_only_task_errors(tmp_path):
+    def check(start, length, junk):
+        data = RICH.encode()
+        (tmp_path / "t.yaml").write_bytes(data[:start] + junk + data[start + length :])
+        try:
+            document = task.load(tmp_path / "t.yaml")
+        except task.TaskError:
+            return False
+        return is_accepted(document)
+
+    junk = st.binary(max_size=6) | awkward.map(str.encode)
+    assert 0.02 < share_accepted(check, st.integers(0, len(RICH)), st.integers(0, 9), junk) < 0.9

@@ -1,12 +1,17 @@
+import json
+import runpy
 import subprocess
 import sys
 
 import pytest
 import yaml
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from pulumi_skyserve import task
-from pulumi_skyserve.task.text import yaml_values
-from tests.task.helpers import refusal
+from pulumi_skyserve.task.text import reading, yaml_values
+from tests.task.helpers import SERVICE, refusal
+from tests.task.test_properties import quick
 
 TEXT = "name: café\nrun: |\n  echo “déjà”\n  true\n"
 
@@ -14,17 +19,55 @@ TEXT = "name: café\nrun: |\n  echo “déjà”\n  true\n"
 @pytest.fixture(params=["default", "pure Python"])
 def either_parser(request, monkeypatch):
     if request.param != "default":
-        monkeypatch.setattr(yaml_values, "_Loader", yaml.SafeLoader)
+        monkeypatch.delattr(yaml, "CSafeLoader")
+        monkeypatch.setattr(yaml_values, "_Loader", runpy.run_path(yaml_values.__file__)["_Loader"])
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     "encoding",
-    ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"],
+    [
+        "utf-8",
+        "utf-8-sig",
+        "cp1252",
+        "utf-16",
+        "utf-16-le",
+        "utf-16-be",
+        "utf-32",
+        "utf-32-le",
+        "utf-32-be",
+    ],
 )
 def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "t.yaml").write_bytes(TEXT.replace("\n", newline).encode(encoding))
-    assert task.load(tmp_path / "t.yaml") == {"name": "café", "run": "echo “déjà”\ntrue\n"}
+    document, warnings = task.read(tmp_path / "t.yaml")
+    assert document == {"name": "café", "run": "echo “déjà”\ntrue\n"}
+    assert bool(warnings) == (encoding == "cp1252")
+
+
+characters = st.characters(codec="utf-8", exclude_characters="\0\ufeff")
+
+
+@quick
+@given(st.text(characters, max_size=12), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+@example("*.log\n", "utf-8")
+@example("+/v8 é", "utf-8")
+@example("# coding: cp1252\né", "utf-8")
+def test_unicode_is_never_misread_however_short(text, encoding):
+    assert reading.decode(text.encode(encoding)) == (text, True)
+
+
+def test_any_first_character_leaves_utf_8_as_it_is():
+    for point in [*range(1, 0x300), *range(0x300, 0xD800, 97), *range(0xE000, 0x20000, 97)]:
+        assert reading.decode(f"{chr(point)}é".encode()) == (f"{chr(point)}é", True)
+
+
+def test_validate_warns_of_a_file_that_is_not_unicode(tmp_path):
+    (tmp_path / "t.yaml").write_bytes(f"{SERVICE}run: echo привет".encode("cp1251"))
+    command = [sys.executable, "-m", "pulumi_skyserve", "validate", "--json", "t.yaml"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "t.yaml: is not Unicode" in done.stderr
+    assert json.loads(done.stdout)["kind"] == "service"
 
 
 @pytest.mark.parametrize(
@@ -41,8 +84,12 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
             {"a": {"L4": None, "T4": None}, "b": "=", "c": "1"},
         ),
         ("a: " + "9" * 5000, {"a": "9" * 5000}),
+        (
+            "s: &s {x: 1}\na: &a {<<: *s}\nb: &b {<<: *s, x: 2}\nc: {<<: [*a, *b]}",
+            {"s": {"x": 1}, "a": {"x": 1}, "b": {"x": 2}, "c": {"x": 1}},
+        ),
     ],
-    ids=["header", "merge", "names", "tags", "digits"],
+    ids=["header", "merge", "names", "tags", "digits", "shared parent"],
 )
 def test_yaml_becomes_plain_data(either_parser, text, document):
     assert task.loads(text, "t.yaml") == document
@@ -61,7 +108,7 @@ def test_yaml_becomes_plain_data(either_parser, text, document):
         ("A: *hunter2", "alias"),
         ("A: !hunter2", "tag"),
         ("A: !!int hunter2", "not a usable number"),
-        ("A: .nan", "not a usable number"),
+        ("A: .nan", "A: must be a finite number"),
         ("A: 2024-13-45", "number or date"),
         ("A: {{hunter2}}", "template"),
         ("A: &a [*a]", "alias"),
@@ -70,6 +117,8 @@ def test_yaml_becomes_plain_data(either_parser, text, document):
         ("a:\xa0hunter2\nb: c", "Line 1 has a no-break space"),
         ("```yaml\nA: hunter2\n```", "Markdown fence"),
         ("<<: hunter2", "only maps"),
+        ("A: &hunter2 a\nB: &hunter2 b", "anchor a name of its own"),
+        ("A: !!int [hunter2]", "tag"),
     ],
 )
 def test_bad_yaml_is_explained_without_quoting_it(either_parser, text, words):
@@ -115,6 +164,7 @@ def test_hostile_files_are_refused_under_a_memory_cap(tmp_path):
         (bomb(lambda n, a: f"{n}: &{n} [[[{a}]]]\n"), "64 levels"),
         ("a: " + "[" * 900_000, "64 levels"),
         ("- " * 400_000, "64 levels"),
+        ("a: [" + "1," * 500_000 + "]", "100,000 values"),
         (f"envs: {{A: {'x' * 400_000}}}\nworkdir: {'$A' * 200_000}", "variables expand"),
         ("", "limit of 1 MiB"),
     ]
@@ -136,6 +186,7 @@ sys.modules["pulumi_skyserve"] = types.ModuleType("pulumi_skyserve")
 sys.modules["pulumi_skyserve"].__path__ = {sys.modules["pulumi_skyserve"].__path__!r}
 from pulumi_skyserve import task
 task.from_stored(task.loads("service: {{ports: 80}}"))
-print(sorted({{"pydantic", "pathspec", "grpc", "pulumi", "httpx", "aiohttp"}} & set(sys.modules)))
+heavy = {{"pydantic", "pathspec", "charset_normalizer", "grpc", "pulumi", "httpx", "aiohttp"}}
+print(sorted(heavy & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -1,38 +1,62 @@
 """Finding the one task in a file."""
 
+import json
+import math
 import os
 import re
 from typing import Any
 
 from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.document import Document, plain
-from pulumi_skyserve.task.errors import Problem, report
-from pulumi_skyserve.task.text import encoding, yaml_values
+from pulumi_skyserve.task.errors import Problem, printable, report
+from pulumi_skyserve.task.text import yaml_values
 
 _TOO_LARGE = (
     f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB. "
     "Move long scripts and data into the workdir."
 )
+_GUESSED = "is not Unicode, so it was read as Windows-1252, which may garble it. Save it as UTF-8."
 _CONTROL_CHARACTER = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]"
 )
 
 
+def decode(data: bytes) -> tuple[str, bool]:
+    """The text of a file, and whether it was Unicode. Raises UnicodeError if it is damaged."""
+    import charset_normalizer  # A refresh reads no file, so it should not pay for this import.
+
+    # Left to weigh how natural each reading looks, the library takes short UTF-8 for UTF-16. So it
+    # is offered only the Unicode form that the first bytes name, and too little text to weigh.
+    choices = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
+    found = charset_normalizer.from_bytes(
+        data, 1, chunk_size=1, threshold=math.inf, cp_isolation=choices, preemptive_behaviour=False
+    ).best()
+    if found is None or (found.encoding == "cp1252" and b"\0" in data):
+        raise UnicodeError
+    return str(found).lstrip("\ufeff"), found.encoding != "cp1252"
+
+
 def load(path: str | os.PathLike[str]) -> Document:
     """Read a task file, without checking its keys."""
+    return read(path)[0]
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Document, list[str]]:
+    """What `load` gives, and the warnings about how the file was saved."""
     origin = os.fspath(path)
     try:
         with open(os.path.expanduser(origin), "rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
         if len(data) <= limits.FILE_BYTES:
-            return loads(encoding.decode(data), origin)
+            text, is_unicode = decode(data)
+            return loads(text, origin), [] if is_unicode else [f"{printable(origin)}: {_GUESSED}"]
         cause = _TOO_LARGE
     except FileNotFoundError:
         cause = "no such file. A relative path starts from the current folder."
     except OSError as error:
         cause = f"can't be read: {error.strerror}."
-    except UnicodeDecodeError as error:
-        cause = f"is damaged {error.encoding.upper()} text. Save it as UTF-8."
+    except UnicodeError:
+        cause = "is damaged, or is neither Unicode nor Windows-1252 text. Save it as UTF-8."
     except ValueError:
         cause = "is not a usable file name."
     raise report(origin, [Problem((), cause)])

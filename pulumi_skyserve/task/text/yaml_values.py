@@ -1,189 +1,119 @@
-"""YAML events to plain values.
+"""YAML text as values: PyYAML's safe loader, with limits on size and errors that quote nothing."""
 
-PyYAML's own composer recurses without bound, in C, and its errors quote the input. Building from
-events lets each limit apply before the cost is paid, and keeps values out of messages.
-"""
-
-import datetime
-import math
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from pulumi_skyserve.task import limits
-from pulumi_skyserve.task.document import Document, Key
+from pulumi_skyserve.task.document import Key
 from pulumi_skyserve.task.errors import Problem
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + name for name in ("null", "bool", "int", "float", "timestamp")}
-_UNTYPED = {None, "!", _TAG + "str", _TAG + "map", _TAG + "seq", _TAG + "set"}
+_UNTYPED = {_TAG + name for name in ("str", "value", "merge", "yaml", "seq", "map", "set")}
 _LONGEST_TYPED_SCALAR = 100
 _PASTED_SPACE = re.compile(r"^ *(?:[\w-]+:|-)?\xa0", re.MULTILINE)
-
-
-class _Anchored(NamedTuple):
-    value: Any
-    values: int
-    characters: int
+_RETYPE = "has a no-break space where YAML needs a plain one. Type it again."
+# The fix for each of PyYAML's complaints, by a word that the complaint contains.
+_FIXES = {
+    "alias": "An alias needs an anchor before it. Quote a value that starts with `*`.",
+    "occurrence": "Give each anchor a name of its own.",
+    "merging": "`<<` can merge only maps.",
+    "nesting": f"The limit is {limits.DEPTH} levels.",
+}
 
 
 def documents(text: str) -> list[Any]:
-    """Every document in the text. A value that aliases repeat is shared, not copied."""
+    """Every document in the text."""
     try:
-        return _Builder(yaml.parse(text, Loader=_Loader)).documents()
+        return list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         raise Problem((), _syntax_error(error, text)) from None
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
-    cause = re.sub(r""" ?(['"]).{3,}\1""", "", error.problem or "unexpected text")
+def _syntax_error(error: Any, text: str) -> str:
+    """The place of a fault and its likely fix. PyYAML's own words may quote a secret."""
     mark = error.problem_mark
-    if mark is None:
-        return f"not valid YAML: {cause}."
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
     if "\t" in line[: mark.column + 1]:
         fix = "Use spaces in place of the tab."
     elif line.startswith("```"):
         fix = "Remove the Markdown fence."
     elif pasted := _PASTED_SPACE.search(text):
-        fix = _retype_spaces(text.count("\n", 0, pasted.start()) + 1)
-    elif "nesting" in cause:  # Newer versions of libyaml have a limit of their own.
-        fix = f"The limit is {limits.DEPTH} levels."
+        fix = f"Line {len(text[: pasted.end()].splitlines())} {_RETYPE}"
     else:
-        fix = "Check the indentation, and quote any value with `: ` or a leading symbol."
+        usual = "Check the indentation, and quote any value with `: ` or a leading symbol."
+        fix = next((fix for word, fix in _FIXES.items() if word in error.problem), usual)
     if error.context_mark and error.context_mark.line != mark.line:
-        cause += f" in what starts on line {error.context_mark.line + 1}"
-    return f"line {mark.line + 1}, column {mark.column + 1} is not valid YAML: {cause}. {fix}"
+        fix += f" The fault is in what starts on line {error.context_mark.line + 1}."
+    return f"line {mark.line + 1}, column {mark.column + 1} is not valid YAML. {fix}"
 
 
-def _retype_spaces(line: int) -> str:
-    return f"Line {line} has a no-break space where YAML needs a plain one. Type it again."
+def _problem(key: Key, node: yaml.Node, cause: str) -> Problem:
+    return Problem(key, f"line {node.start_mark.line + 1} {cause}")
 
 
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+def _hold_to_limits(key: Key, depth: int, values: int, characters: int = 0) -> None:
+    if depth > limits.DEPTH:
+        raise Problem(key, f"is nested more than {limits.DEPTH} levels deep, or an alias loops.")
+    if values > limits.VALUES or characters > limits.CHARACTERS:
+        most = f"{limits.VALUES:,} values or {limits.CHARACTERS >> 20} MiB of text"
+        raise Problem(key, f"with aliases expanded, the file passes the limit of {most}.")
 
 
-class _Builder:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
-        self._anchors: dict[str, _Anchored] = {}
-        self._values = 0
-        self._characters = 0
-        self._scalars: Any = yaml.SafeLoader("")
+class _Loader(_SafeLoader):  # type: ignore[misc]
+    _depth = _written = _expanded = _characters = 0
 
-    def documents(self) -> list[Any]:
-        found = []
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                self._anchors.clear()
-                found.append(self._node(event, ()))
-        return found
+    def descend_resolver(self, parent: yaml.Node, index: object) -> None:
+        """PyYAML calls this on entering each node. Its C code would recurse until it crashed."""
+        self._written += 1
+        _hold_to_limits((), self._depth, self._written)
+        self._depth += 1
 
-    def _node(self, event: Any, key: Key, *, is_name: bool = False) -> Any:
-        if len(key) > limits.DEPTH:
-            raise Problem(
-                key[:1], f"line {_line(event)} is nested more than {limits.DEPTH} levels deep."
-            )
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(event, key)
-        if event.tag not in _UNTYPED and event.tag not in _TYPED:
-            raise Problem(
-                key,
-                f"line {_line(event)} has a YAML tag that tasks don't use. "
-                "Quote a value that starts with `!`.",
-            )
-        values, characters = self._values, self._characters
-        self._spend(event, key, 1, len(getattr(event, "value", "")))
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            if not event.style and _PASTED_SPACE.match(event.value):
-                raise Problem(key, _retype_spaces(_line(event)))
-            # A name stays as written, so that a variable called ON doesn't turn into True.
-            value = event.value if is_name else self._scalar(event, key)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._node(e, (*key, str(i))) for i, e in enumerate(self._children())]
-        else:
-            value = self._mapping(key)
-        if event.anchor:
-            self._anchors[event.anchor] = _Anchored(
-                value, self._values - values, self._characters - characters
-            )
-        return value
+    def ascend_resolver(self) -> None:
+        self._depth -= 1
 
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
+    def construct_document(self, node: yaml.Node) -> Any:
+        return super().construct_document(self._checked(node, ()))
 
-    def _alias(self, event: Any, key: Key) -> Any:
-        anchored = self._anchors.get(event.anchor)
-        if anchored is None:
-            raise Problem(
-                key,
-                f"the alias on line {_line(event)} has no finished anchor before it. "
-                "Quote a value that starts with `*`.",
-            )
-        self._spend(event, key, anchored.values, anchored.characters)
-        return anchored.value
-
-    def _spend(self, event: Any, key: Key, values: int, characters: int) -> None:
-        self._values += values
-        self._characters += characters
-        if self._values > limits.VALUES or self._characters > limits.CHARACTERS:
-            raise Problem(
-                key[:1],
-                f"by line {_line(event)}, with aliases expanded, the file passes the limit of "
-                f"{limits.VALUES:,} values or {limits.CHARACTERS >> 20} MiB of text.",
-            )
-
-    def _scalar(self, event: Any, key: Key) -> Any:
-        tag = event.tag
-        if len(event.value) > _LONGEST_TYPED_SCALAR:
-            return event.value
-        if tag in (None, "!"):
-            tag = self._scalars.resolve(yaml.ScalarNode, event.value, event.implicit)
-        if tag not in _TYPED:
-            return event.value
+    def _checked(self, node: Any, key: Key) -> Any:
+        """A copy of the node with its aliases expanded, from which values are safe to build."""
+        self._expanded += 1
+        self._characters += len(node.value) if node.id == "scalar" else 0
+        _hold_to_limits(key[:1], len(key), self._expanded, self._characters)
+        if node.tag not in _UNTYPED and (node.tag not in _TYPED or node.id != "scalar"):
+            raise _problem(key, node, "has a YAML tag. Quote a value that starts with `!`.")
+        if isinstance(node, yaml.MappingNode):
+            return yaml.MappingNode(_TAG + "map", self._pairs(node, key), node.start_mark)
+        if isinstance(node, yaml.SequenceNode):
+            items = [self._checked(item, (*key, str(i))) for i, item in enumerate(node.value)]
+            return yaml.SequenceNode(_TAG + "seq", items, node.start_mark)
+        if not node.style and _PASTED_SPACE.match(node.value):
+            raise Problem(key, f"Line {node.start_mark.line + 1} {_RETYPE}")
+        if node.tag in _UNTYPED or len(node.value) > _LONGEST_TYPED_SCALAR:
+            return yaml.ScalarNode(_TAG + "str", node.value, node.start_mark)
         try:
-            construct = self._scalars.yaml_constructors[tag]
-            value = construct(self._scalars, yaml.ScalarNode(tag, event.value))
+            self.construct_object(node)
         except (ValueError, LookupError, AttributeError, OverflowError):
-            value = math.nan
-        if isinstance(value, float) and not math.isfinite(value):
-            raise Problem(
-                key, f"line {_line(event)} is not a usable number or date. Quote it if it is text."
-            )
-        return str(value) if isinstance(value, datetime.date) else value
+            raise _problem(key, node, "is not a usable number or date. Quote it.") from None
+        return node
 
-    def _mapping(self, key: Key) -> Document:
-        inherited: Document = {}
-        own: Document = {}
+    def _pairs(self, node: yaml.Node, key: Key) -> list[tuple[yaml.Node, yaml.Node]]:
         lines: dict[str, int] = {}
-        for event in self._children():
-            is_nested = isinstance(event, yaml.CollectionStartEvent)
-            name = None if is_nested else self._node(event, key, is_name=True)
-            if not isinstance(name, str):
-                raise Problem(
-                    key,
-                    f"line {_line(event)} has a key that isn't text. "
-                    "Quote a value that starts with `{`, and fill in any template.",
-                )
-            if name in lines:
-                raise Problem(
-                    (*key, name),
-                    f"duplicate key, repeated on line {_line(event)} after line {lines[name]}. "
-                    "Keep one.",
-                )
-            lines[name] = _line(event)
-            value = self._node(next(self._events), (*key, name))
-            if name == "<<" and isinstance(event, yaml.ScalarEvent) and event.implicit[0]:
-                for parent in reversed(value) if isinstance(value, list) else [value]:
-                    if not isinstance(parent, dict):
-                        raise Problem(key, f"`<<` on line {_line(event)} can merge only maps.")
-                    inherited.update(parent)
-            else:
-                own[name] = value
-        return {**inherited, **own}
+        pairs = []
+        for name, value in node.value:
+            if not isinstance(name, yaml.ScalarNode):
+                fix = "Quote a value that starts with `{`, and fill in any template."
+                raise _problem(key, name, f"has a key that isn't text. {fix}")
+            inner, line = (*key, name.value), name.start_mark.line + 1
+            if name.value in lines:
+                where = f"on line {line} after line {lines[name.value]}"
+                raise Problem(inner, f"duplicate key, repeated {where}. Keep one.")
+            lines[name.value] = line
+            if name.tag in _TYPED:  # A variable called ON must not turn into True.
+                name.tag = _TAG + "str"
+            written = name if name.tag == _TAG + "merge" else self._checked(name, key)
+            pairs.append((written, self._checked(value, inner)))
+        return pairs

@@ -139,6 +139,26 @@ def test_gitignore_means_the_same_with_and_without_git(tmp_path, rules):
     assert set(files) - set(without_git)
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        "é.txt\r\n".encode("utf-16"),
+        "é.txt\n".encode("utf-16-le"),
+        "é.txt\n".encode("cp1252"),
+        "é.txt\n".encode() + "# déjà\n".encode("cp1252") + "# 日本語、\n".encode("shift_jis"),
+    ],
+)
+def test_an_ignore_file_reads_alike_however_it_was_saved(tmp_path, data):
+    write(tmp_path, {"é.txt": "", "m.py": ""})
+    (tmp_path / ".skyignore").write_bytes(data)
+    assert paths(tmp_path) == [".skyignore", "m.py"]
+
+
+def test_a_damaged_ignore_file_is_refused(tmp_path):
+    (tmp_path / ".skyignore").write_bytes(".env\n".encode("utf-16")[:-1])
+    assert "Save it as UTF-8" in refusal(scan, tmp_path)
+
+
 def test_in_a_repository_parents_count_and_tracked_files_stay(tmp_path):
     files = ["app/a.log", "app/tracked.log", "app/new/b.log", "app/new/m.py", "app/sub/c.tmp"]
     write(tmp_path, {**dict.fromkeys(files, ""), ".gitignore": "*.log"})

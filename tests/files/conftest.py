@@ -1,0 +1,3 @@
+from tests.task.conftest import private_home
+
+__all__ = ["private_home"]

@@ -24,7 +24,7 @@ _KEEP_SECONDS = 30 * 24 * 3600
 
 
 def stamp(name: str, status: os.stat_result) -> bytes:
-    """What any edit changes. Size and mtime can be put back; ctime can't."""
+    """A value that any edit changes: a program can restore the size and mtime, but not ctime."""
     return _STAMP.pack(
         zlib.crc32(name.encode("utf-8", "surrogateescape")),
         status.st_ino & _MASK,
@@ -35,7 +35,7 @@ def stamp(name: str, status: os.stat_result) -> bytes:
 
 
 class DigestCache:
-    """The digests under one root, by stamp. Any trouble with the cache only costs time."""
+    """Keeps the digests under one root by their stamps. A fault in the cache only costs time."""
 
     def __init__(self, root: Path) -> None:
         self._settled_before_ns = time.time_ns() - RACY_WINDOW_NS

@@ -1,4 +1,4 @@
-"""A few bytes for each file, small enough for the state, from which a plan counts edits."""
+"""An index keeps a few bytes for each file in the state, so that a plan can count edits."""
 
 import base64
 import hashlib
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 MOST_FILES = 1_000
 
-_FORMAT = b"\x01"  # Also tells an empty folder from an index that was left out.
+_FORMAT = b"\x01"  # This byte also tells an empty folder from an index that was left out.
 _HALF = 4
 
 

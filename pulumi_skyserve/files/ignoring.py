@@ -16,7 +16,7 @@ _ALWAYS = frozenset({".git", "__pycache__"})
 _SKYIGNORE = ".skyignore"
 _GITIGNORE = ".gitignore"
 _GIT_TIMEOUT_SECONDS = 120
-# Set within git hooks, these would point git at another repository.
+# Git sets these within its hooks, where they would point our call at another repository.
 _GIT_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 

@@ -94,7 +94,7 @@ def _entries(
 ) -> tuple[Entry, ...]:
     cache = digest_cache.DigestCache(root)
     entries: list[Entry] = []
-    unread: list[str] = []  # Read only after the limits are known to hold.
+    unread: list[str] = []  # These are read only once the limits are known to hold.
     total_bytes = 0
     for name, status in found:
         total_bytes += status.st_size
@@ -131,7 +131,7 @@ def _of_text(text: str) -> str:
 def _read(
     path: str | Path, sink: Callable[[bytes], object] | None = None
 ) -> tuple[bytes, os.stat_result]:
-    """A file's digest and its status afterwards, by which an edit during the read is recent."""
+    """Hash a file. The status is taken last, so an edit during the read shows in its times."""
     digest = hashlib.sha256()
     # Should a pipe or a link have taken the file's place, neither wait for it nor follow it.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
@@ -158,7 +158,7 @@ def _copy(entry: Entry, source: Path, target: Path) -> bool:
         return True
     if source.is_symlink() or not source.is_file():
         return False
-    # The owner's bits are part of the content. For the rest, a private key stays private.
+    # The owner's bits follow the entry. The others follow the source, so a key stays private.
     mode = (source.stat().st_mode & 0o055) | (0o700 if entry.executable else 0o600)
     with open(target, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
         os.fchmod(file.fileno(), mode)

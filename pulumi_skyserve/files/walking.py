@@ -34,7 +34,7 @@ def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
             try:
                 status = child.stat(follow_symlinks=False)
             except FileNotFoundError:
-                continue  # An editor's scratch file, gone since the listing.
+                continue  # The file has gone since the listing, as editors' scratch files do.
             if stat.S_ISLNK(status.st_mode):
                 _refuse_loop(child.path)
             elif not stat.S_ISREG(status.st_mode):

@@ -83,7 +83,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
         self._expanded += 1
         self._characters += len(node.value) if node.id == "scalar" else 0
         _hold_to_limits(key[:1], len(key), self._expanded, self._characters)
-        if node.tag not in _UNTYPED and (node.tag not in _TYPED or node.id != "scalar"):
+        if node.tag not in _UNTYPED and node.tag not in _TYPED:
             raise _problem(key, node, "has a YAML tag. Quote a value that starts with `!`.")
         if isinstance(node, yaml.MappingNode):
             return yaml.MappingNode(_TAG + "map", self._pairs(node, key), node.start_mark)

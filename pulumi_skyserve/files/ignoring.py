@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pulumi_skyserve.task import limits
+from pulumi_skyserve.task.errors import TaskError, printable
 from pulumi_skyserve.task.text import reading
 
 _ALWAYS = frozenset({".git", "__pycache__"})
@@ -115,20 +116,36 @@ def _as_git_pattern(glob: str) -> str:
 
 
 def _ask_git(folder: str, prefix: str) -> frozenset[str] | None:
-    """The untracked paths that git ignores. None if git can't say, or ignores the whole folder."""
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
-    command += ["--others", "--ignored", "--exclude-standard", "--directory"]
+    """The untracked paths that git ignores. None if it ignores the whole folder."""
+    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
     try:
-        output = subprocess.run(
-            command,
-            cwd=folder,
-            env={name: value for name, value in os.environ.items() if name not in _GIT_LOCATORS},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=True,
-            timeout=_GIT_TIMEOUT_SECONDS,
-        ).stdout
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    paths = os.fsdecode(output).split("\0")[:-1]
-    return None if "./" in paths else frozenset(prefix + path for path in paths)
+        listed = _git(folder, "ls-files", *options)
+        if listed.returncode == 0:
+            paths = os.fsdecode(listed.stdout).split("\0")[:-1]
+            return None if "./" in paths else frozenset(prefix + path for path in paths)
+        # Some versions of git fail to list a folder that lies within an ignored one.
+        if _git(folder, "check-ignore", "--quiet", ".").returncode == 0:
+            return None
+        said = " ".join(os.fsdecode(listed.stderr).split()) or f"exit status {listed.returncode}"
+        cause, fix = f"it failed with `{said}`", "Mend that"
+    except OSError as error:
+        cause, fix = f"it could not be run: {error.strerror}", "Install git"
+    except subprocess.TimeoutExpired:
+        cause, fix = f"it gave no answer in {_GIT_TIMEOUT_SECONDS} seconds", "Try again"
+    # Going on without git would upload the files that it ignores, such as `.env`.
+    raise TaskError(
+        f"git must list the ignored files of {printable(folder)}, but {printable(cause)}. {fix}, "
+        "or list what to leave out in a .skyignore at the top of the folder that is sent."
+    )
+
+
+def _git(folder: str, *words: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        ["git", "-c", "core.fsmonitor=false", *words],
+        cwd=folder,
+        env={name: value for name, value in os.environ.items() if name not in _GIT_LOCATORS},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+        timeout=_GIT_TIMEOUT_SECONDS,
+    )

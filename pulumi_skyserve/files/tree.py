@@ -6,7 +6,6 @@ import functools
 import hashlib
 import os
 import stat
-import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -179,8 +178,4 @@ def _explained(root: Path, verb: str) -> Iterator[None]:
     except UnicodeError:
         raise TaskError(
             f"an ignore file in {printable(str(root))} is damaged. Save it as UTF-8."
-        ) from None
-    except subprocess.TimeoutExpired:
-        raise TaskError(
-            f"git did not list the ignored files of {printable(str(root))}. Add a .skyignore."
         ) from None

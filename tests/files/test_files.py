@@ -7,7 +7,7 @@ import time
 import pytest
 
 from pulumi_skyserve import files, task
-from pulumi_skyserve.files import digest_cache, fingerprints, tree
+from pulumi_skyserve.files import digest_cache, fingerprints, ignoring, tree
 from pulumi_skyserve.task import limits
 from tests.task.helpers import SERVICE, parsed, refusal, write
 
@@ -174,6 +174,35 @@ def test_a_folder_that_git_ignores_whole_is_still_sent(tmp_path, folder):
     write(tmp_path, {".gitignore": "dist/", f"{folder}/m.py": ""})
     git(tmp_path, "init")
     assert paths(tmp_path / folder) == ["m.py"]
+
+
+@pytest.mark.parametrize("folder", [".", "app"])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (lambda repo, patch: patch.setenv("PATH", str(repo)), "Install git"),
+        (
+            lambda repo, patch: patch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1"),
+            "safe.directory",
+        ),
+        (lambda repo, patch: write(repo, {".git/index": "damaged"}), "index"),
+        (lambda repo, patch: write(repo, {".git/config": "["}), "bad config"),
+        (lambda repo, patch: write(repo, {".git/HEAD": "damaged"}), "not a git repository"),
+        (lambda repo, patch: patch.setattr(ignoring, "_GIT_TIMEOUT_SECONDS", 0), "no answer"),
+    ],
+    ids=["missing", "ownership", "index", "config", "head", "timeout"],
+)
+def test_when_git_fails_nothing_ignored_is_sent(tmp_path, monkeypatch, folder, fault, words):
+    write(tmp_path, {".gitignore": ".env", "app/.env": "TOKEN=1", "app/m.py": ""})
+    git(tmp_path, "init")
+    with_git = scan(tmp_path / "app")
+    assert [entry.path for entry in with_git.entries] == ["m.py"]
+    fault(tmp_path, monkeypatch)
+    message = refusal(scan, tmp_path / folder)
+    assert words in message
+    assert ".skyignore" in message
+    write(tmp_path, {"app/.skyignore": ".env\n.skyignore"})
+    assert scan(tmp_path / "app").digest == with_git.digest
 
 
 def test_settled_files_are_read_once_yet_a_disguised_edit_is_seen(app, reads, settled):

@@ -1,1 +1,1 @@
-"""One interface to every kind of controller. Start at `connect` and `controller`."""
+"""One interface to every kind of controller. Start at `connect` and `interface`."""

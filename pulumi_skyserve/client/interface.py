@@ -1,10 +1,12 @@
 """The interface of every controller, and a small one for each ability that only some have."""
 
 import abc
+import inspect
 import time
 from collections.abc import Iterator, Sequence
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client import redacting
 from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.model import abilities
 from pulumi_skyserve.model.address import Address
@@ -24,6 +26,13 @@ class Controller(abc.ABC):
 
     #: How long `wait_for_change` pauses where the controller can't announce changes.
     poll_seconds = 1.0
+
+    def __init_subclass__(cls) -> None:
+        """Every public method of every transport is redacted here, so that none can forget it."""
+        for name, method in list(vars(cls).items()):
+            if inspect.isfunction(method) and not name.startswith("_"):
+                wrap = redacting.logs if name == "logs" else redacting.call
+                setattr(cls, name, wrap(method))
 
     def __init__(self, address: Address) -> None:
         self.address = address

@@ -9,7 +9,6 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
-from pulumi_skyserve.redaction.redactor import Redactor
 
 
 def snapshot(
@@ -62,15 +61,15 @@ def _row(row: Any) -> ReplicaRow:
 
 
 def _redacted(seen: Snapshot) -> Snapshot:
+    """Every transport's status details pass through here. The task is parsed only if need be."""
     if not seen.rollout_error and not any(row.detail for row in seen.replicas):
         return seen
-    stored = seen.stored
-    redact = Redactor(stored.secret_values).text
+    redact = seen.stored.redactor.text
     return dataclasses.replace(
         seen,
         replicas=tuple(dataclasses.replace(r, detail=redact(r.detail)) for r in seen.replicas),
         rollout_error=redact(seen.rollout_error),
-        load_stored=lambda: stored,
+        load_stored=lambda: seen.stored,
     )
 
 

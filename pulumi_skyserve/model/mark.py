@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from pulumi_skyserve import task as tasks
 
 
@@ -11,11 +13,11 @@ from pulumi_skyserve import task as tasks
 class Mark:
     """What we keep with a service beside its task. Changing it never replaces a replica."""
 
-    #: The resource that the service belongs to; empty for nobody.
+    #: The resource that the service belongs to. It is empty if the service belongs to nobody.
     owner: str = ""
-    #: Which creation of that resource; empty if an update by hand erased it.
+    #: Tells one creation of that resource from another. An update by hand erases it.
     token: str = ""
-    #: Unique to the call that made the newest version. It settles a lost reply.
+    #: Identifies the call that made the newest version, so that a lost reply can be read back.
     submission: str = ""
     #: Places in the task that hold secrets, beyond those that always do.
     hidden: tuple[tasks.Key, ...] = ()
@@ -25,26 +27,18 @@ class Mark:
     earlier_secrets: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "owner": self.owner,
-            "token": self.token,
-            "submission": self.submission,
-            "hidden": [list(key) for key in self.hidden],
-            "paths": [[list(key), path] for key, path in self.paths.items()],
-            "retired": list(self.earlier_secrets),
-        }
+        """The stored form, which has `paths` as pairs and calls `earlier_secrets` "retired"."""
+        data = {**vars(self), "paths": list(self.paths.items())}
+        data["retired"] = data.pop("earlier_secrets")
+        return dict(msgspec.to_builtins(data))
 
     @classmethod
     def from_json(cls, data: Any) -> "Mark":
-        """Read a stored mark. Anything else counts as an empty one."""
+        """Read a stored mark. Unknown keys are ignored, and a damaged mark counts as empty."""
         try:
-            return cls(
-                owner=str(data.get("owner", "")),
-                token=str(data.get("token", "")),
-                submission=str(data.get("submission", "")),
-                hidden=tuple(tuple(map(str, key)) for key in data.get("hidden", ())),
-                paths={tuple(map(str, key)): str(path) for key, path in data.get("paths", ())},
-                earlier_secrets=tuple(map(str, data.get("retired", ()))),
-            )
-        except (AttributeError, TypeError, ValueError):
+            stored = msgspec.convert(data, dict[str, Any])
+            paths = msgspec.convert(stored.get("paths", ()), list[tuple[tasks.Key, str]])
+            fields = {**stored, "paths": dict(paths), "earlier_secrets": stored.get("retired", ())}
+            return msgspec.convert(fields, cls)
+        except msgspec.ValidationError:
             return cls()

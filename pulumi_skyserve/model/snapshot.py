@@ -8,6 +8,7 @@ from typing import Literal
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.redaction.redactor import Redactor
 
 LogTarget = Literal["replica", "controller", "load_balancer"]
 
@@ -22,13 +23,13 @@ class ReplicaRow:
     endpoint: str | None = None
     launched_at: float | None = None
     is_spot: bool = False
-    #: Why it is in this status, such as the last probe's answer. Already redacted.
+    #: Why it is in this status, such as the last probe's answer. It is already redacted.
     detail: str = ""
     #: SkyPilot's description of its machines, such as `1x(gpus=A100:8, ...)`.
     resources: str = ""
     #: The jobs that a worker is running.
     used_by: tuple[int, ...] = ()
-    #: The same for a replica and its successors, where the controller links them.
+    #: A number that a replica shares with its successors, where the controller links them.
     lineage: int | None = None
 
     @property
@@ -41,7 +42,7 @@ class ReplicaRow:
 
     @property
     def live(self) -> bool:
-        """Not known to be on its way out. An unfamiliar status counts as live."""
+        """Whether it is not known to be on its way out. An unfamiliar status counts as live."""
         return not self.failed and self.status not in (statuses.SHUTTING_DOWN, statuses.PREEMPTED)
 
 
@@ -49,13 +50,17 @@ class ReplicaRow:
 class Stored:
     """The newest version's task and the service's mark."""
 
-    #: In the form of `Submission.task`. None while a reserved version has no task yet.
+    #: It has the form of `Submission.task`, and is None while a reserved version has no task yet.
     task: tasks.Task | None = dataclasses.field(default=None, repr=False)
     mark: Mark = dataclasses.field(default_factory=Mark)
 
     @property
     def secret_values(self) -> set[str]:
         return tasks.secret_values(self.task.document, self.mark.hidden) if self.task else set()
+
+    @functools.cached_property
+    def redactor(self) -> Redactor:
+        return Redactor(self.secret_values)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Snapshot:
     status: str
     #: The highest version reserved.
     version: int
-    #: Made anew each time that a service of this name is created.
+    #: It tells this service from an earlier or a later one of the same name.
     hash: str = ""
     active_versions: tuple[int, ...] = ()
     replicas: tuple[ReplicaRow, ...] = ()
@@ -76,7 +81,7 @@ class Snapshot:
     #: A URL with its scheme. None for a pool, and until the load balancer has a port.
     endpoint: str | None = None
     load_balancing_policy: str | None = None
-    #: Set by a controller that has given up on the newest version. Already redacted.
+    #: Set by a controller that has given up on the newest version. It is already redacted.
     rollout_error: str = ""
     #: Grows with each change, where a controller counts them.
     revision: int = 0

@@ -9,6 +9,7 @@ from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.redaction.redactor import Redactor
 
 Mode = Literal["rolling", "blue_green"]
 
@@ -17,12 +18,12 @@ Mode = Literal["rolling", "blue_green"]
 class Submission:
     """One version, ready to send."""
 
-    #: In normal form, with `content:<digest>` in place of each local path.
+    #: The task is in normal form, with `content:<digest>` in place of each local path.
     task: tasks.Task = dataclasses.field(repr=False)
     mark: Mark = dataclasses.field(default_factory=Mark)
     #: The files, by digest. A rollback has none: see `Abilities.keeps_content`.
     content: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict, repr=False)
-    #: Used only where `Abilities.checks_before_routing`.
+    #: Only a controller that checks replicas before it routes to them uses the next two.
     checks: tuple[Check, ...] = ()
     settle_seconds: float = 0
 
@@ -30,3 +31,7 @@ class Submission:
     def secret_values(self) -> set[str]:
         headers = {value for check in self.checks for value in check.headers.values()}
         return tasks.secret_values(self.task.document, self.mark.hidden) | headers
+
+    @functools.cached_property
+    def redactor(self) -> Redactor:
+        return Redactor(self.secret_values)

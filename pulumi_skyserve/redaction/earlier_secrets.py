@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 
 from pulumi_skyserve.redaction.redactor import Redactor
 
-#: Spellings of secrets that a mark remembers, newest first.
+#: A mark remembers this many spellings of secrets, and keeps the newest.
 KEPT = 100
 _WORD_START = re.compile(r"(?<![^\W_])\S")
 
@@ -23,13 +23,12 @@ def remember(known: Iterable[str], dropped: Iterable[str], salt: str) -> tuple[s
 def redact(line: str, known: Collection[str], salt: str) -> str:
     """Hide each remembered secret that doesn't begin in the middle of a word."""
     lengths = {int(size) for entry in known if (size := entry.partition(":")[0]).isdecimal()}
-    found = [
-        line[start : start + length]
-        for start in (match.start() for match in _WORD_START.finditer(line) if lengths)
-        for length in lengths
-        if start + length <= len(line) and _fingerprint(line[start : start + length], salt) in known
-    ]
-    return Redactor(found).text(line) if found else line
+    if not lengths:
+        return line
+    starts = [match.start() for match in _WORD_START.finditer(line)]
+    candidates = {line[start : start + length] for start in starts for length in lengths}
+    found = [text for text in candidates if _fingerprint(text, salt) in known]
+    return Redactor(found).text(line)
 
 
 def _fingerprint(text: str, salt: str) -> str:

@@ -36,9 +36,6 @@ class Redactor:
                 forms.update(_spellings(part) if len(part) >= _SHORTEST_NEEDLE else [part])
         self._forms = sorted(filter(str.strip, forms), key=lambda form: (-len(form), form))
 
-    def __repr__(self) -> str:
-        return "<Redactor>"
-
     @property
     def needles(self) -> list[str]:
         """The strings that are replaced wherever they occur, longest first."""

@@ -33,7 +33,7 @@ def server():
     running = grpc.server(concurrent.futures.ThreadPoolExecutor(2), [handler])
     target = f"127.0.0.1:{running.add_insecure_port('127.0.0.1:0')}"
     running.start()
-    handler.runner = runner.Runner(runner.Route("the-label", lambda: target))
+    handler.runner = runner.Runner("the-label", lambda: target)
     yield handler
     handler.runner.close()
     running.stop(0)

@@ -4,6 +4,7 @@ import pytest
 
 from pulumi_skyserve.client.errors import RefusedError
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.wire import jobs_pb2 as wire
 from tests.support import machine, wait_until
 from tests.support.engine import Engine
 
@@ -42,21 +43,30 @@ def test_every_call_of_the_protocol(pool, local, tmp_path):
     running, waiting, last = (held(local, tmp_path / "never") for _ in range(3))
     wait_until(lambda: jobs.statuses([running]) == {running: "RUNNING"})
     jobs.update_status()
+    runner = local._runner  # It makes the calls that the product's client has no use for.
+    unfinished = runner.read(wire.GetJobQueueRequest(all_jobs=False), wire.GetJobQueueResponse)
+    request = wire.GetJobEndedTimestampRequest(job_id=done)
+    ended = runner.read(request, wire.GetJobEndedTimestampResponse)
+    request = wire.GetJobSubmittedTimestampRequest(job_id=done)
+    submitted = runner.read(request, wire.GetJobSubmittedTimestampResponse)
+    request = wire.GetLogDirsForJobsRequest(job_ids=[done, 99])
+    log_dirs = runner.read(request, wire.GetLogDirsForJobsResponse).job_log_dirs
+    tail = runner.stream(wire.TailLogsRequest(job_id=done, tail=1), wire.TailLogsResponse, 60)
 
-    assert [job.job_id for job in jobs.list(finished=False)] == [last, waiting, running]
+    assert [job.job_id for job in unfinished.jobs] == [last, waiting, running]
     assert jobs.statuses([done, failed, 99]) == {
         done: "SUCCEEDED",
         failed: "FAILED",
         99: "UNSPECIFIED",
     }
     assert jobs.statuses([]) == {last: "PENDING"}
-    assert abs(jobs.ended_at(done) - jobs.submitted_at(done)) < 300
-    assert jobs.log_dirs([done, 99]).keys() == {done}
-    assert [r.log_line for r in jobs.tail_logs(done, follow=False, tail=1)] == ["b\n", ""]
+    assert abs(ended.timestamp - submitted.timestamp) < 300
+    assert set(log_dirs) == {done}
+    assert [r.log_line for r in tail] == ["b\n", ""]
     assert outcome(local, 99)[0] == 102
     assert list(jobs.cancel([waiting, done])) == [waiting]
     assert outcome(local, waiting) == (103, f"[skyserve] job {waiting} was cancelled\n")
-    jobs.fail_all_in_progress()
+    runner.write(wire.FailAllInProgressJobsRequest(), wire.FailAllInProgressJobsResponse)
     assert set(jobs.statuses([running, last]).values()) == {"FAILED_DRIVER"}
     with pytest.raises(RefusedError, match=r"no pool 'other'\. Pools: p"):
         jobs.queue(jobs.add("job", "me"), "pass", "other")

@@ -1,7 +1,9 @@
 import pytest
 
 from pulumi_skyserve.client import errors
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.client.skypilot import logs
+from pulumi_skyserve.model import address
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from tests.conformance import driving
 
@@ -13,7 +15,13 @@ def read(pieces, target="controller", replica_id=None, tail=None):
     def fetch(follow, tail):
         yield from pieces
 
-    return list(logs.read(fetch, LIVE, target, replica_id, False, tail))
+    class Replaying(Controller):
+        identity = status = create = update = terminate = terminate_replica = None
+
+        def logs(self, live):
+            return logs.read(fetch, live, target, replica_id, False, tail)
+
+    return list(Replaying(address.LOCAL).logs(LIVE))
 
 
 def test_a_secret_split_across_pieces_is_redacted():

@@ -11,7 +11,7 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.rpc.runner import Route, Runner
+from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.client.skypilot.skylet import job_executor
 from pulumi_skyserve.wire import serve_pb2
 from tests.conformance import driving
@@ -35,7 +35,7 @@ def skylet(reach):
 @pytest.fixture(scope="module")
 def runner(lab):
     target = lab.address("grpc").removeprefix("grpc://")
-    with contextlib.closing(Runner(Route(target, lambda: target))) as opened:
+    with contextlib.closing(Runner(target, lambda: target)) as opened:
         yield opened
 
 

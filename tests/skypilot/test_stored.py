@@ -9,6 +9,7 @@ from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
 from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.task.document import without
 from tests.conformance import driving
 
 BUCKET = {"source": "s3://skypilot-filemounts-1", "mode": "COPY", "persistent": False}
@@ -94,12 +95,12 @@ def test_an_unreadable_task_is_an_error_that_does_not_quote_it():
 def test_the_live_spelling_is_reused_only_where_replicas_may_stay(change, kept):
     base = {"resources": {"ports": "8080-9000"}}
     live = {**driving.service(**base), "name": "theirs", "file_mounts": {}}
-    document = driving.submission(driving.service(**{**base, **change})).task.document
-    task = submissions.keeping_replicas("a", record(live), document)
-    assert (task is not None) == kept
-    assert not kept or {**task, "service": live["service"]} == live
+    sent = driving.submission(driving.service(**{**base, **change}))
+    parcel = submissions.keeping_replicas("a", record(live), sent, 2)
+    assert (parcel is not None) == kept
+    assert not kept or {**without(parcel.task, marks.COPY), "service": live["service"]} == live
 
 
 def test_files_that_are_not_at_hand_are_refused(sent):
     with pytest.raises(errors.UnsupportedError, match="keeps no copy"):
-        submissions.trees(dataclasses.replace(sent, content={}), with_tls=False)
+        submissions.for_api_server("a", dataclasses.replace(sent, content={}), version=2)

@@ -13,7 +13,8 @@ from tests.support import ROOT, machine, wait_until
 
 CLIENT = """
 import sys
-from pulumi_skyserve.client import address, connect
+from pulumi_skyserve.client import connect
+from pulumi_skyserve.model import address
 connect.connect(address.parse(sys.argv[1])).status("service")
 print("connected", flush=True)
 sys.stdin.read()

@@ -1,14 +1,16 @@
 """Starting and stopping the local controller's daemon."""
 
+import contextlib
 import os
-import re
 import socket
 import urllib.parse
+
+from packaging.version import Version
 
 from pulumi_skyserve import processes
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.rpc.runner import Route, Runner
+from pulumi_skyserve.client.rpc.runner import CALL_TIMEOUT, Runner
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.wire import local_pb2
 
@@ -19,19 +21,17 @@ def label(home: Home) -> str:
     return f"local ({home.root})"
 
 
-def describe(home: Home) -> local_pb2.DescribeResponse | None:
-    """Ask the running daemon about itself; None if there is none."""
+def describe(home: Home, timeout: float = CALL_TIMEOUT) -> local_pb2.DescribeResponse | None:
+    """Ask the running daemon about itself. Return None if there is none."""
     if not _listening(home):
         return None
-    runner = _runner(home)
     try:
-        return runner.write(local_pb2.DescribeRequest(), local_pb2.DescribeResponse)
+        with _runner(home) as runner:
+            return runner.write(local_pb2.DescribeRequest(), local_pb2.DescribeResponse, timeout)
     except errors.UnreachableError:
         if _listening(home):
             raise
         return None
-    finally:
-        runner.close()
 
 
 def require_running(home: Home) -> str:
@@ -47,9 +47,13 @@ def require_running(home: Home) -> str:
 def ensure_running(home: Home) -> str:
     """Return the daemon's gRPC target. However many callers race, one starts it."""
     home.prepare()
+    # Most calls find a current daemon and need no lock. A slow one is asked again under the lock.
+    with contextlib.suppress(errors.UnreachableError):
+        if _is_current(describe(home, timeout=5)):
+            return _target(home)
     with processes.locked(home.start_lock):
         running = describe(home)
-        if running and _release(running.package_version) >= _release(VERSION):
+        if _is_current(running):
             return _target(home)
         if running:
             _shut_down(home, running.pid, stop_replicas=False)  # The package was upgraded.
@@ -76,20 +80,17 @@ def stop(home: Home, stop_replicas: bool) -> local_pb2.DescribeResponse | None:
 
 
 def _shut_down(home: Home, pid: int, stop_replicas: bool) -> None:
-    runner = _runner(home)
-    try:
+    with _runner(home) as runner:
         request = local_pb2.ShutdownRequest(stop_replicas=stop_replicas)
         runner.write(request, local_pb2.ShutdownResponse)
-    finally:
-        runner.close()
     if not processes.wait_for_exit(pid, _STOP_SECONDS):
         raise errors.ControllerError(
             f"The controller (pid {pid}) is still running after {_STOP_SECONDS} s. See {home.log}."
         )
 
 
-def _runner(home: Home) -> Runner:
-    return Runner(Route(label(home), lambda: _target(home)))
+def _runner(home: Home) -> contextlib.closing[Runner]:
+    return contextlib.closing(Runner(label(home), lambda: _target(home)))
 
 
 def _target(home: Home) -> str:
@@ -102,5 +103,5 @@ def _listening(home: Home) -> bool:
         return probe.connect_ex(str(home.socket)) == 0
 
 
-def _release(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+def _is_current(running: local_pb2.DescribeResponse | None) -> bool:
+    return running is not None and Version(running.package_version) >= Version(VERSION)

@@ -11,18 +11,12 @@ from pathlib import Path
 
 from pulumi_skyserve import processes
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import errors, status
-from pulumi_skyserve.client.interface import (
-    STATUS_TIMEOUT,
-    Controller,
-    JobRunner,
-    MarkRewriter,
-    MetricsSource,
-)
+from pulumi_skyserve.client import errors, interface, status
+from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.client.rpc import pickles
 from pulumi_skyserve.client.rpc.jobs import Jobs
-from pulumi_skyserve.client.rpc.runner import CALL_TIMEOUT, Route, Runner
+from pulumi_skyserve.client.rpc.runner import CALL_TIMEOUT, Runner
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.mark import Mark
@@ -31,14 +25,16 @@ from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.wire import local_pb2
 
 
-class LocalController(Controller, MarkRewriter, MetricsSource, JobRunner):
+class LocalController(
+    Controller, interface.MarkRewriter, interface.MetricsSource, interface.JobRunner
+):
     """Starts the daemon when a call finds it missing, unless `start` is false."""
 
     def __init__(self, home: Home, start: bool = True) -> None:
         super().__init__(address.LOCAL)
         self._home = home
         reach = launcher.ensure_running if start else launcher.require_running
-        self._runner = Runner(Route(launcher.label(home), functools.partial(reach, home)))
+        self._runner = Runner(launcher.label(home), functools.partial(reach, home))
 
     def identity(self) -> str:
         return self._runner.read(local_pb2.DescribeRequest(), local_pb2.DescribeResponse).identity
@@ -87,7 +83,6 @@ class LocalController(Controller, MarkRewriter, MetricsSource, JobRunner):
         follow: bool = False,
         tail: int | None = None,
     ) -> Iterator[str]:
-        # The daemon redacts its logs before it writes them.
         request = local_pb2.StreamLogsRequest(
             service_name=live.name, target=target, replica_id=replica_id, follow=follow, tail=tail
         )

@@ -1,4 +1,4 @@
-"""Every call of `jobs.v1`."""
+"""The calls of `jobs.v1` that we use."""
 
 import json
 import uuid
@@ -9,7 +9,7 @@ from pulumi_skyserve.wire import jobs_pb2
 
 
 class Jobs:
-    """A controller's job queue. Where an id is optional, its absence means the latest job."""
+    """A controller's job queue."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -41,8 +41,8 @@ class Jobs:
         """Have the controller notice jobs that died or were never queued."""
         self._runner.read(jobs_pb2.UpdateStatusRequest(), jobs_pb2.UpdateStatusResponse)
 
-    def list(self, finished: bool = True) -> Sequence[jobs_pb2.JobInfo]:
-        request = jobs_pb2.GetJobQueueRequest(all_jobs=finished)
+    def list(self) -> Sequence[jobs_pb2.JobInfo]:
+        request = jobs_pb2.GetJobQueueRequest(all_jobs=True)
         return self._runner.read(request, jobs_pb2.GetJobQueueResponse).jobs
 
     def cancel(self, job_ids: Sequence[int]) -> Sequence[int]:
@@ -52,36 +52,26 @@ class Jobs:
         request = jobs_pb2.CancelJobsRequest(job_ids=job_ids)
         return self._runner.write(request, jobs_pb2.CancelJobsResponse).cancelled_job_ids
 
-    def fail_all_in_progress(self) -> None:
-        """Never call this on SkyPilot, where everybody's services are jobs in this queue."""
-        self._runner.write(
-            jobs_pb2.FailAllInProgressJobsRequest(), jobs_pb2.FailAllInProgressJobsResponse
-        )
-
-    def tail_logs(
-        self, job_id: int | None, follow: bool, tail: int = 0, timeout: float | None = None
-    ) -> Iterator[jobs_pb2.TailLogsResponse]:
-        """The last message has the exit code. Following has no deadline unless one is given."""
-        request = jobs_pb2.TailLogsRequest(job_id=job_id, follow=follow, tail=tail)
-        deadline = timeout if timeout or follow else CALL_TIMEOUT
-        return self._runner.stream(request, jobs_pb2.TailLogsResponse, deadline)
+    def tail_logs(self, job_id: int, follow: bool) -> Iterator[jobs_pb2.TailLogsResponse]:
+        """The last message has the exit code. Following has no deadline."""
+        request = jobs_pb2.TailLogsRequest(job_id=job_id, follow=follow, tail=0)
+        timeout = None if follow else CALL_TIMEOUT
+        return self._runner.stream(request, jobs_pb2.TailLogsResponse, timeout)
 
     def statuses(self, job_ids: Sequence[int]) -> dict[int, str]:
         request = jobs_pb2.GetJobStatusRequest(job_ids=job_ids)
         reply = self._runner.read(request, jobs_pb2.GetJobStatusResponse)
         return {job_id: status_name(code) for job_id, code in reply.job_statuses.items()}
 
-    def submitted_at(self, job_id: int | None) -> float:
-        request = jobs_pb2.GetJobSubmittedTimestampRequest(job_id=job_id)
-        return self._runner.read(request, jobs_pb2.GetJobSubmittedTimestampResponse).timestamp
-
-    def ended_at(self, job_id: int | None) -> float:
-        request = jobs_pb2.GetJobEndedTimestampRequest(job_id=job_id)
-        return self._runner.read(request, jobs_pb2.GetJobEndedTimestampResponse).timestamp
-
-    def log_dirs(self, job_ids: Sequence[int]) -> dict[int, str]:
-        request = jobs_pb2.GetLogDirsForJobsRequest(job_ids=job_ids)
-        return dict(self._runner.read(request, jobs_pb2.GetLogDirsForJobsResponse).job_log_dirs)
+    def first_job(self) -> str | None:
+        """Identify the controller's first job, which stays in its table for good."""
+        request = jobs_pb2.GetLogDirsForJobsRequest(job_ids=[1])
+        log_dir = self._runner.read(request, jobs_pb2.GetLogDirsForJobsResponse).job_log_dirs.get(1)
+        if not log_dir:
+            return log_dir
+        when = jobs_pb2.GetJobSubmittedTimestampRequest(job_id=1)
+        submitted = self._runner.read(when, jobs_pb2.GetJobSubmittedTimestampResponse).timestamp
+        return f"{log_dir.rpartition('/')[2]}@{submitted:.0f}"
 
 
 def status_name(code: int) -> str:

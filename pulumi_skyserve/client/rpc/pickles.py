@@ -7,6 +7,7 @@ and everything else becomes a stand-in that swallows whatever it is given.
 
 import base64
 import io
+import itertools
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -51,7 +52,18 @@ class Record(Mapping[str, Any]):
 
 def loads(data: bytes) -> Any:
     """Return plain data: anything but strings, numbers, lists and dicts of them becomes None."""
-    return _Flattener().plain(_Unpickler(io.BytesIO(data)).load(), 0)
+    count = itertools.count(1)
+
+    def plain(value: Any, depth: int) -> Any:
+        if next(count) > MAX_VALUES or depth > MAX_DEPTH:
+            raise pickle.UnpicklingError("too large")
+        if isinstance(value, list | tuple):
+            return [plain(item, depth + 1) for item in value]
+        if isinstance(value, dict):
+            return {k: plain(v, depth + 1) for k, v in value.items() if isinstance(k, str)}
+        return value if isinstance(value, str | int | float) else None
+
+    return plain(_Unpickler(io.BytesIO(data)).load(), 0)
 
 
 class _Tuple(tuple[Any, ...]):
@@ -109,20 +121,3 @@ class _Unpickler(pickle._Unpickler):
         if (module, name) == ("builtins", "getattr"):
             return self._member  # Some Python 3.11 releases pickle enums this way.
         return self._inert
-
-
-class _Flattener:
-    def __init__(self) -> None:
-        self._budget = MAX_VALUES
-
-    def plain(self, value: Any, depth: int) -> Any:
-        self._budget -= 1
-        if self._budget < 0 or depth > MAX_DEPTH:
-            raise pickle.UnpicklingError("too large")
-        if isinstance(value, str | int | float):
-            return value
-        if isinstance(value, list | tuple):
-            return [self.plain(item, depth + 1) for item in value]
-        if isinstance(value, dict):
-            return {k: self.plain(v, depth + 1) for k, v in value.items() if isinstance(k, str)}
-        return None

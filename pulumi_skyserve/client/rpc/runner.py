@@ -1,12 +1,12 @@
 """The gRPC runner: every call of `serve.v1`, and the plumbing for the other two services."""
 
-import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
+from grpc import StatusCode
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
@@ -27,36 +27,26 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
 )
 _SERVICES = {"serve.v1": "ServeService", "jobs.v1": "JobsService", "local.v1": "LocalService"}
-_NO_ANSWER = (
-    grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
-    grpc.StatusCode.CANCELLED,
-)
+_NO_ANSWER = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED)
 _REFUSALS = (
-    grpc.StatusCode.INVALID_ARGUMENT,
-    grpc.StatusCode.NOT_FOUND,
-    grpc.StatusCode.ALREADY_EXISTS,
-    grpc.StatusCode.FAILED_PRECONDITION,
+    StatusCode.INVALID_ARGUMENT,
+    StatusCode.NOT_FOUND,
+    StatusCode.ALREADY_EXISTS,
+    StatusCode.FAILED_PRECONDITION,
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Route:
-    """How to reach a gRPC server."""
-
-    #: The controller, as errors name it.
-    label: str
-    #: Returns a gRPC target, after doing what makes it reachable: starting a daemon or a
-    #: tunnel. Called before the first call, and again after the connection is lost.
-    open: Callable[[], str]
 
 
 class Runner:
     """Calls with deadlines and typed errors, repeated only when that is safe."""
 
-    def __init__(self, route: Route) -> None:
-        self.label = route.label
-        self._route = route
+    def __init__(self, label: str, reach: Callable[[], str]) -> None:
+        """`label` names the controller in errors.
+
+        `reach` starts a daemon or a tunnel if need be, and returns a gRPC target. It is called
+        before the first call, and again after the connection is lost.
+        """
+        self.label = label
+        self._reach = reach
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
 
@@ -82,7 +72,7 @@ class Runner:
         self.write(request, serve_pb2.UpdateServiceResponse)
 
     def terminate_service(self, name: str, kind: tasks.Kind, purge: bool) -> str:
-        """Takes one name, never a list: on the wire, an absent list means every service."""
+        """It takes exactly one name, because on the wire an absent list means every service."""
         if not name:
             raise errors.RefusedError("A teardown needs a name.")
         request = serve_pb2.TerminateServicesRequest(
@@ -138,16 +128,16 @@ class Runner:
     def _connect(self) -> grpc.Channel:
         with self._lock:
             if self._channel is None:
-                self._channel = grpc.insecure_channel(self._route.open(), options=_OPTIONS)
+                self._channel = grpc.insecure_channel(self._reach(), options=_OPTIONS)
             return self._channel
 
     def _translate(
         self, error: Any, request: Message, channel: grpc.Channel
     ) -> errors.ControllerError:
         code, details = error.code(), (error.details() or "").strip()
-        if code == grpc.StatusCode.UNAVAILABLE:
+        if code == StatusCode.UNAVAILABLE:
             with self._lock:
-                # Dropped, not closed: other threads may still have calls on it.
+                # The channel is not closed, because other threads may still have calls on it.
                 if self._channel is channel:
                     self._channel = None
         method = _path(request).rpartition("/")[2]
@@ -156,7 +146,7 @@ class Runner:
                 f"The controller at {self.label} did not answer {method}: {details}. "
                 "Check that it is running and can be reached from here."
             )
-        if code == grpc.StatusCode.UNIMPLEMENTED:
+        if code == StatusCode.UNIMPLEMENTED:
             return errors.UnsupportedError(
                 f"The server at {self.label} has no call {method}. "
                 "It is no SkyServe controller, or one that is too old."

@@ -6,11 +6,9 @@ import itertools
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 
-from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.skypilot import remote, replies
+from pulumi_skyserve.client import colours, errors
+from pulumi_skyserve.client.skypilot import remote
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
-from pulumi_skyserve.redaction import earlier_secrets
-from pulumi_skyserve.redaction.redactor import Redactor
 
 #: Asks SkyPilot for a log, given `follow` and `tail`, and yields it in pieces of any size.
 Fetch = Callable[[bool, int | None], Generator[str, None, None]]
@@ -37,15 +35,10 @@ def read(
         raise errors.RefusedError("A replica's log needs a replica's id, and no other log does.")
     if target == "load_balancer" and live.kind == "pool":
         raise errors.RefusedError("A pool has no load balancer.")
-    secrets = live.stored.secret_values
-    redactor, earlier = Redactor(secrets), set(live.stored.mark.earlier_secrets)
-
-    def redact(line: str) -> str:
-        return earlier_secrets.redact(redactor.text(line), earlier, live.hash)
 
     def lines(follow: bool, tail: int | None) -> Iterator[str]:
-        with replies.redacting(secrets), contextlib.closing(fetch(follow, tail)) as pieces:
-            yield from map(redact, remote.without_tasks(_own_lines(_split(pieces))))
+        with contextlib.closing(fetch(follow, tail)) as pieces:
+            yield from remote.without_tasks(_own_lines(_split(pieces)))
 
     if tail is None:
         yield from lines(follow, None)
@@ -53,10 +46,12 @@ def read(
         yield from collections.deque(lines(False, tail + _LEAD[target]), maxlen=tail)
     else:
         # Given both, SkyPilot doesn't follow. So read to the end, then follow past that point.
-        counter = itertools.count()
-        numbered = collections.deque(zip(lines(False, None), counter, strict=False), maxlen=tail)
-        yield from (line for line, _ in numbered)
-        yield from itertools.islice(lines(True, None), next(counter), None)
+        last, count = collections.deque[str](maxlen=tail), 0
+        for line in lines(False, None):
+            last.append(line)
+            count += 1
+        yield from last
+        yield from itertools.islice(lines(True, None), count, None)
 
 
 def _split(pieces: Iterable[str]) -> Iterator[str]:
@@ -69,10 +64,10 @@ def _split(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _own_lines(lines: Iterable[str]) -> Iterator[str]:
-    """Without colours, SkyPilot's remarks, and the blank lines that it ends with."""
+    """Leave out colours, SkyPilot's own remarks, and the blank lines that it ends a log with."""
     blank, started = 0, False
     for raw in lines:
-        line = replies.uncoloured(_CONTROL.sub("", raw))
+        line = colours.CODE.sub("", _CONTROL.sub("", raw))
         if line == "\n":
             blank += 1
         elif not started and _NO_LOG.match(line):

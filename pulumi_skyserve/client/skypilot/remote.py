@@ -92,7 +92,7 @@ class _Job:
 
     def __init__(self, job_id: int, log_dir: str) -> None:
         self._id = job_id
-        _remove(Path(sys.argv[0]))  # This script, which SkyPilot left readable by all.
+        _remove(Path(sys.argv[0]))  # SkyPilot left this script readable by all.
         (_path(log_dir) / "run.log").chmod(0o600)
         print(GREETING, flush=True)
 
@@ -128,7 +128,7 @@ def _unpack(order: dict[str, Any], task_file: str) -> list[str]:
     scratch = _path(STAGING) / f"{stage}.unpacking"
     try:
         with tarfile.open(_archive(order)) as archive:
-            archive.extraction_filter = lambda member, path: member  # Our own: keep every link.
+            archive.extraction_filter = lambda member, path: member  # We made it, so links stay.
             archive.extractall(scratch)
         _sources(name).mkdir(exist_ok=True)
         for source in scratch.glob("sources/*"):
@@ -158,7 +158,7 @@ def _discard(order: dict[str, Any]) -> None:
     name, version = order["name"], order.get("version")
     if not version:
         return
-    with contextlib.suppress(FileNotFoundError):  # First, so that a late update can't land.
+    with contextlib.suppress(FileNotFoundError):  # Do this first, so no late update lands.
         (_path(service_folder(name)) / f"task_v{version}.yaml").write_text(_UNFINISHED)
     if order["stage"] not in (_sky("serve.serve_state").get_yaml_content(name, version) or ""):
         for source in _sources(name).glob(f"{order['stage']}-*"):
@@ -220,8 +220,9 @@ def _logs(order: dict[str, Any]) -> None:
     if "job_id" not in order:
         threading.Thread(target=_end_with_stdin, daemon=True).start()
     elif order["follow"]:
-        timer = threading.Timer(FOLLOW_SECONDS, _sky("skylet.job_lib").cancel_jobs)
-        timer.args, timer.daemon = ([order["job_id"]],), True
+        cancel = _sky("skylet.job_lib").cancel_jobs
+        timer = threading.Timer(FOLLOW_SECONDS, cancel, args=[[order["job_id"]]])
+        timer.daemon = True
         timer.start()
     serve = _sky("serve.serve_utils")
     options = {key: order[key] for key in ("follow", "tail", "pool")}
@@ -284,8 +285,7 @@ def _namesake(name: str) -> str | None:
 @contextlib.contextmanager
 def _holding(name: str) -> Iterator[None]:
     """Keep out another create of this name."""
-    _path(STAGING).mkdir(parents=True, exist_ok=True)
-    _sources(name).mkdir(exist_ok=True)
+    _sources(name).mkdir(parents=True, exist_ok=True)
     descriptor = os.open(_sources(name), os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -1,54 +1,31 @@
-"""SkyPilot says much in prose alone. This reads it."""
+"""Reading the outcomes that SkyPilot reports only as sentences."""
 
-import contextlib
 import re
-from collections.abc import Iterable, Iterator
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.redaction.redactor import Redactor
+from pulumi_skyserve.client.colours import plain
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
 _LEFT_ALONE = re.compile(r"has \d+ nonterminal jobs|Skipping its termination")
 _REPLICA_LEFT_ALONE = re.compile(r"does not exist|Skip terminating now|Skipping its termination")
-#: `ClusterNotUpError` for a controller that is stopped or never ran. Any other is unreachable.
+#: A `ClusterNotUpError` with these words means that the controller is stopped or never ran.
 _NOT_RUNNING = re.compile(
     r"No live (services|pools)|No in-progress managed jobs|should have terminated"
     r"|controller is stopped|Service does not exist"
 )
 
 
-def plain(text: str) -> str:
-    return uncoloured(text).strip()
-
-
-def uncoloured(text: str) -> str:
-    return _COLOUR.sub("", text)
-
-
-@contextlib.contextmanager
-def redacting(secrets: Iterable[str]) -> Iterator[None]:
-    """SkyPilot's errors quote tasks and logs."""
-    try:
-        yield
-    except errors.ControllerError as error:
-        raise type(error)(Redactor(secrets).text(plain(str(error)))) from None
-
-
 def teardown_message(text: str) -> str:
     """SkyPilot answers OK even when it leaves the service alone."""
-    if _LEFT_ALONE.search(text):
-        reasons = [line for line in plain(text).splitlines() if _LEFT_ALONE.search(line)]
+    if reasons := [line for line in plain(text).splitlines() if _LEFT_ALONE.search(line)]:
         raise errors.RefusedError("\n".join(reasons))
     return plain(text)
 
 
 def replica_error(error: errors.ControllerError) -> errors.ControllerError:
     """Tell a refusal to terminate a replica from a call that may have worked."""
-    answered = not isinstance(error, errors.UnreachableError)
-    kind = (
-        errors.RefusedError if answered and _REPLICA_LEFT_ALONE.search(str(error)) else type(error)
-    )
-    return kind(plain(str(error)))
+    if not isinstance(error, errors.UnreachableError) and _REPLICA_LEFT_ALONE.search(str(error)):
+        return errors.RefusedError(str(error))
+    return error
 
 
 def request_error(label: str, kind: str, message: str) -> errors.ControllerError:

@@ -5,18 +5,19 @@ import functools
 import hashlib
 import io
 import json
+import math
 import time
 from collections.abc import Generator, Iterator, Mapping
 from typing import IO, Any
 
 import httpx
 
-from pulumi_skyserve.client import errors
+from pulumi_skyserve.client import colours, errors
 from pulumi_skyserve.client.retrying import repeating
 from pulumi_skyserve.client.skypilot import credentials, replies
 from pulumi_skyserve.model.address import Address
 
-#: The client that we pass for. From API version 51, a status leaves out the pickled handles.
+#: We call as this version of SkyPilot. From API version 51, a status has no pickled handles.
 API_VERSION = 62
 SKYPILOT_VERSION = "0.14.1"
 OLDEST_API_VERSION = 24
@@ -93,12 +94,10 @@ class Rest:
             )
         return response.text
 
-    def stream(
-        self, path: str, fields: Mapping[str, Any], endless: bool
-    ) -> Generator[str, None, None]:
-        """Yield a call's output as it comes."""
+    def stream(self, path: str, fields: Mapping[str, Any]) -> Generator[str, None, None]:
+        """Yield a log as it comes. A call that follows one may stay silent for any time."""
         self._require(OLDEST_API_VERSION, "this provider", CALL_TIMEOUT)
-        timeout = httpx.Timeout(CALL_TIMEOUT, read=None if endless else 5 * CALL_TIMEOUT)
+        timeout = httpx.Timeout(CALL_TIMEOUT, read=None if fields["follow"] else 5 * CALL_TIMEOUT)
         call = self._client.stream("POST", path, json=self._body(fields), timeout=timeout)
         with self._translating(), call as response:
             if not response.is_success or _is_html(response):
@@ -118,7 +117,7 @@ class Rest:
         blob = digest.hexdigest()
         if self._fetch("GET", "/upload_v2/blob", {"blob_id": blob}).get("exists"):
             return blob
-        total = -(-archive.seek(0, io.SEEK_END) // PIECE_BYTES)
+        total = math.ceil(archive.seek(0, io.SEEK_END) / PIECE_BYTES)
         reply = {}
         for index, piece in enumerate(_pieces(archive)):
             query = {"upload_id": blob, "chunk_index": index, "total_chunks": total}
@@ -181,9 +180,8 @@ class Rest:
         try:
             yield
         except httpx.HTTPError as error:
-            kind = (
-                _SilenceError if isinstance(error, httpx.ReadTimeout) else errors.UnreachableError
-            )
+            silent = isinstance(error, httpx.ReadTimeout)
+            kind = _SilenceError if silent else errors.UnreachableError
             raise kind(
                 f"The API server at {self._address} did not answer: "
                 f"{str(error) or type(error).__name__}. "
@@ -194,7 +192,8 @@ class Rest:
         """Raise for the answers that mean the same on every route."""
         code = response.status_code
         if code in _GATEWAY_TROUBLE:
-            raise (_SilenceError if code == 504 else errors.UnreachableError)(
+            kind = _SilenceError if code == 504 else errors.UnreachableError
+            raise kind(
                 f"The API server at {self._address} is not available (HTTP {code}). "
                 "It may be restarting or overloaded."
             )
@@ -204,7 +203,9 @@ class Rest:
                 f"The API server at {self._address} answered 401: {cause}. "
                 f"Set {credentials.TOKEN} to a current service account token."
             )
-        if response.has_redirect_location and self._is_upgrade(response):
+        secure = f"https://{self._address.host}{response.url.path}"
+        location = response.headers["Location"] if response.has_redirect_location else ""
+        if self._address.scheme == "http" and location.startswith(secure):
             raise errors.RefusedError(f"The server at {self._address} wants https://.")
         if response.is_redirect or (_is_html(response) and code in (200, 403)):
             raise errors.RefusedError(
@@ -212,10 +213,6 @@ class Rest:
                 f"of JSON. A browser's login doesn't reach this provider: set {credentials.TOKEN} "
                 "to a service account token, and check the address."
             )
-
-    def _is_upgrade(self, response: httpx.Response) -> bool:
-        secure = f"https://{self._address.host}{response.url.path}"
-        return self._address.scheme == "http" and response.headers["Location"].startswith(secure)
 
     def _json(self, response: httpx.Response) -> Any:
         body = _parse(response.content)
@@ -274,8 +271,10 @@ def _parse(text: Any) -> Any:
 
 def _explanation(body: Any) -> str:
     """The words of an error. A 422 also echoes the request, which is left out."""
-    detail = body.get("message") or body.get("detail") if isinstance(body, dict) else None
+    if not isinstance(body, dict):
+        return ""
+    detail = body.get("message") or body.get("detail")
     if isinstance(detail, list):
         problems = [item for item in detail if isinstance(item, dict)]
         return "; ".join(f"{problem.get('loc')}: {problem.get('msg')}" for problem in problems)
-    return replies.plain(detail) if isinstance(detail, str) else ""
+    return colours.plain(detail) if isinstance(detail, str) else ""

@@ -19,7 +19,7 @@ from pulumi_skyserve.client.skypilot.skylet import orders
 #: As base64, one piece and the program stay under the skylet's 4 MiB for a request.
 PIECE_BYTES = 2_900_000
 MAX_ARCHIVE_BYTES = 64 << 20
-#: For a job to get through the queue and do its work, or to register its service.
+#: A job has this long to get through the queue and do its work, or to register its service.
 WAIT_SECONDS = 600
 
 _UNFINISHED = ("INIT", "PENDING", "SETTING_UP", "RUNNING")
@@ -50,8 +50,7 @@ class JobExecutor(orders.OrderExecutor):
             self.run({"do": "receive", "stage": stage, **piece})
 
     def run(self, order: orders.Order) -> None:
-        job_id = self.start(order)
-        for _ in self.watch(job_id):
+        for _ in self.watch(self.start(order)):
             pass
 
     def stream(self, order: orders.Order, secrets: Iterable[str]) -> Generator[str, None, None]:
@@ -89,11 +88,6 @@ class JobExecutor(orders.OrderExecutor):
             time.sleep(_POLL_SECONDS)
             if poll % _POLLS_PER_CHECK == 0:
                 self._jobs.update_status()
-
-    def first_job(self) -> str | None:
-        """What marks the controller's first job, which stays in its table for good."""
-        log_dir = self._jobs.log_dirs([1]).get(1)
-        return log_dir and f"{log_dir.rpartition('/')[2]}@{self._jobs.submitted_at(1):.0f}"
 
     def _output(self, job_id: int, follow: bool) -> Iterator[str]:
         ending, exit_code = "", 0

@@ -1,7 +1,6 @@
-"""A way to run `remote.py` on a controller's machine."""
+"""An order is one piece of work for `remote.py`, which runs on a controller's machine."""
 
 import abc
-import functools
 import inspect
 import json
 from collections.abc import Generator, Iterable
@@ -29,7 +28,7 @@ class OrderExecutor(abc.ABC):
 
 def program(order: Order) -> str:
     """Python source that carries out the order. Its values travel as JSON, never as code."""
-    return f"{_source()}\nmain(json.loads({json.dumps(order)!r}))\n"
+    return f"{inspect.getsource(remote)}\nmain(json.loads({json.dumps(order)!r}))\n"
 
 
 def failure(label: str, output: str) -> errors.ControllerError:
@@ -39,8 +38,3 @@ def failure(label: str, output: str) -> errors.ControllerError:
         return errors.RefusedError(f"The controller at {label} changed nothing: {reason}")
     reason = output.rpartition(remote.GREETING)[2].rpartition(remote.FAILED)[2].strip()
     return errors.ControllerError(f"A command failed on the controller at {label}: {reason}")
-
-
-@functools.cache
-def _source() -> str:
-    return inspect.getsource(remote)

@@ -7,19 +7,20 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO
 
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.model.address import Address
 
-CONNECT_SECONDS = 20
 #: The status with which ssh reports its own failures.
 SSH_FAILED = 255
 
+_CONNECT_SECONDS = 20
+_STARTED = "pulumi-skyserve-started"
 _OPTIONS = (
     "BatchMode=yes",
-    f"ConnectTimeout={CONNECT_SECONDS}",
+    f"ConnectTimeout={_CONNECT_SECONDS}",
     "ServerAliveInterval=15",
     "ServerAliveCountMax=3",
     # A shared master would keep a forward, and our pipes, after we have gone.
@@ -43,7 +44,7 @@ class Session:
                 stdout=subprocess.PIPE,
                 stderr=self._stderr,
                 bufsize=0,
-                start_new_session=True,  # No terminal to prompt on, and Ctrl-C is ours to handle.
+                start_new_session=True,  # It then has no terminal to prompt on or get Ctrl-C from.
             )
         except OSError as error:
             self._stderr.close()
@@ -57,20 +58,19 @@ class Session:
     def send(self, data: bytes) -> bool:
         """Write to the remote command, and say whether it is still reading."""
         view = memoryview(data)
-        try:
+        with contextlib.suppress(BrokenPipeError):
             while view:
                 view = view[self.stdin.write(view) :]
-        except BrokenPipeError:
-            return False
-        return True
+        return not view
 
-    def await_line(self, line: bytes, seconds: float) -> bool:
-        """Skip whatever login scripts print, up to this line. False if it never comes."""
-        timer = threading.Timer(seconds, self.kill)
+    def await_start(self) -> None:
+        """Skip whatever login scripts print, up to the line that says that our script runs."""
+        timer = threading.Timer(3 * _CONNECT_SECONDS, self.kill)
         timer.daemon = True
         timer.start()
         try:
-            return any(seen.endswith(line) for seen in iter(self.stdout.readline, b""))
+            if not any(line.endswith(f"{_STARTED}\n".encode()) for line in self.stdout):
+                raise self.unreachable()
         finally:
             timer.cancel()
 
@@ -101,18 +101,23 @@ class Session:
         self._stderr.close()
 
 
-def command(address: Address, script: str, options: Sequence[str] = ()) -> list[str]:
-    """The command line that runs a shell script on the host, whatever its login shell."""
+def start(
+    address: Address,
+    script: str,
+    options: Sequence[str] = ("-o", "ClearAllForwardings=yes"),
+    wrapper: Sequence[str] = (),
+) -> Session:
+    """Start a shell script on the host, whatever its login shell. `wrapper` runs ssh itself."""
     settings = [word for option in _OPTIONS for word in ("-o", option)]
-    remote = shlex.join(["sh", "-c", script])
-    return ["ssh", "-T", *settings, *options, *_destination(address), remote]
-
-
-@contextlib.contextmanager
-def session(address: Address, script: str) -> Iterator[Session]:
-    opened = Session(address, command(address, script, ["-o", "ClearAllForwardings=yes"]))
-    with contextlib.closing(opened):
-        yield opened
+    remote = shlex.join(["sh", "-c", f"echo {_STARTED}; {script}"])
+    command = [*wrapper, "ssh", "-T", *settings, *options, *_destination(address), remote]
+    session = Session(address, command)
+    try:
+        session.await_start()
+    except BaseException:
+        session.close()
+        raise
+    return session
 
 
 def real_host(address: Address) -> str:

@@ -1,4 +1,4 @@
-"""Tasks as SkyPilot's controller takes them and gives them back."""
+"""Between a task's normal form and the document that SkyPilot takes and stores."""
 
 import copy
 

@@ -38,15 +38,19 @@ def _may_hold_inferences(stored: Document) -> bool:
 
 def _allows_all(sent_section: Document, stored_section: Document) -> bool:
     sent, stored = resources.expand(sent_section), resources.expand(stored_section)
-    askers = [next((i for i, s in enumerate(sent) if _allows(s, c)), None) for c in stored]
-    if set(askers) != set(range(len(sent))):
+    origins = [_first_allowing(sent, choice) for choice in stored]
+    if set(origins) != set(range(len(sent))):
         return False
     if len(sent) == 1:
         return True
     if resources.is_ordered(sent_section):
-        in_order = askers == sorted(askers, key=lambda i: i or 0)
-        return in_order and resources.is_ordered(stored_section)
+        return origins == sorted(origins) and resources.is_ordered(stored_section)
     return not resources.is_ordered(stored_section)
+
+
+def _first_allowing(sent: list[Document], stored: Document) -> int:
+    """The index of the first sent choice that allows the stored one, or -1 if none does."""
+    return next((index for index, choice in enumerate(sent) if _allows(choice, stored)), -1)
 
 
 def _allows(sent: Document, stored: Document) -> bool:

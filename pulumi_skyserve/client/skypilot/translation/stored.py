@@ -39,8 +39,7 @@ def read(record: Mapping[str, Any]) -> Stored:
         return Stored(None, fallback)
     original = marks.original(found)
     is_current = original.version == record.get("version")
-    task = executables.as_written(found)
-    task, paths = _with_local_sources(task, original, is_current)
+    task, paths = _with_local_sources(executables.as_written(found), original, is_current)
     if is_current:
         for name in _RESPELLED:
             if name in original.document and MASK not in str(original.document[name]):
@@ -60,9 +59,8 @@ def _with_local_sources(
     stand_ins: dict[tasks.Key, Any] = {}
 
     as_workdir = executables.WORKDIR not in as_map(sent.get("file_mounts"))
-    was_local = ("workdir",) in written or ("file_mounts", executables.WORKDIR) in (
-        tasks.local_sources(task)
-    )
+    mount_key = ("file_mounts", executables.WORKDIR)
+    was_local = ("workdir",) in written or mount_key in tasks.local_sources(task)
     if as_workdir and was_local and executables.WORKDIR in mounts:
         stand_ins["workdir",] = mounts[executables.WORKDIR]
         mounts = without(mounts, executables.WORKDIR)
@@ -87,7 +85,8 @@ def _with_real_destinations(
 ) -> tasks.Document:
     """The original, whose mounts' destinations may have variables in them, or be redacted."""
     secrets = tasks.secret_values(task, original.mark.hidden if original.mark else ())
-    unmasked = {Redactor(secrets).text(place): place for place in mounts}
+    redactor = Redactor(secrets)
+    unmasked = {redactor.text(place): place for place in mounts}
     values = {**as_map(task.get("envs")), **as_map(task.get("secrets"))}
     real = {}
     for place, mount in as_map(original.document.get("file_mounts")).items():

@@ -1,0 +1,50 @@
+"""The one place where a controller's errors lose their secrets, and the one where its logs do."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pulumi_skyserve.client import colours
+from pulumi_skyserve.client.errors import ControllerError
+from pulumi_skyserve.model.snapshot import Snapshot, Stored
+from pulumi_skyserve.model.submission import Submission
+from pulumi_skyserve.redaction import earlier_secrets
+from pulumi_skyserve.redaction.redactor import Redactor
+
+
+def call(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a method, so that its errors hold no secret of a snapshot or submission given to it."""
+
+    @functools.wraps(method)
+    def redacted(*args: Any, **kwargs: Any) -> Any:
+        with errors_about(*args, *kwargs.values()):
+            return method(*args, **kwargs)
+
+    return redacted
+
+
+def logs(method: Callable[..., Iterator[str]]) -> Callable[..., Iterator[str]]:
+    """Wrap `Controller.logs`, so that it shows no secret of this version or an earlier one."""
+
+    @functools.wraps(method)
+    def redacted(self: Any, live: Snapshot, *args: Any, **kwargs: Any) -> Iterator[str]:
+        earlier = set(live.stored.mark.earlier_secrets)
+        with errors_about(live):
+            for line in method(self, live, *args, **kwargs):
+                yield earlier_secrets.redact(live.stored.redactor.text(line), earlier, live.hash)
+
+    return redacted
+
+
+@contextlib.contextmanager
+def errors_about(*subjects: object) -> Iterator[None]:
+    """A controller's errors can quote tasks and logs, so take the subjects' secrets out of them."""
+    try:
+        yield
+    except ControllerError as error:
+        held = [each.stored if isinstance(each, Snapshot) else each for each in subjects]
+        # One redactor takes them all, since one secret can be a part of another.
+        secrets = [each.secret_values for each in held if isinstance(each, Stored | Submission)]
+        error.args = (Redactor(set().union(*secrets)).text(colours.plain(str(error))),)
+        raise error from None

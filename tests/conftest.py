@@ -17,13 +17,6 @@ pytest_plugins = ["tests.lab.fixtures"]
 pytest.register_assert_rewrite("tests.stacks.scenarios", "tests.lifecycle.faults")
 
 
-def pytest_collection_modifyitems(items):
-    """SkyPilot has races of its own (docs/skypilot.md), so its tests get a second try."""
-    for item in items:
-        if item.get_closest_marker("lab"):
-            item.add_marker(pytest.mark.flaky(reruns=1))
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _surroundings(tmp_path_factory):
     """No test sees the developer's own controller or settings."""

@@ -5,7 +5,7 @@ import json
 import signal
 import sys
 
-from tests.lab import Lab
+from tests.lab import Lab, tools
 
 ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -25,6 +25,11 @@ def main():
         "--ssh", action="store_true", help='also start sshd, and add "ssh" and "env" to the line'
     )
     options = parser.parse_args()
+    needed = tools.ALWAYS + tools.FOR_SSH if options.ssh else tools.ALWAYS
+    try:
+        tools.require(*needed)
+    except tools.MissingError as error:
+        sys.exit(str(error))
     for ending in ENDINGS:
         signal.signal(ending, leave)
     with Lab(real_periods=options.real_periods) as lab:

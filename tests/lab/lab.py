@@ -16,7 +16,7 @@ from collections.abc import Iterator
 import httpx
 import psutil
 
-from tests.lab import install, sshd
+from tests.lab import install, sshd, tools
 from tests.lab.keeper import Keeper
 
 TRANSPORTS = ("grpc", "ssh", "http")
@@ -37,7 +37,7 @@ class Lab:
     """The lab's interpreter. It is always guarded, and imports `sky` only under `sky_env()`."""
 
     def __init__(self, *, real_periods: bool = False) -> None:
-        sshd.tool("rsync")
+        tools.require(*tools.ALWAYS)
         install.ensure()
         self._real_periods = real_periods
         self._claim = _claim_ports()

@@ -4,17 +4,11 @@ import getpass
 import os
 import pathlib
 import shlex
-import shutil
 import subprocess
 
+from tests.lab import tools
+
 HOST = "skylab"
-
-
-def tool(name: str) -> str:
-    found = shutil.which(name, path=f"{os.defpath}:/usr/sbin:/usr/local/bin:/usr/local/sbin")
-    if not found:
-        raise RuntimeError(f"The lab needs `{name}`. See docs/lab.md.")
-    return found
 
 
 def write_client(folder: pathlib.Path, port: int) -> pathlib.Path:
@@ -35,7 +29,7 @@ def write_client(folder: pathlib.Path, port: int) -> pathlib.Path:
         "  StrictHostKeyChecking yes\n"
     )
     wrapper = folder / "bin" / "ssh"
-    command = shlex.join([tool("ssh"), "-F", str(folder / "ssh_config")])
+    command = shlex.join([tools.path("ssh"), "-F", str(folder / "ssh_config")])
     wrapper.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     wrapper.chmod(0o755)
     return wrapper.parent
@@ -45,8 +39,9 @@ def write_server(
     folder: pathlib.Path, port: int, skylet_port: int, session_env: dict[str, str]
 ) -> list[str]:
     """Write keys and sshd's config, and return the command that runs it."""
+    tools.require(*tools.FOR_SSH)
     for key in ("host_key", "client_key"):
-        keygen = [tool("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key]
+        keygen = [tools.path("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key]
         subprocess.run(keygen, check=True)
     (folder / "known_hosts").write_text(f"{HOST} {(folder / 'host_key.pub').read_text()}")
 
@@ -74,4 +69,4 @@ def write_server(
     )
     if os.getuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)  # Run by root, sshd insists on this empty folder.
-    return [tool("sshd"), "-D", "-e", "-f", str(folder / "sshd_config")]
+    return [tools.path("sshd"), "-D", "-e", "-f", str(folder / "sshd_config")]

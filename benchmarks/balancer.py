@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import re
 import shutil
-import socket
 import statistics
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import report
+from benchmarks.harness import free_port, report
 from benchmarks.rollout import accepts
 from tests.lab import Lab
 from tests.support import wait_until
@@ -59,8 +58,7 @@ def _routes(
     ours = Engine().up(**program, name=name)
     theirs = Engine().up(**program, name=name, controller=lab.address("grpc"))
     direct = ours["replica_info"][0]["endpoint"]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     upstream = f"upstream replica {{ server {direct.removeprefix('http://')}; keepalive 64; }}"
     action = f"{PROXY} proxy_buffering off;"
     (folder / "conf").write_text(CONFIG.format(upstream=upstream, port=port, action=action))

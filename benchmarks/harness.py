@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import statistics
 import tempfile
 import threading
@@ -65,3 +66,8 @@ def peak_megabytes(work: Callable[[], object], marker: str) -> float:
 def report(what: str, ours: float, baseline: float, unit: str) -> None:
     ratio = f"{ours / baseline:.2f}×" if ours >= baseline else f"1/{baseline / ours:.1f}"
     print(f"  {what}: {ours:.4g} {unit} against {baseline:.4g} {unit}: {ratio}", flush=True)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])

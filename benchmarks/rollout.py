@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.harness import report, seconds
+from benchmarks.harness import free_port, report, seconds
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.lifecycle import verdict
 from pulumi_skyserve.model import address
@@ -51,10 +51,7 @@ def _on_skyserve(where: str) -> float:
 
 def _boot() -> None:
     """Four test servers, started together, until all accept connections."""
-    ports = []
-    for _ in range(4):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            ports.append(free.getsockname()[1])
+    ports = [free_port() for _ in range(4)]
     servers = [
         subprocess.Popen(
             ["bash", "-c", RUN],

@@ -1,6 +1,5 @@
 """How a scrape grows with the number of replicas."""
 
-import socket
 import statistics
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from benchmarks.harness import report, seconds
+from benchmarks.harness import free_port, report, seconds
 from benchmarks.rollout import accepts
 from tests.support import wait_until
 from tests.support.engine import Engine
@@ -28,8 +27,7 @@ def thousand_replicas(_: Path) -> None:
 
 
 def _scrape(workers: int) -> tuple[float, float]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "pulumi_skyserve", "exporter", "--listen", f"127.0.0.1:{port}"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, **quiet) as exporter, httpx.Client(trust_env=False) as client:

@@ -14,11 +14,23 @@ from pulumi_skyserve.errors import SkyServeError
 _MAX_SOCKET_PATH = 100
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(unsafe_hash=True)
 class Home:
     """The folder `SKYSERVE_HOME`, by default in the user's data folder."""
 
     root: Path
+
+    def __post_init__(self) -> None:
+        self.database = self.root / "controller.db"
+        self.log = self.root / "controller.log"
+        #: The controller holds this lock for as long as it lives.
+        self.daemon_lock = self.root / "controller.lock"
+        #: Whoever is starting or stopping the controller holds this lock.
+        self.start_lock = self.root / "start.lock"
+        #: Clients put files here for the controller to take over.
+        self.incoming = self.root / "incoming"
+        self.services = self.root / "services"
+        self.jobs = self.root / "jobs"
 
     @classmethod
     def current(cls) -> "Home":
@@ -26,42 +38,11 @@ class Home:
         return cls(Path(chosen).expanduser().resolve())
 
     @property
-    def database(self) -> Path:
-        return self.root / "controller.db"
-
-    @property
-    def log(self) -> Path:
-        return self.root / "controller.log"
-
-    @property
-    def daemon_lock(self) -> Path:
-        """Held by the controller for as long as it lives."""
-        return self.root / "controller.lock"
-
-    @property
-    def start_lock(self) -> Path:
-        """Held by whoever is starting the controller."""
-        return self.root / "start.lock"
-
-    @property
-    def incoming(self) -> Path:
-        """Where clients put files for the controller to take over."""
-        return self.root / "incoming"
-
-    @property
-    def services(self) -> Path:
-        return self.root / "services"
-
-    @property
-    def jobs(self) -> Path:
-        return self.root / "jobs"
-
-    @property
     def socket(self) -> Path:
         inside = self.root / "controller.sock"
         if len(os.fsencode(inside)) <= _MAX_SOCKET_PATH:
             return inside
-        # Not TMPDIR: every client must arrive at the same path, whatever its environment.
+        # TMPDIR is ignored, as every client must find the same path, whatever its environment.
         digest = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:24]
         return Path("/tmp", f"pulumi-skyserve-{os.getuid()}", f"{digest}.sock")
 

@@ -1,7 +1,6 @@
 """Starting daemons, and what child processes may inherit."""
 
 import contextlib
-import fcntl
 import fnmatch
 import os
 import select
@@ -46,17 +45,21 @@ def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold a lock that excludes other threads and processes, and dies with its holder."""
+def locked(path: Path, seconds: float = -1, busy: str = "") -> Iterator[None]:
+    """Hold a lock that excludes other threads and processes, and dies with its holder.
+
+    With `seconds`, give up after that long, with `busy` as the error. The file is emptied.
+    """
+    import filelock  # It is slow to import, and many callers of this module take no lock.
+
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        held = filelock.FileLock(path, mode=0o600).acquire(seconds, poll_interval=0.01)
+    except filelock.Timeout:
+        raise SkyServeError(busy) from None
     except OSError as error:
         raise SkyServeError(f"Can't open {path}: {error.strerror}.") from None
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with held:
         yield
-    finally:
-        os.close(descriptor)
 
 
 def start_daemon(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,13 +75,14 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    lines = [
-        headings,
-        *(["-" if cell in (None, "") else str(cell) for cell in row] for row in rows),
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    """Print plain columns that are never wrapped or cut, whatever the terminal's width."""
+    from rich import console, table, text  # It is slow to import, and JSON output needs none of it.
+
+    grid = table.Table.grid(padding=(0, 2))
+    for row in (headings, *rows):
+        grid.add_row(*(text.Text("-" if cell in (None, "") else str(cell)) for cell in row))
+    for line in console.Console(width=sys.maxsize).render_lines(grid, pad=False):
+        click.echo("".join(segment.text for segment in line).rstrip())
 
 
 def _variables(flag: str, words: Sequence[str]) -> dict[str, str]:

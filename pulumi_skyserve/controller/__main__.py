@@ -9,7 +9,8 @@ from pulumi_skyserve.home import Home
 
 if __name__ == "__main__":
     processes.detach()
-    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Read at import. Our forks all exec at once.
+    # gRPC reads this when it is imported. Our forks all exec at once, so they need no support.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
     from pulumi_skyserve.controller import daemon
 

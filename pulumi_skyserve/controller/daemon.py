@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import logging
 import logging.handlers
 import os
@@ -20,7 +19,7 @@ from pulumi_skyserve.controller.api.jobs_api import JobsApi
 from pulumi_skyserve.controller.api.local_api import LocalApi
 from pulumi_skyserve.controller.api.serve_api import ServeApi
 from pulumi_skyserve.controller.reconcile.runtime import Runtime, log
-from pulumi_skyserve.controller.reconcile.service_table import Fleet
+from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
 from pulumi_skyserve.controller.store import folder, logfile
 from pulumi_skyserve.controller.store.database import Store
 from pulumi_skyserve.errors import SkyServeError
@@ -42,7 +41,12 @@ def main(home: Home) -> int:
         logging.basicConfig(format="%(asctime)s %(message)s", level="INFO", handlers=[handler])
         logging.raiseExceptions = False
         http_logs.drop_bad_requests()
-        asyncio.run(Daemon(home).run())
+        busy = (
+            f"another one holds {home.daemon_lock} and does not answer. "
+            f"Its pid is in {home.log}; end it, and try again."
+        )
+        with processes.locked(home.daemon_lock, _HANDOVER_SECONDS, busy):
+            asyncio.run(Daemon(home).run())
     except (SkyServeError, OSError) as error:
         log.error("%s", error)
         processes.report_started(str(error))
@@ -57,19 +61,16 @@ class Daemon:
         self._stop_replicas = False
 
     async def run(self) -> None:
-        lock = await self._lock()
+        lock_file = os.open(self._home.daemon_lock, os.O_RDONLY)
         runtime = Runtime(self._home, Store(self._home.database))
-        fleet = Fleet(runtime)
-        await fleet.resume()
-        local = LocalApi(fleet, self.stop)
+        table = ServiceTable(runtime)
+        await table.resume()
+        local = LocalApi(table, self.stop)
         server = grpc.aio.server(options=[("grpc.max_receive_message_length", 64 << 20)])
-        server.add_generic_rpc_handlers(
-            [
-                grpc_handler.handler(serve_pb2.DESCRIPTOR, ServeApi(fleet), runtime.meter),
-                grpc_handler.handler(jobs_pb2.DESCRIPTOR, JobsApi(fleet), runtime.meter),
-                grpc_handler.handler(local_pb2.DESCRIPTOR, local, runtime.meter),
-            ]
-        )
+        apis = {serve_pb2: ServeApi(table), jobs_pb2: JobsApi(table), local_pb2: local}
+        for proto, api in apis.items():
+            handler = grpc_handler.handler(proto.DESCRIPTOR, api, runtime.meter)
+            server.add_generic_rpc_handlers([handler])
         server.add_insecure_port(f"unix:{urllib.parse.quote(str(self._home.socket))}")
         await server.start()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -82,34 +83,21 @@ class Daemon:
             due = time.monotonic() + _HEARTBEAT_SECONDS
             await events.wait(self._stopping, _HEARTBEAT_SECONDS)
             runtime.meter.lag_seconds.observe(max(0, time.monotonic() - due))
-            if os.fstat(lock).st_nlink == 0 and not self._home.database.exists():
-                self.stop(True)  # Our folder was deleted: nobody could ever stop the replicas.
+            if os.fstat(lock_file).st_nlink == 0 and not self._home.database.exists():
+                self.stop(True)  # With our folder deleted, nobody else could stop the replicas.
             local.sample()
-            runtime.remember()  # Whatever a full disk held up.
-            for service in list(fleet.services.values()):
+            runtime.remember()  # This retries any write that a full disk held up.
+            for service in list(table.services.values()):
                 service.tick()
 
         await server.stop(0.5)
-        await fleet.close(self._stop_replicas)
+        await table.close(self._stop_replicas)
         await runtime.prober.close()
         log.info("stopped")
 
     def stop(self, stop_replicas: bool) -> None:
         self._stop_replicas = stop_replicas
         self._stopping.set()
-
-    async def _lock(self) -> int:
-        lock = os.open(self._home.daemon_lock, os.O_RDWR | os.O_CREAT, 0o600)
-        deadline = time.monotonic() + _HANDOVER_SECONDS
-        while time.monotonic() < deadline:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return lock
-            await asyncio.sleep(0.05)
-        raise SkyServeError(
-            f"another one holds {self._home.daemon_lock} and does not answer. "
-            f"Its pid is in {self._home.log}; end it, and try again."
-        )
 
     def _sweep(self) -> None:
         """Remove the copies of clients that were killed while they staged files."""

@@ -1,11 +1,10 @@
 """The controller's own metrics. They live here, so that they survive an exporter's restart."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram
-from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.metrics_core import Metric
 
 from pulumi_skyserve.model import statuses
@@ -18,28 +17,17 @@ _REQUESTS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 12
 _BOOTS = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 
 
-class Meter:
-    """A set of metrics outside any registry, so that they go when their owner does."""
-
-    def __init__(self) -> None:
-        self._metrics: list[MetricWrapperBase] = []
-
-    def collect(self) -> Iterator[Metric]:
-        for metric in self._metrics:
-            yield from metric.collect()
+class Meter(prometheus_client.CollectorRegistry):
+    """A registry of its own, so that a set of metrics goes when its owner does."""
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        self._metrics.append(metric := Counter(name, text, labels, "skyserve", registry=None))
-        return metric
+        return Counter(name, text, labels, "skyserve", registry=self)
 
     def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
-        self._metrics.append(metric := Gauge(name, text, labels, "skyserve", registry=None))
-        return metric
+        return Gauge(name, text, labels, "skyserve", registry=self)
 
-    def _histogram(self, name: str, text: str, buckets: Iterable[float], *labels: str) -> Histogram:
-        metric = Histogram(name, text, labels, "skyserve", registry=None, buckets=list(buckets))
-        self._metrics.append(metric)
-        return metric
+    def _histogram(self, name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        return Histogram(name, text, labels, "skyserve", registry=self, buckets=buckets)
 
 
 class ControllerMeter(Meter):
@@ -66,9 +54,8 @@ class ServiceMeter(Meter):
     def __init__(self, service: str, pool: bool) -> None:
         super().__init__()
         self._service = service
-        self.starts = self._counter("replica_starts", "Replicas launched.", "service").labels(
-            service
-        )
+        starts = self._counter("replica_starts", "Replicas launched.", "service")
+        self.starts = starts.labels(service)
         self._failures = self._counter(
             "replica_failures", "Replicas that failed, by status.", "service", "reason"
         )

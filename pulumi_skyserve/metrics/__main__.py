@@ -15,7 +15,8 @@ def main(owner: str, token: str) -> None:
 
     settings = Settings.from_json(json.loads(os.environ.pop(detached.SETTINGS_VARIABLE)))
     with detached.Slot(Home.current(), owner).occupied(settings, token) as record:
-        from pulumi_skyserve.metrics import server  # Slow, so only once we can be found.
+        # This import is slow, so it waits until the record lets others find this process.
+        from pulumi_skyserve.metrics import server
 
         # Once its record is deleted, nobody could ever stop it.
         server.serve(

@@ -24,17 +24,17 @@ class Collector:
     def __init__(self, controller: Controller, services: Sequence[str] = ()) -> None:
         self._controller = controller
         self._names = sorted(set(services))
-        questions: dict[str, Callable[[float], Any]] = {
+        readers: dict[str, Callable[[float], Any]] = {
             _SERVICES: functools.partial(self._status, "service"),
             _POOLS: functools.partial(self._status, "pool"),
         }
         if isinstance(controller, MetricsSource):
-            questions[_OWN] = functools.partial(_own_metrics, controller)
-        self._panel = parallel_reads.Panel(questions)
+            readers[_OWN] = functools.partial(_own_metrics, controller)
+        self._readers = parallel_reads.Readers(readers)
 
     def collect(self, seconds: float = parallel_reads.DEADLINE_SECONDS) -> list[Metric]:
         started = time.monotonic()
-        answers = self._panel.ask(seconds)
+        answers = self._readers.read(seconds)
         # With half of a listing, the other half's services would look deleted.
         answered = _SERVICES in answers and _POOLS in answers
         up = families.gauge("controller_up", "1 if the controller answered.", "controller")

@@ -24,7 +24,7 @@ from pulumi_skyserve.home import Home
 from pulumi_skyserve.lifecycle import ownership
 from pulumi_skyserve.metrics.settings import Settings
 
-#: Holds the settings, which may have passwords in them. Any user can read a command line.
+#: The settings travel in this variable, as they may hold passwords and command lines are public.
 SETTINGS_VARIABLE = "SKYSERVE_EXPORTER_SETTINGS"
 
 _FOR_API_SERVER = (
@@ -111,7 +111,7 @@ def _holder(path: Path) -> Running | None:
     """The exporter that wrote this record, if it lives. Otherwise the record is removed."""
     with contextlib.suppress(FileNotFoundError, ValueError, psutil.Error), open(path) as record:
         fields = json.load(record)
-        # Before the look at the lock: psutil then refuses to signal a later process of this pid.
+        # This comes before the lock is tried, so that psutil won't signal a reused pid.
         process = psutil.Process(fields["pid"])
         try:
             fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -43,15 +43,14 @@ class Federation:
             trust_env=False,  # Like Prometheus, go to a target directly.
             limits=httpx.Limits(max_connections=None),
         )
-        self._panel = parallel_reads.Panel(
-            {
-                label: functools.partial(self._read, name, sources[name])
-                for name, label in self._labels.items()
-            }
-        )
+        readers = {
+            label: functools.partial(self._read, name, sources[name])
+            for name, label in self._labels.items()
+        }
+        self._readers = parallel_reads.Readers(readers)
 
     def collect(self, seconds: float = parallel_reads.DEADLINE_SECONDS) -> list[Metric]:
-        answers = self._panel.ask(seconds)
+        answers = self._readers.read(seconds)
         up = families.gauge("gpu_source_up", "1 if the source answered.", "cluster")
         duration = families.gauge(
             "gpu_source_scrape_duration_seconds", "Time taken to read the source.", "cluster"
@@ -108,7 +107,7 @@ def _federate_url(base: str) -> httpx.URL:
 
 
 def _parse(body: bytes, deadline: float) -> Iterator[Sample]:
-    """Without `# TYPE` lines: sources may disagree on them, and the parser renames counters."""
+    """Skip `# TYPE` lines, as sources may disagree on them and the parser renames counters."""
 
     def lines() -> Iterator[str]:
         for line in io.BytesIO(body):

@@ -20,9 +20,9 @@ class _Panel:
     type: str = "timeseries"
 
 
-def _of(name: str, matcher: str = "") -> str:
-    """A metric of the chosen services."""
-    return f"skyserve_{name}{{{_SERVICE}{matcher and ','}{matcher}}}"
+def _of(name: str, *matchers: str) -> str:
+    """Select a metric of the chosen services."""
+    return f"skyserve_{name}{{{','.join([_SERVICE, *matchers])}}}"
 
 
 def _rate(series: str, by: str) -> str:
@@ -33,134 +33,68 @@ def _quantile(percent: int, buckets: str, by: str) -> str:
     return f"histogram_quantile({percent / 100}, {_rate(buckets, f'le, {by}')})"
 
 
+_SERVICES = {
+    "status": f"max by (service, status) ({_of('service_status')} == 1)",
+    "version": f"max by (service) ({_of('service_version')})",
+    "ready": f"max by (service) ({_of('replicas_ready')})",
+    "target": f"max by (service) ({_of('replicas_target')})",
+}
+_CONTROLLER_UP = "skyserve_controller_up"
+_GPUS_HELD = f"sum by (service, accelerator) ({_of('gpus_held')})"
+_BY_AGE = {f"{{{{service}}}} {age}": _of(f"replicas_{age}") for age in ("updated", "outdated")}
+_TIME_TO_READY = "replica_time_to_ready_seconds"
+_MEAN_BOOT = f"{_of(_TIME_TO_READY + '_sum')} / {_of(_TIME_TO_READY + '_count')}"
+_OLDEST_BOOT = f"time() - {_of('oldest_starting_replica_timestamp_seconds')}"
+_FAILURES = f"increase({_of('replica_failures_total')}[1h]) > 0"
+_CPU = _rate(_of("process_cpu_seconds_total"), "service, replica_id")
+_MEMORY = _of("process_peak_rss_bytes")
 _REQUESTS = _rate(_of("lb_requests_total"), "service")
+_REQUESTS_BY_CODE = _rate(_of("lb_requests_total"), "service, code")
 _ERRORS = _rate(_of("lb_requests_total", 'code="5xx"'), "service")
-_READY_SUM, _READY_COUNT = (_of(f"replica_time_to_ready_seconds_{p}") for p in ("sum", "count"))
+_ERROR_RATIO = f"({_ERRORS} or 0 * {_REQUESTS}) / {_REQUESTS}"
+_DURATIONS = _of("lb_request_duration_seconds_bucket")
+_LATENCY = {f"{{{{service}}}} p{p}": _quantile(p, _DURATIONS, "service") for p in (50, 95, 99)}
+_GPU_USE = f"avg by (cluster) (DCGM_FI_DEV_GPU_UTIL{{{_CLUSTER}}})"
+_GPU_MEMORY = f"sum by (cluster) (DCGM_FI_DEV_FB_USED{{{_CLUSTER}}})"
+_SOURCES_UP = f"skyserve_gpu_source_up{{{_CLUSTER}}}"
+#: A watch lasts until something changes, so its time says nothing.
+_CALLS = 'skyserve_controller_request_duration_seconds_bucket{method!="Watch"}'
+_CALL_LATENCY = _quantile(95, _CALLS, "method")
+_LAG = _quantile(99, "skyserve_controller_event_loop_lag_seconds_bucket", "instance")
 
 _ROWS = {
     "Fleet": [
-        _Panel(
-            "Controller up", {"{{controller}}": "skyserve_controller_up"}, "bool_yes_no", "stat"
-        ),
-        _Panel(
-            "Services",
-            {
-                "status": f"max by (service, status) ({_of('service_status')} == 1)",
-                "version": f"max by (service) ({_of('service_version')})",
-                "ready": f"max by (service) ({_of('replicas_ready')})",
-                "target": f"max by (service) ({_of('replicas_target')})",
-            },
-            type="table",
-        ),
-        _Panel(
-            "GPUs held",
-            {"{{service}} {{accelerator}}": f"sum by (service, accelerator) ({_of('gpus_held')})"},
-        ),
+        _Panel("Controller up", {"{{controller}}": _CONTROLLER_UP}, "bool_yes_no", "stat"),
+        _Panel("Services", _SERVICES, type="table"),
+        _Panel("GPUs held", {"{{service}} {{accelerator}}": _GPUS_HELD}),
     ],
     "Rollouts": [
-        _Panel(
-            "Updated and outdated replicas",
-            {
-                "{{service}} updated": _of("replicas_updated"),
-                "{{service}} outdated": _of("replicas_outdated"),
-            },
-        ),
+        _Panel("Updated and outdated replicas", _BY_AGE),
         _Panel("Active versions", {"{{service}} v{{version}}": _of("service_active_version")}),
-        _Panel(
-            "Mean time to ready (local only)",
-            {"{{service}}": f"{_READY_SUM} / {_READY_COUNT}"},
-            "s",
-        ),
-        _Panel(
-            "Age of the oldest starting replica",
-            {"{{service}}": f"time() - {_of('oldest_starting_replica_timestamp_seconds')}"},
-            "s",
-        ),
+        _Panel("Mean time to ready (local only)", {"{{service}}": _MEAN_BOOT}, "s"),
+        _Panel("Age of the oldest starting replica", {"{{service}}": _OLDEST_BOOT}, "s"),
     ],
     "Replicas": [
         _Panel("Replicas by status", {"{{service}} {{status}}": f"{_of('replicas')} > 0"}),
-        _Panel(
-            "Failures in the last hour (local only)",
-            {"{{service}} {{reason}}": f"increase({_of('replica_failures_total')}[1h]) > 0"},
-        ),
-        _Panel(
-            "CPU cores (local only)",
-            {
-                "{{service}} {{replica_id}}": _rate(
-                    _of("process_cpu_seconds_total"), "service, replica_id"
-                )
-            },
-        ),
-        _Panel(
-            "Peak memory (local only)",
-            {"{{service}} {{replica_id}}": _of("process_peak_rss_bytes")},
-            "bytes",
-        ),
+        _Panel("Failures in the last hour (local only)", {"{{service}} {{reason}}": _FAILURES}),
+        _Panel("CPU cores (local only)", {"{{service}} {{replica_id}}": _CPU}),
+        _Panel("Peak memory (local only)", {"{{service}} {{replica_id}}": _MEMORY}, "bytes"),
     ],
     "Traffic": [
-        _Panel(
-            "Requests (local only)",
-            {"{{service}} {{code}}": _rate(_of("lb_requests_total"), "service, code")},
-            "reqps",
-        ),
-        _Panel(
-            "Error ratio (local only)",
-            {"{{service}}": f"({_ERRORS} or 0 * {_REQUESTS}) / {_REQUESTS}"},
-            "percentunit",
-        ),
-        _Panel(
-            "Latency (local only)",
-            {
-                f"{{{{service}}}} p{percent}": _quantile(
-                    percent, _of("lb_request_duration_seconds_bucket"), "service"
-                )
-                for percent in (50, 95, 99)
-            },
-            "s",
-        ),
+        _Panel("Requests (local only)", {"{{service}} {{code}}": _REQUESTS_BY_CODE}, "reqps"),
+        _Panel("Error ratio (local only)", {"{{service}}": _ERROR_RATIO}, "percentunit"),
+        _Panel("Latency (local only)", _LATENCY, "s"),
         _Panel("Open streams (local only)", {"{{service}}": _of("lb_streams_open")}),
     ],
     "GPUs": [
-        _Panel(
-            "GPU utilisation",
-            {"{{cluster}}": f"avg by (cluster) (DCGM_FI_DEV_GPU_UTIL{{{_CLUSTER}}})"},
-            "percent",
-        ),
-        _Panel(
-            "GPU memory in use",
-            {"{{cluster}}": f"sum by (cluster) (DCGM_FI_DEV_FB_USED{{{_CLUSTER}}})"},
-            "mbytes",
-        ),
-        _Panel(
-            "Sources up",
-            {"{{cluster}}": f"skyserve_gpu_source_up{{{_CLUSTER}}}"},
-            "bool_yes_no",
-            "stat",
-        ),
+        _Panel("GPU utilisation", {"{{cluster}}": _GPU_USE}, "percent"),
+        _Panel("GPU memory in use", {"{{cluster}}": _GPU_MEMORY}, "mbytes"),
+        _Panel("Sources up", {"{{cluster}}": _SOURCES_UP}, "bool_yes_no", "stat"),
     ],
     "Pools and controller": [
         _Panel("Jobs (local only)", {"{{service}} {{status}}": f"{_of('pool_jobs')} > 0"}),
-        _Panel(
-            "Call latency, p95 (local only)",
-            {
-                "{{method}}": _quantile(
-                    95,
-                    # A watch lasts until something changes, so its time says nothing.
-                    'skyserve_controller_request_duration_seconds_bucket{method!="Watch"}',
-                    "method",
-                )
-            },
-            "s",
-        ),
-        _Panel(
-            "Event-loop lag, p99 (local only)",
-            {
-                "{{instance}}": _quantile(
-                    99, "skyserve_controller_event_loop_lag_seconds_bucket", "instance"
-                )
-            },
-            "s",
-        ),
+        _Panel("Call latency, p95 (local only)", {"{{method}}": _CALL_LATENCY}, "s"),
+        _Panel("Event-loop lag, p99 (local only)", {"{{instance}}": _LAG}, "s"),
         _Panel("Scrape duration", {"{{instance}}": "skyserve_scrape_duration_seconds"}, "s"),
     ],
 }
@@ -205,7 +139,7 @@ def _variable(label: str, metric: str) -> dict[str, Any]:
         "type": "query",
         "datasource": _SOURCE,
         "query": f"label_values({metric}, {label})",
-        "refresh": 2,  # Whenever the time range changes.
+        "refresh": 2,  # Grafana reloads the values whenever the time range changes.
         "sort": 1,
         "multi": True,
         "includeAll": True,

@@ -1,4 +1,4 @@
-"""Asking several questions at once, under one deadline."""
+"""Reading several sources at once, under one deadline."""
 
 import logging
 import threading
@@ -11,7 +11,7 @@ from pulumi_skyserve.errors import SkyServeError
 
 #: Under Prometheus's default timeout of 10 s, with room to write the reply.
 DEADLINE_SECONDS = 8.0
-#: A question that hangs past its deadline keeps its thread, so only this many may be open.
+#: A read that hangs past its deadline keeps its thread, so only this many may be open.
 _OPEN_AT_ONCE = 8
 
 log = logging.getLogger("pulumi_skyserve.exporter")
@@ -22,21 +22,21 @@ class LateError(SkyServeError):
         super().__init__("no answer within the scrape's deadline")
 
 
-class Panel:
-    """A fixed set of questions. Each takes the seconds that it has left."""
+class Readers:
+    """A fixed set of functions that each read one source, given the seconds that are left."""
 
-    def __init__(self, questions: Mapping[str, Callable[[float], Any]]) -> None:
-        self._questions = questions
-        self._slots = {label: threading.Semaphore(_OPEN_AT_ONCE) for label in questions}
+    def __init__(self, readers: Mapping[str, Callable[[float], Any]]) -> None:
+        self._readers = readers
+        self._slots = {label: threading.Semaphore(_OPEN_AT_ONCE) for label in readers}
         self._failing: dict[str, bool] = {}
 
-    def ask(self, seconds: float) -> dict[str, Any]:
+    def read(self, seconds: float) -> dict[str, Any]:
         """The answers by label. One that failed or came late is left out, and logged."""
         deadline = time.monotonic() + seconds
         pending: dict[str, futures.Future[Any]] = {}
-        for label in self._questions:
+        for label in self._readers:
             pending[label] = futures.Future()
-            # Not an executor, whose hung threads would hold up the process's exit.
+            # An executor won't do, as its hung threads would hold up the process's exit.
             arguments = (label, deadline, pending[label])
             threading.Thread(target=self._answer, args=arguments, daemon=True).start()
         done, _ = futures.wait(pending.values(), max(0, deadline - time.monotonic()))
@@ -52,15 +52,16 @@ class Panel:
         if not self._slots[label].acquire(timeout=max(0, deadline - time.monotonic())):
             return
         try:
-            future.set_result(self._questions[label](max(0, deadline - time.monotonic())))
+            future.set_result(self._readers[label](max(0, deadline - time.monotonic())))
         except Exception as error:
             future.set_exception(error)
         finally:
             self._slots[label].release()
 
     def _log_change(self, label: str, error: BaseException | None) -> None:
-        """Once for each outage, so that the log stays small."""
-        was_failing, self._failing[label] = self._failing.get(label), error is not None
+        """Log only the start and the end of an outage, so that the log stays small."""
+        was_failing = self._failing.get(label)
+        self._failing[label] = error is not None
         if error and not was_failing:
             # Only our own errors are known to quote no secret.
             cause = error if isinstance(error, SkyServeError) else type(error).__name__

@@ -8,6 +8,8 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import address
 
@@ -20,7 +22,7 @@ SOURCES_VARIABLE = "SKYSERVE_GPU_SOURCES"
 
 _HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-#: In `NAME=URL` either side may hold an equals sign, so the scheme marks the split.
+#: In `NAME=URL` either side may hold an equals sign, so the split is made before the scheme.
 SOURCE_SEPARATOR = re.compile(r"=(?=https?://)", re.IGNORECASE)
 
 
@@ -88,16 +90,12 @@ class Settings:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Settings":
-        parsed: dict[str, Any] = {
-            "controller": address.parse(data["controller"]),
-            "services": tuple(data["services"]),
-            "secret_sources": tuple(data["secret_sources"]),
-        }
-        return cls(**{**data, **parsed})
+        controller = address.parse(data["controller"])
+        return msgspec.convert({**data, "controller": controller}, cls)
 
 
 def may_hold_credentials(url: str) -> bool:
-    return any(mark in url for mark in "@?#")
+    return any(sign in url for sign in "@?#")
 
 
 def _join(host: str, port: int) -> str:

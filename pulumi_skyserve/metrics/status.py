@@ -1,4 +1,4 @@
-"""The metrics that follow from a controller's status. No I/O."""
+"""The metrics that follow from a controller's status. This module does no I/O."""
 
 import collections
 import contextlib

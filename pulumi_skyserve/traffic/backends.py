@@ -38,18 +38,12 @@ class Rotation:
 
     def __init__(self, least_load: bool) -> None:
         self._least_load = least_load
-        self._backends: Sequence[Backend] = ()
+        self.backends: Sequence[Backend] = ()
         self._turn = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._backends)
-
-    def replace(self, backends: Sequence[Backend]) -> None:
-        self._backends = backends
 
     def choose(self, tried: Collection[Backend] = ()) -> Backend | None:
         """Round robin; under `least_load`, among those with the fewest requests in hand."""
-        candidates = [backend for backend in self._backends if backend not in tried]
+        candidates = [backend for backend in self.backends if backend not in tried]
         if not candidates:
             return None
         if self._least_load:

@@ -16,7 +16,7 @@ from pulumi_skyserve.traffic import backends, proxy
 _ATTEMPTS = 3
 #: nginx's status for a client that left before the reply began.
 _CLIENT_LEFT = 499
-#: Awaited by a request that finds no replica, for so many seconds at most, if one may come.
+#: A request that finds no replica awaits this, for so many seconds at most, in case one starts.
 Wake = Callable[[float], Awaitable[None]]
 WINDOW_SECONDS = 60
 
@@ -78,7 +78,7 @@ class Balancer:
                 counted, seconds = True, time.monotonic() - started
                 self._meter.request(request.method, status, seconds)
                 where = f"replica {backend.replica_id}" if backend else "no replica"
-                path = request.rel_url.raw_path  # Not the query, which may hold a key.
+                path = request.rel_url.raw_path  # The query is left out, as it may hold a key.
                 self._log(f"{request.method} {path} {status} {seconds:.3f}s {where}")
 
         def fail(status: int, text: str) -> web.Response:
@@ -107,7 +107,7 @@ class Balancer:
             count(_CLIENT_LEFT)
 
     async def _choose(self, tried: list[backends.Backend]) -> backends.Backend | None:
-        if not self.rotation:
+        if not self.rotation.backends:
             self.held += 1
             try:
                 await self._wake(self._hold_seconds)

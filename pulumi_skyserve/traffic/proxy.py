@@ -14,7 +14,7 @@ from pulumi_skyserve.traffic.backends import LOOPBACK
 
 #: Bodies up to this size are read whole; larger ones are streamed.
 _SMALL_BODY = 1 << 16
-#: Shorter than any common server's own limit, so that a connection is never closed under us.
+#: This is below any common server's own limit, so that a connection is never closed under us.
 _KEEP_ALIVE_SECONDS = 1
 _HOP_BY_HOP = frozenset(
     ("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection")

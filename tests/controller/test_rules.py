@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.process import rewrite
 from pulumi_skyserve.controller.reconcile import autoscale, decisions
-from pulumi_skyserve.controller.reconcile.decisions import Goal, Member
+from pulumi_skyserve.controller.reconcile.decisions import Desired, Member
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.traffic.balancer import RequestWindow
 
@@ -57,22 +57,22 @@ def new(replica_id, status="READY", **fields):
 
 
 def test_rolling_drops_an_old_replica_for_each_new_one_that_is_ready():
-    steps = decisions.decide([old(1), old(2), new(3), new(4, "STARTING")], Goal(2, 2))
+    steps = decisions.decide([old(1), old(2), new(3), new(4, "STARTING")], Desired(2, 2))
     assert (steps.launch, steps.route, steps.retire) == (0, [3], [2])
 
 
 def test_blue_green_switches_all_at_once():
-    goal = Goal(2, 2, blue_green=True)
-    half = decisions.decide([old(1), old(2), new(3), new(4, "STARTING")], goal)
-    whole = decisions.decide([old(1), old(2), new(3), new(4)], goal)
+    desired = Desired(2, 2, blue_green=True)
+    half = decisions.decide([old(1), old(2), new(3), new(4, "STARTING")], desired)
+    whole = decisions.decide([old(1), old(2), new(3), new(4)], desired)
     assert (list(half.route), half.retire) == ([], [])
     assert (sorted(whole.route), sorted(whole.retire)) == ([3, 4], [1, 2])
 
 
 def test_scaling_down_takes_the_unready_then_the_idle_then_the_newest():
     members = [new(1, "STARTING"), new(2, routed=True), new(3, routed=True), new(4, busy=True)]
-    assert decisions.decide(members, Goal(2, 2)).retire == [1, 3]
-    assert 4 not in decisions.decide(members, Goal(2, 0)).retire
+    assert decisions.decide(members, Desired(2, 2)).retire == [1, 3]
+    assert 4 not in decisions.decide(members, Desired(2, 0)).retire
 
 
 @st.composite
@@ -88,7 +88,7 @@ def fleets(draw):
 @settings(max_examples=500, derandomize=True)
 @given(fleets(), st.integers(0, 4), st.booleans(), st.booleans())
 def test_a_step_never_costs_capacity_and_blue_green_never_mixes(members, count, switch, blocked):
-    steps = decisions.decide(members, Goal(3, count, blue_green=switch, blocked=blocked))
+    steps = decisions.decide(members, Desired(3, count, blue_green=switch, blocked=blocked))
 
     before = [m for m in members if m.routed and m.status == "READY"]
     left = [m for m in members if m.replica_id not in steps.retire]

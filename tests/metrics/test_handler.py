@@ -1,5 +1,6 @@
 """The resource's operations in the orders that Pulumi calls them, with real processes."""
 
+import fcntl
 import json
 import shlex
 import shutil
@@ -11,7 +12,6 @@ from unittest import mock
 import pytest
 import yaml
 
-from pulumi_skyserve import processes
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.resources.exporter import OUTPUTS, ExporterHandler
@@ -163,7 +163,8 @@ def test_a_reused_pid_is_never_signalled(remote, exporters, home):
     outputs = create(inputs)
     (record,) = home.root.glob("exporters/*/*.json")
     exporters()[0].kill()
-    with processes.locked(record):  # Its pid can't be reused before its files have closed.
+    with open(record) as file:  # Its pid can't be reused before its files have closed.
+        fcntl.flock(file, fcntl.LOCK_EX)
         assert not exporters()
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
         record.write_text(json.dumps({**json.loads(record.read_text()), "pid": bystander.pid}))

@@ -1,9 +1,9 @@
 """Serving a Python object as a gRPC service, with errors translated and calls counted."""
 
 import contextlib
+import functools
 import re
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
@@ -23,35 +23,29 @@ def handler(
     handlers = {}
     for method in service.methods:
         answer = getattr(servicer, re.sub("(?<!^)(?=[A-Z])", "_", method.name).lower())
-        build = _streaming if method.server_streaming else _unary
-        request = message_factory.GetMessageClass(method.input_type)
-        handlers[method.name] = build(method.name, answer, request.FromString, meter)
+        parse = message_factory.GetMessageClass(method.input_type).FromString
+        write = message_factory.GetMessageClass(method.output_type).SerializeToString
+        if method.server_streaming:
+            stream = functools.partial(_stream, method.name, answer, meter)
+            handlers[method.name] = grpc.unary_stream_rpc_method_handler(stream, parse, write)
+        else:
+            unary = functools.partial(_unary, method.name, answer, meter)
+            handlers[method.name] = grpc.unary_unary_rpc_method_handler(unary, parse, write)
     return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
 
-def _unary(
-    name: str, answer: Callable[[Any], Any], parse: Callable[[bytes], Any], meter: ControllerMeter
-) -> Any:
-    async def call(request: Any, context: Any) -> Any:
-        started = time.monotonic()
-        try:
-            async with _outcome(name, context, meter):
-                return await answer(request)
-        finally:
-            meter.call_seconds.labels(name).observe(time.monotonic() - started)
-
-    return grpc.unary_unary_rpc_method_handler(call, parse, _serialize)
+async def _unary(name: str, answer: Any, meter: ControllerMeter, request: Any, context: Any) -> Any:
+    with meter.call_seconds.labels(name).time():
+        async with _outcome(name, context, meter):
+            return await answer(request)
 
 
-def _streaming(
-    name: str, answer: Callable[[Any], Any], parse: Callable[[bytes], Any], meter: ControllerMeter
-) -> Any:
-    async def call(request: Any, context: Any) -> None:
-        async with _outcome(name, context, meter), contextlib.aclosing(answer(request)) as replies:
-            async for reply in replies:
-                await context.write(reply)
-
-    return grpc.unary_stream_rpc_method_handler(call, parse, _serialize)
+async def _stream(
+    name: str, answer: Any, meter: ControllerMeter, request: Any, context: Any
+) -> None:
+    async with _outcome(name, context, meter), contextlib.aclosing(answer(request)) as replies:
+        async for reply in replies:
+            await context.write(reply)
 
 
 @contextlib.asynccontextmanager
@@ -78,7 +72,3 @@ def _status(error: Exception) -> tuple[grpc.StatusCode, str]:
         return grpc.StatusCode.FAILED_PRECONDITION, f"The controller can't use its files: {error}"
     log.error("A call failed", exc_info=error)
     return grpc.StatusCode.INTERNAL, f"{type(error).__name__}; see the controller's log"
-
-
-def _serialize(reply: Any) -> bytes:
-    return bytes(reply.SerializeToString())

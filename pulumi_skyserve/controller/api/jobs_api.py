@@ -7,16 +7,18 @@ import grpc
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.reconcile.job_queue import Job
 from pulumi_skyserve.controller.reconcile.service import Service
-from pulumi_skyserve.controller.reconcile.service_table import Fleet
+from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
 from pulumi_skyserve.controller.store import logfile
 from pulumi_skyserve.wire import jobs_pb2 as wire
 
-_FAILED, _UNFINISHED, _NOT_FOUND, _CANCELLED = 100, 101, 102, 103
+#: These are the exit codes that end a log, as on SkyPilot.
+_FAILED, _UNFINISHED, _NOT_FOUND = 100, 101, 102
+_EXIT_CODES = {wire.JOB_STATUS_SUCCEEDED: 0, wire.JOB_STATUS_CANCELLED: 103}
 
 
 class JobsApi:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._queue = fleet, fleet.queue
+    def __init__(self, table: ServiceTable) -> None:
+        self._table, self._queue = table, table.queue
 
     async def add_job(self, request: wire.AddJobRequest) -> wire.AddJobResponse:
         job = self._queue.add(request)
@@ -54,9 +56,9 @@ class JobsApi:
         elif not request.job_ids:
             jobs = unfinished[-1:]
         ended = self._queue.end(dict.fromkeys(jobs), wire.JOB_STATUS_CANCELLED, "was cancelled")
-        for job in self._find(ended) if ended else ():
+        for job in ended:
             await job.gone.wait()
-        return wire.CancelJobsResponse(cancelled_job_ids=ended)
+        return wire.CancelJobsResponse(cancelled_job_ids=[job.id for job in ended])
 
     async def fail_all_in_progress_jobs(
         self, _: wire.FailAllInProgressJobsRequest
@@ -81,13 +83,15 @@ class JobsApi:
 
         async for text in logfile.read(job.log, request.tail if request.tail > 0 else None, more):
             yield wire.TailLogsResponse(log_line=text)
-        codes = {wire.JOB_STATUS_SUCCEEDED: 0, wire.JOB_STATUS_CANCELLED: _CANCELLED}
-        code = _UNFINISHED * request.follow if job.unfinished else codes.get(_status(job), _FAILED)
+        if job.unfinished:
+            code = _UNFINISHED if request.follow else 0
+        else:
+            code = _EXIT_CODES.get(job.record.status, _FAILED)
         yield wire.TailLogsResponse(exit_code=code)
 
     async def get_job_status(self, request: wire.GetJobStatusRequest) -> wire.GetJobStatusResponse:
         unknown = dict.fromkeys(request.job_ids, wire.JOB_STATUS_UNSPECIFIED)
-        known = {job.id: _status(job) for job in self._find(request.job_ids)}
+        known = {job.id: job.record.status for job in self._find(request.job_ids)}
         return wire.GetJobStatusResponse(job_statuses=unknown | known)
 
     async def get_job_submitted_timestamp(
@@ -116,15 +120,15 @@ class JobsApi:
         return [jobs[i] for i in list(job_ids) or [max(jobs, default=0)] if i in jobs]
 
     def _one(self, job_id: int) -> Job:
-        for job in self._find([job_id] if job_id else []):
-            return job
+        if found := self._find([job_id] if job_id else []):
+            return found[0]
         raise RefusalError(f"There is no job {job_id or 'yet'}.", grpc.StatusCode.NOT_FOUND)
 
     def _pool(self, name: str) -> Service:
         """The pool of that name; with no name, the only pool."""
-        pools = [service.name for service in self._fleet.services.values() if service.is_pool]
+        pools = [service.name for service in self._table.services.values() if service.is_pool]
         if name in pools or (not name and len(pools) == 1):
-            return self._fleet.get_open(name or pools[0])
+            return self._table.get_open(name or pools[0])
         asked = f"There is no pool {name!r}" if name else "Name a pool in `managed_job.pool`"
         raise RefusalError(
             f"{asked}. Pools: {', '.join(pools) or 'none'}.", grpc.StatusCode.NOT_FOUND
@@ -135,10 +139,6 @@ def _of_user(jobs: Iterable[Job], user: str) -> list[Job]:
     return [job for job in jobs if user in ("", job.record.username)]
 
 
-def _status(job: Job) -> wire.JobStatus:
-    return job.record.status  # type: ignore[return-value]
-
-
 def _info(job: Job) -> wire.JobInfo:
     record = job.record
     return wire.JobInfo(
@@ -146,7 +146,7 @@ def _info(job: Job) -> wire.JobInfo:
         job_name=record.name,
         username=record.username,
         submitted_at=record.submitted_at,
-        status=_status(job),
+        status=job.record.status,
         run_timestamp=record.run_timestamp,
         start_at=record.started_at,
         end_at=record.ended_at,

@@ -12,21 +12,21 @@ from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.controller import telemetry
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.process import usage
-from pulumi_skyserve.controller.reconcile.service_table import Fleet
+from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
 from pulumi_skyserve.controller.store import logfile
 from pulumi_skyserve.wire import jobs_pb2
 from pulumi_skyserve.wire import local_pb2 as wire
 
 
 class LocalApi:
-    def __init__(self, fleet: Fleet, stop: Callable[[bool], None]) -> None:
-        self._fleet, self._stop = fleet, stop
+    def __init__(self, table: ServiceTable, stop: Callable[[bool], None]) -> None:
+        self._table, self._stop = table, stop
         self._sampler = usage.Sampler()
 
     async def describe(self, _: wire.DescribeRequest) -> wire.DescribeResponse:
-        services = self._fleet.services.values()
+        services = self._table.services.values()
         return wire.DescribeResponse(
-            identity=self._fleet.runtime.store.identity,
+            identity=self._table.runtime.store.identity,
             pid=os.getpid(),
             package_version=VERSION,
             services=len(services),
@@ -34,35 +34,35 @@ class LocalApi:
         )
 
     async def list_content(self, request: wire.ListContentRequest) -> wire.ListContentResponse:
-        # Only the newest version's are sure to be there still when the next one is staged.
-        service = self._fleet.services.get(request.service_name)
+        # Only the newest version's files are sure to remain until the next one is staged.
+        service = self._table.services.get(request.service_name)
         return wire.ListContentResponse(digests=service.current.digests if service else ())
 
     async def create_service(
         self, request: wire.CreateServiceRequest
     ) -> wire.CreateServiceResponse:
-        with self._fleet.runtime.meter.operation_seconds.labels("stage").time():
-            await self._fleet.create(request.service_name, request.bundle)
+        with self._table.runtime.meter.operation_seconds.labels("stage").time():
+            await self._table.create(request.service_name, request.bundle)
         return wire.CreateServiceResponse()
 
     async def stage_version(self, request: wire.StageVersionRequest) -> wire.StageVersionResponse:
-        with self._fleet.runtime.meter.operation_seconds.labels("stage").time():
-            self._fleet.stage(request.service_name, request.version, request.bundle)
+        with self._table.runtime.meter.operation_seconds.labels("stage").time():
+            self._table.stage(request.service_name, request.version, request.bundle)
         return wire.StageVersionResponse()
 
     async def set_note(self, request: wire.SetNoteRequest) -> wire.SetNoteResponse:
-        self._fleet.get_open(request.service_name).save(note=request.note)
+        self._table.get_open(request.service_name).save(note=request.note)
         return wire.SetNoteResponse()
 
     async def watch(self, request: wire.WatchRequest) -> wire.WatchResponse:
-        if service := self._fleet.services.get(request.service_name):
+        if service := self._table.services.get(request.service_name):
             await service.wait_for_change(request.revision, request.timeout_seconds)
         return wire.WatchResponse()
 
     async def stream_logs(
         self, request: wire.StreamLogsRequest
     ) -> AsyncIterator[wire.StreamLogsResponse]:
-        service = self._fleet.get(request.service_name)
+        service = self._table.get(request.service_name)
         if request.target not in ("replica", "controller", "load_balancer"):
             raise RefusalError("The log's target is unknown.", grpc.StatusCode.INVALID_ARGUMENT)
         if request.target == "load_balancer" and service.is_pool:
@@ -81,7 +81,7 @@ class LocalApi:
         def more() -> bool:
             if of_replica:
                 return request.follow and replica is not None and not replica.gone.is_set()
-            return request.follow and self._fleet.services.get(service.name) is service
+            return request.follow and self._table.services.get(service.name) is service
 
         tail = request.tail if request.HasField("tail") else None
         async for text in logfile.read(path, tail, more):
@@ -89,8 +89,8 @@ class LocalApi:
 
     async def get_metrics(self, _: wire.GetMetricsRequest) -> wire.GetMetricsResponse:
         self.sample(cpu=True)
-        families = [*self._fleet.runtime.meter.collect(), *self._sampler.collect(), self._jobs()]
-        for service in self._fleet.services.values():
+        families = [*self._table.runtime.meter.collect(), *self._sampler.collect(), self._jobs()]
+        for service in self._table.services.values():
             families.extend(service.meter.collect())
         text = await asyncio.to_thread(telemetry.exposition, families)
         return wire.GetMetricsResponse(exposition=text)
@@ -102,11 +102,11 @@ class LocalApi:
     def sample(self, cpu: bool = False) -> None:
         """Measure each live replica, and with a worker its job."""
         leaders = {}
-        for service in self._fleet.services.values():
+        for service in self._table.services.values():
             for replica in service.replicas.values():
                 if replica.live:
-                    busy = service.is_pool and replica.backend.active
-                    jobs = self._fleet.queue.on_worker(service.name, replica.id) if busy else []
+                    busy = service.is_pool and replica.backend.active > 0
+                    jobs = self._table.queue.on_worker(service.name, replica.id) if busy else []
                     groups = [replica.group, *(job.group for job in jobs)]
                     leaders[service.name, replica.id] = [p for g in groups if (p := g.leader())]
         self._sampler.sample(leaders, cpu)
@@ -115,9 +115,9 @@ class LocalApi:
         family = GaugeMetricFamily(
             "skyserve_pool_jobs", "A pool's jobs, by status.", labels=["service", "status"]
         )
-        jobs = self._fleet.queue.jobs.values()
-        counts = collections.Counter((job.record.pool, job.record.status) for job in jobs)
-        for pool in (service.name for service in self._fleet.services.values() if service.is_pool):
+        jobs = self._table.queue.jobs.values()
+        counts = collections.Counter((job.record.pool, int(job.record.status)) for job in jobs)
+        for pool in (service.name for service in self._table.services.values() if service.is_pool):
             for name, code in jobs_pb2.JobStatus.items():
                 if code:
                     family.add_metric([pool, name.removeprefix("JOB_STATUS_")], counts[pool, code])

@@ -6,20 +6,20 @@ from typing import Any
 
 from pulumi_skyserve.controller.reconcile.replica import Replica
 from pulumi_skyserve.controller.reconcile.service import Service
-from pulumi_skyserve.controller.reconcile.service_table import Fleet
+from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.traffic.backends import LOOPBACK
 from pulumi_skyserve.wire import serve_pb2 as wire
 
 
 class ServeApi:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, table: ServiceTable) -> None:
+        self._table = table
 
     async def get_service_status(
         self, request: wire.GetServiceStatusRequest
     ) -> wire.GetServiceStatusResponse:
-        services = self._fleet.services
+        services = self._table.services
         names = request.service_names.names if request.HasField("service_names") else services
         reply = wire.GetServiceStatusResponse()
         for name in sorted(set(names)):
@@ -30,33 +30,33 @@ class ServeApi:
         return reply
 
     async def add_version(self, request: wire.AddVersionRequest) -> wire.AddVersionResponse:
-        return wire.AddVersionResponse(version=self._fleet.add_version(request.service_name))
+        return wire.AddVersionResponse(version=self._table.add_version(request.service_name))
 
     async def update_service(
         self, request: wire.UpdateServiceRequest
     ) -> wire.UpdateServiceResponse:
-        self._fleet.update(request.service_name, request.version, request.mode)
+        self._table.update(request.service_name, request.version, request.mode)
         return wire.UpdateServiceResponse()
 
     async def terminate_services(
         self, request: wire.TerminateServicesRequest
     ) -> wire.TerminateServicesResponse:
         names = request.service_names.names if request.HasField("service_names") else None
-        message = self._fleet.terminate(names, request.pool, request.purge)
+        message = self._table.terminate(names, request.pool, request.purge)
         return wire.TerminateServicesResponse(message=message)
 
     async def terminate_replica(
         self, request: wire.TerminateReplicaRequest
     ) -> wire.TerminateReplicaResponse:
         name, replica_id = request.service_name, request.replica_id
-        message = self._fleet.terminate_replica(name, replica_id, request.purge)
+        message = self._table.terminate_replica(name, replica_id, request.purge)
         return wire.TerminateReplicaResponse(message=message)
 
     async def wait_service_registration(
         self, request: wire.WaitServiceRegistrationRequest
     ) -> wire.WaitServiceRegistrationResponse:
         # CreateService registers before it returns, so there is never anything to wait for.
-        port = self._fleet.get(request.service_name).record.port
+        port = self._table.get(request.service_name).record.port
         return wire.WaitServiceRegistrationResponse(lb_port=port)
 
     def _record(self, service: Service) -> dict[str, Any]:
@@ -64,6 +64,7 @@ class ServeApi:
         record, version = service.record, service.current
         active = {r.record.version for r in service.replicas.values() if r.serving}
         status = statuses.READY if active else statuses.NO_REPLICA
+        policy = None if service.is_pool else version.task.load_balancing_policy
         landed = record.reserved == record.current
         return {
             "name": record.name,
@@ -76,9 +77,7 @@ class ServeApi:
             "pool": service.is_pool,
             "hash": record.hash,
             "uptime": record.first_ready_at and int(record.first_ready_at),
-            "load_balancing_policy": None
-            if service.is_pool
-            else version.task.load_balancing_policy,
+            "load_balancing_policy": policy,
             "tls_encrypted": version.task.tls is not None,
             "load_balancer_port": record.port or None,
             "note": record.note,
@@ -102,7 +101,6 @@ class ServeApi:
             "status_detail": service.redact(record.detail),
         }
         if service.is_pool:
-            row["used_by"] = [
-                job.id for job in self._fleet.queue.on_worker(service.name, replica.id)
-            ]
+            jobs = self._table.queue.on_worker(service.name, replica.id)
+            row["used_by"] = [job.id for job in jobs]
         return row

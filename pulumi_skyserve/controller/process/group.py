@@ -55,15 +55,17 @@ class Group:
 
     def __init__(self, folder: Path, uid: str, log: Path) -> None:
         self._folder, self._uid, self._log = folder, uid, log
-        self._bell: int | None = None
+        # A supervisor of an earlier release may still run, so its name for the FIFO stays.
+        self._fifo_path = folder / "bell"
+        self._fifo: int | None = None
         self._on_change: Callable[[], None] | None = None
         self._child: subprocess.Popen[bytes] | None = None
 
     def spawn(self, orders: Orders) -> None:
-        """Blocks; call it in a thread."""
-        os.mkfifo(self._folder / "bell")
-        bell = os.open(self._folder / "bell", os.O_RDWR)
-        marker = {UID_VARIABLE: self._uid}
+        """Start the supervisor. This blocks, so call it in a thread."""
+        os.mkfifo(self._fifo_path)
+        fifo = os.open(self._fifo_path, os.O_RDWR)
+        uid_variable = {UID_VARIABLE: self._uid}
         libraries = {k: v for k, v in os.environ.items() if k.endswith("LIBRARY_PATH")}
         try:
             self._child = subprocess.Popen(
@@ -71,21 +73,21 @@ class Group:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 cwd=orders.cwd,
-                env=marker | libraries,
-                pass_fds=[bell],
+                env=uid_variable | libraries,
+                pass_fds=[fifo],
                 start_new_session=True,
             )
         finally:
-            os.close(bell)
+            os.close(fifo)
         message = {
             "steps": orders.steps,
-            "env": orders.env | marker,
+            "env": orders.env | uid_variable,
             "secrets": orders.secrets,
             "banner": orders.banner,
             "log": str(self._log),
             "log_limit": logfile.LIMIT_BYTES,
             "progress": str(self._folder / "progress"),
-            "bell": bell,
+            "bell": fifo,
         }
         assert self._child.stdin
         with self._child.stdin as stdin:
@@ -94,22 +96,22 @@ class Group:
     def watch(self, on_change: Callable[[], None]) -> None:
         """Call `on_change` now, at each step, and when the supervisor dies."""
         if self.alive():
-            assert self._bell is not None
+            assert self._fifo is not None
             self._on_change = on_change
-            asyncio.get_running_loop().add_reader(self._bell, on_change)
+            asyncio.get_running_loop().add_reader(self._fifo, on_change)
         on_change()
 
     def unwatch(self) -> None:
         self._on_change = None
-        if self._bell is not None:
-            asyncio.get_running_loop().remove_reader(self._bell)
+        if self._fifo is not None:
+            asyncio.get_running_loop().remove_reader(self._fifo)
 
     def alive(self) -> bool:
         try:
-            if self._bell is None:
-                self._bell = os.open(self._folder / "bell", os.O_RDONLY | os.O_NONBLOCK)
-            while os.read(self._bell, 64):
-                # The news is now off the FIFO, and whoever asked may not be the watcher.
+            if self._fifo is None:
+                self._fifo = os.open(self._fifo_path, os.O_RDONLY | os.O_NONBLOCK)
+            while os.read(self._fifo, 64):
+                # This read took the bytes that would have woken the watcher, so wake it here.
                 asyncio.get_running_loop().call_soon(self._notify)
         except BlockingIOError:
             return True
@@ -157,9 +159,9 @@ class Group:
                 await _gone(members, 1)
         if self._child:
             self._child.wait()
-        if self._bell is not None:
-            os.close(self._bell)
-            self._bell = None
+        if self._fifo is not None:
+            os.close(self._fifo)
+            self._fifo = None
 
 
 async def _gone(members: list[psutil.Process], seconds: float) -> bool:
@@ -179,12 +181,12 @@ def _members(leader: int | None, uid: str) -> list[psutil.Process]:
             found.add(process := psutil.Process(leader))
             found.update(process.children(recursive=True))
     if not (leader and psutil.LINUX):
-        found.update(_marked(uid))
+        found.update(_carrying_uid(uid))
     return [process for process in found if processes.running(process)]
 
 
-def _marked(uid: str) -> list[psutil.Process]:
-    """Processes that carry the uid, and the rest of their sessions: some overwrite their own."""
+def _carrying_uid(uid: str) -> list[psutil.Process]:
+    """Find whole sessions by the uid, because some programs overwrite their own environment."""
     by_session: dict[int, list[psutil.Process]] = {}
     sessions = set()
     for pid in psutil.pids():

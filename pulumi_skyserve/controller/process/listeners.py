@@ -1,5 +1,6 @@
-"""Choosing ports on loopback."""
+"""Listening on a free port of the loopback interface."""
 
+import contextlib
 import random
 import socket
 from collections.abc import Container
@@ -14,23 +15,13 @@ FOR_BALANCERS = range(30100, 32768)
 
 
 def bind(port: int) -> socket.socket:
-    listener = socket.socket()
-    try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((LOOPBACK, port))
-        listener.listen(1024)
-    except OSError:
-        listener.close()
-        raise
-    return listener
+    return socket.create_server((LOOPBACK, port), backlog=1024)
 
 
 def bind_any(candidates: range, promised: Container[int] = ()) -> socket.socket:
     """Listen on a free port that is not `promised` to a replica that has yet to bind it."""
     for port in random.sample(candidates, 200):
         if port not in promised:
-            try:
+            with contextlib.suppress(OSError):
                 return bind(port)
-            except OSError:
-                continue
     raise RefusalError(f"No port is free from {candidates.start} to {candidates.stop - 1}.")

@@ -11,7 +11,6 @@ from pulumi_skyserve.controller.process.group import Orders
 from pulumi_skyserve.controller.store.folder import ServiceFolder
 from pulumi_skyserve.controller.store.records import ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
-from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.traffic.backends import LOOPBACK
 
 _FETCH = """\
@@ -24,8 +23,10 @@ git checkout -q "$SKYSERVE_GIT_REF" -- 2>/dev/null || git checkout -q FETCH_HEAD
 """
 
 
-def build(files: ServiceFolder, version: Version, replica: ReplicaRecord) -> Orders:
-    """Copy the task's files into a fresh folder. Blocks; call it in a thread."""
+def build(
+    files: ServiceFolder, version: Version, replica: ReplicaRecord, secrets: list[str]
+) -> Orders:
+    """Copy the task's files into a fresh folder. This blocks, so call it in a thread."""
     folder, task = files.replica(replica.replica_id), version.task
     cwd = workdir(files, replica)
     cwd.mkdir(parents=True)
@@ -46,22 +47,21 @@ def build(files: ServiceFolder, version: Version, replica: ReplicaRecord) -> Ord
         env["SKYSERVE_GIT_REF"] = repository.get("ref") or "HEAD"
     scripts["setup"] = task.setup or ""
     if task.port is not None:
-        scripts["run"] = rewrite.rewrite(task.run or "", task.port, replica.port)
-        banner = f"[skyserve] SKYSERVE_PORT={replica.port}\n" + "".join(
-            f"[skyserve] port {task.port} rewritten to {replica.port}: {new.strip()}\n"
-            for old, new in zip(
-                (task.run or "").split("\n"), scripts["run"].split("\n"), strict=True
-            )
-            if old != new
-        )
+        written = task.run or ""
+        scripts["run"] = rewrite.rewrite(written, task.port, replica.port)
+        banner = f"[skyserve] SKYSERVE_PORT={replica.port}\n"
+        for old, new in zip(written.split("\n"), scripts["run"].split("\n"), strict=True):
+            if old != new:
+                change = f"port {task.port} rewritten to {replica.port}"
+                banner += f"[skyserve] {change}: {new.strip()}\n"
     bash = shutil.which("bash", path=env["PATH"]) or "/bin/bash"
     steps = []
     for step, script in scripts.items():
         if script or step == "run":
-            # In a file, as a script may hold a secret and anyone can read a command line.
+            # The script goes in a file, as it may hold a secret and command lines are public.
             (folder / f"{step}.sh").write_text(script, encoding="utf-8")
             steps.append((step, [bash, str(folder / f"{step}.sh")]))
-    return Orders(steps, cwd, env, Redactor(version.secret_values).needles, banner)
+    return Orders(steps, cwd, env, secrets, banner)
 
 
 def workdir(files: ServiceFolder, replica: ReplicaRecord) -> Path:
@@ -76,7 +76,7 @@ def environment(files: ServiceFolder, version: Version, replica: ReplicaRecord) 
         **inherited,
         "PATH": os.pathsep.join(path),
         "HOME": str(workdir(files, replica).parent),
-        # Shared, so that a model or a wheel is downloaded once and not once a replica.
+        # The replicas share a cache, so that a model or a wheel is downloaded only once.
         "XDG_CACHE_HOME": inherited.get("XDG_CACHE_HOME", user_cache),
         "PYTHONUNBUFFERED": "1",
         "SKYPILOT_NUM_NODES": "1",

@@ -32,7 +32,7 @@ class Usage:
         self._last: Mapping[int, Times] = {}
         #: The time of processes that ended with none of the others to reap them, such as a job.
         self._departed = dict(self.cpu)
-        #: Times and sizes, with sizes falling: one that a later one exceeds can't be the peak.
+        #: Pairs of a time and a size. A size that a later one exceeds can't be the peak.
         self._sizes: collections.deque[tuple[float, int]] = collections.deque()
 
     def add(self, now: float, rss: int, times: Mapping[int, Times] | None = None) -> None:
@@ -86,7 +86,7 @@ class Sampler:
         self._replicas = {key: self._replicas.get(key) or Usage() for key in leaders}
         for key, usage in self._replicas.items():
             pids = [pid for leader in leaders[key] for pid in sessions[leader]]
-            with_job = len(leaders[key]) > 1  # It may be over before the next scrape.
+            with_job = len(leaders[key]) > 1  # A job may end before the next scrape.
             usage.add(now, *self._read(pids, known, cpu or with_job, children=True))
         self._own.add(now, *self._read([os.getpid()], known, cpu, children=False))
 
@@ -124,7 +124,7 @@ class Sampler:
                 rss += process.memory_info().rss
                 if cpu:
                     times = process.cpu_times()
-                    user = times.user + times.children_user * children
-                    system = times.system + times.children_system * children
+                    user = times.user + (times.children_user if children else 0)
+                    system = times.system + (times.children_system if children else 0)
                     found[pid] = Times(process.ppid(), user, system)
         return rss, found if cpu else None

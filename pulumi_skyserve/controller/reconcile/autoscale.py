@@ -1,4 +1,4 @@
-"""How many replicas a service or pool should have, by SkyServe's rules. No I/O, and no clock."""
+"""How many replicas a service or pool should have, by SkyServe's rules. It does no I/O."""
 
 import math
 
@@ -21,13 +21,22 @@ def service_wish(task: tasks.Task, requests: int, held: bool) -> int:
         wish = math.ceil(requests / WINDOW_SECONDS / per_replica)
     else:
         wish = task.scaling.max_replicas
-    return clip(task, max(wish, held))
+    return clip(task, max(wish, 1) if held else wish)
 
 
 def pool_wish(task: tasks.Task, target: int, pending: int, running: int) -> int:
     threshold = task.scaling.queue_length_threshold
-    wish = target + (pending > threshold) - (pending < threshold) if pending else 0
-    return clip(task, max(wish, running, pending > 0))
+    if not pending:
+        return clip(task, running)
+    step = _direction(threshold, pending)
+    return clip(task, max(target + step, running, 1))
+
+
+def _direction(start: float, end: float) -> int:
+    """Return 1 if `end` is above `start`, -1 if it is below, and 0 if they are equal."""
+    if end == start:
+        return 0
+    return 1 if end > start else -1
 
 
 class Hysteresis:
@@ -38,7 +47,7 @@ class Hysteresis:
         self._since = 0.0
 
     def step(self, task: tasks.Task, target: int, wish: int, now: float) -> int:
-        side = (wish > target) - (wish < target)
+        side = _direction(target, wish)
         if side != self._side:
             self._side, self._since = side, now
         scaling = task.scaling

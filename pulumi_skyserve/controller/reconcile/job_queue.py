@@ -18,7 +18,6 @@ from pulumi_skyserve.controller.reconcile.runtime import Runtime
 from pulumi_skyserve.controller.reconcile.service import Service
 from pulumi_skyserve.controller.store import folder, logfile
 from pulumi_skyserve.controller.store.records import JobRecord
-from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.wire import jobs_pb2 as wire
 
 UNFINISHED = (wire.JOB_STATUS_INIT, wire.JOB_STATUS_PENDING, wire.JOB_STATUS_RUNNING)
@@ -114,15 +113,15 @@ class JobQueue:
             pool.meter.jobs_started.inc()
             self._supervise(job, pool, worker, _orders(job, pool, worker))
 
-    def end(self, jobs: Iterable[Job], status: int, reason: str) -> list[int]:
-        """End those that are unfinished, and return their ids."""
+    def end(self, jobs: Iterable[Job], status: int, reason: str) -> list[Job]:
+        """End those that are unfinished, and return them."""
         ended = [job for job in jobs if job.unfinished]
         for job in ended:
             if reason:
                 logfile.append(job.log, f"[skyserve] job {job.id} {reason}\n")
             self._set(job, status=status, ended_at=time.time())
             job.ended.set()
-        return [job.id for job in ended]
+        return ended
 
     def expire(self) -> None:
         cutoff = time.time() - _QUEUE_WITHIN_SECONDS
@@ -175,10 +174,9 @@ class JobQueue:
 
 def _orders(job: Job, pool: Service, worker: Replica) -> Orders:
     env = replica_home.environment(pool.files, worker.version, worker.record)
-    cwd = replica_home.workdir(pool.files, worker.record)
     return Orders(
         steps=[("the command", [sys.executable, "-u", str(job.script)])],
-        cwd=cwd,
+        cwd=replica_home.workdir(pool.files, worker.record),
         env=env | {"SKYPILOT_MANAGED_JOB_ID": str(job.id)},
-        secrets=Redactor(worker.version.secret_values).needles,
+        secrets=pool.redactor.needles,
     )

@@ -15,7 +15,7 @@ _SETTLING_INTERVAL = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
-class Miss:
+class ProbeFailure:
     text: str
     #: Nothing listens on the port.
     refused: bool = False
@@ -28,7 +28,7 @@ class Prober:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
-    async def probe(self, port: int, version: Version) -> Miss | None:
+    async def probe(self, port: int, version: Version) -> ProbeFailure | None:
         probe = version.task.probe
         request = Check(probe.path, probe.post_data, probe.headers or {})
         return await self._send(port, request, probe.timeout_seconds)
@@ -37,20 +37,20 @@ class Prober:
         """Run the version's checks, then see it stay ready. Return what went wrong, if anything."""
         timeout = max(_CHECK_SECONDS, version.task.probe.timeout_seconds)
         for check in version.checks:
-            if miss := await self._send(port, check, timeout):
-                return f"failed a check: {miss.text}"
+            if failure := await self._send(port, check, timeout):
+                return f"failed a check: {failure.text}"
         settle = version.record.settle_seconds
         deadline = time.monotonic() + settle
         while (left := deadline - time.monotonic()) > 0:
             await asyncio.sleep(min(left, max(_SETTLING_INTERVAL, min(1, settle / 20))))
-            if miss := await self.probe(port, version):
-                return f"passed its probe, then relapsed within {settle:g} s: {miss.text}"
+            if failure := await self.probe(port, version):
+                return f"passed its probe, then relapsed within {settle:g} s: {failure.text}"
         return None
 
     async def close(self) -> None:
         await self._session.close()
 
-    async def _send(self, port: int, check: Check, timeout: float) -> Miss | None:
+    async def _send(self, port: int, check: Check, timeout: float) -> ProbeFailure | None:
         try:
             async with self._session.request(
                 check.method,
@@ -64,13 +64,13 @@ class Prober:
                 while len(body) < MAX_BODY_BYTES and (chunk := await reply.content.readany()):
                     body += chunk
         except aiohttp.ClientConnectorError:
-            return Miss(f"{check}: connection refused on port {port}", refused=True)
+            return ProbeFailure(f"{check}: connection refused on port {port}", refused=True)
         except asyncio.TimeoutError:
-            return Miss(f"{check}: no answer in {timeout:g} s")
+            return ProbeFailure(f"{check}: no answer in {timeout:g} s")
         except (aiohttp.ClientError, ValueError) as error:
-            return Miss(f"{check}: {type(error).__name__}")  # Its text can quote a header.
+            return ProbeFailure(f"{check}: {type(error).__name__}")  # Its text can quote a header.
         fault = check.fault(reply.status, bytes(body))
-        return Miss(fault) if fault else None
+        return ProbeFailure(fault) if fault else None
 
 
 async def listening(port: int) -> bool:

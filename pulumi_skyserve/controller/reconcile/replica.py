@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import psutil
 
@@ -11,25 +11,44 @@ from pulumi_skyserve import events
 from pulumi_skyserve.controller.process import replica_home
 from pulumi_skyserve.controller.process.group import Group
 from pulumi_skyserve.controller.reconcile import probe
-from pulumi_skyserve.controller.store import folder
+from pulumi_skyserve.controller.reconcile.runtime import Runtime
+from pulumi_skyserve.controller.store import folder, logfile
 from pulumi_skyserve.controller.store.records import ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
+from pulumi_skyserve.controller.telemetry import ServiceMeter
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.traffic import backends
-
-if TYPE_CHECKING:
-    from pulumi_skyserve.controller.reconcile.service import Service
 
 #: A retired replica has this long to finish its requests, or the stream timeout if that is longer.
 DRAIN_SECONDS = 120
-#: From SIGTERM to SIGKILL.
+#: A process has this long between SIGTERM and SIGKILL.
 GRACE_SECONDS = 10
 #: A replica that is already warm has this long to pass a new version's probe.
 _PROMOTION_SECONDS = 10
 
 
+class Parent(Protocol):
+    """What a replica needs from its service or pool."""
+
+    runtime: Runtime
+    is_pool: bool
+    versions: dict[int, Version]
+    files: folder.ServiceFolder
+    log: logfile.Writer
+    meter: ServiceMeter
+    redactor: Redactor
+
+    def changed(self) -> None: ...
+    def reroute(self) -> None: ...
+    def failed(self, replica: "Replica") -> None: ...
+    def revise(self, version: Version, **changes: Any) -> None: ...
+    def abandon(self, version: Version, reason: str) -> None: ...
+    def serves_on(self, port: int) -> bool: ...
+
+
 class Replica:
-    def __init__(self, service: "Service", record: ReplicaRecord) -> None:
+    def __init__(self, service: Parent, record: ReplicaRecord) -> None:
         self.record = record
         self.id = record.replica_id
         self.backend = backends.Backend(self.id, record.port)
@@ -39,7 +58,8 @@ class Replica:
         self._service, self._runtime = service, service.runtime
         self._own_port = record.port
         self._ending = asyncio.Event()
-        self._drain_seconds: float | None = 0
+        #: How long its work may go on once it is ending. A worker always finishes its job.
+        self._drain_seconds: float | None = None if service.is_pool else 0
         self._watcher: asyncio.Task[None] | None = None
         self._promotion: asyncio.Task[None] | None = None
         self._runtime.promised_ports.add(record.port)
@@ -62,13 +82,12 @@ class Replica:
             self.retire("its processes were gone when the controller started", drain=False)
         elif not self.live:
             self._ending.set()
-            self._drain_seconds = None if self._service.is_pool else 0
         self._runtime.spawn(self._live(fresh))
 
     def retire(self, reason: str, drain: bool = True) -> None:
         if self.live:
-            patience = max(DRAIN_SECONDS, self.version.task.stream_timeout_seconds)
-            self._drain_seconds = None if self._service.is_pool else patience * drain
+            if drain and not self._service.is_pool:
+                self._drain_seconds = max(DRAIN_SECONDS, self.version.task.stream_timeout_seconds)
             self._end(statuses.SHUTTING_DOWN, reason)
 
     def promote(self, version: Version) -> None:
@@ -77,7 +96,7 @@ class Replica:
             self._promotion.cancel()
         same_test = version.task.probe == self.version.task.probe and not version.checks
         if self.record.status == statuses.READY and not same_test:
-            self._promotion = self._runtime.spawn(self._earn(version))
+            self._promotion = self._runtime.spawn(self._qualify_for(version))
         else:
             self._move_to(version)
 
@@ -107,10 +126,12 @@ class Replica:
         self._service.changed()
 
     async def _launch(self) -> None:
-        files, version, record = self._service.files, self.version, self.record
+        files, secrets = self._service.files, self._service.redactor.needles
         try:
             with self._runtime.meter.operation_seconds.labels("launch").time():
-                orders = await asyncio.to_thread(replica_home.build, files, version, record)
+                orders = await asyncio.to_thread(
+                    replica_home.build, files, self.version, self.record, secrets
+                )
                 if self.live:
                     await asyncio.to_thread(self.group.spawn, orders)
         except (OSError, ValueError) as error:
@@ -141,18 +162,18 @@ class Replica:
     async def _boot(self) -> None:
         self.update(status=statuses.STARTING, detail="")
         started, spec = time.monotonic(), self.version.task.probe
-        while miss := await self._probe():
-            if miss.refused and await self._move_to_declared_port():
+        while failure := await self._probe():
+            if failure.refused and await self._move_to_declared_port():
                 continue
             waited = time.monotonic() - started
             if waited > spec.initial_delay_seconds:
-                detail = f"no probe passed in {spec.initial_delay_seconds:g} s; last {miss.text}"
+                detail = f"no probe passed in {spec.initial_delay_seconds:g} s; last {failure.text}"
                 self._fail(statuses.FAILED_INITIAL_DELAY, detail)
             if not self.live:
                 return
             exited = " (run exited with code 0)" if self.group.progress().code == 0 else ""
-            self.update(detail=miss.text + exited)
-            # Quick at first, and never late by more than a twentieth of the boot so far.
+            self.update(detail=failure.text + exited)
+            # Probes are frequent at first. The pause grows to a twentieth of the boot so far.
             await asyncio.sleep(max(0.02, min(waited / 20, spec.interval_seconds, 2)))
         version = self.version
         if not version.record.proven:
@@ -171,28 +192,28 @@ class Replica:
             healthy = self.record.status == statuses.READY
             pause = spec.interval_seconds if healthy else min(spec.interval_seconds, 0.5)
             await events.wait(self.backend.suspect, max(0.02, pause))
-            miss = await self._probe()
+            failure = await self._probe()
             self.backend.suspect.clear()
-            if not miss:
+            if not failure:
                 failing_since = None
                 self.update(status=statuses.READY, detail="")
                 continue
             failing_since = failing_since or time.monotonic()
-            self.update(status=statuses.NOT_READY, detail=miss.text)
+            self.update(status=statuses.NOT_READY, detail=failure.text)
             if self.group.progress().code == 0 and len(await self.group.members()) <= 1:
                 self._fail(statuses.FAILED_PROBING, "run exited, and left nothing running")
             elif time.monotonic() - failing_since >= spec.failure_threshold_seconds:
-                self._fail(statuses.FAILED_PROBING, f"its probe kept failing; last {miss.text}")
+                self._fail(statuses.FAILED_PROBING, f"its probe kept failing; last {failure.text}")
 
-    async def _earn(self, version: Version) -> None:
+    async def _qualify_for(self, version: Version) -> None:
         patience = min(_PROMOTION_SECONDS, version.task.probe.initial_delay_seconds)
         deadline, prober = time.monotonic() + patience, self._runtime.prober
-        while (miss := await prober.probe(self.record.port, version)) and (
-            time.monotonic() < deadline
-        ):
+        failure = await prober.probe(self.record.port, version)
+        while failure and time.monotonic() < deadline:
             await asyncio.sleep(0.2)
-        if miss:
-            fault: str | None = f"is running, but fails the new probe: {miss.text}"
+            failure = await prober.probe(self.record.port, version)
+        if failure:
+            fault: str | None = f"is running, but fails the new probe: {failure.text}"
         else:
             fault = await prober.admit(self.record.port, version)
         if not fault:
@@ -208,7 +229,7 @@ class Replica:
             self._watcher.cancel()  # Begin again, under the new version's probe and checks.
             self._watcher = self._runtime.spawn(self._watch())
 
-    async def _probe(self) -> probe.Miss | None:
+    async def _probe(self) -> probe.ProbeFailure | None:
         with self._runtime.meter.operation_seconds.labels("probe").time():
             return await self._runtime.prober.probe(self.record.port, self.version)
 
@@ -254,7 +275,6 @@ class Replica:
 
     def _fail(self, status: str, detail: str) -> None:
         if self.live:
-            self._drain_seconds = None if self._service.is_pool else 0
             self._end(status, detail)
             self._service.failed(self)
 
@@ -264,7 +284,7 @@ class Replica:
             if task and task is not asyncio.current_task():
                 task.cancel()
         self.update(status=status, detail=detail)
-        self._service.reroute()  # Now, so that no request is given to it after it has drained.
+        self._service.reroute()  # This can't wait, or a request might reach it after it drained.
         self._ending.set()
 
 

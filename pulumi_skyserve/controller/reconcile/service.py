@@ -11,7 +11,7 @@ from pulumi_skyserve import events
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
 from pulumi_skyserve.controller.process import listeners
-from pulumi_skyserve.controller.reconcile import autoscale, decisions
+from pulumi_skyserve.controller.reconcile import autoscale, decisions, retention
 from pulumi_skyserve.controller.reconcile.replica import Replica
 from pulumi_skyserve.controller.reconcile.runtime import Runtime
 from pulumi_skyserve.controller.store import folder, logfile
@@ -22,9 +22,6 @@ from pulumi_skyserve.model import statuses
 from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.traffic.balancer import Balancer
 
-#: Besides those in use and the last that rolled out, for rollbacks.
-_KEPT_VERSIONS = 3
-_KEPT_FAILURES = 3
 #: A failure is forgotten, by the back-off and by status, after this long without another.
 _FAILURE_MEMORY_SECONDS = 600
 
@@ -57,15 +54,14 @@ class Service:
         if not self.is_pool:
             log = self._traffic_log.write
             self.balancer = Balancer(self.current.task, self.meter, log, self._wake)
-        #: Starts from the clock, so that a watcher sees a restart as a change.
+        #: It starts from the clock, so that a watcher sees a restart as a change.
         self.revision = time.time_ns() // 1000
         self._queue = queue
-        self._redactor = Redactor(())
         self._next_change = asyncio.Event()
         self._due = False
         self._hysteresis = autoscale.Hysteresis()
         self._failures, self._failed_at = 0, 0.0
-        self._learn_secrets()
+        self.redactor = _redactor(self.versions.values())
 
     @property
     def current(self) -> Version:
@@ -77,7 +73,7 @@ class Service:
         return [self.record, *versions, *(replica.record for replica in self.replicas.values())]
 
     def redact(self, text: str) -> str:
-        return self._redactor.text(text)
+        return self.redactor.text(text)
 
     def flush_logs(self) -> None:
         self.log.flush()
@@ -100,11 +96,11 @@ class Service:
         self.changed()
 
     def apply(self, version: Version) -> None:
-        target = self._wish(version.task, self.record.target)
+        target = self._wish(version.task)
         self.save(version.record, current=version.number, note=version.record.note, target=target)
         self.versions[version.number] = version
         self._failures = 0
-        self._learn_secrets()
+        self.redactor = _redactor(self.versions.values())
         self.log.write(f"version {version.number} accepted, {version.record.mode}")
         self._promote()
         self._reconcile()
@@ -128,18 +124,14 @@ class Service:
         if fatal and not replica.version.record.ever_ready:
             self.revise(replica.version, stalled=True)
 
-    def forget(self, replica: Replica) -> None:
-        self.runtime.remember(delete=[replica.record])
-        del self.replicas[replica.id]
-        self.files.prune_logs(self.replicas)
-        self.changed()
-
     def serves_on(self, port: int) -> bool:
         return any(r.record.port == port and not r.gone.is_set() for r in self.replicas.values())
 
     def reroute(self) -> None:
         if self.balancer:
-            self.balancer.rotation.replace([r.backend for r in self.replicas.values() if r.serving])
+            self.balancer.rotation.backends = [
+                r.backend for r in self.replicas.values() if r.serving
+            ]
 
     def changed(self) -> None:
         """Tell the watchers, and reconcile soon."""
@@ -155,13 +147,11 @@ class Service:
             await events.wait(self._next_change, seconds)
 
     def tick(self) -> None:
-        """Called each second, for what depends on time: autoscaling and back-off."""
+        """Do what depends on time, which is autoscaling and back-off. It runs each second."""
         task = self.current.task
         if task.scaling.min_replicas != task.scaling.max_replicas:
-            target = self.record.target
-            self._aim(
-                self._hysteresis.step(task, target, self._wish(task, target), time.monotonic())
-            )
+            wish = self._wish(task)
+            self._aim(self._hysteresis.step(task, self.record.target, wish, time.monotonic()))
         if self._failures:
             if time.monotonic() - self._failed_at > _FAILURE_MEMORY_SECONDS:
                 self._failures = 0
@@ -180,7 +170,7 @@ class Service:
             return
         with self.runtime.meter.operation_seconds.labels("reconcile").time():
             version = self.current
-            steps = decisions.decide(self._members(), self._goal())
+            steps = decisions.decide(self._members(), self._desired())
             for replica_id in steps.route:
                 self.replicas[replica_id].update(routed=True)
             for replica_id in steps.retire:
@@ -210,9 +200,9 @@ class Service:
             if replica.live
         ]
 
-    def _goal(self) -> decisions.Goal:
+    def _desired(self) -> decisions.Desired:
         version = self.current
-        return decisions.Goal(
+        return decisions.Desired(
             version.number,
             self.record.target + version.task.scaling.num_overprovision,
             blue_green=version.record.mode == "blue_green",
@@ -231,9 +221,9 @@ class Service:
                     uid=uuid.uuid4().hex,
                     port=0 if self.is_pool else self._free_port(),
                     launched_at=time.time(),
-                    seat=self._free_seat(),
+                    seat=self._free_lineage(),
                 )
-                # On disk first: a process that no record names would be an orphan after a crash.
+                # The record is saved first, or a crash would leave a process that nobody knows.
                 self.save(record, last_replica_id=record.replica_id)
                 self.replicas[record.replica_id] = replica = Replica(self, record)
                 self.log.write(f"replica {replica.id} of version {record.version} is launching")
@@ -243,7 +233,7 @@ class Service:
             self.log.write(f"can't launch a replica: {error}")
             self._failures, self._failed_at = self._failures + 2, time.monotonic()
 
-    def _free_seat(self) -> int:
+    def _free_lineage(self) -> int:
         taken = {self.replicas[m.replica_id].record.seat for m in self._members() if m.matches}
         return min(set(range(len(taken) + 1)) - taken)
 
@@ -259,29 +249,24 @@ class Service:
 
     def _tidy(self) -> None:
         """Drop the rows, versions and files that nobody will ask for again."""
-        ended = [replica for replica in self.replicas.values() if replica.gone.is_set()]
-        failures = [r for r in ended if r.record.status != statuses.SHUTTING_DOWN]
-        if self.current.record.proven:  # Superseded or outlived, they are only noise.
-            failures = [r for r in failures if r.version is self.current and self._failures]
-        for replica in ended:
-            if replica not in failures[-_KEPT_FAILURES:]:
-                self.forget(replica)
-
-        numbers = sorted(self.versions)
-        proven = [number for number in numbers if self.versions[number].record.proven]
-        in_use = [replica.record.version for replica in self.replicas.values()]
-        if unused := set(numbers) - {*numbers[-_KEPT_VERSIONS:], *proven[-2:], *in_use}:
+        failing = self._failures > 0
+        for replica in retention.stale_replicas(self.replicas.values(), self.current, failing):
+            self.runtime.remember(delete=[replica.record])
+            del self.replicas[replica.id]
+            self.files.prune_logs(self.replicas)
+            self.changed()
+        if unused := retention.unused_versions(self.versions, self.replicas.values()):
             self.runtime.remember(delete=[self.versions.pop(number).record for number in unused])
             kept = [*self.versions.values(), self.staged or self.current]
             needed = [digest for version in kept for digest in version.digests]
             trash = self.files.unused_content(needed)
             self.runtime.spawn(asyncio.to_thread(folder.delete, *trash))
 
-    def _wish(self, task: tasks.Task, target: int) -> int:
+    def _wish(self, task: tasks.Task) -> int:
         if self.balancer:
             requests = self.balancer.requests.count(time.monotonic())
             return autoscale.service_wish(task, requests, self.balancer.held > 0)
-        return autoscale.pool_wish(task, target, *self._queue.load(self.name))
+        return autoscale.pool_wish(task, self.record.target, *self._queue.load(self.name))
 
     def _aim(self, target: int) -> None:
         if target != self.record.target:
@@ -291,7 +276,7 @@ class Service:
     async def _wake(self, seconds: float) -> None:
         """If the service scales from zero, start a replica, and wait while there is hope of it."""
         scaling, deadline = self.current.task.scaling, time.monotonic() + seconds
-        if not scaling.min_replicas == 0 < scaling.max_replicas:
+        if scaling.min_replicas > 0 or scaling.max_replicas == 0:
             return
         self._aim(max(1, self.record.target))
         while not any(replica.serving for replica in self.replicas.values()):
@@ -305,6 +290,7 @@ class Service:
         self.runtime.remember(self.record)
         self.changed()
 
-    def _learn_secrets(self) -> None:
-        values = [value for version in self.versions.values() for value in version.secret_values]
-        self._redactor = Redactor(values)
+
+def _redactor(versions: Iterable[Version]) -> Redactor:
+    """A service has one redactor, which serves its logs, its status and its supervisors."""
+    return Redactor(value for version in versions for value in version.secret_values)

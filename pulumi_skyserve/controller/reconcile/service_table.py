@@ -1,4 +1,4 @@
-"""All the services and pools: creating, updating and removing them."""
+"""The table of all services and pools, which creates, updates and removes them."""
 
 import asyncio
 import dataclasses
@@ -24,7 +24,7 @@ from pulumi_skyserve.wire import jobs_pb2, local_pb2
 _CLOSE_SECONDS = 5
 
 
-class Fleet:
+class ServiceTable:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.queue = JobQueue(runtime)

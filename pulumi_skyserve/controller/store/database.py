@@ -10,26 +10,21 @@ from pathlib import Path
 from typing import TypeVar
 
 from pulumi_skyserve.controller.errors import StoreError
-from pulumi_skyserve.controller.store.records import (
-    JobRecord,
-    Record,
-    ReplicaRecord,
-    ServiceRecord,
-    VersionRecord,
-)
+from pulumi_skyserve.controller.store import records
+from pulumi_skyserve.controller.store.records import Record
 
-R = TypeVar("R", ServiceRecord, VersionRecord, ReplicaRecord, JobRecord)
+R = TypeVar("R", bound=Record)
 
-#: Kept in `PRAGMA user_version`. A change to the tables or to `records` raises it, and adds a
-#: migration to `Store._open`.
+#: It is kept in `PRAGMA user_version`. A change to the tables or to `records` raises it, and adds
+#: a migration to `Store._open`.
 FORMAT_VERSION = 1
 
 #: Each record's table, and the fields that identify a row. The row's `body` is its JSON.
 _TABLES: dict[type, tuple[str, tuple[str, ...]]] = {
-    ServiceRecord: ("services", ("name",)),
-    VersionRecord: ("versions", ("service", "number")),
-    ReplicaRecord: ("replicas", ("service", "replica_id")),
-    JobRecord: ("jobs", ("job_id",)),
+    records.ServiceRecord: ("services", ("name",)),
+    records.VersionRecord: ("versions", ("service", "number")),
+    records.ReplicaRecord: ("replicas", ("service", "replica_id")),
+    records.JobRecord: ("jobs", ("job_id",)),
 }
 _Row = tuple[type, tuple[object, ...]]
 

@@ -68,7 +68,7 @@ class ServiceFolder:
 
 
 def delete(*paths: Path) -> None:
-    """Remove files or folders, even those that a replica made read-only. Blocks."""
+    """Remove files or folders, even those that a replica made read-only. This blocks."""
     for path in paths:
         if not path.is_dir() or path.is_symlink():
             with contextlib.suppress(OSError):

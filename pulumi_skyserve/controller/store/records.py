@@ -1,15 +1,18 @@
-"""What the database holds. Field names are part of its format: see `store.FORMAT_VERSION`."""
+"""What the database holds. Field names are part of its format: see `database.FORMAT_VERSION`."""
 
 import dataclasses
+
+from pulumi_skyserve.wire import jobs_pb2
 
 
 @dataclasses.dataclass(frozen=True)
 class ServiceRecord:
     name: str
-    #: Unique to this creation.
+    #: It differs each time that a service of this name is created.
     hash: str
     #: The load balancer's port; 0 for a pool.
     port: int = 0
+    #: The service's mark, as JSON.
     note: str = ""
     #: The highest version that AddVersion has given out.
     reserved: int = 1
@@ -49,7 +52,7 @@ class ReplicaRecord:
     replica_id: int
     version: int
     status: str
-    #: In the environment of each of its processes. Unlike a pid, it is never reused.
+    #: It is in the environment of each of its processes. Unlike a pid, it is never reused.
     uid: str
     #: Where it serves; 0 for a worker.
     port: int
@@ -57,7 +60,7 @@ class ReplicaRecord:
     detail: str = ""
     #: It has been given traffic or jobs, and gets them whenever it is ready.
     routed: bool = False
-    #: Its place among the replicas of its task, which its successor inherits.
+    #: Its lineage: a place among the replicas of its task, which its successor inherits.
     seat: int = 0
 
 
@@ -70,8 +73,7 @@ class JobRecord:
     resources: str
     metadata: str
     submitted_at: float
-    #: A `jobs.v1.JobStatus`.
-    status: int
+    status: jobs_pb2.JobStatus
     uid: str
     pool: str = ""
     worker_id: int | None = None

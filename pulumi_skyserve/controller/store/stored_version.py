@@ -1,6 +1,5 @@
 """One version of a service: its record, and what follows from it."""
 
-import functools
 import json
 
 from pulumi_skyserve import task as tasks
@@ -15,21 +14,12 @@ class Version:
         self.number = record.number
         self.task = tasks.from_stored(tasks.loads(record.task_yaml, "the task"))
         self.checks = [Check(**check) for check in json.loads(record.checks_json)]
-
-    @functools.cached_property
-    def secret_values(self) -> set[str]:
-        return tasks.secret_values(self.task.document) | set(self.record.secret_values)
-
-    @functools.cached_property
-    def digests(self) -> set[str]:
-        """The content that its replicas and its load balancer need."""
+        self.secret_values = tasks.secret_values(self.task.document) | set(record.secret_values)
         sources = tasks.local_sources(self.task.document).values()
-        return {source.removeprefix(tasks.CONTENT) for source in sources}
-
-    @functools.cached_property
-    def replica_part(self) -> tasks.Document:
-        """Two versions that agree on this can share replicas."""
-        return effects.replica_part(self.task.document)
+        #: The content that its replicas and its load balancer need.
+        self.digests = {source.removeprefix(tasks.CONTENT) for source in sources}
+        #: Two versions that agree on this can share replicas.
+        self.replica_part = effects.replica_part(self.task.document)
 
     @property
     def obstacle(self) -> str:

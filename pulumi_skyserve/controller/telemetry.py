@@ -1,11 +1,10 @@
 """The controller's own metrics. They live here, so that they survive an exporter's restart."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram
-from prometheus_client.metrics_core import Metric
 
 from pulumi_skyserve.model import statuses
 
@@ -103,20 +102,3 @@ class ServiceMeter(Meter):
         )
         for reason in ("done", "client", "replica"):
             self._streams_closed.labels(service, reason)
-
-
-class _Merged:
-    def __init__(self, families: Iterable[Metric]) -> None:
-        self._by_name: dict[str, Metric] = {}
-        for family in families:
-            first = self._by_name.setdefault(family.name, family)
-            if first is not family:
-                first.samples.extend(family.samples)
-
-    def collect(self) -> Iterable[Metric]:
-        return [family for family in self._by_name.values() if family.samples]
-
-
-def exposition(families: Iterable[Metric]) -> str:
-    """Prometheus's text format, with families of one name merged."""
-    return prometheus_client.generate_latest(_Merged(families)).decode()

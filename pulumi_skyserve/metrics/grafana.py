@@ -116,20 +116,19 @@ def dashboard() -> str:
         _variable("service", "skyserve_service_info"),
         _variable("cluster", "skyserve_gpu_source_up"),
     ]
-    return json.dumps(
-        {
-            "uid": "pulumi-skyserve",
-            "title": "SkyServe",
-            "tags": ["skyserve"],
-            "schemaVersion": 39,
-            "time": {"from": "now-3h", "to": "now"},
-            "refresh": "30s",
-            "graphTooltip": 1,
-            "templating": {"list": variables},
-            "annotations": {"list": [steps]},
-            "panels": [{"id": number, **panel} for number, panel in enumerate(_layout(), 1)],
-        }
-    )
+    board = {
+        "uid": "pulumi-skyserve",
+        "title": "SkyServe",
+        "tags": ["skyserve"],
+        "schemaVersion": 39,
+        "time": {"from": "now-3h", "to": "now"},
+        "refresh": "30s",
+        "graphTooltip": 1,
+        "templating": {"list": variables},
+        "annotations": {"list": [steps]},
+        "panels": [{"id": number, **panel} for number, panel in enumerate(_layout(), 1)],
+    }
+    return json.dumps(board)
 
 
 def _variable(label: str, metric: str) -> dict[str, Any]:

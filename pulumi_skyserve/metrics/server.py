@@ -14,7 +14,7 @@ from concurrent import futures
 from aiohttp import web
 from prometheus_client.metrics_core import Metric
 
-from pulumi_skyserve import events, http_logs
+from pulumi_skyserve import events, exposition, http_logs
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import families, parallel_reads
@@ -98,7 +98,7 @@ async def _index(_: web.Request) -> web.Response:
 
 async def _scrape(collect: Collect, request: web.Request) -> web.Response:
     seconds = _deadline(request.headers.get(_TIMEOUT_HEADER, ""))
-    body = await asyncio.to_thread(lambda: families.encode(collect(seconds)))
+    body = await asyncio.to_thread(lambda: exposition.encode(collect(seconds)))
     response = web.Response(body=body, headers={"Content-Type": families.CONTENT_TYPE})
     if "gzip" in request.headers.get("Accept-Encoding", ""):
         response.enable_compression(web.ContentCoding.gzip)

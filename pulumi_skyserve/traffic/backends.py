@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Collection, Sequence
 
-from pulumi_skyserve import events
-
 LOOPBACK = "127.0.0.1"
 
 
@@ -17,20 +15,18 @@ class Backend:
         self.active = 0
         #: Set when a connection to it is refused, so that it is probed at once.
         self.suspect = asyncio.Event()
-        self._idle = asyncio.Event()
-        self._idle.set()
+        #: Set while it has no request or job in hand.
+        self.idle = asyncio.Event()
+        self.idle.set()
 
     def acquire(self) -> None:
         self.active += 1
-        self._idle.clear()
+        self.idle.clear()
 
     def release(self) -> None:
         self.active -= 1
         if not self.active:
-            self._idle.set()
-
-    async def drain(self, seconds: float | None) -> None:
-        await events.wait(self._idle, seconds)
+            self.idle.set()
 
 
 class Rotation:

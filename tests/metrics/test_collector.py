@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
+from pulumi_skyserve import exposition
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.interface import Controller
-from pulumi_skyserve.metrics import families
 from pulumi_skyserve.metrics.collector import Collector
 from pulumi_skyserve.model import address, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
@@ -52,7 +52,7 @@ def task(**resources):
 
 
 def collect(controller, services=(), seconds=60):
-    return Page(families.encode(Collector(controller, services).collect(seconds)))
+    return Page(exposition.encode(Collector(controller, services).collect(seconds)))
 
 
 def page_of(*rows, **fields):
@@ -150,7 +150,7 @@ def test_a_kind_whose_controller_never_started_is_not_an_outage():
 def test_half_an_answer_is_an_outage_which_is_logged_once(error, caplog):
     collector = Collector(Scripted([snapshot(row())], error), ["llm"])
 
-    pages = [Page(families.encode(collector.collect())) for _ in range(2)]
+    pages = [Page(exposition.encode(collector.collect())) for _ in range(2)]
 
     assert [(page.value("controller_up"), page.services) for page in pages] == [(0, set())] * 2
     assert len(caplog.records) == 1
@@ -162,11 +162,11 @@ def test_a_controller_that_hangs_costs_the_deadline_and_then_recovers():
     collector = Collector(Scripted(released))
     try:
         for _ in range(12):
-            assert Page(families.encode(collector.collect(0.02))).value("controller_up") == 0
+            assert Page(exposition.encode(collector.collect(0.02))).value("controller_up") == 0
     finally:
         released.set()
 
-    assert Page(families.encode(collector.collect(60))).value("controller_up") == 1
+    assert Page(exposition.encode(collector.collect(60))).value("controller_up") == 1
 
 
 @pytest.mark.parametrize("per_service", [1, 1000])
@@ -178,7 +178,7 @@ def test_the_work_grows_linearly(per_service):
         calls = iter(range(10**9))
         sys.setprofile(lambda *_: next(calls))
         try:
-            families.encode(collector.collect(60))
+            exposition.encode(collector.collect(60))
         finally:
             sys.setprofile(None)
         return next(calls)

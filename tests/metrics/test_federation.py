@@ -6,7 +6,8 @@ import urllib.parse
 import pytest
 import yaml
 
-from pulumi_skyserve.metrics import families, federation
+from pulumi_skyserve import exposition
+from pulumi_skyserve.metrics import federation
 from tests.metrics import helpers
 from tests.metrics.helpers import AWKWARD, Page, source
 from tests.support import wait_until
@@ -14,7 +15,7 @@ from tests.support import wait_until
 
 def collect(sources, seconds=60):
     with contextlib.closing(federation.Federation(sources)) as federated:
-        return Page(families.encode(federated.collect(seconds)))
+        return Page(exposition.encode(federated.collect(seconds)))
 
 
 def test_every_sample_gets_its_cluster_whatever_its_labels():

@@ -31,9 +31,8 @@ class JobsApi:
                 raise RefusalError("A job needs `codegen`.", grpc.StatusCode.INVALID_ARGUMENT)
             self._queue.queue(request.job_id, request.codegen, self._pool(request.managed_job.pool))
         except RefusalError as error:
-            added = [
-                j for j in self._find([request.job_id]) if j.record.status == wire.JOB_STATUS_INIT
-            ]
+            found = self._find([request.job_id])
+            added = [job for job in found if job.record.status == wire.JOB_STATUS_INIT]
             self._queue.end(added, wire.JOB_STATUS_FAILED_DRIVER, f"was refused: {error}")
             raise
         return wire.QueueJobResponse()

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 import grpc
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
+from pulumi_skyserve import exposition
 from pulumi_skyserve.about import VERSION
-from pulumi_skyserve.controller import telemetry
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.process import usage
 from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
@@ -92,8 +92,8 @@ class LocalApi:
         families = [*self._table.runtime.meter.collect(), *self._sampler.collect(), self._jobs()]
         for service in self._table.services.values():
             families.extend(service.meter.collect())
-        text = await asyncio.to_thread(telemetry.exposition, families)
-        return wire.GetMetricsResponse(exposition=text)
+        body = await asyncio.to_thread(exposition.encode, families)
+        return wire.GetMetricsResponse(exposition=body.decode())
 
     async def shutdown(self, request: wire.ShutdownRequest) -> wire.ShutdownResponse:
         self._stop(request.stop_replicas)

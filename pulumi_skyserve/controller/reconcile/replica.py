@@ -117,7 +117,7 @@ class Replica:
         if self.live:
             self.group.watch(self._on_progress)
         await self._ending.wait()
-        await self.backend.drain(self._drain_seconds)
+        await events.wait(self.backend.idle, self._drain_seconds)
         failed = self.record.status in statuses.REPLICA_FAILED
         await self.group.stop(1 if failed else GRACE_SECONDS)
         await asyncio.to_thread(folder.delete, self._service.files.replica(self.id))

@@ -1,7 +1,6 @@
 """What every part of the daemon shares."""
 
 import asyncio
-import dataclasses
 import logging
 from collections.abc import Coroutine, Iterable
 from typing import Any
@@ -16,17 +15,16 @@ from pulumi_skyserve.home import Home
 log = logging.getLogger("controller")
 
 
-@dataclasses.dataclass
 class Runtime:
-    home: Home
-    store: Store
-    prober: Prober = dataclasses.field(default_factory=Prober)
-    meter: ControllerMeter = dataclasses.field(default_factory=ControllerMeter)
-    #: Ports given to replicas, which may not have bound them yet.
-    promised_ports: set[int] = dataclasses.field(default_factory=set)
-    #: The daemon is on its way out, and starts nothing more.
-    stopping: bool = False
-    _tasks: set[asyncio.Task[None]] = dataclasses.field(default_factory=set)
+    def __init__(self, home: Home, store: Store) -> None:
+        self.home, self.store = home, store
+        self.prober = Prober()
+        self.meter = ControllerMeter()
+        #: These ports were given to replicas, which may not have bound them yet.
+        self.promised_ports: set[int] = set()
+        #: The daemon is on its way out, and starts nothing more.
+        self.stopping = False
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run in the background. asyncio itself keeps no reference to a task."""

@@ -6,8 +6,9 @@ import click
 
 from pulumi_skyserve.cli import common
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import by_hand, replica, teardown
+from pulumi_skyserve.lifecycle import by_hand, teardown
 from pulumi_skyserve.lifecycle.desired import Desired, Rollout, UpdateMode
+from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.model import names
 
 _purge_option = click.option(
@@ -40,7 +41,8 @@ def apply(
     controller: str | None,
 ) -> None:
     """Create or update a service or pool from a task file. Pulumi sees this as drift."""
-    from pulumi_skyserve.resources import handler, resolve
+    from pulumi_skyserve.resources import contract
+    from pulumi_skyserve.resources.service import resolve
 
     names.validate(name)
     task, where = common.read_task(file, envs, secrets), common.place(controller)
@@ -50,7 +52,7 @@ def apply(
     pinned, sources = resolve.pin(task, file)
     rollout = Rollout(cast(UpdateMode, mode.replace("-", "_")), timeout_seconds=timeout)
     desired = Desired(name, where, pinned, sources=sources, rollout=rollout)
-    with handler.redacting(ctx, desired.secret_values) as quiet:
+    with contract.redacting(ctx, desired.secret_values) as quiet:
         seen = by_hand.apply(quiet, desired)
     at = f" at {seen.endpoint}" if seen.endpoint else ""
     click.echo(f"{name} is {seen.status}, version {seen.version}{at}")
@@ -76,10 +78,10 @@ def terminate_replica(name: str, replica_id: int, purge: bool, controller: str |
     """End one replica. The service then restores its count."""
     reached = common.reach(controller)
     seen = common.require(reached, name)
-    replica.require_terminable(reached, seen)
+    operations.require_terminable(reached, seen)
     row = seen.replica(replica_id)
     if row is None:
         listed = ", ".join(str(row.replica_id) for row in seen.replicas) or "none"
         raise SkyServeError(f"{name!r} has no replica {replica_id}. Its replicas: {listed}.")
-    replica.terminate(common.context(), reached, seen, row, purge)
+    operations.terminate(common.context(), reached, seen, row, purge)
     click.echo(f"replica {replica_id} of {name} is out of service")

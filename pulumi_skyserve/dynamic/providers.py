@@ -13,7 +13,7 @@ from pulumi_skyserve.dynamic import sdk
 from pulumi_skyserve.errors import SkyServeError
 
 if TYPE_CHECKING:
-    from pulumi_skyserve.resources.handler import Handler
+    from pulumi_skyserve.resources.contract import Handler
 
 Properties = dict[str, Any]
 
@@ -28,7 +28,7 @@ class Provider(dynamic.ResourceProvider):
         sdk.tune()
 
     def check(self, _olds: Properties, _news: Properties) -> dynamic.CheckResult:
-        from pulumi_skyserve.resources.handler import SEALED, Setting
+        from pulumi_skyserve.resources.contract import SEALED, Setting
 
         ctx, news, olds = sdk.enter(_news, _olds)
         if news == olds:  # `ignore_changes=["*"]` hands back what was checked before.
@@ -71,27 +71,27 @@ class Provider(dynamic.ResourceProvider):
 
 class ServiceProvider(Provider):
     def handler(self) -> "Handler":
-        from pulumi_skyserve.resources.fleet import FleetHandler
+        from pulumi_skyserve.resources.service.handler import FleetHandler
 
         return FleetHandler("service")
 
 
 class PoolProvider(Provider):
     def handler(self) -> "Handler":
-        from pulumi_skyserve.resources.fleet import FleetHandler
+        from pulumi_skyserve.resources.service.handler import FleetHandler
 
         return FleetHandler("pool")
 
 
 class ReplicaProvider(Provider):
     def handler(self) -> "Handler":
-        from pulumi_skyserve.resources.replica import ReplicaHandler
+        from pulumi_skyserve.resources.replica.handler import ReplicaHandler
 
         return ReplicaHandler()
 
 
 class ExporterProvider(Provider):
     def handler(self) -> "Handler":
-        from pulumi_skyserve.resources.exporter import ExporterHandler
+        from pulumi_skyserve.resources.exporter.handler import ExporterHandler
 
         return ExporterHandler()

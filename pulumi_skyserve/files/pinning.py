@@ -4,9 +4,10 @@ from pathlib import Path
 
 from pulumi_skyserve.files import tree
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.task import mounts, secret_places
+from pulumi_skyserve.task import secret_places
 from pulumi_skyserve.task.document import Document, Key
 from pulumi_skyserve.task.errors import Problem, TaskError, report, spell
+from pulumi_skyserve.task.normal import mounts
 from pulumi_skyserve.task.sources import CONTENT, TLS, WORKDIR, local_sources, with_sources
 
 

@@ -6,10 +6,13 @@ import dataclasses
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, lookup, plan, rollout
+from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.ownership import lookup
+from pulumi_skyserve.lifecycle.plan import decision
+from pulumi_skyserve.lifecycle.rollout import run
 from pulumi_skyserve.model.snapshot import Snapshot
 
 
@@ -20,11 +23,11 @@ def apply(ctx: Context, desired: Desired) -> Snapshot:
         live = controller.find(desired.name, desired.kind)
     if live is None:
         lookup.refuse_lookalikes(controller, desired.name)
-        attempt = rollout.start(ctx, controller, desired.name, rollout.submission(desired, "", ""))
+        attempt = run.start(ctx, controller, desired.name, run.submission(desired, "", ""))
     else:
         desired, attempt = _update(ctx, controller, live, desired)
     try:
-        return rollout.finish(ctx, controller, desired, attempt)
+        return run.finish(ctx, controller, desired, attempt)
     except RolloutError as error:
         raise RolloutError(
             f"{error}\nApply a task that works, or run `pulumi-skyserve down {desired.name}`."
@@ -52,7 +55,7 @@ def listing(controller: Controller, names: list[str] | None) -> list[Snapshot]:
 
 def _update(
     ctx: Context, controller: Controller, live: Snapshot, desired: Desired
-) -> tuple[Desired, rollout.Attempt]:
+) -> tuple[Desired, run.Attempt]:
     held, stored = live.stored.mark, live.stored.task or desired.task
     if fixed := drift.fixed_changes(stored, desired.task):
         raise SkyServeError(
@@ -61,7 +64,7 @@ def _update(
         )
     task = drift.with_triggers_of(desired.task, stored)
     desired = dataclasses.replace(desired, task=task, hidden=held.hidden)
-    if attempt := rollout.resumable(live, task):
+    if attempt := run.resumable(live, task):
         return desired, attempt
-    sent = rollout.submission(desired, held.owner, held.token)
-    return desired, rollout.advance(ctx, controller, live, sent, plan.mode(stored, desired))
+    sent = run.submission(desired, held.owner, held.token)
+    return desired, run.advance(ctx, controller, live, sent, decision.mode(stored, desired))

@@ -4,8 +4,8 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle import state as states
-from pulumi_skyserve.lifecycle import verdict
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.lifecycle.state import State, Trouble
 from pulumi_skyserve.model import effects, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -23,10 +23,10 @@ def refreshed(state: State, live: Snapshot) -> State:
     elif stored is None:
         trouble = "" if state.trouble == "broken" else state.trouble
     elif drifted or not settled or live.rollout_error:
-        outcome = verdict.judge(live, verdict.Goal.resuming(live, stored))
-        if isinstance(outcome, verdict.Done):
+        outcome = conditions.judge(live, conditions.Goal.resuming(live, stored))
+        if isinstance(outcome, conditions.Done):
             settled = settled or not drifted
-        elif isinstance(outcome, verdict.Failed) or drifted or state.trouble == "unfinished":
+        elif isinstance(outcome, conditions.Failed) or drifted or state.trouble == "unfinished":
             trouble = "unfinished"
     held = live.stored.mark
     if not trouble and held.owner == state.desired.owner and held.token not in ("", state.token):

@@ -7,13 +7,16 @@ import uuid
 from pulumi_skyserve.client.errors import ControllerError, NeverStartedError, RefusedError
 from pulumi_skyserve.client.interface import Controller, MarkRewriter
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import describe, drift, ownership, rollback, rollout, teardown
-from pulumi_skyserve.lifecycle import plan as plans
+from pulumi_skyserve.lifecycle import drift, teardown
 from pulumi_skyserve.lifecycle import state as states
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
-from pulumi_skyserve.lifecycle.lookup import find_stored, find_vacancy
+from pulumi_skyserve.lifecycle.ownership import refusals
+from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
+from pulumi_skyserve.lifecycle.plan import decision as plans
+from pulumi_skyserve.lifecycle.plan import describe
+from pulumi_skyserve.lifecycle.rollout import rollback, run
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
@@ -30,9 +33,9 @@ def create(ctx: Context, desired: Desired) -> State:
     live = find_vacancy(ctx, controller, desired)
     if live:
         return _take_over(ctx, controller, live, desired, token)
-    sent = rollout.submission(desired, desired.owner, token)
+    sent = run.submission(desired, desired.owner, token)
     try:
-        attempt = rollout.start(ctx, controller, desired.name, sent)
+        attempt = run.start(ctx, controller, desired.name, sent)
         return _conclude(ctx, controller, desired, token, attempt)
     except (RefusedError, CancelledError):
         raise
@@ -75,7 +78,7 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
         return dataclasses.replace(state, desired=new)
 
     live = find_stored(controller, new.name, new.kind, state.identity, state.hash)
-    if refusal := ownership.refusal_to_update(live, state, new):
+    if refusal := refusals.refusal_to_update(live, state, new):
         raise OwnershipError(refusal)
     assert live is not None
     if state_only:
@@ -96,7 +99,7 @@ def delete(ctx: Context, state: State) -> None:
     skipped = f"Skipped the delete: the live {was.kind} {was.name!r}"
     if live.hash != state.hash:
         ctx.report.warn(f"{skipped} is not the one that this resource made.")
-    elif ownership.passed_to_another(live, state) or _taken_over.get(live.hash) not in (
+    elif refusals.passed_to_another(live, state) or _taken_over.get(live.hash) not in (
         None,
         state.token,
     ):
@@ -125,8 +128,8 @@ def _take_over(
     if not _mark_if_free(controller, desired, token) and held.token:
         # Here only a version can carry a token, and another resource's must not stay.
         current = controller.find(desired.name, desired.kind) or live
-        sent = rollout.submission(wanted, desired.owner, token)
-        attempt = rollout.advance(ctx, controller, current, sent, "rolling")
+        sent = run.submission(wanted, desired.owner, token)
+        attempt = run.advance(ctx, controller, current, sent, "rolling")
         state = _conclude(ctx, controller, wanted, token, attempt)
     _taken_over[live.hash] = token
     return dataclasses.replace(state, desired=desired, token=token)
@@ -143,12 +146,10 @@ def _move(
     token: str,
 ) -> State:
     """Bring a live service to the new task, or back to the old one."""
-    attempt = rollout.resumable(live, new.task)
+    attempt = run.resumable(live, new.task)
     marks_in_place = controller.abilities.rewrites_mark
     if attempt is None or not (marks_in_place or live.stored.mark.token in ("", token)):
-        attempt = rollout.advance(
-            ctx, controller, live, rollout.submission(new, owner, token), mode
-        )
+        attempt = run.advance(ctx, controller, live, run.submission(new, owner, token), mode)
     elif marks_in_place and token:
         _mark(controller, live, dataclasses.replace(new, owner=owner), token)
     try:
@@ -165,7 +166,7 @@ def _move(
 
 
 def _conclude(
-    ctx: Context, controller: Controller, desired: Desired, token: str, attempt: rollout.Attempt
+    ctx: Context, controller: Controller, desired: Desired, token: str, attempt: run.Attempt
 ) -> State:
     def record(seen: Snapshot | None, settled: bool) -> State:
         seen = seen or controller.find(desired.name, desired.kind)
@@ -185,7 +186,7 @@ def _conclude(
     if not desired.rollout.wait:
         return record(None, settled=False)
     try:
-        return record(rollout.finish(ctx, controller, desired, attempt), settled=True)
+        return record(run.finish(ctx, controller, desired, attempt), settled=True)
     except CancelledError:
         unfinished = dataclasses.replace(record(None, settled=False), trouble="unfinished")
         raise CancelledError(unfinished) from None

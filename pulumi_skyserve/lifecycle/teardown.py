@@ -5,7 +5,7 @@ import contextlib
 from pulumi_skyserve.client.errors import ControllerError, NeverStartedError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import verdict, watching
+from pulumi_skyserve.lifecycle import watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model import names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -51,7 +51,7 @@ def remove(
     )
     raise SkyServeError(
         f"The {live.kind} {live.name!r} is still on {controller.address}, as {stuck.status}, with "
-        f"{len(stuck.replicas)} {verdict.noun(stuck)} rows.{said}{advice}"
+        f"{len(stuck.replicas)} {conditions.noun(stuck)} rows.{said}{advice}"
     )
 
 
@@ -108,7 +108,7 @@ def _await_gone(
             break
         if seen.status != statuses.SHUTTING_DOWN and ctx.now() - started > _START_SECONDS:
             break
-        ctx.report.progress(f"shutting down: {len(seen.replicas)} {verdict.noun(seen)}s left")
+        ctx.report.progress(f"shutting down: {len(seen.replicas)} {conditions.noun(seen)}s left")
     return seen
 
 

@@ -12,7 +12,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import families
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
-from pulumi_skyserve.task import accelerators
+from pulumi_skyserve.task.normal import accelerators
 
 #: Each gauge's help, and its labels after `service`.
 _GAUGES = {

@@ -3,8 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 
-from pulumi_skyserve.task import mounts
 from pulumi_skyserve.task.errors import spell
+from pulumi_skyserve.task.normal import mounts
 from pulumi_skyserve.task.sources import local_sources
 from pulumi_skyserve.task.views import Task
 

@@ -7,8 +7,8 @@ from typing import Any
 from pulumi.runtime.proto import provider_pb2
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import describe
-from pulumi_skyserve.resources.handler import SEALED, Diff, Properties
+from pulumi_skyserve.lifecycle.plan import describe
+from pulumi_skyserve.resources.contract import SEALED, Diff, Properties
 
 _Kind = provider_pb2.PropertyDiff
 _VIEW = "task"

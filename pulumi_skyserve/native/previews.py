@@ -1,16 +1,15 @@
 """The outputs that are known before a create or an update has run."""
 
-from pulumi_skyserve.lifecycle import plan as plans
+from pulumi_skyserve.lifecycle.plan import decision as plans
 from pulumi_skyserve.model import effects
-from pulumi_skyserve.resources import fleet
-from pulumi_skyserve.resources.handler import Handler, Properties
+from pulumi_skyserve.resources.contract import Handler, Properties
 
 
 def outputs(handler: Handler, olds: Properties | None, inputs: Properties) -> Properties:
     """`olds` is None for a create. What is left out is unknown to the program."""
-    if not isinstance(handler, fleet.FleetHandler):
+    if not isinstance(handler, services.FleetHandler):
         return {}
-    new = fleet.desired_of(inputs)
+    new = services.desired_of(inputs)
     reached = [key for keys in new.unknown.values() for key in keys]
     if {"name", "controller"} & new.unknown.keys() or any(
         not key or effects.of(key) is effects.Effect.REPLACE_SERVICE for key in reached
@@ -18,6 +17,6 @@ def outputs(handler: Handler, olds: Properties | None, inputs: Properties) -> Pr
         return {}
     if olds is None:
         return {"name": new.name, "controller": str(new.controller)}
-    if plans.decide(fleet.state_of(olds), new).action <= plans.Action.STATE_ONLY:
+    if plans.decide(services.state_of(olds), new).action <= plans.Action.STATE_ONLY:
         return olds
     return {name: olds[name] for name in ("name", "controller", "endpoint") if name in olds}

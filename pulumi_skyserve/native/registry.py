@@ -5,7 +5,7 @@ import base64
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.program.classes import DYNAMIC_PREFIX, NATIVE_PREFIX
-from pulumi_skyserve.resources.handler import Handler
+from pulumi_skyserve.resources.contract import Handler
 
 
 def type_name(urn: str) -> str:
@@ -18,15 +18,15 @@ def handler(urn: str) -> Handler:
     """Each is imported only if the stack has such a resource."""
     name = type_name(urn)
     if name in ("Service", "Pool"):
-        from pulumi_skyserve.resources.importing import ImportingHandler
+        from pulumi_skyserve.resources.service.importing import ImportingHandler
 
         return ImportingHandler("service" if name == "Service" else "pool")
     if name == "Replica":
-        from pulumi_skyserve.resources.replica import ReplicaHandler
+        from pulumi_skyserve.resources.replica.handler import ReplicaHandler
 
         return ReplicaHandler()
     if name == "Exporter":
-        from pulumi_skyserve.resources.exporter import ExporterHandler
+        from pulumi_skyserve.resources.exporter.handler import ExporterHandler
 
         return ExporterHandler()
     raise SkyServeError(

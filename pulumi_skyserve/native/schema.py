@@ -11,8 +11,9 @@ from pydantic.fields import FieldInfo
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.native import config, shapes
 from pulumi_skyserve.program.classes import NATIVE_PREFIX
-from pulumi_skyserve.resources import arguments, exporter
-from pulumi_skyserve.resources.exporter_arguments import ExporterArguments
+from pulumi_skyserve.resources import arguments
+from pulumi_skyserve.resources.exporter import handler
+from pulumi_skyserve.resources.exporter.inputs import ExporterArguments
 
 Json = dict[str, Any]
 Model = type[pydantic.BaseModel]
@@ -68,7 +69,7 @@ def _resource(name: str, named: "_Types") -> Json:
     if name in _OUTPUTS:
         outputs = named.record(_OUTPUTS[name])
     else:
-        outputs = {"properties": _texts(exporter.OUTPUTS), "required": list(exporter.OUTPUTS)}
+        outputs = {"properties": _texts(handler.OUTPUTS), "required": list(handler.OUTPUTS)}
     return {
         "description": inputs["description"],
         "type": "object",

@@ -15,9 +15,9 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.native import diffs, previews, registry, values
 from pulumi_skyserve.native.config import Config
-from pulumi_skyserve.resources import importing
+from pulumi_skyserve.resources.contract import SEALED, InterruptedWaitError, Properties, Setting
 from pulumi_skyserve.resources.engine import EngineReporter
-from pulumi_skyserve.resources.handler import SEALED, InterruptedWaitError, Properties, Setting
+from pulumi_skyserve.resources.service import importing
 
 Call = grpc.ServicerContext
 #: The outputs that repeat the argument of the same name, and so are secret if that is.

@@ -3,7 +3,8 @@
 import pydantic
 
 from pulumi_skyserve.resources.arguments import Model
-from pulumi_skyserve.task import keys, sections
+from pulumi_skyserve.task.normal import sections
+from pulumi_skyserve.task.validation import keys
 
 #: The arguments whose map is a section of the task format, with what each of its keys means.
 SECTIONS: dict[str, tuple[type[pydantic.BaseModel], dict[str, str]]] = {

@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf import struct_pb2
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.resources.handler import SEALED, UNKNOWN, Properties
+from pulumi_skyserve.resources.contract import SEALED, UNKNOWN, Properties
 from pulumi_skyserve.task.errors import spell
 
 #: A map with this key is a secret, an asset or the like; its value says which.

@@ -9,8 +9,8 @@ from pydantic import Field, SkipValidation
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import importing
 from pulumi_skyserve.lifecycle.desired import DEFAULT_SETTLE_SECONDS
+from pulumi_skyserve.lifecycle.ownership import importing
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.task.errors import nearest, spell
 

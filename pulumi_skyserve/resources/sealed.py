@@ -15,7 +15,7 @@ from pulumi_skyserve.lifecycle.desired import Desired, Rollout, Source
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.check import Check
-from pulumi_skyserve.resources.handler import SEALED, Properties
+from pulumi_skyserve.resources.contract import SEALED, Properties
 from pulumi_skyserve.task.document import canonical
 
 #: A change to any resource's fields raises this, and adds a migration to `unseal`.

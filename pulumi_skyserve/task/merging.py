@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from pulumi_skyserve.task import infra, ports, resources, sections, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, Kind, as_map, kind_of, plain, present, without
 from pulumi_skyserve.task.errors import Problem, nearest, report
+from pulumi_skyserve.task.normal import infra, ports, resources, sections
 
 _REPLACED = ("run", "setup", "workdir", "num_nodes")
 _MERGED = ("envs", "secrets", "resources", "file_mounts")

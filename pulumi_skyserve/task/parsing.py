@@ -1,9 +1,11 @@
 """From a document that a user wrote to a checked task."""
 
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.task import mounts, normal, rules, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, as_map, kind_of, plain, present
 from pulumi_skyserve.task.errors import Problem, report
+from pulumi_skyserve.task.normal import form, mounts
+from pulumi_skyserve.task.validation import rules
 from pulumi_skyserve.task.views import Task
 
 _MAPS = ("service", "pool", "resources", "envs", "file_mounts")
@@ -14,7 +16,9 @@ def parse(document: Document, origin: str = "task", *, partial: bool = False) ->
 
     `partial` says that some arguments aren't known yet, so nothing may fail for want of them.
     """
-    from pulumi_skyserve.task import checking  # Reading a status shouldn't pay to load pydantic.
+    from pulumi_skyserve.task.validation import (
+        explain,  # Reading a status shouldn't pay to load pydantic.
+    )
 
     written: Document = {}
 
@@ -25,12 +29,12 @@ def parse(document: Document, origin: str = "task", *, partial: bool = False) ->
         if not isinstance(copy := plain(document), dict):
             raise Problem((), "must be a map of keys such as `service:` and `run:`.")
         written = variables.substitute(variables.typed(copy))
-        problems = checking.problems(written, partial=partial)
+        problems = explain.problems(written, partial=partial)
         problems = problems or list(rules.problems(written, partial=partial))
         if problems:
             raise report(origin, problems, hide)
         warnings = [str(report(origin, [doubt], hide)) for doubt in _doubts(written)]
-        return Task(normal.normalise(written), written, warnings)
+        return Task(form.normalise(written), written, warnings)
     except Problem as problem:
         raise report(origin, [problem], hide) from None
 
@@ -44,7 +48,7 @@ def from_stored(document: Document) -> Task:
             if not isinstance(stored.get(name), dict | None):
                 raise Problem((name,), "must be a map.")
         written = variables.typed(stored)
-        return Task(normal.normalise(written), written)
+        return Task(form.normalise(written), written)
     except Problem as problem:
         raise report("stored task", [problem]) from None
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pulumi_skyserve.redaction.redactor import MASK, Redactor, url_credential
-from pulumi_skyserve.task import resources, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, Key, as_map, replaced, value_at
+from pulumi_skyserve.task.normal import resources
 
 _HEADERS = ("service", "readiness_probe", "headers")
 _POST_DATA = ("service", "readiness_probe", "post_data")

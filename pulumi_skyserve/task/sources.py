@@ -3,8 +3,8 @@
 import copy
 from collections.abc import Mapping
 
-from pulumi_skyserve.task import mounts
 from pulumi_skyserve.task.document import Document, Key, as_map, replaced, value_at
+from pulumi_skyserve.task.normal import mounts
 
 CONTENT = "content:"
 #: A local source that SkyPilot's own client sent, and whose content SkyPilot can't tell us.

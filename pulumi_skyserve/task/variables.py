@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from pulumi_skyserve.task import limits, sections
+from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.document import Document, Key, as_map, canonical, present, whole
 from pulumi_skyserve.task.errors import Problem
+from pulumi_skyserve.task.normal import sections
 
 NAME = "[a-zA-Z_][a-zA-Z0-9_]*"
 REFERENCE_PREFIX = "secrets:"

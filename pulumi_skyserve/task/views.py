@@ -5,8 +5,9 @@ import dataclasses
 import functools
 from typing import Any
 
-from pulumi_skyserve.task import accelerators, resources, sections, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, Kind, as_map
+from pulumi_skyserve.task.normal import accelerators, resources, sections
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import describe, plan
-from pulumi_skyserve.lifecycle.plan import Action
+from pulumi_skyserve.lifecycle.plan import decision, describe
+from pulumi_skyserve.lifecycle.plan.decision import Action
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.resources import arguments, resolve
-from pulumi_skyserve.resources.handler import UNKNOWN, Setting
+from pulumi_skyserve.resources import arguments
+from pulumi_skyserve.resources.contract import UNKNOWN, Setting
+from pulumi_skyserve.resources.service import resolve
 
 URN = "urn:pulumi:dev::tests::skyserve:index:Service::llm"
 SKYLET = "grpc://127.0.0.1:1"
@@ -36,7 +37,7 @@ def state(given, kind="service", **fields):
 def planned(change, base=BASE, old=None, kind="service"):
     old = old or state(base, kind)
     new = desired(base | change, old.desired.controller, kind)
-    decided = plan.decide(old, new)
+    decided = decision.decide(old, new)
     return decided, decided.action and describe.update(decided, old, new)
 
 

@@ -9,17 +9,18 @@ import pytest
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import UnreachableError
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import operations, rollout, teardown, verdict
+from pulumi_skyserve.lifecycle import operations, teardown
 from pulumi_skyserve.lifecycle.desired import Desired, Rollout
-from pulumi_skyserve.lifecycle.endpoint import Endpoint
 from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.rollout import conditions, run
+from pulumi_skyserve.lifecycle.rollout.checks import Endpoint
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.submission import Submission
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 
-GOAL = verdict.Goal("h", 2, TASK, must_hold=True)
+GOAL = conditions.Goal("h", 2, TASK, must_hold=True)
 OLD, NEW = (1, "READY"), (2, "READY")
 DESIRED = Desired("llm", SKYLET, TASK, owner="me")
 STATE = State(DESIRED, "scripted", "h", "token", {})
@@ -28,35 +29,35 @@ STATE = State(DESIRED, "scripted", "h", "token", {})
 @pytest.mark.parametrize(
     ("seen", "kind", "words"),
     [
-        (snapshot(NEW, NEW), verdict.Done, ""),
-        (snapshot((1, "SHUTTING_DOWN"), (1, "FAILED"), NEW, NEW), verdict.Done, ""),
-        (snapshot(OLD, OLD), verdict.Waiting, "0/2 ready, 2 old left"),
-        (snapshot(OLD, NEW, NEW), verdict.Waiting, "1 old left"),
-        (snapshot(NEW, NEW, NEW), verdict.Waiting, "scaling down"),
-        (snapshot(NEW, NEW, active_versions=(1,)), verdict.Waiting, "2/2 ready"),
-        (snapshot((2, "PENDING"), status="NO_REPLICA"), verdict.Waiting, "waiting for capacity"),
-        (snapshot(NEW, (2, "WARMING")), verdict.Waiting, "1/2 ready, 1 WARMING"),
-        (snapshot((2, "FAILED_PROVISION")), verdict.Waiting, "replica 1 is FAILED_PROVISION"),
-        (snapshot((2, "FAILED_PROVISION"), NEW, NEW), verdict.Done, ""),
-        (snapshot(NEW, NEW, version=3, task=None), verdict.Done, ""),
-        (snapshot(OLD, OLD, (2, "FAILED")), verdict.Failed, "replica 3 is FAILED"),
-        (snapshot((2, "FAILED_INITIAL_DELAY")), verdict.Failed, "initial_delay_seconds"),
-        (snapshot(NEW, (2, "NOT_READY")), verdict.Failed, "relapsed"),
-        (snapshot(NEW, NEW, version=3), verdict.Failed, "superseded"),
-        (snapshot(NEW, NEW, status="CONTROLLER_FAILED"), verdict.Failed, "CONTROLLER_FAILED"),
-        (snapshot(NEW, NEW, hash="another"), verdict.Failed, "removed"),
-        (None, verdict.Failed, "removed"),
+        (snapshot(NEW, NEW), conditions.Done, ""),
+        (snapshot((1, "SHUTTING_DOWN"), (1, "FAILED"), NEW, NEW), conditions.Done, ""),
+        (snapshot(OLD, OLD), conditions.Waiting, "0/2 ready, 2 old left"),
+        (snapshot(OLD, NEW, NEW), conditions.Waiting, "1 old left"),
+        (snapshot(NEW, NEW, NEW), conditions.Waiting, "scaling down"),
+        (snapshot(NEW, NEW, active_versions=(1,)), conditions.Waiting, "2/2 ready"),
+        (snapshot((2, "PENDING"), status="NO_REPLICA"), conditions.Waiting, "waiting for capacity"),
+        (snapshot(NEW, (2, "WARMING")), conditions.Waiting, "1/2 ready, 1 WARMING"),
+        (snapshot((2, "FAILED_PROVISION")), conditions.Waiting, "replica 1 is FAILED_PROVISION"),
+        (snapshot((2, "FAILED_PROVISION"), NEW, NEW), conditions.Done, ""),
+        (snapshot(NEW, NEW, version=3, task=None), conditions.Done, ""),
+        (snapshot(OLD, OLD, (2, "FAILED")), conditions.Failed, "replica 3 is FAILED"),
+        (snapshot((2, "FAILED_INITIAL_DELAY")), conditions.Failed, "initial_delay_seconds"),
+        (snapshot(NEW, (2, "NOT_READY")), conditions.Failed, "relapsed"),
+        (snapshot(NEW, NEW, version=3), conditions.Failed, "superseded"),
+        (snapshot(NEW, NEW, status="CONTROLLER_FAILED"), conditions.Failed, "CONTROLLER_FAILED"),
+        (snapshot(NEW, NEW, hash="another"), conditions.Failed, "removed"),
+        (None, conditions.Failed, "removed"),
     ],
 )
 def test_verdicts(seen, kind, words):
-    outcome = verdict.judge(seen, GOAL)
+    outcome = conditions.judge(seen, GOAL)
     assert isinstance(outcome, kind)
     assert words in getattr(outcome, "text", "")
 
 
 def finish(controller, **options):
     desired = dataclasses.replace(DESIRED, rollout=Rollout(**options))
-    return rollout.finish(controller.ctx, controller, desired, rollout.Attempt(GOAL, gated=False))
+    return run.finish(controller.ctx, controller, desired, run.Attempt(GOAL, gated=False))
 
 
 def test_a_launch_that_never_gets_capacity_ends_at_the_default_timeout():
@@ -174,7 +175,7 @@ def test_a_certificate_that_skypilots_client_sent_again_is_not_drift():
 def test_an_endpoint_past_the_opened_ports_is_warned_of(port, warned):
     controller = Scripted(lambda _: [snapshot(endpoint=f"http://127.0.0.1:{port}")])
 
-    rollout.start(controller.ctx, controller, "llm", Submission(TASK))
+    run.start(controller.ctx, controller, "llm", Submission(TASK))
 
     assert ("firewall" in controller.report) == warned
 

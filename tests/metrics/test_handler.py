@@ -14,8 +14,8 @@ import yaml
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.resources.exporter import OUTPUTS, ExporterHandler
-from pulumi_skyserve.resources.handler import UNKNOWN, Setting
+from pulumi_skyserve.resources.contract import UNKNOWN, Setting
+from pulumi_skyserve.resources.exporter.handler import OUTPUTS, ExporterHandler
 from tests.metrics import helpers
 from tests.metrics.helpers import AWKWARD, scrape
 from tests.support import wait_until

@@ -6,10 +6,10 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import importing
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.resources import importing as resources
-from pulumi_skyserve.resources.handler import Setting
+from pulumi_skyserve.lifecycle.ownership import importing
+from pulumi_skyserve.resources.contract import Setting
+from pulumi_skyserve.resources.service import importing as resources
 from tests.native.helpers import SECRET, import_program, live
 from tests.support import RUN, SERVER, machine, traffic, wait_until
 from tests.support.engine import QUICK, Report

@@ -10,7 +10,7 @@ import pytest
 import pulumi_skyserve
 from pulumi_skyserve import native
 from pulumi_skyserve.program import types
-from pulumi_skyserve.task import keys as task_schema
+from pulumi_skyserve.task.validation import keys as task_schema
 from tests.packaging import tools
 from tests.support import ROOT
 from tests.support.engine import QUICK

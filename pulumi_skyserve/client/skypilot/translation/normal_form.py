@@ -3,8 +3,9 @@
 import copy
 
 from pulumi_skyserve.client.skypilot.translation import server_choices
-from pulumi_skyserve.task import parsing, resources, variables
+from pulumi_skyserve.task import parsing, variables
 from pulumi_skyserve.task.document import Document, without
+from pulumi_skyserve.task.normal import resources
 from pulumi_skyserve.task.views import Task
 
 _POOL_RUN = "true"

@@ -7,9 +7,10 @@ was sent. Where the stored value is one that the sent value allows, the sent val
 
 from typing import Any
 
-from pulumi_skyserve.task import accelerators, infra, normal, resources, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, as_map, without
 from pulumi_skyserve.task.errors import Problem, TaskError
+from pulumi_skyserve.task.normal import accelerators, form, infra, resources
 from pulumi_skyserve.task.text import reading
 
 
@@ -18,7 +19,7 @@ def undo(stored: Document, sent_yaml: Any) -> Document:
     if not isinstance(sent_yaml, str) or not _may_hold_inferences(stored):
         return stored
     try:
-        sent = normal.normalise(variables.substitute(variables.typed(reading.loads(sent_yaml))))
+        sent = form.normalise(variables.substitute(variables.typed(reading.loads(sent_yaml))))
     except (TaskError, Problem):
         return stored
     result = dict(stored)

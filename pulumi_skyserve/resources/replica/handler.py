@@ -4,27 +4,28 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from pulumi_skyserve.lifecycle import replica as operations
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.lifecycle.replica import Held, Wanted
-from pulumi_skyserve.lifecycle.succession import Hold
+from pulumi_skyserve.lifecycle.replica import operations
+from pulumi_skyserve.lifecycle.replica.operations import Held, Wanted
+from pulumi_skyserve.lifecycle.replica.succession import Hold
 from pulumi_skyserve.model import address
-from pulumi_skyserve.resources import handler, sealed
-from pulumi_skyserve.resources.handler import Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources import contract, sealed
+from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting
 
 _OBSERVED = ("replica_id", "version", "status", "endpoint")
 
 
 class ReplicaHandler:
     def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
-        from pulumi_skyserve.resources import arguments, resolve
+        from pulumi_skyserve.resources import arguments
+        from pulumi_skyserve.resources.service import resolve
 
-        unknown = [name for name, value in news.items() if handler.has_unknown(value)]
+        unknown = [name for name, value in news.items() if contract.has_unknown(value)]
         known = {name: value for name, value in news.items() if name not in unknown}
         stand_in = {"service": ""} if "service" in unknown else {}
         args = arguments.validate(arguments.ReplicaArguments, known | stand_in)
         controller = resolve.chosen_controller(args.controller, at.config, "service")
-        if controller is None and olds.get(handler.SEALED):
+        if controller is None and olds.get(contract.SEALED):
             controller = _wanted(sealed.unseal(olds)["wanted"]).controller
         wanted = Wanted(
             service=args.service,

@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from pulumi_skyserve.task import accelerators, infra, limits, ports, quantities
+from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.document import Document, as_map, canonical, present, trimmed, without
 from pulumi_skyserve.task.errors import Problem
+from pulumi_skyserve.task.normal import accelerators, infra, ports, quantities
 
 GROUPS = ("any_of", "ordered")
 

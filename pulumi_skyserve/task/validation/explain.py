@@ -5,9 +5,10 @@ from typing import Any
 
 import pydantic
 
-from pulumi_skyserve.task import keys, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, Key
 from pulumi_skyserve.task.errors import MOST_PROBLEMS, Problem, nearest
+from pulumi_skyserve.task.validation import keys
 
 # Most specific first, since `*` also matches dots.
 _SECTIONS: dict[str, type[keys.Section]] = {

@@ -6,15 +6,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import describe, operations
-from pulumi_skyserve.lifecycle import plan as plans
+from pulumi_skyserve.lifecycle import operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
+from pulumi_skyserve.lifecycle.plan import decision as plans
+from pulumi_skyserve.lifecycle.plan import describe
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
-from pulumi_skyserve.resources import display, handler, sealed
-from pulumi_skyserve.resources.handler import Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources import contract, sealed
+from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources.service import display
 
 #: The public outputs of both kinds, as `lifecycle.state.outputs` gives them.
 _OBSERVED = (
@@ -32,17 +34,19 @@ class FleetHandler:
     kind: tasks.Kind
 
     def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
-        from pulumi_skyserve.resources import resolve  # A refresh shouldn't pay to load pydantic.
+        from pulumi_skyserve.resources.service import (
+            resolve,  # A refresh shouldn't pay to load pydantic.
+        )
 
-        before = sealed.unseal(olds) if olds.get(handler.SEALED) else None
+        before = sealed.unseal(olds) if olds.get(contract.SEALED) else None
         was = address.parse(before["desired"]["controller"]) if before else None
         given = display.unmasked(news, olds, before["arguments"]) if before else news
         secrets = given.get("secrets")
         plain = secrets.values() if isinstance(secrets, dict) else ()
-        with handler.redacting(ctx, [value for value in plain if isinstance(value, str)]):
+        with contract.redacting(ctx, [value for value in plain if isinstance(value, str)]):
             desired = resolve.desired(self.kind, given, at, was)
         if before is None:
-            with handler.redacting(ctx, desired.secret_values) as quiet:
+            with contract.redacting(ctx, desired.secret_values) as quiet:
                 _announce(quiet, at.urn, describe.creation(desired))
         return inputs_of(at.urn, given, desired, desired.task)
 
@@ -50,7 +54,7 @@ class FleetHandler:
         if sealed.untouched(sealed.unseal(outputs), sealed.unseal(inputs)):
             return Diff()
         old, new = state_of(outputs), desired_of(inputs)
-        with handler.redacting(ctx, old.secret_values | new.secret_values) as quiet:
+        with contract.redacting(ctx, old.secret_values | new.secret_values) as quiet:
             plan = plans.decide(old, new)
             if plan.action is plans.Action.NONE:
                 return Diff()
@@ -68,7 +72,7 @@ class FleetHandler:
 
     def read(self, ctx: Context, outputs: Properties) -> Refreshed | None:
         old = state_of(outputs)
-        with handler.redacting(ctx, old.secret_values) as quiet:
+        with contract.redacting(ctx, old.secret_values) as quiet:
             new = operations.read(quiet, old)
         if new is None:
             return None
@@ -90,7 +94,7 @@ class FleetHandler:
 
     def delete(self, ctx: Context, outputs: Properties) -> None:
         old = state_of(outputs)
-        with handler.redacting(ctx, old.secret_values) as quiet:
+        with contract.redacting(ctx, old.secret_values) as quiet:
             operations.delete(quiet, old)
 
 
@@ -124,14 +128,14 @@ def outputs_of(state: State, source: Mapping[str, Any]) -> Properties:
 
 @contextlib.contextmanager
 def _running(ctx: Context, secrets: set[str], inputs: Properties) -> Iterator[Context]:
-    with handler.redacting(ctx, secrets) as quiet:
+    with contract.redacting(ctx, secrets) as quiet:
         try:
             yield quiet
         except CancelledError as error:
             if error.state is None:
                 raise
             name, outputs = error.state.desired.name, outputs_of(error.state, inputs)
-            raise handler.InterruptedWaitError(str(error), name, outputs) from None
+            raise contract.InterruptedWaitError(str(error), name, outputs) from None
 
 
 def _announce(ctx: Context, urn: str, description: describe.Description) -> None:

@@ -8,10 +8,12 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import by_hand, lookup, succession, watching
+from pulumi_skyserve.lifecycle import by_hand, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.succession import Hold
+from pulumi_skyserve.lifecycle.ownership import lookup
+from pulumi_skyserve.lifecycle.replica import succession
+from pulumi_skyserve.lifecycle.replica.succession import Hold
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot

@@ -7,7 +7,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.redaction.redactor import MASK, Redactor
-from pulumi_skyserve.resources.handler import UNKNOWN, Properties
+from pulumi_skyserve.resources.contract import UNKNOWN, Properties
 
 
 def task_view(task: tasks.Task, desired: Desired) -> tasks.Document:

@@ -6,8 +6,9 @@ checked file and a task that a newer SkyPilot stored.
 
 from typing import Any
 
-from pulumi_skyserve.task import mounts, ports, resources, sections, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, as_map, kind_of, present, trimmed, without
+from pulumi_skyserve.task.normal import mounts, ports, resources, sections
 
 _DEFAULTS = {"num_nodes": 1, "api_server_access": True}
 _NO_EFFECT = ("name", "_user_specified_yaml", "file_mounts_mapping")

@@ -13,10 +13,11 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, verdict, watching
+from pulumi_skyserve.lifecycle import drift, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -25,7 +26,7 @@ from pulumi_skyserve.redaction import earlier_secrets
 from pulumi_skyserve.task.errors import spell
 
 if TYPE_CHECKING:
-    from pulumi_skyserve.lifecycle.endpoint import Endpoint
+    from pulumi_skyserve.lifecycle.rollout.checks import Endpoint
 
 #: A finished rollout waits at least this long for retired replicas to go, but no longer.
 _LINGER_SECONDS = 5
@@ -37,7 +38,7 @@ _CERTIFICATE = ("service", "tls", "certfile")
 class Attempt:
     """A version that the controller has accepted."""
 
-    goal: verdict.Goal
+    goal: conditions.Goal
     #: The controller itself runs this attempt's checks and settling.
     gated: bool
 
@@ -96,15 +97,19 @@ def advance(
         lambda: numbers.append(controller.update(live, sent, mode)),
     )
     version = found.version if found else numbers[0]
-    return _attempt(controller, live.hash, version, sent, verdict.troubled(live))
+    return _attempt(controller, live.hash, version, sent, conditions.troubled(live))
 
 
 def resumable(live: Snapshot, task: tasks.Task) -> Attempt | None:
     """The rollout that the controller already has for this task, unless it has failed."""
     if not drift.same_content(live.stored.task, task):
         return None
-    goal = verdict.Goal.resuming(live, task)
-    return None if isinstance(verdict.judge(live, goal), verdict.Failed) else Attempt(goal, False)
+    goal = conditions.Goal.resuming(live, task)
+    return (
+        None
+        if isinstance(conditions.judge(live, goal), conditions.Failed)
+        else Attempt(goal, False)
+    )
 
 
 def finish(ctx: Context, controller: Controller, desired: Desired, attempt: Attempt) -> Snapshot:
@@ -130,14 +135,14 @@ def _await(
     deadline = ctx.now() + desired.timeout_seconds
     watch = watching.Watch(ctx, controller, desired.name, desired.kind, deadline)
     done_at: float | None = None
-    waiting, seen = verdict.Waiting("not seen yet"), None
+    waiting, seen = conditions.Waiting("not seen yet"), None
     for seen in watch:
-        outcome = verdict.judge(seen, attempt.goal)
-        if isinstance(outcome, verdict.Failed):
+        outcome = conditions.judge(seen, attempt.goal)
+        if isinstance(outcome, conditions.Failed):
             tail = watching.log_tail(controller, seen, outcome.row)
             message = f"{_label(desired, attempt)} failed: {outcome.text}.{tail}"
             raise RolloutError(message, reversible=outcome.reversible)
-        if isinstance(outcome, verdict.Waiting):
+        if isinstance(outcome, conditions.Waiting):
             ctx.report.progress(outcome.text)
             waiting, done_at, watch.alarm, watch.deadline = outcome, None, None, deadline
             continue
@@ -172,7 +177,7 @@ def _hold_seconds(controller: Controller, desired: Desired, attempt: Attempt) ->
 def _attempt(
     controller: Controller, creation: str, version: int, sent: Submission, excused: frozenset[int]
 ) -> Attempt:
-    goal = verdict.Goal(creation, version, sent.task, excused, must_hold=sent.settle_seconds > 0)
+    goal = conditions.Goal(creation, version, sent.task, excused, must_hold=sent.settle_seconds > 0)
     return Attempt(goal, gated=controller.abilities.checks_before_routing)
 
 
@@ -200,7 +205,7 @@ def _send(
 
 
 def _endpoint(ctx: Context, desired: Desired, seen: Snapshot) -> "Endpoint":
-    from pulumi_skyserve.lifecycle.endpoint import Endpoint  # Loads an HTTP library.
+    from pulumi_skyserve.lifecycle.rollout.checks import Endpoint  # Loads an HTTP library.
 
     source = desired.sources.get(_CERTIFICATE)
     certificate = Path(source.path).expanduser() if source else None

@@ -5,10 +5,11 @@ import dataclasses
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import plan, rollout
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
+from pulumi_skyserve.lifecycle.plan import decision
+from pulumi_skyserve.lifecycle.rollout import run
 from pulumi_skyserve.model.submission import Mode, Submission
 
 _STILL_LIVE = (
@@ -23,7 +24,7 @@ def recover(
     failure: RolloutError,
     *,
     new: Desired,
-    failed: rollout.Attempt,
+    failed: run.Attempt,
     old: Desired | None,
     mode: Mode,
 ) -> RolloutError:
@@ -34,7 +35,7 @@ def recover(
         return RolloutError(
             f"{failure}\nThere was no rollback: on_failure is 'keep'. {_STILL_LIVE}"
         )
-    if old is None or not plan.can_roll_back(old.task, controller.abilities):
+    if old is None or not decision.can_roll_back(old.task, controller.abilities):
         cause = "the earlier version's files are gone" if old else "no earlier task is known"
         return RolloutError(f"{failure}\nThere was no rollback: {cause}. {_STILL_LIVE}")
     ctx.report.progress("rolling back")
@@ -59,7 +60,7 @@ def _restore(
     ctx: Context,
     controller: Controller,
     new: Desired,
-    failed: rollout.Attempt,
+    failed: run.Attempt,
     old: Desired,
     mode: Mode,
 ) -> int:
@@ -68,14 +69,14 @@ def _restore(
         raise RolloutError("someone else changed the service meanwhile.")
     # The certificate can't have changed, so it is the one thing that the checkout still has.
     tls = {key: source for key, source in new.sources.items() if key[0] == "service"}
-    content = rollout.submission(dataclasses.replace(new, sources=tls), "", "").content
+    content = run.submission(dataclasses.replace(new, sources=tls), "", "").content
     held = live.stored.mark
-    sent = Submission(old.task, rollout.mark(old, held.owner, held.token), content)
+    sent = Submission(old.task, run.mark(old, held.owner, held.token), content)
     # Its own deadline: the one that just ran out may have been set short for a quick failure.
     options = dataclasses.replace(old.rollout, checks=(), settle_seconds=0, timeout_seconds=None)
     target = dataclasses.replace(old, rollout=options, sources=tls)
-    attempt = rollout.advance(ctx, controller, live, sent, mode)
-    rollout.finish(ctx, controller, target, attempt)
+    attempt = run.advance(ctx, controller, live, sent, mode)
+    run.finish(ctx, controller, target, attempt)
     return attempt.goal.version
 
 

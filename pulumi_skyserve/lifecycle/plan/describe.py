@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import plan as plans
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import Action, Plan
+from pulumi_skyserve.lifecycle.plan import decision as plans
+from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, portability
 from pulumi_skyserve.task.errors import spell

@@ -8,13 +8,13 @@ from typing import Any
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import ownership
 from pulumi_skyserve.lifecycle.desired import Desired, Rollout, Source
+from pulumi_skyserve.lifecycle.ownership import refusals
 from pulumi_skyserve.model import abilities, address, effects, names, portability
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.resources import arguments
-from pulumi_skyserve.resources.handler import UNKNOWN, Properties, Setting, has_unknown
-from pulumi_skyserve.task import sections
+from pulumi_skyserve.resources.contract import UNKNOWN, Properties, Setting, has_unknown
+from pulumi_skyserve.task.normal import sections
 
 MODELS: dict[tasks.Kind, type[arguments.FleetArguments]] = {
     "service": arguments.ServiceArguments,
@@ -44,12 +44,12 @@ def desired(
         effects.with_triggers(pinned.document, triggers_digest(args.triggers)),
         warnings=task.warnings,
     )
-    owner = ownership.owner(at.organization, at.urn, kind, at.config.get("owner", ""))
+    owner = refusals.owner(at.organization, at.urn, kind, at.config.get("owner", ""))
     if args.name is not None:
         names.validate(args.name)
     return Desired(
         name=args.name
-        or ownership.default_name(at.urn.split("::", 3)[3], owner, controller, pinned),
+        or refusals.default_name(at.urn.split("::", 3)[3], owner, controller, pinned),
         controller=controller,
         task=pinned,
         owner=owner,
@@ -71,7 +71,7 @@ def chosen_controller(
 
 
 def triggers_digest(triggers: Any) -> str | None:
-    return None if triggers in (None, [], {}) else ownership.digest(triggers)
+    return None if triggers in (None, [], {}) else refusals.digest(triggers)
 
 
 def pin(task: tasks.Task, origin: str | None) -> tuple[tasks.Task, dict[tasks.Key, Source]]:

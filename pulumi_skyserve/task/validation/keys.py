@@ -7,16 +7,9 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from pulumi_skyserve.task import (
-    accelerators,
-    infra,
-    mounts,
-    ports,
-    quantities,
-    sections,
-    variables,
-)
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.errors import Problem, one_of
+from pulumi_skyserve.task.normal import accelerators, infra, mounts, ports, quantities, sections
 
 
 def _checked(check: Callable[[Any], object]) -> AfterValidator:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from pulumi_skyserve.task import accelerators, infra, ports, resources, sections, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, Key, as_map, kind_of, present, value_at
 from pulumi_skyserve.task.errors import Problem
+from pulumi_skyserve.task.normal import accelerators, infra, ports, resources, sections
 
 _POLICY = ("service", "replica_policy")
 _INSTANCE_AWARE = "instance_aware_least_load"

@@ -8,10 +8,11 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import describe, drift
+from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import OwnershipError
+from pulumi_skyserve.lifecycle.plan import describe
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address, names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot

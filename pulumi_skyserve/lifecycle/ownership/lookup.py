@@ -5,10 +5,11 @@ import contextlib
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller
-from pulumi_skyserve.lifecycle import ownership, teardown
+from pulumi_skyserve.lifecycle import teardown
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import OwnershipError
+from pulumi_skyserve.lifecycle.ownership import refusals
 from pulumi_skyserve.model import names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -44,7 +45,7 @@ def find_vacancy(ctx: Context, controller: Controller, desired: Desired) -> Snap
     if ours and live.status == statuses.SHUTTING_DOWN:
         teardown.remove(ctx, controller, live, purge=False)  # Only waits: it is going already.
         return None
-    if refusal := ownership.refusal_to_take(live, desired):
+    if refusal := refusals.refusal_to_take(live, desired):
         raise OwnershipError(refusal)
     if live.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
         raise OwnershipError(

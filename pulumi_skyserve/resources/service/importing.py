@@ -8,16 +8,17 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import importing, ownership
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.ownership import importing, refusals
 from pulumi_skyserve.model import address
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.resources import fleet, handler, sealed
-from pulumi_skyserve.resources.handler import Diff, Properties, Setting
-from pulumi_skyserve.task import ports
+from pulumi_skyserve.resources import contract, sealed
+from pulumi_skyserve.resources.contract import Diff, Properties, Setting
+from pulumi_skyserve.resources.service import handler
 from pulumi_skyserve.task.document import as_map, canonical, replaced, without
 from pulumi_skyserve.task.errors import spell
+from pulumi_skyserve.task.normal import ports
 
 #: An import runs no program, so it isn't told the organization. A self-managed backend has this.
 _ORGANIZATIONS = ("", "organization")
@@ -38,24 +39,24 @@ class Imported:
 
 
 @dataclasses.dataclass(frozen=True)
-class ImportingHandler(fleet.FleetHandler):
+class ImportingHandler(handler.FleetHandler):
     def diff(self, ctx: Context, outputs: Properties, inputs: Properties) -> Diff:
         """An imported service has no owner until its first update, and that alone is no change."""
-        state = fleet.state_of(outputs)
+        state = handler.state_of(outputs)
         if not state.desired.owner:
-            owned = dataclasses.replace(state.desired, owner=fleet.desired_of(inputs).owner)
-            outputs = fleet.outputs_of(dataclasses.replace(state, desired=owned), outputs)
+            owned = dataclasses.replace(state.desired, owner=handler.desired_of(inputs).owner)
+            outputs = handler.outputs_of(dataclasses.replace(state, desired=owned), outputs)
         return super().diff(ctx, outputs, inputs)
 
     def discover(self, ctx: Context, import_id: str, at: Setting) -> Imported:
-        from pulumi_skyserve.resources import resolve
+        from pulumi_skyserve.resources.service import resolve
 
         name, controller = importing.parse_id(import_id)
         where = resolve.chosen_controller(controller, at.config, self.kind) or address.LOCAL
         extra = at.config.get("owner", "")
-        ours = [ownership.owner(each, at.urn, self.kind, extra) for each in _ORGANIZATIONS]
+        ours = [refusals.owner(each, at.urn, self.kind, extra) for each in _ORGANIZATIONS]
         found = importing.find(ctx, where, name, self.kind, ours)
-        with handler.redacting(ctx, found.live.stored.secret_values) as quiet:
+        with contract.redacting(ctx, found.live.stored.secret_values) as quiet:
             given, rest = _split(self.kind, found.with_paths)
             given |= {"name": name} | ({"controller": controller} if controller else {})
             given, printed, hidden = _without_secrets(given, rest, found)
@@ -78,8 +79,8 @@ class ImportingHandler(fleet.FleetHandler):
             state = importing.state(quiet, found, declared)
             for key, entry in importing.references(printed):
                 quiet.report.info(f"{spell(key)} is left as config. {_how_to_set(entry)}")
-        inputs = fleet.inputs_of(at.urn, given, state.desired, state.desired.task) | printed
-        return Imported(name, inputs, fleet.outputs_of(state, inputs))
+        inputs = handler.inputs_of(at.urn, given, state.desired, state.desired.task) | printed
+        return Imported(name, inputs, handler.outputs_of(state, inputs))
 
 
 def fill_references(
@@ -90,7 +91,7 @@ def fill_references(
     Until the config has an entry, the value that the resource already has stands in.
     """
     found = list(importing.references(news))
-    before = sealed.unseal(olds).get("arguments", {}) if found and olds.get(handler.SEALED) else {}
+    before = sealed.unseal(olds).get("arguments", {}) if found and olds.get(contract.SEALED) else {}
     for key, name in found:
         value = config.get(name)
         if value is None:
@@ -108,7 +109,8 @@ def _how_to_set(name: str) -> str:
 
 def _split(kind: tasks.Kind, document: tasks.Document) -> tuple[Properties, tasks.Document]:
     """The arguments that a task comes to, and the part of it that has none."""
-    from pulumi_skyserve.resources import arguments, resolve
+    from pulumi_skyserve.resources import arguments
+    from pulumi_skyserve.resources.service import resolve
 
     known = arguments.task_keys(resolve.MODELS[kind])
     section, top = document[kind], without(document, kind)

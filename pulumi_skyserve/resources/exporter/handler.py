@@ -9,14 +9,15 @@ from typing import Any
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
-from pulumi_skyserve.lifecycle import ownership
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.ownership import refusals
 from pulumi_skyserve.metrics import detached, grafana, prometheus
 from pulumi_skyserve.metrics.settings import Settings
 from pulumi_skyserve.model import address
 from pulumi_skyserve.redaction.redactor import MASK
-from pulumi_skyserve.resources import display, handler, sealed
-from pulumi_skyserve.resources.handler import UNKNOWN, Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources import contract, sealed
+from pulumi_skyserve.resources.contract import UNKNOWN, Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources.service import display
 
 #: The public outputs, all of them text.
 OUTPUTS = {
@@ -59,7 +60,7 @@ class ExporterHandler:
     """Checked inputs are the arguments, less any URL with credentials, and `sealed`."""
 
     def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
-        before = sealed.unseal(olds) if olds.get(handler.SEALED) else None
+        before = sealed.unseal(olds) if olds.get(contract.SEALED) else None
         given = display.unmasked(news, olds, before["arguments"]) if before else news
         wanted, unknown = _resolve(given, at, _wanted(before["wanted"]) if before else None)
         shown = dict(given)
@@ -116,13 +117,15 @@ class ExporterHandler:
 
 def _resolve(given: Properties, at: Setting, was: _Wanted | None) -> tuple[_Wanted, list[str]]:
     """Also returns the arguments that may differ once they are known."""
-    from pulumi_skyserve.resources import arguments, exporter_arguments, resolve
+    from pulumi_skyserve.resources import arguments
+    from pulumi_skyserve.resources.exporter import inputs
+    from pulumi_skyserve.resources.service import resolve
 
-    unknown = [name for name, value in given.items() if handler.has_unknown(value)]
+    unknown = [name for name, value in given.items() if contract.has_unknown(value)]
     known = {name: value for name, value in given.items() if name not in unknown}
     if "gpu_sources" in unknown and isinstance(sources := given["gpu_sources"], dict):
-        known["gpu_sources"] = {n: u for n, u in sources.items() if not handler.has_unknown(u)}
-    args = arguments.validate(exporter_arguments.ExporterArguments, known)
+        known["gpu_sources"] = {n: u for n, u in sources.items() if not contract.has_unknown(u)}
+    args = arguments.validate(inputs.ExporterArguments, known)
     chosen = resolve.chosen_controller(args.controller, at.config, "service")
     services = tuple(sorted(set(args.services)))
     # A preview knows no output of a service that is being updated, though these rarely change.
@@ -142,7 +145,7 @@ def _resolve(given: Properties, at: Setting, was: _Wanted | None) -> tuple[_Want
         secret_sources=tuple(n for n in sorted(args.gpu_sources) if {(), (n,)} & set(wrapped)),
     )
     run = settings.controller == address.LOCAL if args.run is None else args.run
-    owner = ownership.owner(at.organization, at.urn, "service", at.config.get("owner", ""))
+    owner = refusals.owner(at.organization, at.urn, "service", at.config.get("owner", ""))
     return _Wanted(settings, run, owner), unknown
 
 
@@ -171,7 +174,7 @@ def _launch(ctx: Context, wanted: _Wanted, token: str) -> _State:
     if not wanted.run:
         state.slot.stop()  # A killed `up` may have left one.
         return state
-    with handler.redacting(ctx, wanted.settings.private_sources.values()):
+    with contract.redacting(ctx, wanted.settings.private_sources.values()):
         if wanted.settings.controller == address.LOCAL:
             ctx.connect(address.LOCAL).identity()  # Starts it, which a scrape never does.
         state.slot.start(wanted.settings, token)

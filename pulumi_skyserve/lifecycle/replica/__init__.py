@@ -1,0 +1,1 @@
+"""Taking charge of one live replica."""

@@ -1,0 +1,1 @@
+"""The normal form of each part of a task."""

@@ -1,0 +1,1 @@
+"""What a task may hold, and the words for what it may not."""

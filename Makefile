@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/pulumi/bin
 
-.PHONY: setup demo test lint generate lock lab bench
+.PHONY: setup demo test test-slow test-all tools lint generate lock lab bench
 
 setup: .venv/.installed
 	@"$(BIN)/python" scripts/get_pulumi.py >&2
@@ -17,8 +17,18 @@ setup: .venv/.installed
 demo: setup
 	@"$(BIN)/python" scripts/demo.py
 
+PYTEST := "$(BIN)/python" -m pytest --dist loadgroup --durations 15
+
 test: setup
-	"$(BIN)/python" -m pytest -n 5 --dist loadgroup --durations 15 $(ARGS)
+	$(PYTEST) -n 3 -m "not slow and not lab" $(ARGS)
+
+test-slow: tools setup
+	$(PYTEST) -n 5 -m "slow or lab" $(ARGS)
+
+test-all: tools test test-slow
+
+tools:
+	@$(PYTHON) scripts/missing_tools.py
 
 lint: .venv/.installed
 	"$(BIN)/ruff" check .
@@ -26,18 +36,18 @@ lint: .venv/.installed
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 	"$(BIN)/python" scripts/generate_protos.py --check
-	"$(BIN)/python" scripts/generate_schema.py --check
+	"$(BIN)/python" scripts/generate.py --check
 
 generate: .venv/.installed
 	"$(BIN)/python" scripts/generate_protos.py
-	"$(BIN)/python" scripts/generate_schema.py
+	"$(BIN)/python" scripts/generate.py
 
 lock: .venv/.installed
 	"$(BIN)/uv" pip compile --quiet pyproject.toml --group dev --universal --python-version 3.10 \
 		--no-header --no-annotate -o requirements.lock
 
 lab: .venv/.installed
-	@exec "$(BIN)/python" -m tests.lab
+	@exec "$(BIN)/python" -m tests.lab $(ARGS)
 
 bench: setup
 	"$(BIN)/python" -m benchmarks $(ARGS)

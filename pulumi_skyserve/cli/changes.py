@@ -7,9 +7,10 @@ import click
 from pulumi_skyserve.cli import common
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import by_hand, teardown
-from pulumi_skyserve.lifecycle.desired import Desired, Rollout, UpdateMode
+from pulumi_skyserve.lifecycle.desired import Desired, pin
 from pulumi_skyserve.lifecycle.replica import operations
-from pulumi_skyserve.model import names
+from pulumi_skyserve.model import abilities, names
+from pulumi_skyserve.model.options import ServiceOptions, UpdateMode
 
 _purge_option = click.option(
     "--purge", is_flag=True, help="Erase the records of one that has failed or is stuck."
@@ -41,18 +42,15 @@ def apply(
     controller: str | None,
 ) -> None:
     """Create or update a service or pool from a task file. Pulumi sees this as drift."""
-    from pulumi_skyserve.resources import contract
-    from pulumi_skyserve.resources.service import resolve
-
     names.validate(name)
     task, where = common.read_task(file, envs, secrets), common.place(controller)
     ctx = common.context()
     live = None if controller else by_hand.find(common.reach(controller), name)
-    resolve.refuse_misplaced(task, where, implicit=not controller and not live)
-    pinned, sources = resolve.pin(task, file)
-    rollout = Rollout(cast(UpdateMode, mode.replace("-", "_")), timeout_seconds=timeout)
-    desired = Desired(name, where, pinned, sources=sources, rollout=rollout)
-    with contract.redacting(ctx, desired.secret_values) as quiet:
+    abilities.refuse_misplaced(task, where, by_default=not controller and not live)
+    pinned, sources = pin(task, file)
+    options = ServiceOptions(cast(UpdateMode, mode.replace("-", "_")), timeout_seconds=timeout)
+    desired = Desired(name, where, pinned, sources=sources, options=options)
+    with ctx.redacting(desired.secret_values) as quiet:
         seen = by_hand.apply(quiet, desired)
     at = f" at {seen.endpoint}" if seen.endpoint else ""
     click.echo(f"{name} is {seen.status}, version {seen.version}{at}")

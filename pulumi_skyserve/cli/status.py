@@ -16,7 +16,9 @@ def status(name: str | None, as_json: bool, controller: str | None) -> None:
     reached = common.reach(controller)
     if as_json:  # For a program, a name that isn't there is an empty list.
         found = by_hand.listing(reached, None if name is None else [name])
-        common.print_json([{"kind": seen.kind, **state.outputs(seen)} for seen in found])
+        common.print_json(
+            [{"kind": seen.kind, **state.outputs(seen, reached.address)} for seen in found]
+        )
     elif name is not None:
         seen = common.require(reached, name)
         _print_services([seen])

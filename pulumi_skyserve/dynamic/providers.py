@@ -5,7 +5,7 @@ and these names are part of the stored format, and the classes have no fields. A
 imports this module too, so whatever only the provider's process needs is imported late.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pulumi import dynamic
 
@@ -20,9 +20,13 @@ Properties = dict[str, Any]
 
 class Provider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
+    #: The resource's name in the catalog.
+    type_name: ClassVar[str]
 
     def handler(self) -> "Handler":
-        raise NotImplementedError
+        from pulumi_skyserve.resources import catalog
+
+        return catalog.handler(self.type_name)
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         sdk.tune()
@@ -70,28 +74,16 @@ class Provider(dynamic.ResourceProvider):
 
 
 class ServiceProvider(Provider):
-    def handler(self) -> "Handler":
-        from pulumi_skyserve.resources.service.handler import FleetHandler
-
-        return FleetHandler("service")
+    type_name = "Service"
 
 
 class PoolProvider(Provider):
-    def handler(self) -> "Handler":
-        from pulumi_skyserve.resources.service.handler import FleetHandler
-
-        return FleetHandler("pool")
+    type_name = "Pool"
 
 
 class ReplicaProvider(Provider):
-    def handler(self) -> "Handler":
-        from pulumi_skyserve.resources.replica.handler import ReplicaHandler
-
-        return ReplicaHandler()
+    type_name = "Replica"
 
 
 class ExporterProvider(Provider):
-    def handler(self) -> "Handler":
-        from pulumi_skyserve.resources.exporter.handler import ExporterHandler
-
-        return ExporterHandler()
+    type_name = "MetricsExporter"

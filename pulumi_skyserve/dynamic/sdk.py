@@ -21,7 +21,7 @@ from pulumi.runtime import rpc
 from pulumi_skyserve.errors import SkyServeError
 
 if TYPE_CHECKING:
-    from pulumi_skyserve.lifecycle.context import Context
+    from pulumi_skyserve.lifecycle.context import Context, Run
 
 #: The SDK serves four calls at a time, and each of ours may wait minutes for GPUs.
 _CONCURRENT_CALLS = 256
@@ -46,7 +46,19 @@ def enter(
     with contextlib.suppress(KeyError, TypeError, ValueError):  # The handler reports that better.
         urn = json.loads(properties["sealed"])["urn"]
     # The engine's address is the process's last argument.
-    return Context(EngineReporter(sys.argv[-1], urn)), _plain(properties), _plain(other or {})
+    return (
+        Context(EngineReporter(sys.argv[-1], urn), run=_run()),
+        _plain(properties),
+        _plain(other or {}),
+    )
+
+
+@functools.cache
+def _run() -> "Run":
+    """Pulumi starts one provider process for each run."""
+    from pulumi_skyserve.lifecycle.context import Run
+
+    return Run()
 
 
 def _plain(properties: dict[str, Any]) -> dict[str, Any]:

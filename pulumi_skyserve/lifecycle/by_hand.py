@@ -12,7 +12,9 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
 from pulumi_skyserve.lifecycle.plan import decision
-from pulumi_skyserve.lifecycle.rollout import run
+from pulumi_skyserve.lifecycle.rollout import steps
+from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
+from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
 
 
@@ -21,13 +23,14 @@ def apply(ctx: Context, desired: Desired) -> Snapshot:
     controller, live = ctx.connect(desired.controller), None
     with contextlib.suppress(NeverStartedError):
         live = controller.find(desired.name, desired.kind)
+    start: steps.Start = steps.Create()
     if live is None:
         lookup.refuse_lookalikes(controller, desired.name)
-        attempt = run.start(ctx, controller, desired.name, run.submission(desired, "", ""))
     else:
-        desired, attempt = _update(ctx, controller, live, desired)
+        desired, start = _as_update(live, desired)
+    held = live.stored.mark if live else Mark()
     try:
-        return run.finish(ctx, controller, desired, attempt)
+        return Rollout(ctx, controller, desired, held.owner, held.token, live).run(start)
     except RolloutError as error:
         raise RolloutError(
             f"{error}\nApply a task that works, or run `pulumi-skyserve down {desired.name}`."
@@ -53,9 +56,7 @@ def listing(controller: Controller, names: list[str] | None) -> list[Snapshot]:
     return found
 
 
-def _update(
-    ctx: Context, controller: Controller, live: Snapshot, desired: Desired
-) -> tuple[Desired, run.Attempt]:
+def _as_update(live: Snapshot, desired: Desired) -> tuple[Desired, steps.Start]:
     held, stored = live.stored.mark, live.stored.task or desired.task
     if fixed := drift.fixed_changes(stored, desired.task):
         raise SkyServeError(
@@ -64,7 +65,6 @@ def _update(
         )
     task = drift.with_triggers_of(desired.task, stored)
     desired = dataclasses.replace(desired, task=task, hidden=held.hidden)
-    if attempt := run.resumable(live, task):
-        return desired, attempt
-    sent = run.submission(desired, held.owner, held.token)
-    return desired, run.advance(ctx, controller, live, sent, decision.mode(stored, desired))
+    if can_resume(live, task):
+        return desired, steps.Resume()
+    return desired, steps.Update(decision.mode(stored, desired))

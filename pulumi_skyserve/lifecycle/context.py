@@ -1,40 +1,82 @@
-"""What an operation is handed: where to report, how to connect, and the time."""
+"""What an operation is handed: where to report, how to connect, the time, and its run."""
 
+import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
+from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.errors import CancelledError
 from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.redaction.redactor import Redactor
 
 
 class Reporter(Protocol):
     def progress(self, text: str) -> None:
-        """A line that the next one replaces."""
+        """Show a line that the next one replaces."""
 
     def info(self, text: str) -> None: ...
 
     def warn(self, text: str) -> None: ...
 
 
-def _shared(address: Address) -> Controller:
-    from pulumi_skyserve.client import connect
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """What the operations of one `pulumi` command share."""
 
-    return connect.shared(address)
+    #: Setting it interrupts every wait.
+    cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
+    #: The token of the resource that took over each service in this run, by the service's hash.
+    #: It stops the delete that ends `up --replace`, even where no token reached the controller.
+    holders: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: The last plan printed for each resource. With `--refresh`, the engine asks twice.
+    announced: dict[str, object] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
 class Context:
     report: Reporter
-    connect: Callable[[Address], Controller] = _shared
+    connect: Callable[[Address], Controller] = connect.shared
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
-    #: Set to interrupt any wait.
-    cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
+    run: Run = dataclasses.field(default_factory=Run)
 
     def check_cancelled(self) -> None:
-        if self.cancelled.is_set():
+        if self.run.cancelled.is_set():
             raise CancelledError
+
+    @contextlib.contextmanager
+    def redacting(self, secrets: Iterable[str]) -> Iterator["Context"]:
+        """Keep these values out of all that is reported or raised within."""
+        redact = Redactor(secrets).text
+        try:
+            yield dataclasses.replace(self, report=_Redacted(self.report, redact))
+        except SkyServeError as error:
+            error.args = (redact(str(error)),)
+            raise error from None
+        except Exception:
+            report = redact(traceback.format_exc())
+            raise SkyServeError(f"This is a bug in pulumi-skyserve.\n{report}") from None
+
+
+@dataclasses.dataclass
+class _Redacted:
+    inner: Reporter
+    redact: Callable[[str], str]
+    last_progress: str = ""
+
+    def progress(self, text: str) -> None:
+        if text != self.last_progress:
+            self.last_progress = text
+            self.inner.progress(self.redact(text))
+
+    def info(self, text: str) -> None:
+        self.inner.info(self.redact(text))
+
+    def warn(self, text: str) -> None:
+        self.inner.warn(self.redact(text))

@@ -2,30 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Literal
+from pathlib import Path
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.model import abilities
 from pulumi_skyserve.model.address import Address
-from pulumi_skyserve.model.check import Check
-
-UpdateMode = Literal["auto", "rolling", "blue_green"]
-OnFailure = Literal["rollback", "keep"]
-DEFAULT_SETTLE_SECONDS = 1.5
-
-
-@dataclasses.dataclass(frozen=True)
-class Rollout:
-    """How changes are carried out. Changing these makes no version."""
-
-    update_mode: UpdateMode = "auto"
-    on_failure: OnFailure = "rollback"
-    checks: tuple[Check, ...] = ()
-    timeout_seconds: float | None = None
-    settle_seconds: float = DEFAULT_SETTLE_SECONDS
-    wait: bool = True
-    adopt: bool = False
-    purge: bool = False
+from pulumi_skyserve.model.options import ServiceOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +18,8 @@ class Source:
     path: str
     #: Fingerprints of its files, to count those that change.
     index: str = ""
+    #: False when the path no longer holds these files, so that only the controller can have them.
+    at_hand: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +28,7 @@ class Desired:
     controller: Address
     #: In normal form, with `content:<digest>` in place of each of `sources`.
     task: tasks.Task
-    #: See `ownership.owner`. Empty for a change by hand.
+    #: The resource, as its service's mark names it. It is empty for a change by hand.
     owner: str = ""
     #: The user chose the name.
     named: bool = True
@@ -54,7 +39,7 @@ class Desired:
     sources: Mapping[tasks.Key, Source] = dataclasses.field(default_factory=dict)
     #: Keys of the task that the user marked as secret.
     hidden: tuple[tasks.Key, ...] = ()
-    rollout: Rollout = Rollout()
+    options: ServiceOptions = dataclasses.field(default_factory=ServiceOptions)
     #: In a preview, the arguments that aren't known yet, with the keys that each would set.
     unknown: Mapping[str, tuple[tasks.Key, ...]] = dataclasses.field(default_factory=dict)
 
@@ -69,9 +54,20 @@ class Desired:
     @property
     def timeout_seconds(self) -> float:
         default = self.task.probe.initial_delay_seconds + self.abilities.provision_seconds
-        return self.rollout.timeout_seconds or default + self.rollout.settle_seconds
+        return self.options.timeout_seconds or default + self.options.settle_seconds
 
     @property
     def secret_values(self) -> set[str]:
-        headers = {value for check in self.rollout.checks for value in check.headers.values()}
+        headers = {value for check in self.options.checks for value in check.headers.values()}
         return tasks.secret_values(self.task.document, self.hidden) | headers
+
+
+def pin(task: tasks.Task, origin: str) -> tuple[tasks.Task, dict[tasks.Key, Source]]:
+    """Name each local source by its content. `origin` is where errors say the task came from."""
+    paths = tasks.local_sources(task.document)
+    try:
+        document, trees = files.pin(task.document, Path.cwd())
+    except tasks.TaskError as error:
+        raise tasks.TaskError(f"{origin}: {str(error).removeprefix('task: ')}") from None
+    sources = {key: Source(paths[key], tree.index) for key, tree in trees.items()}
+    return tasks.Task(document, warnings=task.warnings), sources

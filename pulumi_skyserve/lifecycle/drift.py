@@ -32,7 +32,11 @@ def refreshed(state: State, live: Snapshot) -> State:
     if not trouble and held.owner == state.desired.owner and held.token not in ("", state.token):
         trouble = "unmarked"
     return dataclasses.replace(
-        state, outputs=states.outputs(live), drifted=drifted, settled=settled, trouble=trouble
+        state,
+        outputs=states.outputs(live, state.desired.controller),
+        drifted=drifted,
+        settled=settled,
+        trouble=trouble,
     )
 
 

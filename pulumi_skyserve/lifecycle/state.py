@@ -4,8 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import msgspec
+
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.model import outputs as declared
+from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import Snapshot
 
 #: "unfinished": the newest version failed, or its rollout was interrupted. The next `up` retries.
@@ -23,7 +27,7 @@ class State:
     identity: str | None
     #: The controller's id for this creation of the service.
     hash: str
-    #: Ours for it. See `ownership`.
+    #: The token that this resource puts into the service's mark. See `ownership.refusals`.
     token: str
     #: The public outputs, as last seen.
     outputs: Mapping[str, Any]
@@ -50,24 +54,7 @@ class State:
         return self.desired.secret_values | live
 
 
-def outputs(seen: Snapshot) -> dict[str, Any]:
-    """The public outputs of a service or pool."""
-    rows = [
-        {
-            "replica_id": r.replica_id,
-            "version": r.version,
-            "status": r.status,
-            "endpoint": r.endpoint,
-        }
-        for r in seen.replicas
-    ]
-    common = {
-        "name": seen.name,
-        "status": seen.status,
-        "version": seen.version,
-        "active_versions": list(seen.active_versions),
-        "replica_info": rows,
-    }
-    if seen.kind == "pool":
-        return {**common, "ready_workers": seen.ready_count}
-    return {**common, "endpoint": seen.endpoint, "ready_replicas": seen.ready_count}
+def outputs(seen: Snapshot, controller: Address) -> dict[str, Any]:
+    """The public outputs of a service or pool, as plain data."""
+    found: dict[str, Any] = msgspec.to_builtins(declared.of(seen, str(controller)))
+    return found

@@ -7,6 +7,7 @@ from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import watching
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.model import names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -41,17 +42,14 @@ def remove(
             return
         stuck = left
     said = f" The controller said: {message.strip()}" if message.strip() else ""
-    advice = (
-        ""
-        if purge
-        else (
+    if not purge:
+        said += (
             " To erase its records, set `purge=True` and run `pulumi up` first, or run "
             f"`pulumi-skyserve down {live.name} --purge`; then look for machines that it left."
         )
-    )
     raise SkyServeError(
         f"The {live.kind} {live.name!r} is still on {controller.address}, as {stuck.status}, with "
-        f"{len(stuck.replicas)} {conditions.noun(stuck)} rows.{said}{advice}"
+        f"{len(stuck.replicas)} {conditions.noun(stuck)} rows.{said}"
     )
 
 
@@ -82,10 +80,9 @@ def _ask(controller: Controller, live: Snapshot, purge: bool) -> str:
         if not purge:
             raise
         return controller.terminate(live.name, live.kind, purge=True)
-    except ControllerError as error:  # It may have worked. The status will tell.
+    except ControllerError as error:  # It may have worked, and a status that lags can't yet tell.
         seen = controller.find(live.name, live.kind)
-        slow = controller.abilities.routing_lag_seconds > 0
-        if seen and seen.status != statuses.SHUTTING_DOWN and not slow:
+        if seen and seen.status != statuses.SHUTTING_DOWN and not controller.abilities.lag_seconds:
             raise
         return str(error)
 
@@ -99,8 +96,7 @@ def _await_gone(
 ) -> Snapshot | None:
     """Return None once it is gone, or what is left when waiting is of no more use."""
     started, seen = ctx.now(), None
-    watch = watching.Watch(ctx, controller, live.name, live.kind, started + limit)
-    for seen in watch:
+    for seen in watching.Watch(ctx, controller, live.name, live.kind).until(started + limit):
         if seen is None or seen.hash != live.hash:
             ctx.report.progress("gone")
             return None

@@ -17,43 +17,38 @@ _LOG_LINES = 20
 _LOG_LINE_LENGTH = 400
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Watch:
-    """Yields the service, or None if it is gone: at once, then on each change, until `deadline`.
-
-    The loop's body may move the deadline. The last look is taken at or after it.
-    """
-
     ctx: Context
     controller: Controller
     name: str
     kind: tasks.Kind
-    deadline: float
-    #: Look again by this time, even if nothing changes.
-    alarm: float | None = None
 
-    def __iter__(self) -> Iterator[Snapshot | None]:
-        heard = self.ctx.now()
+    def until(self, deadline: float) -> Iterator[Snapshot | None]:
+        """Yield the service at once, then on each change. The last look is past the deadline."""
+        while True:
+            seen, looked = self.look(deadline), self.ctx.now()
+            yield seen
+            if looked >= deadline:
+                return
+            self.pause(seen, deadline)
+
+    def look(self, deadline: float) -> Snapshot | None:
+        """Return the service, or None if it is gone. A short silence is sat out."""
+        give_up = min(deadline, self.ctx.now() + _SILENCE_SECONDS)
         while True:
             self.ctx.check_cancelled()
             try:
-                seen = self.controller.find(self.name, self.kind)
+                return self.controller.find(self.name, self.kind)
             except ControllerError as error:
-                if self.ctx.now() >= min(self.deadline, heard + _SILENCE_SECONDS):
+                if self.ctx.now() >= give_up:
                     raise
                 self.ctx.report.progress(f"still waiting: {error}")
                 self.ctx.sleep(1)
-                continue
-            heard = self.ctx.now()
-            yield seen
-            if heard >= self.deadline:
-                return
-            self._pause(seen)
 
-    def _pause(self, seen: Snapshot | None) -> None:
-        now = self.ctx.now()
-        # At most a second, so that a cancellation is noticed.
-        seconds = max(0, min(1, self.deadline - now, (self.alarm or self.deadline) - now))
+    def pause(self, seen: Snapshot | None, latest: float) -> None:
+        """Wait for a change, but for a second at most, so that a cancellation is noticed."""
+        seconds = max(0, min(1, latest - self.ctx.now()))
         if seen is None:
             self.ctx.sleep(seconds)
             return

@@ -21,8 +21,8 @@ from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
-from pulumi_skyserve.lifecycle.ownership import refusals
 from pulumi_skyserve.metrics.settings import Settings
+from pulumi_skyserve.task.document import digest
 
 #: The settings travel in this variable, as they may hold passwords and command lines are public.
 SETTINGS_VARIABLE = "SKYSERVE_EXPORTER_SETTINGS"
@@ -54,7 +54,7 @@ class Slot:
 
     @property
     def folder(self) -> Path:
-        return self.home.root / "exporters" / refusals.digest(self.owner)[:16]
+        return self.home.root / "exporters" / digest(self.owner)[:16]
 
     @property
     def log(self) -> Path:
@@ -104,7 +104,7 @@ class Slot:
 
 def fingerprint(settings: Settings) -> str:
     """Differs whenever an exporter needs a restart. It covers secrets, so it is one."""
-    return refusals.digest([VERSION, settings.to_json()])
+    return digest([VERSION, settings.to_json()])
 
 
 def _holder(path: Path) -> Running | None:

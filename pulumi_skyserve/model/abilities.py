@@ -1,46 +1,55 @@
-"""What each kind of controller can do. Known from the address alone, so a preview needs no call."""
+"""What each kind of controller can do. The address alone tells, so a preview needs no call.
+
+The fields' docstrings are the rows of the table in `docs/controllers.md`.
+"""
 
 import dataclasses
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import portability
 from pulumi_skyserve.model.address import Address
 
 
 @dataclasses.dataclass(frozen=True)
 class Abilities:
-    """Every controller can create, upload and give logs. These are the differences."""
-
-    #: It launches machines, so GPUs, spot, images, buckets and volumes mean something.
     provisions: bool
-    #: It keeps replicas across a version even when the task has a workdir or mounts.
+    """Launch machines, with their GPUs, spot, images, buckets and several nodes"""
+    prepares_tasks: bool
+    """Look up volumes, fill buckets, and supply secrets that the server holds"""
     keeps_replicas_with_files: bool
-    #: It keeps a retired version's files, so any task can be rolled back.
+    """Keep replicas through a new count or probe, when the task has a local workdir or a mount"""
     keeps_content: bool
-    #: It runs checks and settling before a new replica gets traffic.
+    """Roll back a task that has local files"""
     checks_before_routing: bool
-    #: It applies a changed `num_overprovision`.
+    """Run `checks` and settling before a replica takes traffic"""
     updates_overprovision: bool
-    #: It can change a service's mark without making a version.
+    """Change `num_overprovision`"""
     rewrites_mark: bool
-    #: It lets a worker finish its job before an update replaces it.
+    """Change the mark without making a version"""
     drains_workers: bool
-    #: It can terminate one worker of a pool.
+    """Let a pool's jobs finish in an update"""
     terminates_workers: bool
-    #: It counts requests and measures replicas.
+    """Take `jobs` from the command, and end one worker for a `Replica` of a pool"""
     traffic_metrics: bool
-    #: It tells apart names that differ only in case, or in `-`, `_` and `.`.
+    """Count requests and measure processes"""
     exact_names: bool
-    #: How long its load balancer can lag behind its status.
-    routing_lag_seconds: float
-    #: The time for machines and `setup` that a rollout's default timeout allows.
+    """Tell apart names that differ only in case, or in `-`, `_` and `.`"""
+    routes_at_once: bool
+    """Answer at the endpoint as soon as a replica is ready"""
+    lag_seconds: float
+    """Seconds that its status or its load balancer may lag behind a change"""
     provision_seconds: float
-    #: How long a teardown may take.
+    """Seconds that a rollout's default timeout allows for machines and `setup`"""
     teardown_seconds: float
+    """Seconds that a teardown may take"""
+    last_open_port: int | None
+    """The last endpoint port that its firewall opens"""
 
 
 LOCAL = Abilities(
     provisions=False,
+    prepares_tasks=False,
     keeps_replicas_with_files=True,
     keeps_content=True,
     checks_before_routing=True,
@@ -50,12 +59,15 @@ LOCAL = Abilities(
     terminates_workers=True,
     traffic_metrics=True,
     exact_names=True,
-    routing_lag_seconds=0,
+    routes_at_once=True,
+    lag_seconds=0,
     provision_seconds=600,
     teardown_seconds=120,
+    last_open_port=None,
 )
 SKYLET = Abilities(
     provisions=True,
+    prepares_tasks=False,
     keeps_replicas_with_files=False,
     keeps_content=False,
     checks_before_routing=False,
@@ -65,11 +77,13 @@ SKYLET = Abilities(
     terminates_workers=False,
     traffic_metrics=False,
     exact_names=False,
-    routing_lag_seconds=25,
+    routes_at_once=False,
+    lag_seconds=25,
     provision_seconds=1800,
     teardown_seconds=1200,
+    last_open_port=30020,
 )
-API_SERVER = dataclasses.replace(SKYLET, rewrites_mark=False)
+API_SERVER = dataclasses.replace(SKYLET, prepares_tasks=True, rewrites_mark=False)
 
 
 def of(address: Address) -> Abilities:
@@ -79,9 +93,20 @@ def of(address: Address) -> Abilities:
 
 
 def refusal(task: tasks.Task, address: Address) -> str | None:
-    """Say why this controller can't run the task, and which can; None if it can."""
-    if address.scheme == "local":
+    """Say why this controller can't run the task, and which can. None means that it can."""
+    can = of(address)
+    if not can.provisions:
         return portability.beyond_one_machine(task)
-    if address.scheme in ("grpc", "ssh"):
-        return portability.beyond_skylet(task)
-    return None
+    return None if can.prepares_tasks else portability.beyond_skylet(task)
+
+
+def refuse_misplaced(task: tasks.Task, address: Address, *, by_default: bool) -> None:
+    """Raise unless the task can run there. `by_default` says that nobody chose the controller."""
+    if by_default and (wanted := portability.wants_machines(task)):
+        raise SkyServeError(
+            f"The task asks for {' and '.join(wanted)}, but no controller is named. Run `pulumi "
+            "config set skyserve:controller https://HOST` (or ssh://HOST, or grpc://HOST:PORT), "
+            "or set it to `local` to run on this machine."
+        )
+    if problem := refusal(task, address):
+        raise SkyServeError(problem)

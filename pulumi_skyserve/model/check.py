@@ -1,7 +1,9 @@
 """A request that a new version must pass. The provider and the local controller both run these."""
 
 import dataclasses
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 #: A check reads this much of a reply, at most, when it looks for `contains`.
 MAX_BODY_BYTES = 4 << 20
@@ -9,11 +11,18 @@ MAX_BODY_BYTES = 4 << 20
 
 @dataclasses.dataclass(frozen=True)
 class Check:
-    path: str = "/"
+    """A request that a new version must pass."""
+
+    path: Annotated[str, Meta(pattern="^/")] = "/"
+    """The path and query to request."""
     post_data: Any = None
+    """A JSON body, which makes the request a POST. A string is read as JSON."""
     headers: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
-    status: int = 200
+    """The request's headers."""
+    status: Annotated[int, Meta(ge=100, le=599)] = 200
+    """The status that the reply must have."""
     contains: str | None = None
+    """Text that the reply's body must hold."""
 
     @property
     def method(self) -> str:

@@ -2,37 +2,19 @@
 
 import base64
 
-from pulumi_skyserve.about import VERSION
-from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.program.classes import DYNAMIC_PREFIX, NATIVE_PREFIX
+from pulumi_skyserve.resources import catalog
 from pulumi_skyserve.resources.contract import Handler
 
 
-def type_name(urn: str) -> str:
-    """`Service`, say. Python's `MetricsExporter` is a component around an `Exporter`."""
-    name = urn.split("::")[2].rpartition(":")[2]
-    return "Exporter" if name == "MetricsExporter" else name
-
-
 def handler(urn: str) -> Handler:
-    """Each is imported only if the stack has such a resource."""
-    name = type_name(urn)
-    if name in ("Service", "Pool"):
-        from pulumi_skyserve.resources.service.importing import ImportingHandler
+    """In Python, a `MetricsExporter` is a component around a resource of the type `Exporter`."""
+    name = _type_name(urn)
+    return catalog.handler("MetricsExporter" if name == "Exporter" else name)
 
-        return ImportingHandler("service" if name == "Service" else "pool")
-    if name == "Replica":
-        from pulumi_skyserve.resources.replica.handler import ReplicaHandler
 
-        return ReplicaHandler()
-    if name == "Exporter":
-        from pulumi_skyserve.resources.exporter.handler import ExporterHandler
-
-        return ExporterHandler()
-    raise SkyServeError(
-        f"pulumi-skyserve {VERSION} has no resource {name!r}. "
-        "It has Service, Pool, Replica and MetricsExporter."
-    )
+def _type_name(urn: str) -> str:
+    return urn.split("::")[2].rpartition(":")[2]
 
 
 def dynamic_provider(urn: str) -> str:
@@ -41,7 +23,8 @@ def dynamic_provider(urn: str) -> str:
     A move that changes nothing keeps the old outputs, and without this one in them a dynamic
     provider could neither refresh nor delete. It is a pickle that calls the provider's class.
     """
-    pickled = f"cpulumi_skyserve.dynamic.providers\n{type_name(urn)}Provider\n(tR."
+    name = _type_name(urn).removeprefix("Metrics")
+    pickled = f"cpulumi_skyserve.dynamic.providers\n{name}Provider\n(tR."
     return base64.b64encode(pickled.encode()).decode()
 
 

@@ -1,35 +1,19 @@
-"""The Pulumi package schema, made from the models that check the resources' arguments."""
+"""The Pulumi package schema, made from the catalog of resources."""
 
 import inspect
-import types
 import typing
-from typing import Annotated, Any, Literal
-
-import pydantic
-from pydantic.fields import FieldInfo
+from typing import Any, Literal
 
 from pulumi_skyserve.about import VERSION
-from pulumi_skyserve.native import config, shapes
+from pulumi_skyserve.native import config
 from pulumi_skyserve.program.classes import NATIVE_PREFIX
-from pulumi_skyserve.resources import arguments
-from pulumi_skyserve.resources.exporter import handler
-from pulumi_skyserve.resources.exporter.inputs import ExporterArguments
+from pulumi_skyserve.resources import catalog, reflection
+from pulumi_skyserve.resources.service.inputs import Keys
 
 Json = dict[str, Any]
-Model = type[pydantic.BaseModel]
 
-#: Each resource's arguments.
-INPUTS: dict[str, type[arguments.Model]] = {
-    "Service": arguments.ServiceArguments,
-    "Pool": arguments.PoolArguments,
-    "Replica": arguments.ReplicaArguments,
-    "MetricsExporter": ExporterArguments,
-}
-_OUTPUTS: dict[str, Model] = {
-    "Service": shapes.ServiceOutputs,
-    "Pool": shapes.PoolOutputs,
-    "Replica": shapes.ReplicaInfo,
-}
+#: The maps whose values are encrypted, however they were passed.
+_SECRET = ("secrets", "headers")
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ANY = {"$ref": "pulumi.json#/Any"}
 _LANGUAGES = {
@@ -42,8 +26,8 @@ _LANGUAGES = {
 
 def build() -> Json:
     named = _Types()
-    resources = {NATIVE_PREFIX + name: _resource(name, named) for name in INPUTS}
-    settings = _texts(config.SETTINGS)
+    resources = {NATIVE_PREFIX + name: _resource(name, named) for name in catalog.HANDLERS}
+    settings = {n: {"type": "string", "description": text} for n, text in config.SETTINGS.items()}
     secrets = {**named.of(dict[str, str], ""), "description": config.SECRETS, "secret": True}
     return {
         "name": "skyserve",
@@ -65,11 +49,8 @@ def build() -> Json:
 
 
 def _resource(name: str, named: "_Types") -> Json:
-    inputs = named.record(INPUTS[name])
-    if name in _OUTPUTS:
-        outputs = named.record(_OUTPUTS[name])
-    else:
-        outputs = {"properties": _texts(handler.OUTPUTS), "required": list(handler.OUTPUTS)}
+    handler = catalog.handler(name)
+    inputs, outputs = named.record(handler.inputs), named.record(handler.outputs)
     return {
         "description": inputs["description"],
         "type": "object",
@@ -80,57 +61,50 @@ def _resource(name: str, named: "_Types") -> Json:
     }
 
 
-def _texts(descriptions: dict[str, str]) -> Json:
-    return {name: {"type": "string", "description": text} for name, text in descriptions.items()}
-
-
 class _Types:
     """Spells Python's types in the schema, and collects those that need a name."""
 
     def __init__(self) -> None:
         self.found: dict[str, Json] = {}
 
-    def record(self, model: Model, meanings: dict[str, str] | None = None) -> Json:
-        fields = model.model_fields
+    def record(self, declared: type, of_task: bool = False) -> Json:
+        fields = reflection.fields(declared)
         return {
-            "description": inspect.cleandoc(model.__doc__ or ""),
+            "description": inspect.cleandoc(declared.__doc__ or ""),
             "type": "object",
-            "properties": {n: self._property(n, field, meanings) for n, field in fields.items()},
-            "required": [name for name, field in fields.items() if field.is_required()],
+            "properties": {field.name: self._property(field, of_task) for field in fields},
+            "required": [field.name for field in fields if field.required],
         }
 
-    def of(self, annotation: Any, field: str) -> Json:
-        origin, members = typing.get_origin(annotation), typing.get_args(annotation)
-        if origin is Annotated:
-            return self.of(members[0], field)
-        if origin in (typing.Union, types.UnionType):
-            choices = [self.of(each, field) for each in members if each is not type(None)]
-            return choices[0] if len(choices) == 1 else {"oneOf": choices}
+    def of(self, hint: Any, name: str) -> Json:
+        choices = [self._one(choice, name) for choice in reflection.choices(hint)]
+        return choices[0] if len(choices) == 1 else {"oneOf": choices}
+
+    def _one(self, hint: Any, name: str) -> Json:
+        origin, members = typing.get_origin(hint), typing.get_args(hint)
         if origin is Literal:
             enum = {"type": "string", "enum": [{"value": value} for value in members]}
-            return self._named(field.title().replace("_", ""), enum)
-        if origin is list:
-            return {"type": "array", "items": self.of(members[0], field)}
-        if origin is dict and field in shapes.SECTIONS:
-            model, meanings = shapes.SECTIONS[field]
-            about = {"description": f"The keys of `{field}`."}
-            return self._named(model.__name__, self.record(model, meanings) | about)
+            return self._named(name.title().replace("_", ""), enum)
+        if origin in (list, tuple):
+            return {"type": "array", "items": self.of(members[0], name)}
         if origin is dict:
-            return {"type": "object", "additionalProperties": self.of(members[1], field)}
-        if annotation is Any:
+            return {"type": "object", "additionalProperties": self.of(members[1], name)}
+        if hint is Keys:
+            section, about = reflection.section(name), {"description": f"The keys of `{name}`."}
+            return self._named(section.__name__, self.record(section, of_task=True) | about)
+        if hint is Any:
             return dict(_ANY)
-        if annotation in _SCALARS:
-            return {"type": _SCALARS[annotation]}
-        return self._named(annotation.__name__.removesuffix("Arguments"), self.record(annotation))
+        if scalar := _SCALARS.get(getattr(hint, "__supertype__", hint)):
+            return {"type": scalar}
+        return self._named(hint.__name__, self.record(hint))
 
-    def _property(self, name: str, field: FieldInfo, meanings: dict[str, str] | None) -> Json:
-        spec = self.of(field.annotation, name)
-        spec["description"] = meanings[name] if meanings else field.description
-        if meanings and name in shapes.SECTION_DEFAULTS and not field.is_required():
-            spec["description"] += f" By default, {shapes.SECTION_DEFAULTS[name]}."
-        if type(field.default) in _SCALARS:
+    def _property(self, field: reflection.Field, of_task: bool) -> Json:
+        spec = self.of(field.type, field.name) | {"description": field.meaning}
+        if of_task and field.default:  # The task format applies it, so an SDK must not.
+            spec["description"] += f" By default, {field.default}."
+        elif not of_task and field.default is not None:
             spec["default"] = field.default
-        if name == "headers" or arguments.Secret() in field.metadata:
+        if field.name in _SECRET:
             spec["secret"] = True
         return spec
 

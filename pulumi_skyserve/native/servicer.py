@@ -12,12 +12,13 @@ from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, st
 
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.context import Context, Run
 from pulumi_skyserve.native import diffs, previews, registry, values
 from pulumi_skyserve.native.config import Config
 from pulumi_skyserve.resources.contract import SEALED, InterruptedWaitError, Properties, Setting
 from pulumi_skyserve.resources.engine import EngineReporter
 from pulumi_skyserve.resources.service import importing
+from pulumi_skyserve.resources.service.handler import ServiceHandler
 
 Call = grpc.ServicerContext
 #: The outputs that repeat the argument of the same name, and so are secret if that is.
@@ -26,7 +27,7 @@ _ECHOED = {("name",), ("controller",), ("replica_id",)}
 
 class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def __init__(self, engine: str, cancelled: threading.Event) -> None:
-        self._engine, self._cancelled, self._config = engine, cancelled, Config()
+        self._engine, self._run, self._config = engine, Run(cancelled), Config()
 
     def GetPluginInfo(self, request: empty_pb2.Empty, context: Call) -> plugin_pb2.PluginInfo:
         return plugin_pb2.PluginInfo(version=VERSION)
@@ -57,7 +58,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         return provider_pb2.ConfigureResponse(acceptSecrets=True, supportsPreview=True)
 
     def Cancel(self, request: empty_pb2.Empty, context: Call) -> empty_pb2.Empty:
-        self._cancelled.set()
+        self._run.cancelled.set()
         return empty_pb2.Empty()
 
     def Check(
@@ -137,12 +138,13 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     def _import(self, request: provider_pb2.ReadRequest) -> provider_pb2.ReadResponse:
         urn, handler = request.urn, registry.handler(request.urn)
-        if not isinstance(handler, importing.ImportingHandler):
+        if not isinstance(handler, ServiceHandler):
             raise SkyServeError(
                 "Only a Service or a Pool can be imported. Declare this resource and run "
                 "`pulumi up`, which disturbs no replica."
             )
-        found = handler.discover(self._context(urn), request.id, self._setting(urn, "", set()))
+        at = self._setting(urn, "", set())
+        found = importing.discover(self._context(urn), handler.kind, request.id, at)
         return provider_pb2.ReadResponse(
             id=found.id,
             inputs=values.encode(found.inputs, set()),
@@ -150,7 +152,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         )
 
     def _context(self, urn: str) -> Context:
-        return Context(EngineReporter(self._engine, urn), cancelled=self._cancelled)
+        return Context(EngineReporter(self._engine, urn), run=self._run)
 
     def _setting(self, urn: str, organization: str, wrapped: set[values.Path]) -> Setting:
         settings = self._config.settings

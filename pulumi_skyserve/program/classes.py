@@ -1,8 +1,8 @@
 """The resource classes, less the provider that they register with."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import pulumi
 from typing_extensions import Unpack
@@ -12,12 +12,12 @@ from pulumi_skyserve.program import properties, types
 #: A resource's type is one of these, then its class's name.
 DYNAMIC_PREFIX = "pulumi-python:dynamic/skyserve:"
 NATIVE_PREFIX = "skyserve:index:"
-_NUMERIC = frozenset(
-    ("version", "active_versions", "replica_info", "ready_replicas", "ready_workers", "replica_id")
-)
 
 
 class Base(pulumi.CustomResource):
+    #: The class in `types` that declares this resource's outputs.
+    _outputs: ClassVar[type]
+
     @property
     def _token(self) -> str:
         """The resource's type."""
@@ -29,37 +29,20 @@ class Base(pulumi.CustomResource):
         raise NotImplementedError
 
     def _declare(
-        self,
-        name: str,
-        arguments: Mapping[str, Any],
-        outputs: Sequence[str],
-        opts: pulumi.ResourceOptions | None,
+        self, name: str, arguments: Mapping[str, Any], opts: pulumi.ResourceOptions | None
     ) -> None:
-        props = properties.build(self._token, name, arguments, outputs, opts)
+        outputs = self._outputs.__annotations__
+        props = properties.build(self._token, name, arguments, list(outputs), opts)
         self._register(name, props, _with_twin_aliases(self._token, opts))
-        for output in _NUMERIC.intersection(outputs):
-            setattr(self, output, getattr(self, output).apply(properties.whole))
+        for output, hint in outputs.items():
+            if hint not in (pulumi.Output[str], pulumi.Output[str | None]):
+                setattr(self, output, getattr(self, output).apply(properties.whole))
 
 
-class Fleet(Base):
-    name: pulumi.Output[str]
-    """The name on the controller."""
-    controller: pulumi.Output[str]
-    """The address of the controller that runs it."""
-    status: pulumi.Output[str]
-    version: pulumi.Output[int]
-    active_versions: pulumi.Output[list[int]]
-    replica_info: pulumi.Output[list[types.ReplicaInfo]]
-
-    _OUTPUTS = ("name", "controller", "status", "version", "active_versions", "replica_info")
-
-
-class Service(Fleet):
+class Service(types.ServiceOutputs, Base):
     """Replicas of a model server behind one endpoint."""
 
-    endpoint: pulumi.Output[str]
-    """A URL with its scheme."""
-    ready_replicas: pulumi.Output[int]
+    _outputs = types.ServiceOutputs
 
     def __init__(
         self,
@@ -67,15 +50,13 @@ class Service(Fleet):
         opts: pulumi.ResourceOptions | None = None,
         **arguments: Unpack[types.ServiceArgs],
     ) -> None:
-        self._declare(
-            resource_name, arguments, (*self._OUTPUTS, "endpoint", "ready_replicas"), opts
-        )
+        self._declare(resource_name, arguments, opts)
 
 
-class Pool(Fleet):
+class Pool(types.PoolOutputs, Base):
     """Workers that are set up once, and then run jobs."""
 
-    ready_workers: pulumi.Output[int]
+    _outputs = types.PoolOutputs
 
     def __init__(
         self,
@@ -83,48 +64,35 @@ class Pool(Fleet):
         opts: pulumi.ResourceOptions | None = None,
         **arguments: Unpack[types.PoolArgs],
     ) -> None:
-        self._declare(resource_name, arguments, (*self._OUTPUTS, "ready_workers"), opts)
+        self._declare(resource_name, arguments, opts)
 
 
-class Replica(Base):
+class Replica(types.ReplicaOutputs, Base):
     """Takes charge of one live replica of a service, so that it can be recycled."""
 
-    replica_id: pulumi.Output[int]
-    version: pulumi.Output[int]
-    status: pulumi.Output[str]
-    endpoint: pulumi.Output[str | None]
+    _outputs = types.ReplicaOutputs
 
     def __init__(
         self,
         resource_name: str,
         opts: pulumi.ResourceOptions | None = None,
         *,
-        service: Fleet | pulumi.Input[str],
-        replica_id: pulumi.Input[int] | None = None,
-        triggers: Any = None,
-        purge: pulumi.Input[bool] | None = None,
-        controller: pulumi.Input[str] | None = None,
+        service: Service | Pool | pulumi.Input[str],
+        **arguments: Unpack[types.ReplicaArgs],
     ) -> None:
         """`service` is a resource, or the name of a service on `controller`."""
         # A provider can't see a resource's siblings. Passing on the ids that they hold also makes
         # each depend on the last, so that one replica of a service is recycled at a time.
         siblings = _siblings(service)
-        arguments = {
-            "service": service.name if isinstance(service, Fleet) else service,
-            "controller": service.controller if isinstance(service, Fleet) else controller,
-            "replica_id": replica_id,
-            "triggers": triggers,
-            "purge": purge,
-            "taken": [sibling.replica_id for sibling in siblings],
-        }
-        self._declare(
-            resource_name, arguments, ("replica_id", "version", "status", "endpoint"), opts
-        )
+        given = {**arguments, "service": service, "taken": [each.replica_id for each in siblings]}
+        if isinstance(service, Service | Pool):
+            given |= {"service": service.name, "controller": service.controller}
+        self._declare(resource_name, given, opts)
         siblings.append(self)
 
 
-def _siblings(service: Fleet | pulumi.Input[str]) -> list[Replica]:
-    """Kept on the stack's root resource, as one process may run several programs."""
+def _siblings(service: object) -> list[Replica]:
+    """They are kept on the stack's root resource, as one process may run several programs."""
     holder = pulumi.runtime.get_root_resource() or service  # Pulumi's mocks may have no root.
     chains: dict[object, list[Replica]] = getattr(holder, "__dict__", {}).setdefault(
         "_replicas", {}

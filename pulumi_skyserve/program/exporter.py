@@ -1,54 +1,42 @@
 """`MetricsExporter`, less the provider that its one child registers with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import pulumi
+from typing_extensions import Unpack
 
-from pulumi_skyserve.program import classes
+from pulumi_skyserve.program import classes, types
 
 TYPE = "skyserve:index:MetricsExporter"
-_OUTPUTS = ("url", "scrape_config", "alert_rules", "dashboard", "command")
 
-Watched = classes.Fleet | pulumi.Input[str]
+_Resource = classes.Service | classes.Pool
+Watched = _Resource | pulumi.Input[str]
 
 
-class Exporter(classes.Base):
+class Exporter(types.MetricsExporterOutputs, classes.Base):
     """The custom resource that makes the outputs and keeps the process running."""
+
+    _outputs = types.MetricsExporterOutputs
 
     def __init__(
         self, resource_name: str, opts: pulumi.ResourceOptions | None = None, **arguments: Any
     ) -> None:
-        self._declare(resource_name, arguments, _OUTPUTS, opts)
+        self._declare(resource_name, arguments, opts)
 
 
-class MetricsExporter(pulumi.ComponentResource):
+class MetricsExporter(types.MetricsExporterOutputs, pulumi.ComponentResource):
     """A Prometheus exporter for one controller, with its scrape jobs, alerts and dashboard."""
 
     _child_class: ClassVar[type[Exporter]]
-
-    url: pulumi.Output[str]
-    """The URL of `/metrics`."""
-    scrape_config: pulumi.Output[str]
-    """A Prometheus configuration that scrapes the exporter, as YAML."""
-    alert_rules: pulumi.Output[str]
-    """A Prometheus rule file, as YAML."""
-    dashboard: pulumi.Output[str]
-    """A Grafana dashboard, as JSON."""
-    command: pulumi.Output[str]
-    """A shell command that runs this exporter in the foreground."""
 
     def __init__(
         self,
         resource_name: str,
         opts: pulumi.ResourceOptions | None = None,
         *,
-        controller: pulumi.Input[str] | None = None,
         services: Sequence[Watched] | pulumi.Output[Sequence[str]] | None = None,
-        host: pulumi.Input[str] | None = None,
-        port: pulumi.Input[int] | None = None,
-        gpu_sources: pulumi.Input[Mapping[str, pulumi.Input[str]]] | None = None,
-        run: pulumi.Input[bool] | None = None,
+        **arguments: Unpack[types.MetricsExporterArgs],
     ) -> None:
         """`services` are resources or names; by default, all that the controller has.
 
@@ -58,13 +46,13 @@ class MetricsExporter(pulumi.ComponentResource):
         """
         # No inputs are registered here: a component's are stored as given, credentials and all.
         super().__init__(TYPE, resource_name, None, opts)
-        names: Any = [services] if isinstance(services, classes.Fleet) else services
+        names: Any = [services] if isinstance(services, _Resource) else services
         if isinstance(names, list | tuple | set):
-            fleets = [each for each in names if isinstance(each, classes.Fleet)]
-            names = [each.name if isinstance(each, classes.Fleet) else each for each in names]
-            if controller is None and fleets:
-                places = pulumi.Output.all(*(fleet.controller for fleet in fleets))
-                controller = places.apply(lambda found: _the_one(resource_name, found))
+            resources = [each for each in names if isinstance(each, _Resource)]
+            names = [each.name if isinstance(each, _Resource) else each for each in names]
+            if arguments.get("controller") is None and resources:
+                places = pulumi.Output.all(*(each.controller for each in resources))
+                arguments["controller"] = places.apply(lambda found: _the_one(resource_name, found))
         opts = opts or pulumi.ResourceOptions()
         child = self._child_class(
             resource_name,
@@ -72,14 +60,12 @@ class MetricsExporter(pulumi.ComponentResource):
             pulumi.ResourceOptions(
                 parent=self, depends_on=opts.depends_on, ignore_changes=opts.ignore_changes
             ),
-            controller=controller,
             services=names,
-            host=host,
-            port=port,
-            gpu_sources=gpu_sources,
-            run=run,
+            **arguments,
         )
-        outputs = {name: getattr(child, name) for name in _OUTPUTS}
+        outputs = {
+            name: getattr(child, name) for name in types.MetricsExporterOutputs.__annotations__
+        }
         vars(self).update(outputs)
         self.register_outputs(outputs)
 

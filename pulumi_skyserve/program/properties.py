@@ -34,12 +34,12 @@ def build(
 
 
 def whole(value: Any) -> Any:
-    """Numbers reach a program as floats. All of our outputs' numbers are whole."""
+    """Numbers reach a program as floats, so turn the whole ones back into integers."""
     if isinstance(value, Mapping):
         return {name: whole(item) for name, item in value.items()}
     if isinstance(value, list):
         return [whole(item) for item in value]
-    return int(value) if isinstance(value, float) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 async def _setting(

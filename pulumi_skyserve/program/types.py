@@ -1,13 +1,13 @@
-"""The types of the resources' arguments. Plain dicts do as well. Any value may be an `Output`."""
+"""The resources' arguments and outputs, typed. Plain dicts do as well. Made by `make generate`."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from pulumi import Input
+from pulumi import Input, Output
+from typing_extensions import Required
 
 PathInput = Input[str] | os.PathLike[str]
-Variables = Input[Mapping[str, Input[str | int | float | bool]]]
 
 
 class ReadinessProbe(TypedDict, total=False):
@@ -23,7 +23,7 @@ class ReadinessProbe(TypedDict, total=False):
 class ReplicaPolicy(TypedDict, total=False):
     min_replicas: Input[int]
     max_replicas: Input[int]
-    target_qps_per_replica: Input[float | Mapping[str, Input[float]]]
+    target_qps_per_replica: Any
     upscale_delay_seconds: Input[float]
     downscale_delay_seconds: Input[float]
     num_overprovision: Input[int]
@@ -33,30 +33,42 @@ class ReplicaPolicy(TypedDict, total=False):
 
 
 class Resources(TypedDict, total=False):
-    """The common keys. A plain dict may have any that SkyPilot knows."""
-
     accelerators: Any
-    infra: Input[str]
-    cpus: Input[float | str]
-    memory: Input[float | str]
-    use_spot: Input[bool]
+    gpus: Any
     ports: Any
+    infra: Input[str]
+    cloud: Input[str]
+    region: Input[str]
+    zone: Input[str]
+    cpus: Any
+    memory: Any
+    use_spot: Input[bool]
     instance_type: Input[str]
     image_id: Any
-    disk_size: Input[int | str]
+    disk_size: Any
     disk_tier: Input[str]
+    network_tier: Input[str]
+    local_disk: Any
+    ephemeral_storage: Any
+    max_hourly_cost: Input[float]
     labels: Input[Mapping[str, Input[str]]]
-    any_of: Input[Sequence[Mapping[str, Any]]]
-    ordered: Input[Sequence[Mapping[str, Any]]]
+    accelerator_args: Input[Mapping[str, Any]]
+    autostop: Any
+    priority: Input[int]
+    priority_class: Input[str]
+    volumes: Input[Sequence[Input[Mapping[str, Any]]]]
+    job_recovery: Any
+    any_of: Input[Sequence[Input[Mapping[str, Any]]]]
+    ordered: Input[Sequence[Input[Mapping[str, Any]]]]
 
 
 class LoadBalancer(TypedDict, total=False):
     stream_timeout_seconds: Input[float]
 
 
-class Tls(TypedDict):
-    keyfile: PathInput
-    certfile: PathInput
+class Tls(TypedDict, total=False):
+    keyfile: Required[PathInput]
+    certfile: Required[PathInput]
 
 
 class Check(TypedDict, total=False):
@@ -67,13 +79,20 @@ class Check(TypedDict, total=False):
     contains: Input[str]
 
 
-class _FleetArgs(TypedDict, total=False):
+class ReplicaInfo(TypedDict):
+    replica_id: int
+    version: int
+    status: str
+    endpoint: str | None
+
+
+class ServiceArgs(TypedDict, total=False):
     task_file: PathInput | None
     setup: Input[str] | None
     run: Input[str] | None
     workdir: PathInput | Input[Mapping[str, Input[str]]] | None
-    envs: Variables | None
-    secrets: Variables | None
+    envs: Input[Mapping[str, Input[str | int | float | bool]]] | None
+    secrets: Input[Mapping[str, Input[str | int | float | bool]]] | None
     resources: Input[Resources | Mapping[str, Any]] | None
     file_mounts: Input[Mapping[str, Any]] | None
     num_nodes: Input[int] | None
@@ -87,9 +106,7 @@ class _FleetArgs(TypedDict, total=False):
     wait: Input[bool] | None
     adopt: Input[bool] | None
     purge: Input[bool] | None
-
-
-class ServiceArgs(_FleetArgs, total=False):
+    checks: Input[Sequence[Input[Check]]] | None
     readiness_probe: Input[str | ReadinessProbe] | None
     replicas: Input[int] | None
     replica_policy: Input[ReplicaPolicy] | None
@@ -97,17 +114,103 @@ class ServiceArgs(_FleetArgs, total=False):
     load_balancing_policy: Input[str] | None
     load_balancer: Input[LoadBalancer] | None
     tls: Input[Tls] | None
-    checks: Input[Sequence[Input[Check]]] | None
 
 
-class PoolArgs(_FleetArgs, total=False):
+class ServiceOutputs:
+    name: Output[str]
+    """The name on the controller."""
+    controller: Output[str]
+    """The address of the controller that runs it."""
+    status: Output[str]
+    """SkyServe's word for its state, such as `READY`."""
+    version: Output[int]
+    """The newest version."""
+    active_versions: Output[list[int]]
+    """The versions that take traffic or jobs."""
+    replica_info: Output[list[ReplicaInfo]]
+    """Its replicas or workers, as last seen."""
+    endpoint: Output[str]
+    """The load balancer's URL, with its scheme."""
+    ready_replicas: Output[int]
+    """How many replicas were ready when last seen."""
+
+
+class PoolArgs(TypedDict, total=False):
+    task_file: PathInput | None
+    setup: Input[str] | None
+    run: Input[str] | None
+    workdir: PathInput | Input[Mapping[str, Input[str]]] | None
+    envs: Input[Mapping[str, Input[str | int | float | bool]]] | None
+    secrets: Input[Mapping[str, Input[str | int | float | bool]]] | None
+    resources: Input[Resources | Mapping[str, Any]] | None
+    file_mounts: Input[Mapping[str, Any]] | None
+    num_nodes: Input[int] | None
+    name: Input[str] | None
+    controller: Input[str] | None
+    triggers: Any
+    update_mode: Input[Literal["auto", "rolling", "blue_green"]] | None
+    on_failure: Input[Literal["rollback", "keep"]] | None
+    timeout_seconds: Input[float] | None
+    settle_seconds: Input[float] | None
+    wait: Input[bool] | None
+    adopt: Input[bool] | None
+    purge: Input[bool] | None
     workers: Input[int] | None
     min_workers: Input[int] | None
     max_workers: Input[int] | None
 
 
-class ReplicaInfo(TypedDict):
-    replica_id: int
-    version: int
-    status: str
-    endpoint: str | None
+class PoolOutputs:
+    name: Output[str]
+    """The name on the controller."""
+    controller: Output[str]
+    """The address of the controller that runs it."""
+    status: Output[str]
+    """SkyServe's word for its state, such as `READY`."""
+    version: Output[int]
+    """The newest version."""
+    active_versions: Output[list[int]]
+    """The versions that take traffic or jobs."""
+    replica_info: Output[list[ReplicaInfo]]
+    """Its replicas or workers, as last seen."""
+    ready_workers: Output[int]
+    """How many workers were ready when last seen."""
+
+
+class ReplicaArgs(TypedDict, total=False):
+    controller: Input[str] | None
+    replica_id: Input[int] | None
+    triggers: Any
+    purge: Input[bool] | None
+
+
+class ReplicaOutputs:
+    replica_id: Output[int]
+    """Its number, which is never used again."""
+    version: Output[int]
+    """The version that it runs."""
+    status: Output[str]
+    """SkyServe's word for its state, such as `STARTING` or `READY`."""
+    endpoint: Output[str | None]
+    """Its own URL, once it has one."""
+
+
+class MetricsExporterArgs(TypedDict, total=False):
+    controller: Input[str] | None
+    host: Input[str] | None
+    port: Input[int] | None
+    gpu_sources: Input[Mapping[str, Input[str]]] | None
+    run: Input[bool] | None
+
+
+class MetricsExporterOutputs:
+    url: Output[str]
+    """The URL of `/metrics`."""
+    scrape_config: Output[str]
+    """A Prometheus configuration that scrapes the exporter, as YAML."""
+    alert_rules: Output[str]
+    """A Prometheus rule file, as YAML."""
+    dashboard: Output[str]
+    """A Grafana dashboard, as JSON."""
+    command: Output[str]
+    """A shell command that runs this exporter in the foreground."""

@@ -1,15 +1,15 @@
 """What a provider needs from a resource. Properties are plain JSON values, secrets unwrapped."""
 
-import contextlib
 import dataclasses
 import json
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import os
+from collections.abc import Mapping
 from typing import Any, Protocol
 
+from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.context import Context, Reporter
-from pulumi_skyserve.redaction.redactor import Redactor
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.model import address
 
 Properties = dict[str, Any]
 
@@ -67,6 +67,10 @@ class InterruptedWaitError(SkyServeError):
 class Handler(Protocol):
     """Each method raises `SkyServeError` for what is no bug. `check` and `diff` contact nothing."""
 
+    #: The dataclasses that declare the resource's arguments and its outputs.
+    inputs: type
+    outputs: type
+
     def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
         """From old checked inputs (empty for a create) and new arguments, the checked inputs."""
 
@@ -91,33 +95,9 @@ def has_unknown(value: Any) -> bool:
     return isinstance(value, str) and UNKNOWN in value
 
 
-@contextlib.contextmanager
-def redacting(ctx: Context, secrets: Iterable[str]) -> Iterator[Context]:
-    """Keep these values out of all that is reported or raised within."""
-    redact = Redactor(secrets).text
-    try:
-        yield dataclasses.replace(ctx, report=_Redacted(ctx.report, redact))
-    except SkyServeError as error:
-        error.args = (redact(str(error)),)
-        raise error from None
-    except Exception:
-        report = redact(traceback.format_exc())
-        raise SkyServeError(f"This is a bug in pulumi-skyserve.\n{report}") from None
-
-
-@dataclasses.dataclass
-class _Redacted:
-    inner: Reporter
-    redact: Callable[[str], str]
-    last_progress: str = ""
-
-    def progress(self, text: str) -> None:
-        if text != self.last_progress:
-            self.last_progress = text
-            self.inner.progress(self.redact(text))
-
-    def info(self, text: str) -> None:
-        self.inner.info(self.redact(text))
-
-    def warn(self, text: str) -> None:
-        self.inner.warn(self.redact(text))
+def chosen_controller(
+    argument: str | None, config: Mapping[str, str], kind: tasks.Kind = "service"
+) -> address.Address | None:
+    for_pools = config.get("pool_controller") if kind == "pool" else None
+    text = argument or for_pools or config.get("controller") or os.environ.get(address.VARIABLE)
+    return address.parse(text) if text else None

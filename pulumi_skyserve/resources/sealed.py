@@ -9,12 +9,14 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.desired import Desired, Rollout, Source
+from pulumi_skyserve.lifecycle.desired import Desired, Source
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
-from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.resources.contract import SEALED, Properties
 from pulumi_skyserve.task.document import canonical
 
@@ -55,14 +57,13 @@ def dump_desired(desired: Desired) -> dict[str, Any]:
         "task": desired.task.document,
         "sources": [[key, source.path, source.index] for key, source in desired.sources.items()],
         "hidden": desired.hidden,
-        "rollout": dataclasses.asdict(desired.rollout),
+        "rollout": msgspec.to_builtins(desired.options),
         "unknown": desired.unknown,
         "warnings": desired.task.warnings,
     }
 
 
 def load_desired(data: Mapping[str, Any]) -> Desired:
-    rollout = {**data["rollout"], "checks": tuple(Check(**c) for c in data["rollout"]["checks"])}
     return Desired(
         name=data["name"],
         named=data["named"],
@@ -73,7 +74,7 @@ def load_desired(data: Mapping[str, Any]) -> Desired:
         task=dataclasses.replace(_task(data["task"]), warnings=data["warnings"]),
         sources={tuple(key): Source(path, index) for key, path, index in data["sources"]},
         hidden=tuple(map(tuple, data["hidden"])),
-        rollout=Rollout(**rollout),
+        options=msgspec.convert(data["rollout"], ServiceOptions),
         unknown={name: tuple(map(tuple, keys)) for name, keys in data["unknown"].items()},
     )
 

@@ -2,7 +2,7 @@
 
 from pulumi_skyserve.task.document import Document, Key, Kind, changed_keys, kind_of, value_at
 from pulumi_skyserve.task.errors import TaskError
-from pulumi_skyserve.task.merging import merge
+from pulumi_skyserve.task.merging import key_of, merge
 from pulumi_skyserve.task.parsing import from_stored, parse
 from pulumi_skyserve.task.secret_places import redacted, secret_keys, secret_values
 from pulumi_skyserve.task.sources import CONTENT, UNSEEN, local_sources, with_sources
@@ -26,6 +26,7 @@ __all__ = [
     "dumps",
     "facts",
     "from_stored",
+    "key_of",
     "kind_of",
     "load",
     "loads",

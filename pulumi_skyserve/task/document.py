@@ -1,12 +1,13 @@
 """Tasks as plain data: copying them, looking into them and comparing them."""
 
 import datetime
+import hashlib
 import json
 import math
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NewType
 
 from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.errors import Problem
@@ -14,6 +15,8 @@ from pulumi_skyserve.task.errors import Problem
 Document = dict[str, Any]
 Key = tuple[str, ...]
 Kind = Literal["service", "pool"]
+#: A path on the machine that reads the task. A Python program may also give a `pathlib.Path`.
+LocalPath = NewType("LocalPath", str)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LARGEST_NUMBER = 1e300
@@ -95,6 +98,11 @@ def without(section: Mapping[str, Any], *names: str) -> Document:
 def canonical(value: Any) -> str:
     """Text that is the same for equal values. Unlike `==`, it tells true from 1."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
+
+
+def digest(value: Any) -> str:
+    """A SHA-256 of plain data. Stored names depend on its exact bytes."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def kind_of(document: Document) -> Kind | None:

@@ -5,25 +5,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from pulumi_skyserve.task import variables
-from pulumi_skyserve.task.document import Document, Kind, as_map, kind_of, plain, present, without
-from pulumi_skyserve.task.errors import Problem, nearest, report
+from pulumi_skyserve.task.declared import SECTION_KEYS
+from pulumi_skyserve.task.document import (
+    Document,
+    Key,
+    Kind,
+    as_map,
+    kind_of,
+    plain,
+    present,
+    without,
+)
+from pulumi_skyserve.task.errors import Problem, report
 from pulumi_skyserve.task.normal import infra, ports, resources, sections
 
-_REPLACED = ("run", "setup", "workdir", "num_nodes")
-_MERGED = ("envs", "secrets", "resources", "file_mounts")
+#: These are merged entry by entry. Any other argument replaces its key whole.
+MERGED = ("envs", "secrets", "resources", "file_mounts")
 _SIZES = ("replicas", "replica_policy", "workers")
-_SECTION_ARGUMENTS: dict[Kind, tuple[str, ...]] = {
-    "service": (
-        "readiness_probe",
-        "replicas",
-        "replica_policy",
-        "ports",
-        "load_balancing_policy",
-        "load_balancer",
-        "tls",
-    ),
-    "pool": ("workers", "min_workers", "max_workers"),
-}
+
+
+def key_of(kind: Kind, argument: str) -> Key:
+    """The key of the task that has this argument's name."""
+    return (kind, argument) if argument in SECTION_KEYS[kind] else (argument,)
 
 
 def merge(document: Document, arguments: Mapping[str, Any], kind: Kind) -> Document:
@@ -42,7 +45,8 @@ def merge(document: Document, arguments: Mapping[str, Any], kind: Kind) -> Docum
     if port is not None:
         given["ports"] = port
         _close_serving_port(task)
-    task.update({name: given[name] for name in _REPLACED if name in given})
+    settings = {name: given[name] for name in SECTION_KEYS[kind] if name in given}
+    task.update(without(given, *MERGED, *settings))
     _merge_variables(task, given)
     if "file_mounts" in given and _is_map(task, "file_mounts"):
         task["file_mounts"] = {**as_map(task.get("file_mounts")), **present(given["file_mounts"])}
@@ -51,7 +55,6 @@ def merge(document: Document, arguments: Mapping[str, Any], kind: Kind) -> Docum
     if port is not None and _is_map(task, "resources"):
         task["resources"] = resources.opening(as_map(task.get("resources")), port)
 
-    settings = {name: given[name] for name in _SECTION_ARGUMENTS[kind] if name in given}
     if _is_map(task, "service") and _is_map(task, "pool"):
         (_merge_pool if kind == "pool" else _merge_service)(task, settings)
     return task
@@ -69,12 +72,8 @@ def _check(task: Document, given: Document, kind: Kind) -> None:
             (str(found),),
             f"the file describes a {found}, not a {kind}. Use a {str(found).title()} resource.",
         )
-    known = (*_REPLACED, *_MERGED, *_SECTION_ARGUMENTS[kind])
     for name, value in given.items():
-        if name not in known:
-            fix = f"Did you mean `{guess}`?" if (guess := nearest(name, known)) else "Remove it."
-            raise Problem((name,), f"is not an argument of a {kind}. {fix}")
-        if name in _MERGED and not isinstance(value, dict | list if name == "secrets" else dict):
+        if name in MERGED and not isinstance(value, dict | list if name == "secrets" else dict):
             raise Problem((name,), "must be a map of keys to values.")
 
 

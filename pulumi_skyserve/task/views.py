@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from pulumi_skyserve.task import variables
+from pulumi_skyserve.task.declared import DEFAULTS
 from pulumi_skyserve.task.document import Document, Kind, as_map
 from pulumi_skyserve.task.normal import accelerators, resources, sections
 
@@ -144,7 +145,7 @@ class Task:
 
     @property
     def stream_timeout_seconds(self) -> float:
-        balancer = {**sections.BALANCER_DEFAULTS, **self._service.get("load_balancer", {})}
+        balancer = {**DEFAULTS["LoadBalancer"], **self._service.get("load_balancer", {})}
         seconds: float = balancer["stream_timeout_seconds"]
         return seconds
 
@@ -170,4 +171,4 @@ class Task:
 
     @property
     def _service(self) -> Document:
-        return {**sections.SERVICE_DEFAULTS, **self.document.get("service", {})}
+        return {**DEFAULTS["Service"], **self.document.get("service", {})}

@@ -10,9 +10,9 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.plan import decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.resources import arguments
-from pulumi_skyserve.resources.contract import UNKNOWN, Setting
+from pulumi_skyserve.resources.contract import UNKNOWN, Setting, chosen_controller
 from pulumi_skyserve.resources.service import resolve
+from pulumi_skyserve.resources.service.inputs import ServiceInputs
 
 URN = "urn:pulumi:dev::tests::skyserve:index:Service::llm"
 SKYLET = "grpc://127.0.0.1:1"
@@ -157,10 +157,10 @@ def test_the_controller_comes_from_the_first_setting(monkeypatch):
     monkeypatch.setenv("SKYSERVE_CONTROLLER", "ssh://env")
     config = {"controller": "ssh://stack", "pool_controller": "ssh://pools"}
     chosen = [
-        resolve.chosen_controller("ssh://argument", config, "pool"),
-        resolve.chosen_controller(None, config, "pool"),
-        resolve.chosen_controller(None, config, "service"),
-        resolve.chosen_controller(None, {}, "pool"),
+        chosen_controller("ssh://argument", config, "pool"),
+        chosen_controller(None, config, "pool"),
+        chosen_controller(None, config, "service"),
+        chosen_controller(None, {}, "pool"),
     ]
     assert [found.host for found in chosen] == ["argument", "pools", "stack", "env"]
 
@@ -226,7 +226,7 @@ def test_a_broken_service_is_replaced_but_only_after_purge_is_stored():
     assert planned({"purge": True}, old=broken)[0].action is Action.STATE_ONLY
 
 
-@pytest.mark.parametrize("name", arguments.ServiceArguments.model_fields)
+@pytest.mark.parametrize("name", vars(ServiceInputs()))
 def test_any_argument_may_be_unknown(name):
     decided, words = planned({name: UNKNOWN})
     assert Action.NONE < decided.action < Action.REPLACE_SERVICE

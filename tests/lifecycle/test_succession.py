@@ -3,7 +3,7 @@ import dataclasses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pulumi_skyserve.lifecycle.replica.succession import Hold, follow
+from pulumi_skyserve.lifecycle.replica.succession import Attachment, follow
 from pulumi_skyserve.model.snapshot import ReplicaRow
 from tests.lifecycle.scripted import snapshot
 
@@ -20,7 +20,9 @@ def test_resources_that_cannot_see_each_other_follow_different_successors(count,
     before = service(ids)
     after = service(ids - lost | set(range(10, 10 + len(ids & lost))))
 
-    followed = {row.replica_id: follow(Hold.on(before, row), after) for row in before.replicas}
+    followed = {
+        row.replica_id: follow(Attachment.on(before, row), after) for row in before.replicas
+    }
 
     assert len({row.replica_id for row in followed.values()}) == count
     assert all(followed[kept].replica_id == kept for kept in ids - lost)
@@ -28,9 +30,9 @@ def test_resources_that_cannot_see_each_other_follow_different_successors(count,
 
 def test_an_id_that_is_given_out_again_is_another_replica():
     before = service({1})
-    assert Hold.on(before, before.replicas[0]).row(service({1}, launched_at=2.0)) is None
+    assert Attachment.on(before, before.replicas[0]).row(service({1}, launched_at=2.0)) is None
 
 
 def test_a_replica_that_was_scaled_away_has_no_successor():
     before = service({1, 2})
-    assert follow(Hold.on(before, before.replicas[1]), service({1})) is None
+    assert follow(Attachment.on(before, before.replicas[1]), service({1})) is None

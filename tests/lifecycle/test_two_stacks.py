@@ -2,9 +2,13 @@
 
 import concurrent.futures
 
+import pytest
+
 from pulumi_skyserve.errors import SkyServeError
 from tests.support import machine, traffic
 from tests.support.engine import QUICK, Engine
+
+pytestmark = pytest.mark.slow
 
 
 def test_two_stacks_never_disturb_each_other_fifty_times_over(engine, local, home, tmp_path):

@@ -10,17 +10,20 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import UnreachableError
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import operations, teardown
-from pulumi_skyserve.lifecycle.desired import Desired, Rollout
+from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout import conditions, run
+from pulumi_skyserve.lifecycle.rollout import conditions, send
 from pulumi_skyserve.lifecycle.rollout.checks import Endpoint
+from pulumi_skyserve.lifecycle.rollout.run import Rollout
+from pulumi_skyserve.lifecycle.rollout.steps import Update
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.model.submission import Submission
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 
-GOAL = conditions.Goal("h", 2, TASK, must_hold=True)
+GOAL = conditions.Goal("h", 2, TASK, must_stay_ready=True)
 OLD, NEW = (1, "READY"), (2, "READY")
 DESIRED = Desired("llm", SKYLET, TASK, owner="me")
 STATE = State(DESIRED, "scripted", "h", "token", {})
@@ -56,8 +59,11 @@ def test_verdicts(seen, kind, words):
 
 
 def finish(controller, **options):
-    desired = dataclasses.replace(DESIRED, rollout=Rollout(**options))
-    return run.finish(controller.ctx, controller, desired, run.Attempt(GOAL, gated=False))
+    desired = dataclasses.replace(DESIRED, options=ServiceOptions(**options))
+    before = snapshot(OLD, OLD, version=1)
+    return Rollout(controller.ctx, controller, desired, "me", "token", before).run(
+        Update("rolling")
+    )
 
 
 def test_a_launch_that_never_gets_capacity_ends_at_the_default_timeout():
@@ -175,7 +181,7 @@ def test_a_certificate_that_skypilots_client_sent_again_is_not_drift():
 def test_an_endpoint_past_the_opened_ports_is_warned_of(port, warned):
     controller = Scripted(lambda _: [snapshot(endpoint=f"http://127.0.0.1:{port}")])
 
-    run.start(controller.ctx, controller, "llm", Submission(TASK))
+    send.create(controller.ctx, controller, "llm", Submission(TASK))
 
     assert ("firewall" in controller.report) == warned
 

@@ -133,12 +133,14 @@ def rules(tmp_path):
     return tmp_path / "rules.yml"
 
 
+@pytest.mark.slow
 def test_the_rules_are_valid_and_each_has_a_story(rules):
     promtool("check", "rules", "--lint-fatal", rules)
 
     assert {story.alert for story in STORIES if story.labels is not None} == ALERTS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("story", STORIES, ids=lambda story: story.alert)
 def test_an_alert_waits_then_fires_then_clears(story, rules):
     firing = [] if story.labels is None else [expected(story)]

@@ -59,6 +59,7 @@ def page_of(*rows, **fields):
     return collect(Scripted([snapshot(*rows, **fields)]))
 
 
+@pytest.mark.slow
 def test_a_rollout_half_way():
     page = page_of(
         *(row(), row("NOT_READY"), row("SHUTTING_DOWN"), row("FAILED_PROBING"), row(version=2)),
@@ -129,6 +130,7 @@ def test_gpus_are_not_guessed():
     assert not collect(local).find("gpus_held")
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_a_missing_one_shows():
     controller = Scripted([snapshot(row(), name=AWKWARD), snapshot(name="other")])
 

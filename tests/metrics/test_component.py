@@ -2,10 +2,14 @@
 
 import shutil
 
+import pytest
+
 from pulumi_skyserve.client.local import launcher
 from tests.metrics import helpers
 from tests.metrics.helpers import scrape
 from tests.support import ROOT, machine, wait_until
+
+pytestmark = pytest.mark.slow
 
 CHILD = "pulumi-python:dynamic/skyserve:Exporter"
 PROGRAM = """

@@ -37,6 +37,7 @@ def test_every_sample_gets_its_cluster_whatever_its_labels():
     ]
 
 
+@pytest.mark.slow
 def test_a_family_appears_once_and_keeps_its_name_whatever_type_the_sources_give_it():
     body = "# TYPE dcgm_energy {0}\ndcgm_energy 5\n# TYPE cpu_total {0}\ncpu_total 6\n"
     with source(body.format("counter")) as east, source(body.format("untyped")) as west:
@@ -96,6 +97,7 @@ def test_a_url_keeps_its_prefix_query_and_login(path):
     assert headers["Authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
 
 
+@pytest.mark.slow
 def test_a_real_prometheus_gives_the_wanted_series_and_no_others(tmp_path):
     wanted = [
         'DCGM_FI_DEV_GPU_UTIL{gpu="0"}',

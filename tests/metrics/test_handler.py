@@ -15,7 +15,8 @@ import yaml
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.resources.contract import UNKNOWN, Setting
-from pulumi_skyserve.resources.exporter.handler import OUTPUTS, ExporterHandler
+from pulumi_skyserve.resources.exporter.handler import ExporterHandler
+from pulumi_skyserve.resources.exporter.outputs import ExporterOutputs
 from tests.metrics import helpers
 from tests.metrics.helpers import AWKWARD, scrape
 from tests.support import wait_until
@@ -44,6 +45,7 @@ def remote(exporters):
         yield {"controller": f"grpc://127.0.0.1:{port}", "run": True, "port": helpers.free_port()}
 
 
+@pytest.mark.slow
 def test_for_a_remote_controller_it_gives_the_outputs_and_runs_nothing(home, tmp_path):
     sources = {
         "open": "http://open.invalid:9090",
@@ -65,7 +67,7 @@ def test_for_a_remote_controller_it_gives_the_outputs_and_runs_nothing(home, tmp
         *("--gpu-source", "login", "--gpu-source", "open=http://open.invalid:9090"),
         *("--gpu-source", "query", "--gpu-source", "wrapped"),
     ]
-    assert outputs.keys() == {*OUTPUTS, "sealed", "format_version"}
+    assert outputs.keys() == {*ExporterOutputs.__annotations__, "sealed", "format_version"}
     assert "hunter2" not in json.dumps([{**inputs, "sealed": ""}, {**outputs, "sealed": ""}])
     (tmp_path / "config.yml").write_text(outputs["scrape_config"])
     helpers.promtool("check", "config", tmp_path / "config.yml")

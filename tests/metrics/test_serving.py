@@ -48,6 +48,7 @@ def metric_names(expression):
     }
 
 
+@pytest.mark.slow
 def test_prometheus_sees_a_service_from_its_first_request_to_its_teardown(local, tmp_path):
     llm = helpers.deploy(local, "llm", service(2))
     helpers.deploy(local, "batch", {"pool": {"workers": 1}})
@@ -191,6 +192,7 @@ def test_bad_input_is_one_clear_line(args, message):
     assert "hunter2" not in line
 
 
+@pytest.mark.slow
 @pytest.mark.lab
 def test_it_reports_a_service_on_real_skypilot(lab, tmp_path):
     where = lab.address("grpc")

@@ -14,6 +14,8 @@ from tests.native.helpers import SECRET, import_program, live
 from tests.support import RUN, SERVER, machine, traffic, wait_until
 from tests.support.engine import QUICK, Report
 
+pytestmark = pytest.mark.slow
+
 URN = "urn:pulumi:dev::tests::skyserve:index:Service::svc"
 #: Text that a code generator could mangle.
 AWKWARD = 'echo "${HOME}" $$ %{x} \'\\n\' \\\n  """ é {braces} >/dev/null\n'

@@ -7,12 +7,15 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 import yaml
 
 from tests.native.helpers import SECRET
 from tests.packaging import tools
 from tests.support import ROOT, machine, traffic
 from tests.support.engine import QUICK
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = ROOT / "examples"
 

@@ -2,11 +2,14 @@
 
 import httpx
 import psutil
+import pytest
 
 from tests.metrics.helpers import free_port
 from tests.native.helpers import DYNAMIC, NATIVE, SECRET, live
 from tests.support import machine
 from tests.support.engine import QUICK
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_stack_moves_to_the_plugin_and_back_with_the_same_processes(stack):

@@ -23,7 +23,7 @@ from tests.support import ROOT, machine
 from tests.support.engine import QUICK
 from tests.support.stack import Stack
 
-pytestmark = pytest.mark.xdist_group("distributions")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("distributions")]
 OLDEST_PYTHON = (3, 10)
 
 

@@ -5,12 +5,15 @@ import shutil
 import subprocess
 
 import httpx
+import pytest
 import yaml
 
 from tests.native.helpers import SECRET
 from tests.packaging import tools
 from tests.support import ROOT, machine
 from tests.support.stack import Stack
+
+pytestmark = pytest.mark.slow
 
 WORKFLOWS = ROOT / "examples" / "github-actions"
 STACKS = ("staging", "production")

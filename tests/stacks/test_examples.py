@@ -8,8 +8,11 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from tests.support import ROOT, machine
+
+pytestmark = pytest.mark.slow
 
 
 def deploy(stack, example):

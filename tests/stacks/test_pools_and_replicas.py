@@ -3,10 +3,13 @@
 import ssl
 
 import httpx
+import pytest
 import trustme
 
 from tests.stacks import scenarios
 from tests.support import RUN, machine, traffic, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_pool_grows_runs_jobs_and_is_not_destroyed_under_one(stack):

@@ -2,10 +2,14 @@
 
 import itertools
 
+import pytest
+
 from tests.stacks import scenarios
 from tests.stacks.scenarios import GOOD
 from tests.support import machine, traffic
 from tests.support.stack import Stack
+
+pytestmark = pytest.mark.slow
 
 
 def test_updates_and_scaling_fail_no_request(stack):

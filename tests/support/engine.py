@@ -7,10 +7,9 @@ import dataclasses
 import json
 
 from pulumi_skyserve.client import connect
-from pulumi_skyserve.lifecycle import operations
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.resources import catalog
 from pulumi_skyserve.resources.contract import Setting
-from pulumi_skyserve.resources.service import handler
 from tests.support import RUN
 
 #: A quick service on the test server.
@@ -39,7 +38,7 @@ class Engine:
 
     def __init__(self, stack="dev", kind="service", connect=connect.shared, config=None):
         self.stack, self.connect, self.config = stack, connect, config or {}
-        self.handler = handler.FleetHandler(kind)
+        self.handler = catalog.handler(kind.title())
         self.current = None
         self.doomed = []
         self.report = Report()
@@ -86,8 +85,6 @@ class Engine:
 
     def _run(self):
         """Each run of Pulumi has a provider process of its own."""
-        operations._taken_over.clear()
-        handler._announced.clear()
         self.report = Report()
         return Context(self.report, self.connect)
 

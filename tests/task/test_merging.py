@@ -70,7 +70,6 @@ def test_arguments_win(file, arguments, equivalent):
     [
         ("pool: {workers: 1}", {}, "service", "Use a Pool"),
         (SERVICE, {}, "pool", "Use a Service"),
-        (SERVICE, {"replica": 2}, "service", "Did you mean `replicas`?"),
         (SERVICE, {"envs": ["A"]}, "service", "envs: must be a map"),
         (SERVICE, {"envs": {"A": b"x"}}, "service", "envs.A: is a bytes"),
     ],

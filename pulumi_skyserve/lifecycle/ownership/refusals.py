@@ -5,36 +5,10 @@ that resource. The owner lets the `up` after a killed `up` find what that one ma
 lets the delete that follows `up --replace` see that the service has passed to its successor.
 """
 
-import hashlib
-import json
-from typing import Any
-
-from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model import effects, names
-from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import Snapshot
-
-
-def owner(organization: str, urn: str, kind: tasks.Kind, extra: str) -> str:
-    """Readable, and the same for the dynamic provider and the plugin, whose types differ."""
-    stack, project, types, resource = urn.removeprefix("urn:pulumi:").split("::", 3)
-    parents = types.split("$")[:-1]
-    return "/".join(filter(None, [extra, organization, project, stack, *parents, kind, resource]))
-
-
-def default_name(resource: str, owned_by: str, controller: Address, task: tasks.Task) -> str:
-    """Changes with whatever replaces the service, so that both can run for a moment."""
-    fixed = {name: tasks.value_at(task.document, ("service", name)) for name in effects.FIXED}
-    # The certificate stands for its key, which is secret.
-    fixed["tls"] = task.tls and task.tls.certfile
-    return f"{names.slug(resource)}-{digest([owned_by, str(controller), fixed])[:6]}"
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
@@ -47,7 +21,7 @@ def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
             "resource, add `aliases` with its old name to the resource's options. Otherwise "
             "choose another `name`."
         )
-    if not held_by and not desired.rollout.adopt:
+    if not held_by and not desired.options.adopt:
         return (
             f"{label}, and no stack owns it. It was left as it is. Set `adopt=True` to take it "
             "over, or choose another `name`."

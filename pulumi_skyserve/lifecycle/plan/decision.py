@@ -106,7 +106,7 @@ def _replacement(old: State, new: Desired, asked: Desired) -> Plan | None:
     if new.controller != was.controller and "controller" not in new.unknown:
         causes.insert(0, "controller")
     # The delete will use the stored `purge`, so a change to that must be stored first.
-    if old.trouble == "broken" and new.rollout.purge == was.rollout.purge:
+    if old.trouble == "broken" and new.options.purge == was.options.purge:
         causes.append("status")
     if not causes:
         return None
@@ -129,11 +129,14 @@ def _refuse_ignored(old: State, new: Desired) -> None:
 
 
 def _state_changes(was: Desired, new: Desired) -> tuple[str, ...]:
-    before, after = dataclasses.asdict(was.rollout), dataclasses.asdict(new.rollout)
+    before, after = vars(was.options), vars(new.options)
     changes = [name for name in after if before[name] != after[name] and name not in new.unknown]
-    changes += ["owner"] * (was.owner != new.owner)
-    changes += ["name"] * (was.named != new.named and "name" not in new.unknown)
-    changes += ["secrecy"] * (set(was.hidden) != set(new.hidden) and not new.unknown)
+    if was.owner != new.owner:
+        changes.append("owner")
+    if was.named != new.named and "name" not in new.unknown:
+        changes.append("name")
+    if set(was.hidden) != set(new.hidden) and not new.unknown:
+        changes.append("secrecy")
     return tuple(changes)
 
 
@@ -153,8 +156,8 @@ def _action(
 
 def mode(live: tasks.Task, new: Desired) -> Mode:
     """Blue-green where old and new replicas should not mix, unless the user has chosen."""
-    if new.rollout.update_mode != "auto":
-        return new.rollout.update_mode
+    if new.options.update_mode != "auto":
+        return new.options.update_mode
     changed = _known(tasks.changed_keys(live.document, new.task.document), new)
     replaces = any(effects.of(key) is Effect.REPLACE_REPLICAS for key in changed)
     before, after = live.probe, new.task.probe

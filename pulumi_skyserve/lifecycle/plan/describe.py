@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import decision as plans
+from pulumi_skyserve.lifecycle.plan import decision
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
+from pulumi_skyserve.lifecycle.rollout import steps
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, portability
 from pulumi_skyserve.task.errors import spell
@@ -29,20 +30,22 @@ def creation(new: Desired) -> Description:
     summary = f"create{where}"
     if _is_sized(new):
         gpus = _gpus([new.task])
-        summary += f": {_size(new.task)} {_nouns(new.task)}" + (f"; peak {gpus}" if gpus else "")
+        summary += f": {_counted(_size(new.task), _noun(new.task))}"
+        summary += f"; peak {gpus}" if gpus else ""
     if new.unknown:
         summary += f"; this may change with {_listed(new.unknown)}"
     return Description(summary, _caveats(new))
 
 
 def update(plan: Plan, old: State, asked: Desired) -> Description:
-    new = plans.settle(old, asked)
+    new = decision.settle(old, asked)
     if plan.action is Action.REPLACE_SERVICE:
         return _replacement(plan, old, new)
     if plan.action is Action.STATE_ONLY:
         summary = f"state only, no new version: {_reasons(plan.settings, plan.unknown)}"
-        pending = [f"the {new.kind} is {old.outputs['status']}: the next `up` replaces it"]
-        return Description(summary + _may_replace(plan), pending * (old.trouble == "broken"))
+        pending = f"the {new.kind} is {old.outputs['status']}: the next `up` replaces it"
+        warnings = [pending] if old.trouble == "broken" else []
+        return Description(summary + _may_replace(plan), warnings)
     if plan.action is Action.RESUME and old.trouble == "unmarked":
         return Description(f"the {new.kind} is marked as this resource's again", [])
     if plan.action is Action.RESUME:
@@ -82,7 +85,7 @@ def _keeping(plan: Plan, old: State, new: Desired) -> str:
 def _rolling(plan: Plan, old: State, new: Desired) -> str:
     before, after = old.live_task, new.task
     how = "blue-green" if plan.mode == "blue_green" else "rolling"
-    count = f"{_size(before)} {_nouns(before)}"
+    count = _counted(_size(before), _noun(before))
     fate = f"{count} may be replaced" if plan.uncertain else f"{count} replaced"
     if plan.cannot_keep:
         fate += " (SkyPilot can't keep any when a task has a workdir or mounts)"
@@ -105,13 +108,13 @@ def _replacement(plan: Plan, old: State, new: Desired) -> Description:
 def _changes(plan: Plan, old: State, new: Desired) -> str:
     before, after = old.live_task, new.task
     resized = _size(before) != _size(after) and any(k[-1] in _SIZE_KEYS for k in plan.changed)
-    parts = [f"{_noun(after)}s {_size(before)} → {_size(after)}"] * resized
+    parts = [f"{_noun(after)}s {_size(before)} → {_size(after)}"] if resized else []
     keys = [key for key in plan.changed if not (resized and key[-1] in _SIZE_KEYS)]
     if effects.PORT in keys:
         keys = [key for key in keys if key != ("resources", "ports")]
     counted = {key: count for key in keys if (count := _files_changed(key, old, new))}
     for key, count in counted.items():
-        parts.append(f"{key_names([key])[0]} changed ({count} file{'s' * (count != 1)})")
+        parts.append(f"{key_names([key])[0]} changed ({_counted(count, 'file')})")
     if rest := _reasons(key_names(k for k in keys if k not in counted), plan.unknown):
         parts.append(rest)
     return ", ".join(parts)
@@ -137,9 +140,9 @@ def _may_replace(plan: Plan) -> str:
 
 def _risks(plan: Plan, old: State, new: Desired) -> list[str]:
     risks = []
-    if not new.rollout.wait:
+    if not new.options.wait:
         risks.append("no rollback and no checks on the result: wait is False")
-    elif new.rollout.on_failure == "keep":
+    elif new.options.on_failure == "keep":
         risks.append("no rollback: on_failure is 'keep'")
     elif not plan.can_roll_back:
         risks.append(
@@ -158,11 +161,11 @@ def _caveats(new: Desired) -> list[str]:
     caveats = list(new.task.warnings)
     if "controller" in new.unknown:
         return caveats
-    if new.rollout.checks and not new.abilities.checks_before_routing:
+    if steps.checks_after_traffic(steps.for_version(new, steps.Create())):
         caveats.append(
             "checks run after the new version takes traffic: SkyPilot routes on readiness"
         )
-    if new.rollout.checks and _is_sized(new) and _size(new.task).startswith("0"):
+    if new.options.checks and _is_sized(new) and _size(new.task).startswith("0"):
         caveats.append("checks can't fail a rollout that finds the service at zero replicas")
     if not new.abilities.provisions and (idle := portability.idle_on_one_machine(new.task)):
         caveats.append(f"no effect on the local controller: {', '.join(idle)}")
@@ -174,7 +177,7 @@ def _peak(new: Desired, running: list[tasks.Task]) -> str:
     if not _is_sized(new):
         return "the peak is not known yet"
     count = sum(map(_most, running))
-    text = f"peak {count} {_noun(running[0])}{'s' * (count != 1)}"
+    text = f"peak {_counted(count, _noun(running[0]))}"
     return f"{text}, {gpus}" if (gpus := _gpus(running)) else text
 
 
@@ -212,8 +215,8 @@ def _noun(task: tasks.Task) -> str:
     return "worker" if task.kind == "pool" else "replica"
 
 
-def _nouns(task: tasks.Task) -> str:
-    return _noun(task) + "s" * (_size(task) != "1")
+def _counted(count: int | str, noun: str) -> str:
+    return f"1 {noun}" if str(count) == "1" else f"{count} {noun}s"
 
 
 def _listed(names: Iterable[str]) -> str:

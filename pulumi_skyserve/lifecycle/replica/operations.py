@@ -1,8 +1,6 @@
 """The operations of the `Replica` resource, which takes charge of one live replica."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError
@@ -13,10 +11,14 @@ from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
 from pulumi_skyserve.lifecycle.replica import succession
-from pulumi_skyserve.lifecycle.replica.succession import Hold
+from pulumi_skyserve.lifecycle.replica.succession import Attachment
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.outputs import ReplicaInfo
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
+
+#: SkyPilot lets a terminated replica finish its requests for this long.
+_DRAIN_SECONDS = 120
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Wanted:
     service: str
     controller: Address
     replica_id: int | None = None
-    #: A digest.
+    #: The digest of the resource's `triggers`.
     triggers: str | None = None
     purge: bool = False
     #: The replicas that the stack's earlier `Replica`s of this service hold.
@@ -36,8 +38,8 @@ class Held:
     wanted: Wanted
     kind: tasks.Kind
     identity: str | None
-    hold: Hold
-    outputs: Mapping[str, Any]
+    attachment: Attachment
+    outputs: ReplicaInfo
 
 
 def create(ctx: Context, wanted: Wanted) -> Held:
@@ -54,38 +56,38 @@ def read(ctx: Context, held: Held) -> Held | None:
     seen = _find(controller, held)
     if seen is None:
         return None
-    if row := succession.follow(held.hold, seen):
+    if row := succession.follow(held.attachment, seen):
         return _held(controller, held.wanted, seen, row, held.identity)
     if sum(row.live for row in seen.replicas) < (seen.target or 0):  # A successor is on its way.
-        return dataclasses.replace(held, outputs={**held.outputs, "status": statuses.SHUTTING_DOWN})
+        leaving = dataclasses.replace(held.outputs, status=statuses.SHUTTING_DOWN)
+        return dataclasses.replace(held, outputs=leaving)
     return None
 
 
 def moves(old: Wanted, new: Wanted) -> bool:
     """Whether the resource lets go of its replica, unharmed, and attaches to another."""
-    elsewhere = (old.service, old.controller) != (new.service, new.controller)
-    return elsewhere or new.replica_id not in (None, old.replica_id)
+    return _elsewhere(old, new) or new.replica_id not in (None, old.replica_id)
+
+
+def _elsewhere(old: Wanted, new: Wanted) -> bool:
+    return (old.service, old.controller) != (new.service, new.controller)
 
 
 def update(ctx: Context, held: Held, wanted: Wanted) -> Held:
-    same_service = (held.wanted.service, held.wanted.controller) == (
-        wanted.service,
-        wanted.controller,
-    )
-    controller = ctx.connect(wanted.controller)
+    if _elsewhere(held.wanted, wanted):  # Its replicas are new, which is all that a trigger asks.
+        return create(ctx, wanted)
     if moves(held.wanted, wanted):
         held = dataclasses.replace(create(ctx, wanted), wanted=held.wanted)
-        if not same_service:  # Its replicas are new, which is all that a trigger asks for.
-            return dataclasses.replace(held, wanted=wanted)
+    controller = ctx.connect(wanted.controller)
     seen = _find(controller, held)
     if seen is None:
         raise SkyServeError(f"{wanted.service!r} is gone. Run `pulumi up --refresh`.")
-    row = succession.follow(held.hold, seen, wanted.taken)
+    row = succession.follow(held.attachment, seen, wanted.taken)
     if row is None:
         seen, row = _attach(ctx, controller, seen, dataclasses.replace(wanted, replica_id=None))
     if wanted.triggers != held.wanted.triggers:
         if wanted.taken:  # The load balancer must learn of the last successor before we go on.
-            ctx.sleep(controller.abilities.routing_lag_seconds)
+            ctx.sleep(controller.abilities.lag_seconds)
         seen, row = recycle(ctx, controller, seen, row, wanted.purge)
     return _held(controller, wanted, seen, row, held.identity)
 
@@ -93,7 +95,7 @@ def update(ctx: Context, held: Held, wanted: Wanted) -> Held:
 def delete(ctx: Context, held: Held) -> None:
     controller = ctx.connect(held.wanted.controller)
     seen = _find(controller, held)
-    row = seen and held.hold.row(seen)
+    row = seen and held.attachment.row(seen)
     if not seen or not row or seen.status == statuses.SHUTTING_DOWN:
         return
     if succession.is_last_ready(seen, row):
@@ -115,10 +117,13 @@ def terminate(
 ) -> None:
     """Take a replica out of service, and wait until it has gone."""
     _ask(controller, seen, row, purge)
-    hold, limit = Hold.on(seen, row), controller.abilities.teardown_seconds + 120  # To drain.
+    attachment, limit = (
+        Attachment.on(seen, row),
+        controller.abilities.teardown_seconds + _DRAIN_SECONDS,
+    )
     ctx.report.progress(f"replica {row.replica_id} is shutting down")
-    for now in watching.Watch(ctx, controller, seen.name, seen.kind, ctx.now() + limit):
-        left = now and hold.row(now)
+    for now in watching.Watch(ctx, controller, seen.name, seen.kind).until(ctx.now() + limit):
+        left = now and attachment.row(now)
         if not left or (left.status == statuses.SHUTTING_DOWN and left.used_by):
             return  # A worker goes when its job ends, however long that takes.
     raise SkyServeError(
@@ -135,7 +140,7 @@ def recycle(
     terminate(ctx, controller, seen, row, purge)
     label, limit = f"The successor of replica {row.replica_id}", _boot_seconds(controller, seen)
     now, newest = None, None
-    for now in watching.Watch(ctx, controller, seen.name, seen.kind, ctx.now() + limit):
+    for now in watching.Watch(ctx, controller, seen.name, seen.kind).until(ctx.now() + limit):
         if now is None or now.hash != seen.hash:
             raise RolloutError(f"{seen.name!r} was removed while a replica was being replaced.")
         came = [p for p in now.replicas if p.replica_id not in known and p.lineage == row.lineage]
@@ -167,18 +172,10 @@ def _attach(
     if wanted.replica_id is not None:
         return seen, _chosen(seen, wanted.replica_id, wanted.taken)
     deadline = ctx.now() + _boot_seconds(controller, seen)
-    for now in watching.Watch(ctx, controller, seen.name, seen.kind, deadline):
+    for now in watching.Watch(ctx, controller, seen.name, seen.kind).until(deadline):
         if now and (row := succession.free(now, wanted.taken)):
             return now, row
-        spare = (
-            [r for r in now.replicas if r.live and r.replica_id not in wanted.taken] if now else []
-        )
-        coming = (
-            now
-            and not any(r.failed for r in now.replicas)
-            and (now.target or 0) > len(wanted.taken)
-        )
-        if not spare and not coming:
+        if not now or not succession.may_come_free(now, wanted.taken):
             break
         ctx.report.progress("waiting for a ready replica")
     raise SkyServeError(
@@ -202,7 +199,7 @@ def _chosen(seen: Snapshot, replica_id: int, taken: tuple[int, ...]) -> ReplicaR
 
 def _find(controller: Controller, held: Held) -> Snapshot | None:
     name = held.wanted.service
-    return lookup.find_stored(controller, name, held.kind, held.identity, held.hold.hash)
+    return lookup.find_stored(controller, name, held.kind, held.identity, held.attachment.hash)
 
 
 def _boot_seconds(controller: Controller, seen: Snapshot) -> float:
@@ -219,10 +216,5 @@ def _held(
     row: ReplicaRow,
     identity: str | None = None,
 ) -> Held:
-    outputs = {
-        "replica_id": row.replica_id,
-        "version": row.version,
-        "status": row.status,
-        "endpoint": row.endpoint,
-    }
-    return Held(wanted, seen.kind, identity or controller.identity(), Hold.on(seen, row), outputs)
+    identity = identity or controller.identity()
+    return Held(wanted, seen.kind, identity, Attachment.on(seen, row), ReplicaInfo.of(row))

@@ -7,7 +7,7 @@ from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 
 @dataclasses.dataclass(frozen=True)
-class Hold:
+class Attachment:
     """One replica of one creation of a service."""
 
     hash: str
@@ -19,7 +19,7 @@ class Hold:
     lineage: int | None = None
 
     @classmethod
-    def on(cls, seen: Snapshot, row: ReplicaRow) -> "Hold":
+    def on(cls, seen: Snapshot, row: ReplicaRow) -> "Attachment":
         peers = tuple(peer.replica_id for peer in seen.replicas if peer.live)
         return cls(seen.hash, row.replica_id, row.launched_at, peers, row.lineage)
 
@@ -30,29 +30,40 @@ class Hold:
         return row if len(launches) <= 1 else None
 
 
-def follow(hold: Hold, seen: Snapshot, taken: Collection[int] = ()) -> ReplicaRow | None:
+def follow(
+    attachment: Attachment, seen: Snapshot, taken: Collection[int] = ()
+) -> ReplicaRow | None:
     """The held replica while it lives, and then its successor.
 
     On SkyPilot nothing links a replica to the one that replaces it. Pairing those that left with
     those that came, in order, lets resources that can't see each other settle on different ones.
     """
     live = [row for row in seen.replicas if row.live]
-    own = hold.row(seen)
-    if own in live and hold.replica_id not in taken:
+    own = attachment.row(seen)
+    if own in live and attachment.replica_id not in taken:
         return own
-    if hold.lineage is not None:
-        heirs = [row for row in live if row.lineage == hold.lineage and row.replica_id not in taken]
+    if attachment.lineage is not None:
+        heirs = [
+            row for row in live if row.lineage == attachment.lineage and row.replica_id not in taken
+        ]
         return heirs[-1] if heirs else None
-    peers = hold.peers if seen.hash == hold.hash else ()
-    stayed = {row.replica_id for row in live if row.replica_id in peers} - {hold.replica_id}
-    left = sorted({*hold.peers, hold.replica_id} - stayed)
+    peers = attachment.peers if seen.hash == attachment.hash else ()
+    stayed = {row.replica_id for row in live if row.replica_id in peers} - {attachment.replica_id}
+    left = sorted({*attachment.peers, attachment.replica_id} - stayed)
     came = [row for row in live if row.replica_id not in stayed]
-    paired = came[left.index(hold.replica_id) :][:1]
+    paired = came[left.index(attachment.replica_id) :][:1]
     return next((row for row in (*paired, *came) if row.replica_id not in taken), None)
 
 
 def free(seen: Snapshot, taken: Collection[int]) -> ReplicaRow | None:
     return next((row for row in seen.replicas if row.ready and row.replica_id not in taken), None)
+
+
+def may_come_free(seen: Snapshot, taken: Collection[int]) -> bool:
+    """Whether a replica that nobody holds is starting, or is about to be launched."""
+    if any(row.live and row.replica_id not in taken for row in seen.replicas):
+        return True
+    return not any(row.failed for row in seen.replicas) and (seen.target or 0) > len(taken)
 
 
 def is_last_ready(seen: Snapshot, row: ReplicaRow) -> bool:

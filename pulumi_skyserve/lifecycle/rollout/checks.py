@@ -19,17 +19,17 @@ _LAGGING = (500, 502, 503)
 
 
 @dataclasses.dataclass(frozen=True)
-class Miss:
+class Fault:
     text: str
-    #: The load balancer may only be behind.
-    passing: bool = False
+    #: It may pass, since the load balancer may only be behind.
+    may_pass: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Endpoint:
     ctx: Context
     url: str
-    #: How long a miss that may pass is tried again.
+    #: How long a fault that may pass is tried again.
     patience: float
     #: The one certificate to trust. An endpoint is named by its address, which it won't carry.
     certificate: Path | None = None
@@ -48,17 +48,17 @@ class Endpoint:
     def _persist(self, check: Check, timeout: Callable[[float], float]) -> str | None:
         started = self.ctx.now()
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_result(lambda miss: miss is not None and miss.passing),
+            retry=tenacity.retry_if_result(lambda fault: fault is not None and fault.may_pass),
             stop=lambda _: self.ctx.now() - started >= self.patience,
             wait=tenacity.wait_fixed(0.5),
             sleep=self.ctx.sleep,
             before_sleep=lambda _: self.ctx.report.progress(f"waiting for {self.url} to answer"),
             retry_error_callback=lambda attempt: attempt.outcome and attempt.outcome.result(),
         )
-        miss = retrying(lambda: self._send(check, timeout(self.ctx.now() - started)))
-        return f"at {self.url}, {miss.text}" if miss else None
+        fault = retrying(lambda: self._send(check, timeout(self.ctx.now() - started)))
+        return f"at {self.url}, {fault.text}" if fault else None
 
-    def _send(self, check: Check, timeout: float) -> Miss | None:
+    def _send(self, check: Check, timeout: float) -> Fault | None:
         self.ctx.check_cancelled()
         try:
             with httpx.stream(
@@ -76,13 +76,13 @@ class Endpoint:
                     if len(body) >= MAX_BODY_BYTES:
                         break
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            return Miss(f"{check} could not connect: {error}", passing=True)
+            return Fault(f"{check} could not connect: {error}", may_pass=True)
         except httpx.ReadTimeout:
-            return Miss(f"{check} got no answer in {timeout:.0f} s", passing=True)
+            return Fault(f"{check} got no answer in {timeout:.0f} s", may_pass=True)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            return Miss(f"{check} failed: {type(error).__name__}")  # Its text can quote a header.
+            return Fault(f"{check} failed: {type(error).__name__}")  # Its text can quote a header.
         fault = check.fault(reply.status_code, bytes(body))
-        return Miss(fault, reply.status_code in _LAGGING) if fault else None
+        return Fault(fault, reply.status_code in _LAGGING) if fault else None
 
     def _trust(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle.rollout.steps import Wait
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
@@ -24,23 +25,25 @@ class Goal:
     hash: str
     version: int
     task: tasks.Task
-    #: Replicas whose troubles began before this rollout did.
-    excused: frozenset[int] = frozenset()
     #: A replica that was ready and no longer is fails the rollout.
-    must_hold: bool = False
+    must_stay_ready: bool = False
+    #: The replicas whose troubles began before this rollout did.
+    excused: frozenset[int] = frozenset()
 
     @classmethod
     def resuming(cls, live: Snapshot, task: tasks.Task) -> "Goal":
         """For the newest version. Once it has served, its replicas' failures are mere restarts."""
         served = any(row.ready and row.version == live.version for row in live.replicas)
         excused = troubled(live) if served else frozenset()
-        return cls(live.hash, live.version, task, excused)
+        return cls(live.hash, live.version, task, excused=excused)
 
 
 @dataclasses.dataclass(frozen=True)
 class Done:
     #: How many replicas serve.
     count: int
+    #: Replicas that it replaced are still shutting down.
+    draining: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +84,7 @@ def judge(seen: Snapshot | None, goal: Goal) -> Done | Waiting | Failed:
     routed = seen.active_versions == (goal.version,) or not wanted
     started = seen.status != statuses.CONTROLLER_INIT and (seen.endpoint or seen.kind == "pool")
     if started and ready >= wanted and routed and not old and not surplus:
-        return Done(ready)
+        return Done(ready, any(row.status == statuses.SHUTTING_DOWN for row in seen.replicas))
 
     parts = [f"version {goal.version}: {ready}/{wanted} ready"]
     behind = [row for row in new if not row.ready]
@@ -96,6 +99,12 @@ def judge(seen: Snapshot | None, goal: Goal) -> Done | Waiting | Failed:
     if surplus:
         parts.append("scaling down")
     return Waiting(", ".join(parts), next(iter(behind or failed[-1:]), None))
+
+
+def steady_seconds(step: Wait, done: Done) -> float:
+    """How long a version must have been done before the wait for it ends."""
+    settle = step.settle_seconds if done.count else 0
+    return max(settle, step.drain_seconds) if done.draining else settle
 
 
 def noun(seen: Snapshot) -> str:
@@ -113,7 +122,7 @@ def _failure(seen: Snapshot, goal: Goal) -> Failed | None:
         label = f"{noun(seen)} {row.replica_id}"
         if row.status in statuses.REPLICA_FATAL:
             return Failed(f"{label} {_fate(row)}", row)
-        if goal.must_hold and row.status == statuses.NOT_READY:
+        if goal.must_stay_ready and row.status == statuses.NOT_READY:
             return Failed(f"{label} was ready, then relapsed: it {_fate(row)}", row)
     if seen.rollout_error and seen.version == goal.version:
         return Failed(seen.rollout_error)

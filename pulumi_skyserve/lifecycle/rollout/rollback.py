@@ -3,14 +3,13 @@
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
 from pulumi_skyserve.lifecycle.plan import decision
-from pulumi_skyserve.lifecycle.rollout import run
-from pulumi_skyserve.model.submission import Mode, Submission
+from pulumi_skyserve.lifecycle.rollout import steps
+from pulumi_skyserve.lifecycle.rollout.run import Rollout
+from pulumi_skyserve.model.submission import Mode
 
 _STILL_LIVE = (
     "The controller keeps the new version, and Pulumi's state the old one. "
@@ -18,66 +17,52 @@ _STILL_LIVE = (
 )
 
 
-def recover(
-    ctx: Context,
-    controller: Controller,
-    failure: RolloutError,
-    *,
-    new: Desired,
-    failed: run.Attempt,
-    old: Desired | None,
-    mode: Mode,
-) -> RolloutError:
-    """Roll back to `old` if that is wanted and possible. Return the error that fails the run."""
+def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: Mode) -> str:
+    """Roll back to `old` if that is wanted and possible, and say how things now stand."""
+    new, report = failed.desired, failed.ctx.report
     if not failure.reversible:
-        return RolloutError(f"{failure}\nRun `pulumi up --refresh` to go on from what is live.")
-    if new.rollout.on_failure == "keep":
-        return RolloutError(
-            f"{failure}\nThere was no rollback: on_failure is 'keep'. {_STILL_LIVE}"
-        )
-    if old is None or not decision.can_roll_back(old.task, controller.abilities):
+        return "Run `pulumi up --refresh` to go on from what is live."
+    if new.options.on_failure == "keep":
+        return f"There was no rollback: on_failure is 'keep'. {_STILL_LIVE}"
+    if old is None or not decision.can_roll_back(old.task, new.abilities):
         cause = "the earlier version's files are gone" if old else "no earlier task is known"
-        return RolloutError(f"{failure}\nThere was no rollback: {cause}. {_STILL_LIVE}")
-    ctx.report.progress("rolling back")
+        return f"There was no rollback: {cause}. {_STILL_LIVE}"
+    report.progress("rolling back")
     try:
-        version = _restore(ctx, controller, new, failed, old, mode)
+        version = _restore(failed, old, mode)
     except CancelledError:
-        return RolloutError(f"{failure}\nThe rollback was interrupted. Run `pulumi up --refresh`.")
+        return "The rollback was interrupted. Run `pulumi up --refresh`."
     except SkyServeError as error:
-        return RolloutError(
-            f"{failure}\nThe rollback failed too: {error}\n"
+        return (
+            f"The rollback failed too: {error}\n"
             "Look at `pulumi-skyserve status`, then run `pulumi up --refresh`."
         )
     if older := _older_secrets(old, new):
-        ctx.report.warn(f"The rollback restored the older value of {', '.join(older)}.")
-    return RolloutError(
-        f"{failure}\nRolled back: the earlier task serves again, as version {version}. "
+        report.warn(f"The rollback restored the older value of {', '.join(older)}.")
+    return (
+        f"Rolled back: the earlier task serves again, as version {version}. "
         "The change is still pending."
     )
 
 
-def _restore(
-    ctx: Context,
-    controller: Controller,
-    new: Desired,
-    failed: run.Attempt,
-    old: Desired,
-    mode: Mode,
-) -> int:
-    live = controller.find(new.name, new.kind)
-    if live is None or (live.hash, live.version) != (failed.goal.hash, failed.goal.version):
+def _restore(failed: Rollout, old: Desired, mode: Mode) -> int:
+    new, goal = failed.desired, failed.goal
+    live = failed.controller.find(new.name, new.kind)
+    if not live or not goal or (live.hash, live.version) != (goal.hash, goal.version):
         raise RolloutError("someone else changed the service meanwhile.")
-    # The certificate can't have changed, so it is the one thing that the checkout still has.
+    # The checkout now holds the new files. Only the certificate can't have changed.
+    gone = {key: dataclasses.replace(was, at_hand=False) for key, was in old.sources.items()}
     tls = {key: source for key, source in new.sources.items() if key[0] == "service"}
-    content = run.submission(dataclasses.replace(new, sources=tls), "", "").content
+    # The timeout that just ran out may have been set short for a quick failure.
+    options = dataclasses.replace(
+        old.options, checks=(), settle_seconds=0, timeout_seconds=None, wait=True
+    )
+    target = dataclasses.replace(old, options=options, sources=gone | tls)
     held = live.stored.mark
-    sent = Submission(old.task, run.mark(old, held.owner, held.token), content)
-    # Its own deadline: the one that just ran out may have been set short for a quick failure.
-    options = dataclasses.replace(old.rollout, checks=(), settle_seconds=0, timeout_seconds=None)
-    target = dataclasses.replace(old, rollout=options, sources=tls)
-    attempt = run.advance(ctx, controller, live, sent, mode)
-    run.finish(ctx, controller, target, attempt)
-    return attempt.goal.version
+    rollout = Rollout(failed.ctx, failed.controller, target, held.owner, held.token, live)
+    rollout.run(steps.Update(mode))
+    assert rollout.goal is not None
+    return rollout.goal.version
 
 
 def _older_secrets(old: Desired, new: Desired) -> list[str]:

@@ -10,23 +10,16 @@ from typing import Any
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.lifecycle.ownership import refusals
-from pulumi_skyserve.metrics import detached, grafana, prometheus
+from pulumi_skyserve.metrics import detached
 from pulumi_skyserve.metrics.settings import Settings
 from pulumi_skyserve.model import address
 from pulumi_skyserve.redaction.redactor import MASK
-from pulumi_skyserve.resources import contract, sealed
+from pulumi_skyserve.resources import arguments, contract, naming, sealed
 from pulumi_skyserve.resources.contract import UNKNOWN, Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources.exporter import outputs as public
+from pulumi_skyserve.resources.exporter.inputs import ExporterInputs
 from pulumi_skyserve.resources.service import display
 
-#: The public outputs, all of them text.
-OUTPUTS = {
-    "url": "The URL of `/metrics`.",
-    "scrape_config": "A Prometheus configuration that scrapes the exporter, as YAML.",
-    "alert_rules": "A Prometheus rule file, as YAML.",
-    "dashboard": "A Grafana dashboard, as JSON.",
-    "command": "A shell command that runs this exporter in the foreground.",
-}
 _COMPARED = ("controller", "services", "host", "port", "gpu_sources")
 
 
@@ -59,6 +52,9 @@ class _State:
 class ExporterHandler:
     """Checked inputs are the arguments, less any URL with credentials, and `sealed`."""
 
+    inputs: type = ExporterInputs
+    outputs: type = public.ExporterOutputs
+
     def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
         before = sealed.unseal(olds) if olds.get(contract.SEALED) else None
         given = display.unmasked(news, olds, before["arguments"]) if before else news
@@ -82,7 +78,9 @@ class ExporterHandler:
             changed = ["run"]
             ctx.report.info(f"the exporter {reason}, and is started again")
         else:  # A new release may have new alerts or panels.
-            changed = [n for n, text in _public(new.settings).items() if outputs.get(n) != text]
+            changed = [
+                n for n, text in vars(public.of(new.settings)).items() if outputs.get(n) != text
+            ]
         return Diff(tuple(changed))
 
     def create(self, ctx: Context, inputs: Properties) -> tuple[str, Properties]:
@@ -115,18 +113,17 @@ class ExporterHandler:
             ctx.report.info(f"the exporter (pid {other.process.pid}) has passed to a successor")
 
 
+EXPORTER = ExporterHandler()
+
+
 def _resolve(given: Properties, at: Setting, was: _Wanted | None) -> tuple[_Wanted, list[str]]:
     """Also returns the arguments that may differ once they are known."""
-    from pulumi_skyserve.resources import arguments
-    from pulumi_skyserve.resources.exporter import inputs
-    from pulumi_skyserve.resources.service import resolve
-
     unknown = [name for name, value in given.items() if contract.has_unknown(value)]
     known = {name: value for name, value in given.items() if name not in unknown}
     if "gpu_sources" in unknown and isinstance(sources := given["gpu_sources"], dict):
         known["gpu_sources"] = {n: u for n, u in sources.items() if not contract.has_unknown(u)}
-    args = arguments.validate(inputs.ExporterArguments, known)
-    chosen = resolve.chosen_controller(args.controller, at.config, "service")
+    args = arguments.validate(ExporterInputs, known)
+    chosen = contract.chosen_controller(args.controller, at.config)
     services = tuple(sorted(set(args.services)))
     # A preview knows no output of a service that is being updated, though these rarely change.
     if was and "controller" in unknown:
@@ -145,7 +142,7 @@ def _resolve(given: Properties, at: Setting, was: _Wanted | None) -> tuple[_Want
         secret_sources=tuple(n for n in sorted(args.gpu_sources) if {(), (n,)} & set(wrapped)),
     )
     run = settings.controller == address.LOCAL if args.run is None else args.run
-    owner = refusals.owner(at.organization, at.urn, "service", at.config.get("owner", ""))
+    owner = naming.owner(at.organization, at.urn, "service", at.config.get("owner", ""))
     return _Wanted(settings, run, owner), unknown
 
 
@@ -174,25 +171,15 @@ def _launch(ctx: Context, wanted: _Wanted, token: str) -> _State:
     if not wanted.run:
         state.slot.stop()  # A killed `up` may have left one.
         return state
-    with contract.redacting(ctx, wanted.settings.private_sources.values()):
+    with ctx.redacting(wanted.settings.private_sources.values()):
         if wanted.settings.controller == address.LOCAL:
             ctx.connect(address.LOCAL).identity()  # Starts it, which a scrape never does.
         state.slot.start(wanted.settings, token)
     return dataclasses.replace(state, fingerprint=detached.fingerprint(wanted.settings))
 
 
-def _public(settings: Settings) -> Properties:
-    return {
-        "url": settings.url,
-        "scrape_config": prometheus.scrape_config(settings),
-        "alert_rules": prometheus.alert_rules(),
-        "dashboard": grafana.dashboard(),
-        "command": settings.command,
-    }
-
-
 def _outputs(urn: str, state: _State) -> Properties:
-    return {**_public(state.wanted.settings), **_sealed(urn, state)}
+    return {**vars(public.of(state.wanted.settings)), **_sealed(urn, state)}
 
 
 def _sealed(urn: str, state: _State) -> Properties:

@@ -10,43 +10,38 @@ from pulumi_skyserve.lifecycle import operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.lifecycle.plan import decision as plans
-from pulumi_skyserve.lifecycle.plan import describe
+from pulumi_skyserve.lifecycle.plan import decision, describe
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
+from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
 from pulumi_skyserve.resources import contract, sealed
 from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting
-from pulumi_skyserve.resources.service import display
+from pulumi_skyserve.resources.service import display, resolve
+from pulumi_skyserve.resources.service.inputs import INPUTS
 
-#: The public outputs of both kinds, as `lifecycle.state.outputs` gives them.
-_OBSERVED = (
-    *("name", "status", "version", "active_versions", "replica_info"),
-    *("endpoint", "ready_replicas", "ready_workers"),
-)
-#: Each resource's last plan. With `--refresh`, the engine asks for the same diff twice.
-_announced: dict[str, describe.Description] = {}
+_OBSERVED = {
+    field.name for each in (ServiceOutputs, PoolOutputs) for field in dataclasses.fields(each)
+}
 
 
-@dataclasses.dataclass(frozen=True)
-class FleetHandler:
+class ServiceHandler:
     """Checked inputs are the arguments, `task` (a view for `--diff`) and `sealed`."""
 
-    kind: tasks.Kind
+    def __init__(self, kind: tasks.Kind, outputs: type) -> None:
+        self.kind = kind
+        self.inputs: type = INPUTS[kind]
+        self.outputs = outputs
 
     def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
-        from pulumi_skyserve.resources.service import (
-            resolve,  # A refresh shouldn't pay to load pydantic.
-        )
-
         before = sealed.unseal(olds) if olds.get(contract.SEALED) else None
         was = address.parse(before["desired"]["controller"]) if before else None
         given = display.unmasked(news, olds, before["arguments"]) if before else news
         secrets = given.get("secrets")
         plain = secrets.values() if isinstance(secrets, dict) else ()
-        with contract.redacting(ctx, [value for value in plain if isinstance(value, str)]):
+        with ctx.redacting([value for value in plain if isinstance(value, str)]):
             desired = resolve.desired(self.kind, given, at, was)
         if before is None:
-            with contract.redacting(ctx, desired.secret_values) as quiet:
+            with ctx.redacting(desired.secret_values) as quiet:
                 _announce(quiet, at.urn, describe.creation(desired))
         return inputs_of(at.urn, given, desired, desired.task)
 
@@ -54,12 +49,16 @@ class FleetHandler:
         if sealed.untouched(sealed.unseal(outputs), sealed.unseal(inputs)):
             return Diff()
         old, new = state_of(outputs), desired_of(inputs)
-        with contract.redacting(ctx, old.secret_values | new.secret_values) as quiet:
-            plan = plans.decide(old, new)
-            if plan.action is plans.Action.NONE:
+        if not old.desired.owner:  # An imported service gets its owner at its first update.
+            old = dataclasses.replace(
+                old, desired=dataclasses.replace(old.desired, owner=new.owner)
+            )
+        with ctx.redacting(old.secret_values | new.secret_values) as quiet:
+            plan = decision.decide(old, new)
+            if plan.action is decision.Action.NONE:
                 return Diff()
             _announce(quiet, sealed.unseal(inputs)["urn"], describe.update(plan, old, new))
-        if plan.action is plans.Action.REPLACE_SERVICE:
+        if plan.action is decision.Action.REPLACE_SERVICE:
             return Diff(plan.settings, plan.settings, plan.delete_first)
         keys = describe.key_names(plan.changed)
         changed = tuple(dict.fromkeys([*keys, *plan.settings, *plan.unknown])) or ("status",)
@@ -72,7 +71,7 @@ class FleetHandler:
 
     def read(self, ctx: Context, outputs: Properties) -> Refreshed | None:
         old = state_of(outputs)
-        with contract.redacting(ctx, old.secret_values) as quiet:
+        with ctx.redacting(old.secret_values) as quiet:
             new = operations.read(quiet, old)
         if new is None:
             return None
@@ -94,8 +93,12 @@ class FleetHandler:
 
     def delete(self, ctx: Context, outputs: Properties) -> None:
         old = state_of(outputs)
-        with contract.redacting(ctx, old.secret_values) as quiet:
+        with ctx.redacting(old.secret_values) as quiet:
             operations.delete(quiet, old)
+
+
+SERVICE = ServiceHandler("service", ServiceOutputs)
+POOL = ServiceHandler("pool", PoolOutputs)
 
 
 def desired_of(inputs: Properties) -> Desired:
@@ -120,7 +123,6 @@ def outputs_of(state: State, source: Mapping[str, Any]) -> Properties:
     fields = sealed.unseal(dict(source))
     return {
         **state.outputs,
-        "controller": str(state.desired.controller),
         "task": display.task_view(state.live_task, state.desired),
         **sealed.seal(fields["urn"], arguments=fields["arguments"], **sealed.dump_state(state)),
     }
@@ -128,7 +130,7 @@ def outputs_of(state: State, source: Mapping[str, Any]) -> Properties:
 
 @contextlib.contextmanager
 def _running(ctx: Context, secrets: set[str], inputs: Properties) -> Iterator[Context]:
-    with contract.redacting(ctx, secrets) as quiet:
+    with ctx.redacting(secrets) as quiet:
         try:
             yield quiet
         except CancelledError as error:
@@ -139,9 +141,9 @@ def _running(ctx: Context, secrets: set[str], inputs: Properties) -> Iterator[Co
 
 
 def _announce(ctx: Context, urn: str, description: describe.Description) -> None:
-    if _announced.get(urn) == description:
+    if ctx.run.announced.get(urn) == description:
         return
-    _announced[urn] = description
+    ctx.run.announced[urn] = description
     ctx.report.info(description.summary)
     for warning in description.warnings:
         ctx.report.warn(warning)

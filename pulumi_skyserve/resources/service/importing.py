@@ -10,12 +10,13 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.ownership import importing, refusals
+from pulumi_skyserve.lifecycle.ownership import importing
 from pulumi_skyserve.model import address
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.resources import contract, sealed
-from pulumi_skyserve.resources.contract import Diff, Properties, Setting
-from pulumi_skyserve.resources.service import handler
+from pulumi_skyserve.resources import contract, naming, sealed
+from pulumi_skyserve.resources.contract import Properties, Setting
+from pulumi_skyserve.resources.service import handler, resolve
+from pulumi_skyserve.resources.service.inputs import task_keys
 from pulumi_skyserve.task.document import as_map, canonical, replaced, without
 from pulumi_skyserve.task.errors import spell
 from pulumi_skyserve.task.normal import ports
@@ -38,49 +39,38 @@ class Imported:
     outputs: Properties
 
 
-@dataclasses.dataclass(frozen=True)
-class ImportingHandler(handler.FleetHandler):
-    def diff(self, ctx: Context, outputs: Properties, inputs: Properties) -> Diff:
-        """An imported service has no owner until its first update, and that alone is no change."""
-        state = handler.state_of(outputs)
-        if not state.desired.owner:
-            owned = dataclasses.replace(state.desired, owner=handler.desired_of(inputs).owner)
-            outputs = handler.outputs_of(dataclasses.replace(state, desired=owned), outputs)
-        return super().diff(ctx, outputs, inputs)
+def discover(ctx: Context, kind: tasks.Kind, import_id: str, at: Setting) -> Imported:
 
-    def discover(self, ctx: Context, import_id: str, at: Setting) -> Imported:
-        from pulumi_skyserve.resources.service import resolve
-
-        name, controller = importing.parse_id(import_id)
-        where = resolve.chosen_controller(controller, at.config, self.kind) or address.LOCAL
-        extra = at.config.get("owner", "")
-        ours = [refusals.owner(each, at.urn, self.kind, extra) for each in _ORGANIZATIONS]
-        found = importing.find(ctx, where, name, self.kind, ours)
-        with contract.redacting(ctx, found.live.stored.secret_values) as quiet:
-            given, rest = _split(self.kind, found.with_paths)
-            given |= {"name": name} | ({"controller": controller} if controller else {})
-            given, printed, hidden = _without_secrets(given, rest, found)
-            for key in _unprintable(printed):
-                rest = replaced(rest, key, tasks.value_at(given, key))
-                given, printed = _removed(given, key), _removed(printed, key)
-            if rest:
-                given["task_file"] = printed["task_file"] = _save(quiet, name, rest)
-            at = dataclasses.replace(at, wrapped=hidden)
-            try:
-                declared = resolve.desired(self.kind, given, at, where)
-            except tasks.TaskError as error:
-                raise SkyServeError(
-                    "The live task can't be declared from this folder: "
-                    f"{str(error).removeprefix('arguments: ')}\nImport needs the files that the "
-                    "task names, at the paths that it gives. Without them, declare it with "
-                    "a task file of your own, its `name` and `adopt=True`."
-                ) from None
-            _warn_of_own_folder(quiet, declared)
-            state = importing.state(quiet, found, declared)
-            for key, entry in importing.references(printed):
-                quiet.report.info(f"{spell(key)} is left as config. {_how_to_set(entry)}")
-        inputs = handler.inputs_of(at.urn, given, state.desired, state.desired.task) | printed
-        return Imported(name, inputs, handler.outputs_of(state, inputs))
+    name, controller = importing.parse_id(import_id)
+    where = contract.chosen_controller(controller, at.config, kind) or address.LOCAL
+    extra = at.config.get("owner", "")
+    ours = [naming.owner(each, at.urn, kind, extra) for each in _ORGANIZATIONS]
+    found = importing.find(ctx, where, name, kind, ours)
+    with ctx.redacting(found.live.stored.secret_values) as quiet:
+        given, rest = _split(kind, found.with_paths)
+        given |= {"name": name} | ({"controller": controller} if controller else {})
+        given, printed, hidden = _without_secrets(given, rest, found)
+        for key in _unprintable(printed):
+            rest = replaced(rest, key, tasks.value_at(given, key))
+            given, printed = _removed(given, key), _removed(printed, key)
+        if rest:
+            given["task_file"] = printed["task_file"] = _save(quiet, name, rest)
+        at = dataclasses.replace(at, wrapped=hidden)
+        try:
+            declared = resolve.desired(kind, given, at, where)
+        except tasks.TaskError as error:
+            raise SkyServeError(
+                "The live task can't be declared from this folder: "
+                f"{str(error).removeprefix('arguments: ')}\nImport needs the files that the "
+                "task names, at the paths that it gives. Without them, declare it with "
+                "a task file of your own, its `name` and `adopt=True`."
+            ) from None
+        _warn_of_own_folder(quiet, declared)
+        state = importing.state(quiet, found, declared)
+        for key, entry in importing.references(printed):
+            quiet.report.info(f"{spell(key)} is left as config. {_how_to_set(entry)}")
+    inputs = handler.inputs_of(at.urn, given, state.desired, state.desired.task) | printed
+    return Imported(name, inputs, handler.outputs_of(state, inputs))
 
 
 def fill_references(
@@ -109,10 +99,8 @@ def _how_to_set(name: str) -> str:
 
 def _split(kind: tasks.Kind, document: tasks.Document) -> tuple[Properties, tasks.Document]:
     """The arguments that a task comes to, and the part of it that has none."""
-    from pulumi_skyserve.resources import arguments
-    from pulumi_skyserve.resources.service import resolve
 
-    known = arguments.task_keys(resolve.MODELS[kind])
+    known = task_keys(kind)
     section, top = document[kind], without(document, kind)
     given = {name: value for name, value in (top | section).items() if name in known}
     rest = without(top, *known)

@@ -7,10 +7,10 @@ checked file and a task that a newer SkyPilot stored.
 from typing import Any
 
 from pulumi_skyserve.task import variables
+from pulumi_skyserve.task.declared import DEFAULTS
 from pulumi_skyserve.task.document import Document, as_map, kind_of, present, trimmed, without
 from pulumi_skyserve.task.normal import mounts, ports, resources, sections
 
-_DEFAULTS = {"num_nodes": 1, "api_server_access": True}
 _NO_EFFECT = ("name", "_user_specified_yaml", "file_mounts_mapping")
 _HOOK_DEFAULTS = {"events": ["down", "preemption", "stop"], "timeout": 3600}
 _OVERRIDES = "_cluster_config_overrides"
@@ -47,7 +47,7 @@ def normalise(document: Document) -> Document:
         if port is not None and task["envs"].get(variables.PORT) == str(port):
             del task["envs"][variables.PORT]
     task["resources"] = resources.fold(candidates, ordered=resources.is_ordered(section))
-    return {**head, **dict(sorted(trimmed(task, _DEFAULTS).items()))}
+    return {**head, **dict(sorted(trimmed(task, DEFAULTS["TaskFile"]).items()))}
 
 
 def _serving_port(service: Document, candidates: list[Document]) -> Any:

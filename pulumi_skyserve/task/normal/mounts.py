@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pulumi_skyserve.task.declared import DEFAULTS
 from pulumi_skyserve.task.document import Document, as_map, present, trimmed, without
 from pulumi_skyserve.task.errors import Problem
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
-_DEFAULTS = {"mode": "MOUNT", "persistent": True, "_force_delete": False}
 _STORE_BY_SCHEME = {
     "s3": "s3",
     "gs": "gcs",
@@ -42,7 +42,7 @@ def _storage(mount: Document) -> Document:
     for name, fix_case in (("mode", str.upper), ("type", str.upper), ("store", str.lower)):
         if isinstance(result.get(name), str):
             result[name] = fix_case(result[name])
-    defaults: dict[str, Any] = dict(_DEFAULTS)
+    defaults: dict[str, Any] = dict(DEFAULTS["Storage"])
     if result.get("store") == "volume":
         defaults["persistent"] = False
     if isinstance(source := result.get("source"), str) and is_url(source):

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from pulumi_skyserve.task import limits
+from pulumi_skyserve.task.declared import DEFAULTS
 from pulumi_skyserve.task.document import Document, as_map, canonical, present, trimmed, without
 from pulumi_skyserve.task.errors import Problem
 from pulumi_skyserve.task.normal import accelerators, infra, ports, quantities
 
 GROUPS = ("any_of", "ordered")
 
-_DEFAULTS = {"use_spot": False, "disk_size": 256, "_requires_fuse": False}
 _NO_EFFECT = ("ephemeral_storage", "_no_missing_accel_warnings")
 
 
@@ -89,7 +89,7 @@ def normalise(candidate: Document) -> Document:
         place = _apply_tpu_defaults(result, infra.of(result))
         result = {**without(result, *infra.PARTS), "infra": str(place)}
         result["image_id"] = _image(result.get("image_id"), place)
-    return dict(sorted(trimmed(result, _DEFAULTS).items()))
+    return dict(sorted(trimmed(result, DEFAULTS["Candidate"]).items()))
 
 
 def _apply_tpu_defaults(candidate: Document, place: infra.Place) -> infra.Place:

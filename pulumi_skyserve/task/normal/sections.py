@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from pulumi_skyserve.task.declared import DEFAULTS
 from pulumi_skyserve.task.document import (
     Document,
     as_map,
@@ -14,26 +15,10 @@ from pulumi_skyserve.task.document import (
     without,
 )
 
-PROBE_DEFAULTS: Document = {
-    "path": "/",
-    "initial_delay_seconds": 1200,
-    "timeout_seconds": 15,
-    "endpoint_probe_interval_seconds": 10,
-    "consecutive_failure_threshold_timeout": 180,
-}
+PROBE_DEFAULTS: Document = {"path": "/", **DEFAULTS["ReadinessProbe"]}
+POOL_DEFAULTS = DEFAULTS["Pool"]
 POOL_FAILURE_THRESHOLD_SECONDS = 10
-DELAY_DEFAULTS: Document = {"upscale_delay_seconds": 300, "downscale_delay_seconds": 1200}
-POOL_DEFAULTS: Document = {"min_workers": 1, "queue_length_threshold": 1, **DELAY_DEFAULTS}
-SERVICE_DEFAULTS: Document = {"replicas": 1, "load_balancing_policy": "least_load"}
-BALANCER_DEFAULTS: Document = {"stream_timeout_seconds": 120}
 SPOT_SETTINGS = ("base_ondemand_fallback_replicas", "dynamic_ondemand_fallback", "spot_placer")
-
-_POLICY_DEFAULTS: Document = {
-    "num_overprovision": 0,
-    "base_ondemand_fallback_replicas": 0,
-    "dynamic_ondemand_fallback": False,
-    **DELAY_DEFAULTS,
-}
 
 
 def read_json(text: str) -> Any:
@@ -70,17 +55,17 @@ def normalise_service(service: Document, port: Any) -> Document:
         **_size(present(service)),
         "ports": port,
         "readiness_probe": _probe(service.get("readiness_probe")),
-        "load_balancer": trimmed(as_map(service.get("load_balancer")), BALANCER_DEFAULTS),
+        "load_balancer": trimmed(as_map(service.get("load_balancer")), DEFAULTS["LoadBalancer"]),
         "tls": present(as_map(service.get("tls"))),
     }
-    return dict(sorted(trimmed(result, SERVICE_DEFAULTS).items()))
+    return dict(sorted(trimmed(result, DEFAULTS["Service"]).items()))
 
 
 def _size(service: Document) -> Document:
-    policy = trimmed(as_map(service.get("replica_policy")), _POLICY_DEFAULTS)
+    policy = trimmed(as_map(service.get("replica_policy")), DEFAULTS["ReplicaPolicy"])
     least = policy.setdefault("min_replicas", service.get("replicas", service.get("workers", 1)))
     if policy.get("max_replicas", least) == least:
-        policy = without(policy, *DELAY_DEFAULTS)
+        policy = without(policy, "upscale_delay_seconds", "downscale_delay_seconds")
         # A fixed size needs no target, but a map of them also steers the load balancer.
         if not isinstance(policy.get("target_qps_per_replica"), dict):
             policy = without(policy, "max_replicas", "target_qps_per_replica")

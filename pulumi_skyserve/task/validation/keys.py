@@ -1,4 +1,7 @@
-"""The keys of a task file and the shape of each. Rules across keys are in `rules`."""
+"""The keys of a task file, each with its type and default. Rules across keys are in `rules`.
+
+`make generate` carries a change here to `task/declared.py`, the typed classes and `schema.json`.
+"""
 
 import re
 from collections.abc import Callable
@@ -8,6 +11,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from pulumi_skyserve.task import variables
+from pulumi_skyserve.task.document import LocalPath
 from pulumi_skyserve.task.errors import Problem, one_of
 from pulumi_skyserve.task.normal import accelerators, infra, mounts, ports, quantities, sections
 
@@ -102,6 +106,7 @@ _HOLDS_NUL = "holds a NUL character, which no process or path can take. Remove i
 
 Text = Annotated[str, _matching(r"[^\x00]*", _HOLDS_NUL)]
 Path = Annotated[Text, Field(min_length=1)]
+File = Annotated[LocalPath, Field(min_length=1), _matching(r"[^\x00]*", _HOLDS_NUL)]
 Count = Annotated[int, Field(ge=0)]
 Seconds = Annotated[float, Field(ge=0)]
 Name = Annotated[str, _matching(variables.NAME, _BAD_NAME)]
@@ -132,52 +137,71 @@ class Section(pydantic.BaseModel):
 
 class ReadinessProbe(Section):
     path: Annotated[Header, _matching("/.*", "must start with a slash, as in /health.")]
-    initial_delay_seconds: Seconds | None = None
-    timeout_seconds: Seconds | None = None
-    endpoint_probe_interval_seconds: Seconds | None = None
-    consecutive_failure_threshold_timeout: Seconds | None = None
+    """The path that a ready replica answers with 200."""
+    initial_delay_seconds: Seconds = 1200
+    """How long a new replica may take to become ready."""
+    timeout_seconds: Seconds = 15
+    """How long one probe may take."""
+    endpoint_probe_interval_seconds: Seconds = 10
+    """The time between probes."""
+    consecutive_failure_threshold_timeout: Seconds = 180
+    """How many seconds a replica that was ready may keep failing before it is replaced."""
     post_data: Annotated[Any, _checked(_check_post_data)] = None
+    """A JSON body, which makes the probe a POST. A string is read as JSON."""
     headers: dict[Header, Header] | None = None
+    """The probe's headers."""
 
 
 class ReplicaPolicy(Section):
     min_replicas: Count
+    """The fewest replicas."""
     max_replicas: Count | None = None
+    """The most replicas. By default, `min_replicas`."""
     target_qps_per_replica: Annotated[Any, _checked(_check_target)] = None
-    upscale_delay_seconds: Seconds | None = None
-    downscale_delay_seconds: Seconds | None = None
-    num_overprovision: Count | None = None
-    base_ondemand_fallback_replicas: Count | None = None
-    dynamic_ondemand_fallback: bool | None = None
+    """The requests per second that one replica should take, or a map by accelerator."""
+    upscale_delay_seconds: Seconds = 300
+    """How long the load must stay high before replicas are added."""
+    downscale_delay_seconds: Seconds = 1200
+    """How long it must stay low before replicas are removed."""
+    num_overprovision: Count = 0
+    """Spare replicas, on top of what the load needs."""
+    base_ondemand_fallback_replicas: Count = 0
+    """How many replicas never use spot machines."""
+    dynamic_ondemand_fallback: bool = False
+    """Stand in on-demand replicas for missing spot ones."""
     spot_placer: Annotated[str, _choice("dynamic_fallback")] | None = None
+    """`dynamic_fallback` spreads spot replicas away from preemptions."""
 
 
 class LoadBalancer(Section):
-    stream_timeout_seconds: Seconds | None = None
+    stream_timeout_seconds: Seconds = 120
+    """How long the load balancer waits on a replica's reply."""
 
 
 class Tls(Section):
-    keyfile: Path
-    certfile: Path
+    keyfile: File
+    """The path of the private key."""
+    certfile: File
+    """The path of the certificate."""
 
 
 class Pool(Section):
     workers: Count | None = None
-    min_workers: Count | None = None
+    min_workers: Count = 1
     max_workers: Count | None = None
-    queue_length_threshold: Annotated[int, Field(ge=1)] | None = None
-    upscale_delay_seconds: Seconds | None = None
-    downscale_delay_seconds: Seconds | None = None
+    queue_length_threshold: Annotated[int, Field(ge=1)] = 1
+    upscale_delay_seconds: Seconds = 300
+    downscale_delay_seconds: Seconds = 1200
 
 
 class Service(Section):
     readiness_probe: Annotated[ReadinessProbe | None, _or_short(lambda p: {"path": p}, str)] = None
-    replicas: Count | None = None
+    replicas: Count = 1
     replica_policy: ReplicaPolicy | None = None
     ports: Annotated[int, Field(ge=1, le=65535)] | None = None
-    load_balancing_policy: (
-        Annotated[str, _choice("least_load", "round_robin", "instance_aware_least_load")] | None
-    ) = None
+    load_balancing_policy: Annotated[
+        str, _choice("least_load", "round_robin", "instance_aware_least_load")
+    ] = "least_load"
     load_balancer: LoadBalancer | None = None
     tls: Tls | None = None
     workers: Count | None = None
@@ -219,10 +243,10 @@ class Candidate(Section):
     zone: str | None = None
     cpus: Annotated[Any, _checked(quantities.cpus)] = None
     memory: Annotated[Any, _checked(quantities.memory)] = None
-    use_spot: bool | None = None
+    use_spot: bool = False
     instance_type: str | None = None
     image_id: Annotated[dict[str, str] | None, _or_short(lambda i: {"": i}, str)] = None
-    disk_size: Annotated[Any, _checked(quantities.disk_size)] = None
+    disk_size: Annotated[Any, _checked(quantities.disk_size)] = 256
     disk_tier: (
         Annotated[str, _choice("low", "medium", "high", "ultra", "best", any_case=True)] | None
     ) = None
@@ -240,7 +264,7 @@ class Candidate(Section):
     overrides: AnyMap | None = Field(None, alias="_cluster_config_overrides")
     docker_login: DockerLogin | None = Field(None, alias="_docker_login_config")
     is_image_managed: bool | None = Field(None, alias="_is_image_managed")
-    requires_fuse: bool | None = Field(None, alias="_requires_fuse")
+    requires_fuse: bool | None = Field(False, alias="_requires_fuse")
     no_warnings: bool | None = Field(None, alias="_no_missing_accel_warnings")
 
 
@@ -257,18 +281,20 @@ class Storage(Section):
         Annotated[list[Path], Field(min_length=1)] | None, _or_short(lambda s: [s], str)
     ] = None
     store: Annotated[str, _choice(*mounts.STORES, any_case=True)] | None = None
-    mode: Annotated[str, _choice("MOUNT", "COPY", "MOUNT_CACHED", any_case=True)] | None = None
-    persistent: bool | None = None
+    mode: Annotated[str, _choice("MOUNT", "COPY", "MOUNT_CACHED", any_case=True)] = "MOUNT"
+    persistent: bool = True
     type: str | None = None
     config: AnyMap | None = None
     is_sky_managed: bool | None = Field(None, alias="_is_sky_managed")
     bucket_sub_path: str | None = Field(None, alias="_bucket_sub_path")
-    force_delete: bool | None = Field(None, alias="_force_delete")
+    force_delete: bool | None = Field(False, alias="_force_delete")
 
 
 class GitWorkdir(Section):
     url: Path
+    """The repository to clone."""
     ref: Text | None = None
+    """A branch, a tag or a commit."""
 
 
 class ManagedSecret(Section):
@@ -304,7 +330,7 @@ class TaskFile(Section):
     pool: Pool | None = None
     name: str | None = None
     resources: Resources | None = None
-    num_nodes: Annotated[int, Field(ge=1)] | None = None
+    num_nodes: Annotated[int, Field(ge=1)] = 1
     setup: Text | None = None
     run: Text | None = None
     envs: dict[Name, Text | None] | None = None
@@ -314,7 +340,7 @@ class TaskFile(Section):
     file_mounts: dict[Path, Mount] | None = None
     volumes: dict[VolumePath, Volume] | None = None
     config: AnyMap | None = None
-    api_server_access: bool | None = None
+    api_server_access: bool = True
     event_callback: str | None = None
     inputs: Gigabytes | None = None
     outputs: Gigabytes | None = None

@@ -1,0 +1,24 @@
+"""Every type of resource. Both providers, the schema and the typed classes come from here."""
+
+import pkgutil
+
+from pulumi_skyserve.about import VERSION
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.resources.contract import Handler
+
+#: Each type's handler, which names its inputs and outputs. It is imported only when it is needed.
+HANDLERS = {
+    "Service": "service.handler:SERVICE",
+    "Pool": "service.handler:POOL",
+    "Replica": "replica.handler:REPLICA",
+    "MetricsExporter": "exporter.handler:EXPORTER",
+}
+
+
+def handler(name: str) -> Handler:
+    if name not in HANDLERS:
+        raise SkyServeError(
+            f"pulumi-skyserve {VERSION} has no resource {name!r}. It has {', '.join(HANDLERS)}."
+        )
+    found: Handler = pkgutil.resolve_name(f"{__package__}.{HANDLERS[name]}")
+    return found

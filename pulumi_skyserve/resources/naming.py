@@ -1,0 +1,27 @@
+"""The names that follow from a resource's place in its stack."""
+
+from typing import Any
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.model import effects, names
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.task.document import digest
+
+
+def owner(organization: str, urn: str, kind: tasks.Kind, extra: str) -> str:
+    """The same for the dynamic provider and the plugin, although their types differ."""
+    stack, project, types, resource = urn.removeprefix("urn:pulumi:").split("::", 3)
+    parents = types.split("$")[:-1]
+    return "/".join(filter(None, [extra, organization, project, stack, *parents, kind, resource]))
+
+
+def default_name(urn: str, owned_by: str, controller: Address, task: tasks.Task) -> str:
+    """It changes with whatever replaces the service, so that both can run for a moment."""
+    fixed = {name: tasks.value_at(task.document, ("service", name)) for name in effects.FIXED}
+    fixed["tls"] = task.tls and task.tls.certfile  # The certificate stands for its secret key.
+    suffix = digest([owned_by, str(controller), fixed])[:6]
+    return f"{names.slug(urn.split('::', 3)[3])}-{suffix}"
+
+
+def triggers_digest(triggers: Any) -> str | None:
+    return None if triggers in (None, [], {}) else digest(triggers)

@@ -1,0 +1,33 @@
+"""Write every file that is made from the catalog of resources. `--check` only compares."""
+
+import json
+import sys
+from pathlib import Path
+
+import generate_python
+import generate_reference
+
+from pulumi_skyserve.native import schema
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def main() -> None:
+    package = schema.build()
+    controllers = (ROOT / "docs/controllers.md").read_text(encoding="utf-8")
+    generated = {
+        "pulumi_skyserve/task/declared.py": generate_python.declared(),
+        "pulumi_skyserve/program/types.py": generate_python.types(),
+        "schema.json": json.dumps(package, indent=2) + "\n",
+        "docs/reference.md": generate_reference.reference(package),
+        "docs/controllers.md": generate_reference.with_abilities(controllers),
+    }
+    for name, text in generated.items():
+        if "--check" not in sys.argv:
+            (ROOT / name).write_text(text, encoding="utf-8")
+        elif (ROOT / name).read_text(encoding="utf-8") != text:
+            sys.exit(f"{name} is stale. Run `make generate`.")
+
+
+if __name__ == "__main__":
+    main()

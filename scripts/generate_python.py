@@ -1,0 +1,146 @@
+"""The Python modules that are made from the catalog of resources and from the task's keys."""
+
+import dataclasses
+import subprocess
+import sys
+import typing
+from typing import Any, Literal
+
+from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.model.outputs import ReplicaInfo
+from pulumi_skyserve.resources import catalog, reflection
+from pulumi_skyserve.resources.service.inputs import Keys, Variable
+from pulumi_skyserve.task.document import LocalPath
+from pulumi_skyserve.task.validation import keys
+
+TYPES = '''\
+"""The resources' arguments and outputs, typed. Plain dicts do as well. Made by `make generate`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from pulumi import Input, Output
+from typing_extensions import Required
+
+PathInput = Input[str] | os.PathLike[str]
+'''
+DECLARED = '''\
+"""What `validation/keys.py` declares, for code that can't wait for pydantic to load.
+
+Made by `make generate`.
+"""
+
+from typing import Any
+
+DEFAULTS: dict[str, dict[str, Any]] = {defaults!r}
+SECTION_KEYS = {sections!r}
+'''
+#: The maps that have a type of their own in a program.
+NAMED = (
+    keys.ReadinessProbe,
+    keys.ReplicaPolicy,
+    keys.Resources,
+    keys.LoadBalancer,
+    keys.Tls,
+    Check,
+)
+#: The arguments that the Python classes declare or work out themselves.
+BY_HAND = {"Replica": ("service", "taken"), "MetricsExporter": ("services",)}
+#: These take more than their declared types say: a short form, or keys that SkyPilot alone knows.
+WIDER = {
+    "resources": "Input[Resources | Mapping[str, Any]]",
+    "image_id": "Any",
+    "autostop": "Any",
+}
+
+
+def types() -> str:
+    parts = [TYPES]
+    for declared in NAMED:
+        lines = [_key(field) for field in reflection.fields(declared)]
+        parts.append(_class(f"{declared.__name__}(TypedDict, total=False)", lines))
+    rows = [f"{field.name}: {_output(field)}" for field in reflection.fields(ReplicaInfo)]
+    parts.append(_class("ReplicaInfo(TypedDict)", rows))
+    for name in catalog.HANDLERS:
+        parts += [_arguments(name), _outputs(name)]
+    return _formatted("\n".join(parts))
+
+
+def declared() -> str:
+    defaults = {}
+    for section in keys.Section.__subclasses__():
+        fields = {field.alias or name: field for name, field in section.model_fields.items()}
+        found = {
+            n: f.default for n, f in fields.items() if isinstance(f.default, str | int | float)
+        }
+        if found:
+            defaults[section.__name__] = found
+    sections = {"service": tuple(keys.Service.key_names()), "pool": tuple(keys.Pool.key_names())}
+    return _formatted(DECLARED.format(defaults=defaults, sections=sections))
+
+
+def _arguments(name: str) -> str:
+    fields = reflection.fields(catalog.handler(name).inputs)
+    lines = [
+        f"{field.name}: {hint if hint == 'Any' else hint + ' | None'}"
+        for field in fields
+        if field.name not in BY_HAND.get(name, ())
+        for hint in [_input(field.type, field.name)]
+    ]
+    return _class(f"{name}Args(TypedDict, total=False)", lines)
+
+
+def _outputs(name: str) -> str:
+    lines = []
+    for field in reflection.fields(catalog.handler(name).outputs):
+        lines += [f"{field.name}: Output[{_output(field)}]", f'"""{field.meaning}"""']
+    return _class(f"{name}Outputs", lines)
+
+
+def _key(field: reflection.Field) -> str:
+    hint = _input(field.type, field.name)
+    needed = field.required and LocalPath in reflection.choices(field.type)
+    return f"{field.name}: Required[{hint}]" if needed else f"{field.name}: {hint}"
+
+
+def _input(hint: Any, name: str) -> str:
+    choices = reflection.choices(hint)
+    if name in WIDER or choices == [Any]:
+        return WIDER.get(name, "Any")
+    plain = " | ".join(_plain(choice, name) for choice in choices if choice is not LocalPath)
+    spelled = [f"Input[{plain}]"] if plain else []
+    return " | ".join(["PathInput", *spelled] if LocalPath in choices else spelled)
+
+
+def _plain(hint: Any, name: str) -> str:
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Keys:
+        section = reflection.section(name)
+        return section.__name__ if section in NAMED else "Mapping[str, Input[str]]"
+    if hint is Variable:
+        return "str | int | float | bool"
+    if origin is Literal:
+        return f"Literal{list(members)!r}"
+    if origin is dict:
+        return f"Mapping[str, {_input(members[1], '')}]"
+    if origin in (list, tuple):
+        return f"Sequence[{_input(members[0], '')}]"
+    is_map = dataclasses.is_dataclass(hint) or issubclass(hint, keys.Section)
+    return "Mapping[str, Any]" if is_map and hint not in NAMED else hint.__name__
+
+
+def _output(field: reflection.Field) -> str:
+    [hint] = reflection.choices(field.type)
+    members = ", ".join(member.__name__ for member in typing.get_args(hint))
+    spelled = f"{hint.__name__}[{members}]" if members else hint.__name__
+    return spelled if field.required else f"{spelled} | None"
+
+
+def _class(heading: str, lines: list[str]) -> str:
+    return f"class {heading}:\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _formatted(source: str) -> str:
+    command = [sys.executable, "-m", "ruff", "format", "--line-length", "100", "-"]
+    return subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout

@@ -1,0 +1,42 @@
+"""Name the programs that the slower tests need and this machine lacks.
+
+With `--packages`, print the Debian packages that hold them.
+"""
+
+import os
+import shutil
+import sys
+
+PACKAGES = {
+    "git": "git",
+    "make": "make",
+    "node": "nodejs",
+    "npm": "npm",
+    "openssl": "openssl",
+    "prometheus": "prometheus",
+    "promtool": "prometheus",
+    "rsync": "rsync",
+    "ssh": "openssh-client",
+    "ssh-keygen": "openssh-client",
+    "sshd": "openssh-server",
+}
+
+
+def main() -> None:
+    path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+    missing = [program for program in PACKAGES if not shutil.which(program, path=path)]
+    packages = sorted({PACKAGES[program] for program in missing})
+    if "--packages" in sys.argv:
+        sys.stdout.writelines(f"{package}\n" for package in packages)
+        return
+    fix = f" On Debian: apt-get install {' '.join(packages)}" if packages else ""
+    # The tests fetch actionlint and the oldest supported Python with it.
+    at_hand = shutil.which("actionlint") and shutil.which("python3.10")
+    if not at_hand and not shutil.which("micromamba"):
+        missing.append("micromamba")
+    if missing:
+        sys.exit(f"The slower tests need {', '.join(missing)}.{fix}")
+
+
+if __name__ == "__main__":
+    main()

@@ -7,9 +7,10 @@ import typing
 from typing import Any, Literal
 
 from pulumi_skyserve.model.check import Check
-from pulumi_skyserve.model.outputs import ReplicaInfo
+from pulumi_skyserve.model.options import Options
+from pulumi_skyserve.model.outputs import ReplicaInfo, SharedOutputs
 from pulumi_skyserve.resources import catalog, reflection
-from pulumi_skyserve.resources.service.inputs import Keys, Variable
+from pulumi_skyserve.resources.service.inputs import Keys, SharedInputs, Variable
 from pulumi_skyserve.task.document import LocalPath
 from pulumi_skyserve.task.validation import keys
 
@@ -62,9 +63,28 @@ def types() -> str:
         parts.append(_class(f"{declared.__name__}(TypedDict, total=False)", lines))
     rows = [f"{field.name}: {_output(field)}" for field in reflection.fields(ReplicaInfo)]
     parts.append(_class("ReplicaInfo(TypedDict)", rows))
+    shared = reflection.fields(Options) + reflection.fields(SharedInputs)
+    parts.append(_class("_SharedArgs(TypedDict, total=False)", _arguments(shared)))
+    parts.append(_class("_SharedOutputs", _outputs(reflection.fields(SharedOutputs))))
     for name in catalog.HANDLERS:
-        parts += [_arguments(name), _outputs(name)]
-    return _formatted("\n".join(parts))
+        handler = catalog.handler(name)
+        given = [
+            f for f in reflection.fields(handler.inputs) if f.name not in BY_HAND.get(name, ())
+        ]
+        if issubclass(handler.inputs, SharedInputs):
+            own = [field for field in given if field not in shared]
+            parts.append(_class(f"{name}Args(_SharedArgs, total=False)", _arguments(own)))
+        else:
+            parts.append(_class(f"{name}Args(TypedDict, total=False)", _arguments(given)))
+        own = [
+            f
+            for f in reflection.fields(handler.outputs)
+            if f.name in handler.outputs.__annotations__
+        ]
+        base = "(_SharedOutputs)" if issubclass(handler.outputs, SharedOutputs) else ""
+        parts.append(_class(f"{name}Outputs{base}", _outputs(own)))
+    public = sorted([*(each.__name__ for each in NAMED), "ReplicaInfo", "ServiceArgs", "PoolArgs"])
+    return _formatted("\n".join([*parts, f"__all__ = {public!r}"]))
 
 
 def declared() -> str:
@@ -80,22 +100,13 @@ def declared() -> str:
     return _formatted(DECLARED.format(defaults=defaults, sections=sections))
 
 
-def _arguments(name: str) -> str:
-    fields = reflection.fields(catalog.handler(name).inputs)
-    lines = [
-        f"{field.name}: {hint if hint == 'Any' else hint + ' | None'}"
-        for field in fields
-        if field.name not in BY_HAND.get(name, ())
-        for hint in [_input(field.type, field.name)]
-    ]
-    return _class(f"{name}Args(TypedDict, total=False)", lines)
+def _arguments(fields: list[reflection.Field]) -> list[str]:
+    hints = {field.name: _input(field.type, field.name) for field in fields}
+    return [f"{name}: {hint}{'' if hint == 'Any' else ' | None'}" for name, hint in hints.items()]
 
 
-def _outputs(name: str) -> str:
-    lines = []
-    for field in reflection.fields(catalog.handler(name).outputs):
-        lines += [f"{field.name}: Output[{_output(field)}]", f'"""{field.meaning}"""']
-    return _class(f"{name}Outputs", lines)
+def _outputs(fields: list[reflection.Field]) -> list[str]:
+    return [f'{f.name}: Output[{_output(f)}]\n    """{f.meaning}"""' for f in fields]
 
 
 def _key(field: reflection.Field) -> str:

@@ -6,7 +6,7 @@ import pulumi
 import pulumi.dynamic
 
 from pulumi_skyserve.dynamic import providers
-from pulumi_skyserve.program import classes
+from pulumi_skyserve.program import classes, exporter
 
 
 class Dynamic(classes.Base, pulumi.dynamic.Resource):
@@ -40,3 +40,12 @@ class Pool(classes.Pool, Dynamic, name="Pool"):
 class Replica(classes.Replica, Dynamic, name="Replica"):
     __doc__ = classes.Replica.__doc__
     _provider_class = providers.ReplicaProvider
+
+
+class Exporter(exporter.Exporter, Dynamic, name="Exporter"):
+    _provider_class = providers.ExporterProvider
+
+
+class MetricsExporter(exporter.MetricsExporter):
+    __doc__ = exporter.MetricsExporter.__doc__
+    _child_class = Exporter

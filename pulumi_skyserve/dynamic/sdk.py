@@ -62,16 +62,12 @@ def _run() -> "Run":
 
 
 def _plain(properties: dict[str, Any]) -> dict[str, Any]:
-    def convert(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: convert(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [convert(item) for item in value]
-        if isinstance(value, float) and value.is_integer():
-            return int(value)
-        return rpc.UNKNOWN if isinstance(value, Unknown) else value
+    from pulumi_skyserve.task.document import leaves, replaced, whole
 
-    return {name: convert(value) for name, value in properties.items() if name[:2] != "__"}
+    found: dict[str, Any] = whole({n: v for n, v in properties.items() if not n.startswith("__")})
+    for key in [key for key, leaf in leaves(found) if isinstance(leaf, Unknown)]:
+        found = replaced(found, key, rpc.UNKNOWN)
+    return found
 
 
 def _widen_pool() -> None:

@@ -3,5 +3,3 @@
 from pulumi_skyserve.files.fingerprints import count_changed
 from pulumi_skyserve.files.pinning import pin
 from pulumi_skyserve.files.tree import Entry, Tree, scan
-
-__all__ = ["Entry", "Tree", "count_changed", "pin", "scan"]

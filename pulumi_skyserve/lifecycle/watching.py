@@ -9,7 +9,6 @@ from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
-from pulumi_skyserve.redaction.redactor import Redactor
 
 #: How long a controller may fail to answer before a wait gives up on it.
 _SILENCE_SECONDS = 120
@@ -64,7 +63,6 @@ def log_tail(controller: Controller, seen: Snapshot | None, row: ReplicaRow | No
         text = "".join(controller.logs(seen, "replica", row.replica_id, tail=_LOG_LINES))
     except ControllerError as error:
         return f"\nIts log could not be read: {error}"
-    text = Redactor(seen.stored.secret_values).text(text)  # Before a cut could split one.
     lines = [line[:_LOG_LINE_LENGTH] for line in text.splitlines()[-_LOG_LINES:]]
     if not lines:
         return "\nIts log is empty."

@@ -13,48 +13,48 @@ from pulumi_skyserve.model.address import Address
 
 @dataclasses.dataclass(frozen=True)
 class Abilities:
-    provisions: bool
+    """The defaults are those of SkyPilot, reached through its skylet."""
+
+    provisions: bool = True
     """Launch machines, with their GPUs, spot, images, buckets and several nodes"""
-    prepares_tasks: bool
+    prepares_tasks: bool = False
     """Look up volumes, fill buckets, and supply secrets that the server holds"""
-    keeps_replicas_with_files: bool
+    keeps_replicas_with_files: bool = False
     """Keep replicas through a new count or probe, when the task has a local workdir or a mount"""
-    keeps_content: bool
+    keeps_content: bool = False
     """Roll back a task that has local files"""
-    checks_before_routing: bool
+    checks_before_routing: bool = False
     """Run `checks` and settling before a replica takes traffic"""
-    updates_overprovision: bool
+    updates_overprovision: bool = False
     """Change `num_overprovision`"""
-    rewrites_mark: bool
+    rewrites_mark: bool = True
     """Change the mark without making a version"""
-    drains_workers: bool
+    drains_workers: bool = False
     """Let a pool's jobs finish in an update"""
-    terminates_workers: bool
+    terminates_workers: bool = False
     """Take `jobs` from the command, and end one worker for a `Replica` of a pool"""
-    traffic_metrics: bool
+    traffic_metrics: bool = False
     """Count requests and measure processes"""
-    exact_names: bool
+    exact_names: bool = False
     """Tell apart names that differ only in case, or in `-`, `_` and `.`"""
-    routes_at_once: bool
+    routes_at_once: bool = False
     """Answer at the endpoint as soon as a replica is ready"""
-    lag_seconds: float
+    lag_seconds: float = 25
     """Seconds that its status or its load balancer may lag behind a change"""
-    provision_seconds: float
+    provision_seconds: float = 1800
     """Seconds that a rollout's default timeout allows for machines and `setup`"""
-    teardown_seconds: float
+    teardown_seconds: float = 1200
     """Seconds that a teardown may take"""
-    last_open_port: int | None
+    last_open_port: int | None = 30020
     """The last endpoint port that its firewall opens"""
 
 
 LOCAL = Abilities(
     provisions=False,
-    prepares_tasks=False,
     keeps_replicas_with_files=True,
     keeps_content=True,
     checks_before_routing=True,
     updates_overprovision=True,
-    rewrites_mark=True,
     drains_workers=True,
     terminates_workers=True,
     traffic_metrics=True,
@@ -65,25 +65,8 @@ LOCAL = Abilities(
     teardown_seconds=120,
     last_open_port=None,
 )
-SKYLET = Abilities(
-    provisions=True,
-    prepares_tasks=False,
-    keeps_replicas_with_files=False,
-    keeps_content=False,
-    checks_before_routing=False,
-    updates_overprovision=False,
-    rewrites_mark=True,
-    drains_workers=False,
-    terminates_workers=False,
-    traffic_metrics=False,
-    exact_names=False,
-    routes_at_once=False,
-    lag_seconds=25,
-    provision_seconds=1800,
-    teardown_seconds=1200,
-    last_open_port=30020,
-)
-API_SERVER = dataclasses.replace(SKYLET, prepares_tasks=True, rewrites_mark=False)
+SKYLET = Abilities()
+API_SERVER = Abilities(prepares_tasks=True, rewrites_mark=False)
 
 
 def of(address: Address) -> Abilities:

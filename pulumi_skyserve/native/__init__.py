@@ -1,30 +1,8 @@
 """The resources on the plugin, `pulumi-resource-skyserve`: the same classes and arguments."""
 
 from pulumi_skyserve.native.classes import MetricsExporter, Pool, Replica, Service
-from pulumi_skyserve.program.types import (
-    Check,
-    LoadBalancer,
-    PoolArgs,
-    ReadinessProbe,
-    ReplicaInfo,
-    ReplicaPolicy,
-    Resources,
-    ServiceArgs,
-    Tls,
-)
+from pulumi_skyserve.program import types
+from pulumi_skyserve.program.types import *  # noqa: F403
 
-__all__ = [
-    "Check",
-    "LoadBalancer",
-    "MetricsExporter",
-    "Pool",
-    "PoolArgs",
-    "ReadinessProbe",
-    "Replica",
-    "ReplicaInfo",
-    "ReplicaPolicy",
-    "Resources",
-    "Service",
-    "ServiceArgs",
-    "Tls",
-]
+__all__ = ["MetricsExporter", "Pool", "Replica", "Service"]
+__all__ += types.__all__

@@ -1,7 +1,6 @@
 """From the names in a handler's diff to property paths that the engine can display."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from pulumi.runtime.proto import provider_pb2
@@ -9,6 +8,7 @@ from pulumi.runtime.proto import provider_pb2
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.plan import describe
 from pulumi_skyserve.resources.contract import SEALED, Diff, Properties
+from pulumi_skyserve.task.document import leaves
 
 _Kind = provider_pb2.PropertyDiff
 _VIEW = "task"
@@ -53,13 +53,8 @@ def response(
 
 def _by_name(document: Any) -> dict[str, tasks.Key]:
     """Each key at any depth, under the name that a plan gives it."""
-    return {describe.key_names([key])[0]: key for key in _keys(document, ())}
-
-
-def _keys(value: Any, key: tasks.Key) -> Iterator[tasks.Key]:
-    for name, item in value.items() if isinstance(value, dict) else ():
-        yield (*key, name)
-        yield from _keys(item, (*key, name))
+    keys = [leaf[:depth] for leaf, _ in leaves(document) for depth in range(1, len(leaf) + 1)]
+    return {describe.key_names([key])[0]: key for key in keys}
 
 
 def _differs(old: Properties, new: Properties, key: tasks.Key | None) -> bool:

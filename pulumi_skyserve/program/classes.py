@@ -1,6 +1,8 @@
 """The resource classes, less the provider that they register with."""
 
 import copy
+import functools
+import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -31,7 +33,7 @@ class Base(pulumi.CustomResource):
     def _declare(
         self, name: str, arguments: Mapping[str, Any], opts: pulumi.ResourceOptions | None
     ) -> None:
-        outputs = self._outputs.__annotations__
+        outputs = _hints(self._outputs)
         props = properties.build(self._token, name, arguments, list(outputs), opts)
         self._register(name, props, _with_twin_aliases(self._token, opts))
         for output, hint in outputs.items():
@@ -89,6 +91,11 @@ class Replica(types.ReplicaOutputs, Base):
             given |= {"service": service.name, "controller": service.controller}
         self._declare(resource_name, given, opts)
         siblings.append(self)
+
+
+@functools.cache
+def _hints(outputs: type) -> dict[str, Any]:
+    return typing.get_type_hints(outputs)
 
 
 def _siblings(service: object) -> list[Replica]:

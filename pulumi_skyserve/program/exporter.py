@@ -38,12 +38,7 @@ class MetricsExporter(types.MetricsExporterOutputs, pulumi.ComponentResource):
         services: Sequence[Watched] | pulumi.Output[Sequence[str]] | None = None,
         **arguments: Unpack[types.MetricsExporterArgs],
     ) -> None:
-        """`services` are resources or names; by default, all that the controller has.
-
-        `controller` is by default that of those resources, else the stack's. The exporter listens
-        on 127.0.0.1:9464 unless `host` and `port` say otherwise. `run` keeps it running on this
-        machine, and is the default for `local` alone.
-        """
+        """`services` are resources or names. `controller` is by default that of those resources."""
         # No inputs are registered here: a component's are stored as given, credentials and all.
         super().__init__(TYPE, resource_name, None, opts)
         names: Any = [services] if isinstance(services, _Resource) else services

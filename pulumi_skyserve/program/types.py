@@ -86,7 +86,14 @@ class ReplicaInfo(TypedDict):
     endpoint: str | None
 
 
-class ServiceArgs(TypedDict, total=False):
+class _SharedArgs(TypedDict, total=False):
+    update_mode: Input[Literal["auto", "rolling", "blue_green"]] | None
+    on_failure: Input[Literal["rollback", "keep"]] | None
+    timeout_seconds: Input[float] | None
+    settle_seconds: Input[float] | None
+    wait: Input[bool] | None
+    adopt: Input[bool] | None
+    purge: Input[bool] | None
     task_file: PathInput | None
     setup: Input[str] | None
     run: Input[str] | None
@@ -99,13 +106,24 @@ class ServiceArgs(TypedDict, total=False):
     name: Input[str] | None
     controller: Input[str] | None
     triggers: Any
-    update_mode: Input[Literal["auto", "rolling", "blue_green"]] | None
-    on_failure: Input[Literal["rollback", "keep"]] | None
-    timeout_seconds: Input[float] | None
-    settle_seconds: Input[float] | None
-    wait: Input[bool] | None
-    adopt: Input[bool] | None
-    purge: Input[bool] | None
+
+
+class _SharedOutputs:
+    name: Output[str]
+    """The name on the controller."""
+    controller: Output[str]
+    """The address of the controller that runs it."""
+    status: Output[str]
+    """SkyServe's word for its state, such as `READY`."""
+    version: Output[int]
+    """The newest version."""
+    active_versions: Output[list[int]]
+    """The versions that take traffic or jobs."""
+    replica_info: Output[list[ReplicaInfo]]
+    """Its replicas or workers, as last seen."""
+
+
+class ServiceArgs(_SharedArgs, total=False):
     checks: Input[Sequence[Input[Check]]] | None
     readiness_probe: Input[str | ReadinessProbe] | None
     replicas: Input[int] | None
@@ -116,63 +134,20 @@ class ServiceArgs(TypedDict, total=False):
     tls: Input[Tls] | None
 
 
-class ServiceOutputs:
-    name: Output[str]
-    """The name on the controller."""
-    controller: Output[str]
-    """The address of the controller that runs it."""
-    status: Output[str]
-    """SkyServe's word for its state, such as `READY`."""
-    version: Output[int]
-    """The newest version."""
-    active_versions: Output[list[int]]
-    """The versions that take traffic or jobs."""
-    replica_info: Output[list[ReplicaInfo]]
-    """Its replicas or workers, as last seen."""
+class ServiceOutputs(_SharedOutputs):
     endpoint: Output[str]
     """The load balancer's URL, with its scheme."""
     ready_replicas: Output[int]
     """How many replicas were ready when last seen."""
 
 
-class PoolArgs(TypedDict, total=False):
-    task_file: PathInput | None
-    setup: Input[str] | None
-    run: Input[str] | None
-    workdir: PathInput | Input[Mapping[str, Input[str]]] | None
-    envs: Input[Mapping[str, Input[str | int | float | bool]]] | None
-    secrets: Input[Mapping[str, Input[str | int | float | bool]]] | None
-    resources: Input[Resources | Mapping[str, Any]] | None
-    file_mounts: Input[Mapping[str, Any]] | None
-    num_nodes: Input[int] | None
-    name: Input[str] | None
-    controller: Input[str] | None
-    triggers: Any
-    update_mode: Input[Literal["auto", "rolling", "blue_green"]] | None
-    on_failure: Input[Literal["rollback", "keep"]] | None
-    timeout_seconds: Input[float] | None
-    settle_seconds: Input[float] | None
-    wait: Input[bool] | None
-    adopt: Input[bool] | None
-    purge: Input[bool] | None
+class PoolArgs(_SharedArgs, total=False):
     workers: Input[int] | None
     min_workers: Input[int] | None
     max_workers: Input[int] | None
 
 
-class PoolOutputs:
-    name: Output[str]
-    """The name on the controller."""
-    controller: Output[str]
-    """The address of the controller that runs it."""
-    status: Output[str]
-    """SkyServe's word for its state, such as `READY`."""
-    version: Output[int]
-    """The newest version."""
-    active_versions: Output[list[int]]
-    """The versions that take traffic or jobs."""
-    replica_info: Output[list[ReplicaInfo]]
-    """Its replicas or workers, as last seen."""
+class PoolOutputs(_SharedOutputs):
     ready_workers: Output[int]
     """How many workers were ready when last seen."""
 
@@ -214,3 +189,16 @@ class MetricsExporterOutputs:
     """A Grafana dashboard, as JSON."""
     command: Output[str]
     """A shell command that runs this exporter in the foreground."""
+
+
+__all__ = [
+    "Check",
+    "LoadBalancer",
+    "PoolArgs",
+    "ReadinessProbe",
+    "ReplicaInfo",
+    "ReplicaPolicy",
+    "Resources",
+    "ServiceArgs",
+    "Tls",
+]

@@ -10,6 +10,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model import address
+from pulumi_skyserve.task.document import strings
 
 Properties = dict[str, Any]
 
@@ -88,11 +89,7 @@ class Handler(Protocol):
 
 
 def has_unknown(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(map(has_unknown, value.values()))
-    if isinstance(value, list):
-        return any(map(has_unknown, value))
-    return isinstance(value, str) and UNKNOWN in value
+    return any(UNKNOWN in text for _, text in strings(value))
 
 
 def chosen_controller(

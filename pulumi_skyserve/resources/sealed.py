@@ -16,12 +16,13 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import Desired, Source
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
-from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.resources.contract import SEALED, Properties
-from pulumi_skyserve.task.document import canonical
+from pulumi_skyserve.task.document import canonical, without
 
 #: A change to any resource's fields raises this, and adds a migration to `unseal`.
 FORMAT_VERSION = 1
+#: These are normalised again when read, so that a new spelling of the normal form makes no diff.
+_TASKS = ("accepted", "drifted")
 
 
 def seal(urn: str, **fields: Any) -> Properties:
@@ -47,71 +48,31 @@ def unseal(properties: Properties) -> dict[str, Any]:
 
 
 def dump_desired(desired: Desired) -> dict[str, Any]:
-    return {
-        "name": desired.name,
-        "named": desired.named,
-        "fresh_name": desired.fresh_name,
-        "controller": str(desired.controller),
-        "placed": desired.placed,
-        "owner": desired.owner,
-        "task": desired.task.document,
-        "sources": [[key, source.path, source.index] for key, source in desired.sources.items()],
-        "hidden": desired.hidden,
-        "rollout": msgspec.to_builtins(desired.options),
-        "unknown": desired.unknown,
-        "warnings": desired.task.warnings,
-    }
+    fields = {**vars(desired), "controller": str(desired.controller), "task": desired.task.document}
+    fields["sources"] = [[key, each.path, each.index] for key, each in desired.sources.items()]
+    fields |= {"rollout": fields.pop("options"), "warnings": desired.task.warnings}
+    return dict(msgspec.to_builtins(fields))
 
 
 def load_desired(data: Mapping[str, Any]) -> Desired:
-    return Desired(
-        name=data["name"],
-        named=data["named"],
-        fresh_name=data["fresh_name"],
-        controller=address.parse(data["controller"]),
-        placed=data["placed"],
-        owner=data["owner"],
-        task=dataclasses.replace(_task(data["task"]), warnings=data["warnings"]),
-        sources={tuple(key): Source(path, index) for key, path, index in data["sources"]},
-        hidden=tuple(map(tuple, data["hidden"])),
-        options=msgspec.convert(data["rollout"], ServiceOptions),
-        unknown={name: tuple(map(tuple, keys)) for name, keys in data["unknown"].items()},
-    )
+    task = dataclasses.replace(tasks.from_stored(data["task"]), warnings=data["warnings"])
+    fields = {**data, "controller": address.parse(data["controller"]), "task": task}
+    fields["sources"] = {tuple(key): Source(path, index) for key, path, index in data["sources"]}
+    return msgspec.convert({**fields, "options": data["rollout"]}, Desired)
 
 
 def dump_state(state: State) -> dict[str, Any]:
-    return {
-        "desired": dump_desired(state.desired),
-        "identity": state.identity,
-        "hash": state.hash,
-        "token": state.token,
-        "accepted": state.accepted and state.accepted.document,
-        "drifted": state.drifted and state.drifted.document,
-        "settled": state.settled,
-        "trouble": state.trouble,
-    }
+    found = {name: task and task.document for name in _TASKS for task in [getattr(state, name)]}
+    return {**without(vars(state), "outputs"), "desired": dump_desired(state.desired), **found}
 
 
 def load_state(data: Mapping[str, Any], outputs: Mapping[str, Any]) -> State:
-    return State(
-        desired=load_desired(data["desired"]),
-        identity=data["identity"],
-        hash=data["hash"],
-        token=data["token"],
-        outputs=outputs,
-        accepted=data["accepted"] and _task(data["accepted"]),
-        drifted=data["drifted"] and _task(data["drifted"]),
-        settled=data["settled"],
-        trouble=data["trouble"],
-    )
+    found = {name: data[name] and tasks.from_stored(data[name]) for name in _TASKS}
+    desired = load_desired(data["desired"])
+    return msgspec.convert({**data, **found, "desired": desired, "outputs": outputs}, State)
 
 
 def untouched(state: Mapping[str, Any], inputs: Mapping[str, Any]) -> bool:
     """A quick way to see the usual case: the same is asked for again, and all is well."""
     same = canonical(state["desired"]) == canonical(inputs["desired"])
     return same and not state["drifted"] and not state["trouble"]
-
-
-def _task(document: tasks.Document) -> tasks.Task:
-    """Normalised again, so that a release that spells the normal form anew makes no diff."""
-    return tasks.from_stored(document)

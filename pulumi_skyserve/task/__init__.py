@@ -9,34 +9,4 @@ from pulumi_skyserve.task.sources import CONTENT, UNSEEN, local_sources, with_so
 from pulumi_skyserve.task.summary import facts
 from pulumi_skyserve.task.text.reading import load, loads, read
 from pulumi_skyserve.task.text.writing import dumps
-from pulumi_skyserve.task.views import Probe, Scaling, Task, Tls
-
-__all__ = [
-    "CONTENT",
-    "UNSEEN",
-    "Document",
-    "Key",
-    "Kind",
-    "Probe",
-    "Scaling",
-    "Task",
-    "TaskError",
-    "Tls",
-    "changed_keys",
-    "dumps",
-    "facts",
-    "from_stored",
-    "key_of",
-    "kind_of",
-    "load",
-    "loads",
-    "local_sources",
-    "merge",
-    "parse",
-    "read",
-    "redacted",
-    "secret_keys",
-    "secret_values",
-    "value_at",
-    "with_sources",
-]
+from pulumi_skyserve.task.views import Task

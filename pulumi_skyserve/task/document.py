@@ -135,6 +135,19 @@ def replaced(value: Any, key: Key, new: Any) -> Any:
     return {**section, name: replaced(section.get(name), rest, new)}
 
 
+def leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Everything within a value that is neither a map nor a list, with its key."""
+    if isinstance(value, Mapping | list):
+        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(item, (*key, str(name)))
+    else:
+        yield key, value
+
+
+def strings(value: Any) -> Iterator[tuple[Key, str]]:
+    return ((key, leaf) for key, leaf in leaves(value) if isinstance(leaf, str))
+
+
 def changed_keys(old: Document, new: Document) -> list[Key]:
     """The deepest keys at which two normal forms differ, sorted."""
     return sorted(_differences(old, new, ()))

@@ -1,11 +1,11 @@
 """Where a task holds secrets."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from pulumi_skyserve.redaction.redactor import MASK, Redactor, url_credential
 from pulumi_skyserve.task import variables
-from pulumi_skyserve.task.document import Document, Key, as_map, replaced, value_at
+from pulumi_skyserve.task.document import Document, Key, as_map, replaced, strings, value_at
 from pulumi_skyserve.task.normal import resources
 
 _HEADERS = ("service", "readiness_probe", "headers")
@@ -36,7 +36,7 @@ def secret_values(document: Document, also: Iterable[Key] = ()) -> set[str]:
         # A variable that YAML read as a number still reaches the replica as text.
         if len(key) == 2 and key[0] in ("envs", "secrets") and value is not None:
             values.add(str(value))
-        values.update(_strings(value))
+        values.update(text for _, text in strings(value))
     return values - {""}
 
 
@@ -64,11 +64,3 @@ def scrubbed(value: Any, redactor: Redactor, key: Key = ()) -> Any:
         redactor.text(name) if is_free else name: scrubbed(item, redactor, (*key, name))
         for name, item in value.items()
     }
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)

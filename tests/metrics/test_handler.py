@@ -90,7 +90,7 @@ def test_a_wildcard_gives_a_target_that_can_be_scraped(home, host, target):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"port": 0}, "port: should be greater"),
+        ({"port": 0}, "port: should be at least 1"),
         ({"host": "localhost:9464"}, "host: must be a bare name"),
         ({"services": "llm"}, "services: should be a valid list"),
         ({"services": [""]}, "services: a name is empty"),

@@ -44,4 +44,4 @@ def test_a_real_service_has_the_declared_outputs(engine):
 
 
 def test_both_modules_offer_the_same_names():
-    assert set(native.__all__) == set(pulumi_skyserve.__all__) - {"__version__"}
+    assert set(native.__all__) == set(pulumi_skyserve.__all__)

@@ -1,6 +1,7 @@
 import pytest
 
 from pulumi_skyserve import task
+from pulumi_skyserve.task import views
 from tests.task.helpers import SERVICE, parsed, refusal, resources, service
 
 POOL = "pool: {workers: 1}\n"
@@ -202,8 +203,8 @@ def test_views_fill_in_defaults():
     result = parsed(
         resources("gpus: {'L4:0.5', 80GB+}, labels: {a: b}, any_of: [{labels: {c: d}}]")
     )
-    assert result.probe == task.Probe("/", 1200, 15, 10, 180, None, {})
-    assert result.scaling == task.Scaling(1, 1, None, 300, 1200, 0, 1, [])
+    assert result.probe == views.Probe("/", 1200, 15, 10, 180, None, {})
+    assert result.scaling == views.Scaling(1, 1, None, 300, 1200, 0, 1, [])
     assert (result.port, result.tls, result.stream_timeout_seconds) == (80, None, 120)
     assert result.accelerators == [("80GB+", 1), ("L4", 0.5)]
     assert [c["labels"] for c in result.candidates] == [{"a": "b", "c": "d"}] * 2
@@ -211,7 +212,7 @@ def test_views_fill_in_defaults():
 
 def test_a_pool():
     result = parsed("pool: {min_workers: 0, max_workers: 4, queue_length_threshold: 3}\nrun: a")
-    assert result.scaling == task.Scaling(0, 4, None, 300, 1200, 0, 3, [])
+    assert result.scaling == views.Scaling(0, 4, None, 300, 1200, 0, 3, [])
     assert (result.kind, result.run, result.probe.failure_threshold_seconds) == ("pool", None, 10)
     assert "run: is ignored" in result.warnings[0]
     assert task.facts(result)["readiness_path"] is None

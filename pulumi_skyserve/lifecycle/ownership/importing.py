@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from pulumi_skyserve import task as tasks
@@ -16,6 +16,7 @@ from pulumi_skyserve.lifecycle.plan import describe
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address, names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.task.document import strings
 from pulumi_skyserve.task.errors import printable, spell
 
 #: The way in for a service that import can't describe.
@@ -129,11 +130,3 @@ def references(value: Any) -> Iterator[tuple[tasks.Key, str]]:
     for key, text in strings(value):
         if match := _REFERENCE.fullmatch(text):
             yield key, match[1]
-
-
-def strings(value: Any, key: tasks.Key = ()) -> Iterator[tuple[tasks.Key, str]]:
-    if isinstance(value, str):
-        yield key, value
-    elif isinstance(value, Mapping | list):
-        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from strings(item, (*key, str(name)))

@@ -18,7 +18,7 @@ class ExporterInputs:
     """The names of the services and pools to watch. By default, all that the controller has."""
     host: str = settings.HOST
     """The address to listen on. `0.0.0.0` means every interface."""
-    port: Annotated[int, Meta(gt=0, le=65535)] = settings.PORT
+    port: Annotated[int, Meta(ge=1, le=65535)] = settings.PORT
     """The port to listen on."""
     gpu_sources: dict[str, str] = dataclasses.field(default_factory=dict)
     """Clusters' names, each with the URL of a Prometheus that has its DCGM series."""

@@ -86,8 +86,7 @@ def _dump(wanted: Wanted) -> dict[str, Any]:
 
 
 def _wanted(data: Mapping[str, Any]) -> Wanted:
-    parsed = {"controller": address.parse(data["controller"]), "taken": tuple(data["taken"])}
-    return Wanted(**{**data, **parsed})
+    return msgspec.convert({**data, "controller": address.parse(data["controller"])}, Wanted)
 
 
 def _outputs(urn: str, held: Held) -> Properties:

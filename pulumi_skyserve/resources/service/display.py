@@ -8,6 +8,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.redaction.redactor import MASK, Redactor
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties
+from pulumi_skyserve.task.document import replaced, strings
 
 
 def task_view(task: tasks.Task, desired: Desired) -> tasks.Document:
@@ -23,7 +24,7 @@ def task_view(task: tasks.Task, desired: Desired) -> tasks.Document:
 
 def shown_arguments(arguments: Properties, desired: Desired) -> Properties:
     """The arguments, masked wherever a secret's value occurs, wrapped by the user or not."""
-    shown: Properties = _masked(arguments, _redactor(desired))
+    shown: Properties = _masked(dict(arguments), _redactor(desired))
     if isinstance(secrets := shown.get("secrets"), dict):
         shown["secrets"] = {k: v if v == UNKNOWN else MASK for k, v in secrets.items()}
     return shown
@@ -41,8 +42,6 @@ def _redactor(desired: Desired) -> Redactor:
 
 
 def _masked(value: Any, redactor: Redactor) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _masked(item, redactor) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item, redactor) for item in value]
-    return redactor.text(value) if isinstance(value, str) and value != UNKNOWN else value
+    for key, text in list(strings(value)):
+        value = value if text == UNKNOWN else replaced(value, key, redactor.text(text))
+    return value

@@ -17,7 +17,7 @@ from pulumi_skyserve.resources import contract, naming, sealed
 from pulumi_skyserve.resources.contract import Properties, Setting
 from pulumi_skyserve.resources.service import handler, resolve
 from pulumi_skyserve.resources.service.inputs import task_keys
-from pulumi_skyserve.task.document import as_map, canonical, replaced, without
+from pulumi_skyserve.task.document import as_map, canonical, leaves, replaced, strings, without
 from pulumi_skyserve.task.errors import spell
 from pulumi_skyserve.task.normal import ports
 
@@ -120,7 +120,7 @@ def _without_secrets(
     variables = as_map(given.get("secrets"))
     given = {n: _templated(v, variables) if n in _SUBSTITUTED else v for n, v in given.items()}
     printed, places, taken = given, [], set[str]()
-    for key, text in importing.strings(without(given, "name", "controller")):
+    for key, text in strings(without(given, "name", "controller")):
         if key[0] == "secrets" or redact(text) != text:
             name = re.sub(r"\W", "_", redact(f"{found.live.name}_{key[-1]}"), flags=re.ASCII)
             while name in taken:
@@ -132,7 +132,8 @@ def _without_secrets(
     if isinstance(probe.get("post_data"), dict) and not any(importing.references(probe)):
         # As JSON text: some releases of Pulumi respell the keys of a map inside an object.
         printed = replaced(printed, ("readiness_probe", "post_data"), canonical(probe["post_data"]))
-    for name in _names(printed) + _names(rest) + [text for _, text in importing.strings(rest)]:
+    keys = [name for key, _ in leaves([printed, rest]) for name in key]
+    for name in keys + [text for _, text in strings(rest)]:
         if len(name) >= _SHORTEST_SECRET and redact(name) != name:
             raise SkyServeError(
                 "The live task holds a secret where config can't stand in for it. "
@@ -143,22 +144,18 @@ def _without_secrets(
 
 def _templated(value: Any, secrets: Mapping[str, str]) -> Any:
     """Put back the `${NAME}` that a secret's value was filled in for, so that they stay one."""
-    if isinstance(value, dict):
-        return {name: _templated(item, secrets) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_templated(item, secrets) for item in value]
     names = {text: name for name, text in secrets.items() if len(text) >= _SHORTEST_SECRET}
-    if not isinstance(value, str) or not names:
-        return value
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(pattern, lambda match: f"${{{names[match[0]]}}}", value)
+    for key, text in list(strings(value)) if names else ():
+        value = replaced(value, key, re.sub(pattern, lambda match: f"${{{names[match[0]]}}}", text))
+    return value
 
 
 def _unprintable(printed: Properties) -> list[tasks.Key]:
     """The scripts and variables that would not survive in the printed program."""
     return [
         key
-        for key, text in importing.strings(printed)
+        for key, text in strings(printed)
         if key[0] in ("run", "setup", "envs") and "\n" in text and _NEEDS_ESCAPE.search(text)
     ]
 
@@ -166,13 +163,6 @@ def _unprintable(printed: Properties) -> list[tasks.Key]:
 def _removed(value: Properties, key: tasks.Key) -> Properties:
     inner = _removed(value[key[0]], key[1:]) if key[1:] else None
     return value | {key[0]: inner} if inner else without(value, key[0])
-
-
-def _names(value: Any) -> list[str]:
-    """The keys of every map within a value."""
-    if isinstance(value, list):
-        return [name for item in value for name in _names(item)]
-    return [found for name, item in as_map(value).items() for found in (name, *_names(item))]
 
 
 def _save(ctx: Context, name: str, rest: tasks.Document) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.desired import Desired, Source, pin
+from pulumi_skyserve.lifecycle.desired import Desired, pin
 from pulumi_skyserve.model import abilities, address, effects, names
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import Options, ServiceOptions
@@ -40,7 +40,10 @@ def desired(
         judged = tasks.Task(without(task.document, "managed_secrets")) if unknown else task
         abilities.refuse_misplaced(judged, controller, by_default=not chosen and not was)
     hidden = _hidden(kind, known, at.wrapped, task)
-    pinned, sources = _pin(task, args.task_file or "arguments")
+    paths = tasks.local_sources(task.document)  # One that isn't known yet is left alone.
+    later = {key: f"later://{UNKNOWN}" for key, path in paths.items() if has_unknown(path)}
+    scannable = tasks.Task(tasks.with_sources(task.document, later))
+    pinned, sources = pin(scannable, args.task_file or "arguments")
     pinned = tasks.Task(
         effects.with_triggers(pinned.document, naming.triggers_digest(args.triggers)),
         warnings=task.warnings,
@@ -60,13 +63,6 @@ def desired(
         options=_options(args),
         unknown=unknown,
     )
-
-
-def _pin(task: tasks.Task, origin: str) -> tuple[tasks.Task, dict[tasks.Key, Source]]:
-    """A source whose path isn't known yet is left alone."""
-    paths = tasks.local_sources(task.document)
-    later = {key: f"later://{UNKNOWN}" for key, path in paths.items() if has_unknown(path)}
-    return pin(tasks.Task(tasks.with_sources(task.document, later)), origin)
 
 
 def _task(kind: tasks.Kind, file: str | None, known: Properties, partial: bool) -> tasks.Task:

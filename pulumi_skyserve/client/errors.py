@@ -15,6 +15,10 @@ class NeverStartedError(UnreachableError):
     """An API server answered that it has no running controller, so a create may go ahead."""
 
 
+class OutcomeUnknownError(UnreachableError):
+    """A change may have been made, or may be made yet. The message names what to look for."""
+
+
 class RefusedError(ControllerError):
     """The controller said no, and changed nothing."""
 

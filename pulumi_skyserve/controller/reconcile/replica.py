@@ -101,6 +101,8 @@ class Replica:
             self._move_to(version)
 
     def update(self, **changes: Any) -> None:
+        if not self.live:  # A probe can outlast its cancellation, and must not revive the replica.
+            return
         before, self.record = self.record, dataclasses.replace(self.record, **changes)
         if self.record == before:
             return

@@ -10,6 +10,9 @@ from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 
+#: The keys of a record that can hold the mark.
+_STORED_TEXTS = ("note", "entrypoint", "yaml_content")
+
 
 def snapshot(
     record: Mapping[str, Any], kind: tasks.Kind, host: str, load_stored: Callable[[], Stored]
@@ -37,6 +40,7 @@ def snapshot(
         rollout_error=_text(record.get("rollout_error")),
         revision=_integer(record.get("revision")) or 0,
         load_stored=load_stored,
+        mentions=lambda word: any(word in _text(record.get(key)) for key in _STORED_TEXTS),
     )
     return _redacted(seen)
 

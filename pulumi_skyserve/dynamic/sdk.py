@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from pulumi.output import Unknown
 from pulumi.runtime import rpc
 
+from pulumi_skyserve.dynamic import engine_watch
 from pulumi_skyserve.errors import SkyServeError
 
 if TYPE_CHECKING:
@@ -41,13 +42,14 @@ def enter(
     """A context that reports on the resource's row, and the properties as handlers take them."""
     from pulumi_skyserve.lifecycle.context import Context
     from pulumi_skyserve.resources.engine import EngineReporter
+    from pulumi_skyserve.resources.stack_state import StackState
 
     urn = ""
     with contextlib.suppress(KeyError, TypeError, ValueError):  # The handler reports that better.
         urn = json.loads(properties["sealed"])["urn"]
     # The engine's address is the process's last argument.
     return (
-        Context(EngineReporter(sys.argv[-1], urn), run=_run()),
+        Context(EngineReporter(sys.argv[-1], urn), run=_run(), stack=StackState(urn)),
         _plain(properties),
         _plain(other or {}),
     )
@@ -58,7 +60,7 @@ def _run() -> "Run":
     """Pulumi starts one provider process for each run."""
     from pulumi_skyserve.lifecycle.context import Run
 
-    return Run()
+    return Run(engine_watch.start(sys.argv[-1]))
 
 
 def _plain(properties: dict[str, Any]) -> dict[str, Any]:

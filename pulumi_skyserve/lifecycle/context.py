@@ -5,13 +5,15 @@ import dataclasses
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Protocol
 
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.errors import CancelledError
+from pulumi_skyserve.lifecycle.listings import Listings
+from pulumi_skyserve.lifecycle.ownership.strays import Met, Stack
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.redaction.redactor import Redactor
 
@@ -29,13 +31,21 @@ class Reporter(Protocol):
 class Run:
     """What the operations of one `pulumi` command share."""
 
-    #: Setting it interrupts every wait.
+    #: Setting it interrupts every wait, and stops every further write.
     cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
     #: The token of the resource that took over each service in this run, by the service's hash.
     #: It stops the delete that ends `up --replace`, even where no token reached the controller.
     holders: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The last plan printed for each resource. With `--refresh`, the engine asks twice.
     announced: dict[str, object] = dataclasses.field(default_factory=dict)
+    listings: Listings = dataclasses.field(default_factory=Listings)
+    met: Met = dataclasses.field(default_factory=Met)
+    _firsts: dict[Hashable, object] = dataclasses.field(default_factory=dict)
+
+    def is_first(self, occasion: Hashable) -> bool:
+        """True for exactly one of the callers that name this occasion."""
+        caller = object()
+        return self._firsts.setdefault(occasion, caller) is caller
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +55,12 @@ class Context:
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
     run: Run = dataclasses.field(default_factory=Run)
+    #: There is none for a change by hand.
+    stack: Stack | None = None
+
+    def warn_once(self, text: str, about: str = "") -> None:
+        if self.run.is_first((text, about)):
+            self.report.warn(text)
 
     def check_cancelled(self) -> None:
         if self.run.cancelled.is_set():

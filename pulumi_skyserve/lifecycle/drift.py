@@ -6,38 +6,81 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle import state as states
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.rollout import conditions
-from pulumi_skyserve.lifecycle.state import State, Trouble
+from pulumi_skyserve.lifecycle.state import Footprint, State
 from pulumi_skyserve.model import effects, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
+
+_PAST_SERVING = (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN)
+
+
+def is_quiet(recorded: Footprint, live: Snapshot | None) -> bool:
+    """Whether it is plain, without parsing the stored task, that the state is still true."""
+    return (
+        live is not None
+        and (live.hash, live.version) == (recorded.hash, recorded.version)
+        and live.status not in _PAST_SERVING
+        and not live.rollout_error
+        and live.mentions(recorded.token)
+    )
+
+
+def is_left_by_a_run(state: State, live: Snapshot) -> bool:
+    """Whether the newest version came from this resource's program, in any run."""
+    held = live.stored.mark
+    return held.from_program and (held.token == state.token or held.owner == state.desired.owner)
 
 
 def refreshed(state: State, live: Snapshot) -> State:
     """The state, brought up to date. Replicas that came and went are not drift."""
-    stored = live.stored.task
-    # With no task, someone's update is half done: we know no more than we did.
-    drifted = _drifted(state, stored) if stored else state.drifted
-    settled = state.settled
-    trouble: Trouble = ""
-    if live.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
+    outputs = states.outputs(live, state.desired.controller)
+    if is_quiet(state.footprint, live):
+        return dataclasses.replace(state, outputs=outputs)
+    if stored := live.stored.task:
+        found = _judged(state, live, stored)
+    else:
+        found = _half_updated(state, live)
+        # The reserved number stays unrecorded, so that its task is looked at when it arrives.
+        outputs["version"] = state.outputs.get("version", live.version)
+    held, trouble = live.stored.mark, found.trouble
+    if live.status in _PAST_SERVING:
         trouble = "broken"
-    elif stored is None:
-        trouble = "" if state.trouble == "broken" else state.trouble
-    elif drifted or not settled or live.rollout_error:
-        outcome = conditions.judge(live, conditions.Goal.resuming(live, stored))
-        if isinstance(outcome, conditions.Done):
-            settled = settled or not drifted
-        elif isinstance(outcome, conditions.Failed) or drifted or state.trouble == "unfinished":
-            trouble = "unfinished"
-    held = live.stored.mark
-    if not trouble and held.owner == state.desired.owner and held.token not in ("", state.token):
+    elif not trouble and held.owner == state.desired.owner and held.token not in ("", state.token):
         trouble = "unmarked"
-    return dataclasses.replace(
-        state,
-        outputs=states.outputs(live, state.desired.controller),
-        drifted=drifted,
-        settled=settled,
-        trouble=trouble,
-    )
+    return dataclasses.replace(found, outputs=outputs, trouble=trouble)
+
+
+def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:
+    drifted = _drifted(state, stored)
+    outcome = conditions.judge(live, conditions.Goal.resuming(live, stored))
+    done = isinstance(outcome, conditions.Done)
+    # A refresh runs no checks, so it sees a task pass only if there are none.
+    unchecked = not state.desired.options.checks
+    interrupted = not state.settled and state.trouble == "unfinished"
+    left = drifted is not None and is_left_by_a_run(state, live)
+
+    if left or interrupted:
+        unfinished = True
+    elif drifted or state.trouble == "unfinished":
+        unfinished = not done
+    elif not state.settled or live.rollout_error:
+        unfinished = isinstance(outcome, conditions.Failed)
+    else:  # Our task, perhaps from a rollback that has yet to end the failed version's replicas.
+        unfinished = any(row.live and row.version < live.version for row in live.replicas)
+    found = dataclasses.replace(state, drifted=drifted, trouble="unfinished" if unfinished else "")
+
+    if left and state.drifted and not state.trouble and unchecked:  # It replaced a hotfix.
+        return dataclasses.replace(found, good=state.drifted, good_hidden=state.desired.hidden)
+    if done and not drifted and not unfinished and (state.settled or unchecked):
+        return dataclasses.replace(found, settled=True, good=None, good_hidden=())
+    return found
+
+
+def _half_updated(state: State, live: Snapshot) -> State:
+    """A reserved version hides the live task, so only the replicas can tell of another one."""
+    recorded = state.outputs.get("version", live.version)
+    if any(row.live and row.version > recorded for row in live.replicas):
+        return dataclasses.replace(state, trouble="unfinished")
+    return dataclasses.replace(state, trouble="" if state.trouble == "broken" else state.trouble)
 
 
 def same_content(live: tasks.Task | None, wanted: tasks.Task) -> bool:

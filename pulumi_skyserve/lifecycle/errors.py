@@ -24,6 +24,7 @@ class OwnershipError(SkyServeError):
 class CancelledError(SkyServeError):
     """The user interrupted a wait. `state`, if set, records what is live and unfinished."""
 
-    def __init__(self, state: "State | None" = None) -> None:
-        super().__init__("Cancelled. The controller carries on; `pulumi up` takes it from there.")
+    def __init__(self, state: "State | None" = None, detail: str = "") -> None:
+        message = "Cancelled. The controller carries on; `pulumi up` takes it from there."
+        super().__init__(f"{message}\n{detail}".strip())
         self.state = state

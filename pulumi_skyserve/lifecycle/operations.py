@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import uuid
 
-from pulumi_skyserve.client.errors import ControllerError, NeverStartedError, RefusedError
+from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift, teardown
@@ -12,10 +12,10 @@ from pulumi_skyserve.lifecycle import state as states
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
-from pulumi_skyserve.lifecycle.ownership import marking, refusals
+from pulumi_skyserve.lifecycle.ownership import failed_create, marking, refusals, strays
 from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
 from pulumi_skyserve.lifecycle.plan import decision, describe
-from pulumi_skyserve.lifecycle.rollout import rollback, steps
+from pulumi_skyserve.lifecycle.rollout import fallback, rollback, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model.mark import Mark
@@ -26,22 +26,31 @@ from pulumi_skyserve.model.submission import Mode
 def create(ctx: Context, desired: Desired) -> State:
     """Make the service, or take over the live one if this resource may."""
     controller, token = ctx.connect(desired.controller), uuid.uuid4().hex
+    ctx.run.met.add(desired.name)
     live = find_vacancy(ctx, controller, desired)
+    _report_strays(ctx, controller, desired)
     if live:
         return _take_over(ctx, controller, live, desired, token)
+    rollout = Rollout(ctx, controller, desired, desired.owner, token)
     try:
-        return _conclude(Rollout(ctx, controller, desired, desired.owner, token), steps.Create())
-    except (RefusedError, CancelledError):
-        raise
+        return _conclude(rollout, steps.Create(), None)
+    except CancelledError as error:
+        if error.state:
+            raise
+        raise CancelledError(detail=failed_create.unknown(desired)) from None
     except SkyServeError as error:
-        raise RolloutError(f"{error}\n{_clean_up(ctx, controller, desired, token)}") from None
+        raise failed_create.clean_up(rollout, error) from None
 
 
 def read(ctx: Context, state: State) -> State | None:
     """None means that the right controller answered, and this creation is not there."""
     was = state.desired
     controller = ctx.connect(was.controller)
-    live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
+    listing = ctx.run.listings.take(controller, was.controller, was.kind)
+    strays.report(ctx, was, listing)
+    live = listing.get(was.name)
+    if live is None or live.hash != state.hash:
+        live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
     if live is None or live.hash != state.hash:
         what = "is gone" if live is None else "was removed, and another made under its name"
         ctx.report.warn(f"drift: the {was.kind} {was.name!r} {what}")
@@ -53,7 +62,7 @@ def read(ctx: Context, state: State) -> State | None:
         ctx.report.warn(f"drift: the {was.kind} is {live.status}")
     elif found.trouble == "unfinished":
         ctx.report.warn(f"drift: version {live.version} has not rolled out")
-    successor = controller.find(was.fresh_name, was.kind) if was.fresh_name else None
+    successor = listing.get(was.fresh_name)
     if successor and successor.stored.mark.owner == was.owner:
         ctx.report.warn(f"drift: an unfinished replacement left {successor.name!r} running")
         return dataclasses.replace(found, trouble="stranded")
@@ -61,32 +70,42 @@ def read(ctx: Context, state: State) -> State | None:
 
 
 def update(ctx: Context, state: State, asked: Desired) -> State:
-    """Carry out the plan. On failure the caller keeps the old state."""
+    """Look at the service afresh, and carry out the plan. On failure the old state stays."""
     plan, new = decision.decide(state, asked), decision.settle(state, asked)
     if plan.action is decision.Action.REPLACE_SERVICE:
         raise SkyServeError(f"A change of {', '.join(plan.settings)} needs a replacement.")
     controller = ctx.connect(new.controller)
+    live = find_stored(controller, new.name, new.kind, state.identity, state.hash)
+    basis = decision.basis(state, live, asked)
+    if live is None or basis.trouble == "gone":
+        return create(ctx, new)
+    plan = decision.decide(basis, asked)
+    if plan.action is decision.Action.REPLACE_SERVICE:
+        raise SkyServeError(
+            f"The {new.kind} {new.name!r} is {live.status}. `pulumi up --refresh` replaces it."
+        )
     state_only = plan.action <= decision.Action.STATE_ONLY
     renamed = "owner" in plan.settings and controller.abilities.rewrites_mark
     if state_only and not renamed:
-        return dataclasses.replace(state, desired=new)
+        return dataclasses.replace(basis, desired=new)
 
-    live = find_stored(controller, new.name, new.kind, state.identity, state.hash)
     if refusal := refusals.refusal_to_update(live, state, new):
         raise OwnershipError(refusal)
-    assert live is not None
     if state_only:
-        marking.rewrite(controller, live, Mark(new.owner, state.token, hidden=new.hidden))
-        return dataclasses.replace(state, desired=new)
-    old = dataclasses.replace(state.desired, task=state.last_good_task)
-    wanted, old = (drift.to_send(each, state.desired.task, live) for each in (new, old))
-    moved = _move(Rollout(ctx, controller, wanted, new.owner, state.token, live), old, plan.mode)
+        marking.rewrite(ctx, controller, live, Mark(new.owner, state.token, hidden=new.hidden))
+        return dataclasses.replace(basis, desired=new)
+    wanted = drift.to_send(new, state.desired.task, live)
+    rollout = Rollout(ctx, controller, wanted, new.owner, state.token, live)
+    old = fallback.for_update(rollout, state)
+    moved = _move(rollout, old and drift.to_send(old, state.desired.task, live), plan.mode)
     return dataclasses.replace(moved, desired=new)
 
 
 def delete(ctx: Context, state: State) -> None:
     was = state.desired
     controller = ctx.connect(was.controller)
+    ctx.run.met.add(was.name)
+    _report_strays(ctx, controller, was)
     live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
     if live is None:
         return
@@ -100,6 +119,7 @@ def delete(ctx: Context, state: State) -> None:
             f"running. If nothing manages it now, run `pulumi-skyserve down {was.name}`."
         )
     else:
+        ctx.check_cancelled()
         teardown.remove(ctx, controller, live, was.options.purge, was.options.timeout_seconds)
 
 
@@ -109,20 +129,20 @@ def _take_over(
     """The token is written last: until then, the resource that held the service still does."""
     held, stored = live.stored.mark, live.stored.task
     ctx.report.info(f"taking over the live {desired.kind} {desired.name!r}")
-    as_found = dataclasses.replace(desired, hidden=held.hidden, sources={})
-    old = dataclasses.replace(as_found, task=stored) if stored else None
     wanted = drift.to_send(desired, desired.task, live)
     mode = decision.mode(stored or desired.task, wanted)
+    rollout = Rollout(ctx, controller, wanted, held.owner, held.token, live)
     try:
-        state = _move(Rollout(ctx, controller, wanted, held.owner, held.token, live), old, mode)
+        old = fallback.for_takeover(rollout)
+        state = _move(rollout, old, mode)
     except CancelledError:
         raise CancelledError from None  # It is not ours yet, so there is no state to keep.
     live = controller.find(desired.name, desired.kind) or live
     if controller.abilities.rewrites_mark:
-        marking.rewrite(controller, live, Mark(desired.owner, token, hidden=desired.hidden))
+        marking.rewrite(ctx, controller, live, Mark(desired.owner, token, hidden=desired.hidden))
     elif held.token:  # Here only a version can carry a token, and another resource's must not stay.
         rollout = Rollout(ctx, controller, wanted, desired.owner, token, live)
-        state = _conclude(rollout, steps.Update("rolling"))
+        state = _conclude(rollout, steps.Update("rolling"), old)
     ctx.run.holders[live.hash] = token
     return dataclasses.replace(state, desired=desired, token=token)
 
@@ -136,56 +156,57 @@ def _move(rollout: Rollout, old: Desired | None, mode: Mode) -> State:
     if can_resume(live, new.task) and (in_place or live.stored.mark.token in ("", rollout.token)):
         start = steps.Resume()
         if in_place and rollout.token:
-            marking.rewrite(controller, live, Mark(rollout.owner, rollout.token, hidden=new.hidden))
+            ours = Mark(rollout.owner, rollout.token, hidden=new.hidden)
+            marking.rewrite(rollout.ctx, controller, live, ours)
     try:
-        return _conclude(rollout, start)
+        return _conclude(rollout, start, old)
     except RolloutError as failure:
         raise RolloutError(f"{failure}\n{rollback.recover(rollout, failure, old, mode)}") from None
     except ControllerError as error:
-        if rollout.goal is None:
+        if rollout.goal:
+            outcome = f"Version {rollout.goal.version} was accepted, and may still roll out."
+        elif isinstance(error, RefusedError):
             raise
+        else:
+            outcome = f"It is unknown whether {new.name!r} has got the new version, or will yet."
         raise RolloutError(
-            f"{error}\nVersion {rollout.goal.version} was accepted, and may still roll out. "
-            "When the controller answers again, run `pulumi up --refresh`."
+            f"{error}\n{outcome} When the controller answers again, run `pulumi up --refresh`."
         ) from None
 
 
-def _conclude(rollout: Rollout, start: steps.Start) -> State:
+def _conclude(rollout: Rollout, start: steps.Start, old: Desired | None) -> State:
+    """Until the new task has passed, the state keeps `old` for a later rollback."""
     try:
-        return _record(rollout, rollout.run(start), settled=rollout.desired.options.wait)
+        state = _record(rollout, rollout.run(start))
     except CancelledError:
-        if rollout.goal is None:
+        if rollout.goal is None or rollout.seen is None:
             raise
-        unfinished = _record(rollout, rollout.look(), settled=False)
-        raise CancelledError(dataclasses.replace(unfinished, trouble="unfinished")) from None
+        unfinished = dataclasses.replace(_record(rollout, rollout.seen), trouble="unfinished")
+        raise CancelledError(_unsettled(unfinished, old)) from None
+    return state if rollout.desired.options.wait else _unsettled(state, old)
 
 
-def _record(rollout: Rollout, seen: Snapshot, settled: bool) -> State:
+def _record(rollout: Rollout, seen: Snapshot) -> State:
     desired, goal = rollout.desired, rollout.goal
-    stored = seen.stored.task if goal and seen.version == goal.version else None
+    assert goal is not None
+    stored = seen.stored.task if seen.version == goal.version else None
     return State(
         desired=desired,
         identity=rollout.controller.identity(),
         hash=seen.hash,
         token=rollout.token,
-        outputs=states.outputs(seen, desired.controller),
+        outputs={**states.outputs(seen, desired.controller), "version": goal.version},
         accepted=None if drift.same_content(stored, desired.task) else stored,
-        settled=settled,
     )
 
 
-def _clean_up(ctx: Context, controller: Controller, desired: Desired, token: str) -> str:
-    """After a failed create, remove the service if this very call made it. Say how that went."""
-    try:
-        live = None
-        with contextlib.suppress(NeverStartedError):
-            live = controller.find(desired.name, desired.kind)
-        if live is None or live.stored.mark.token != token:
-            return "Nothing of this create is on the controller."
-        teardown.remove(ctx, controller, live, desired.options.purge)
-    except SkyServeError as error:
-        return (
-            f"The {desired.kind} {desired.name!r} may still be running: {error}\nThe next `pulumi "
-            f"up` takes it over, or remove it with `pulumi-skyserve down {desired.name}`."
-        )
-    return f"The {desired.kind} was removed again, so nothing is left running."
+def _unsettled(state: State, old: Desired | None) -> State:
+    good, hidden = (old.task, old.hidden) if old else (None, ())
+    return dataclasses.replace(state, settled=False, good=good, good_hidden=hidden)
+
+
+def _report_strays(ctx: Context, controller: Controller, desired: Desired) -> None:
+    if ctx.stack:
+        with contextlib.suppress(ControllerError):  # A report must not fail the operation.
+            listing = ctx.run.listings.take(controller, desired.controller, desired.kind)
+            strays.report(ctx, desired, listing)

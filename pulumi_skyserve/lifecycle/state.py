@@ -16,7 +16,22 @@ from pulumi_skyserve.model.snapshot import Snapshot
 #: "broken": the service is going down, or its controller has failed. The next `up` replaces it.
 #: "unmarked": a killed `up --replace` left its token on the service. The next `up` restores ours.
 #: "stranded": a killed `up --replace` left a service under `fresh_name`. The next `up` moves to it.
-Trouble = Literal["", "unfinished", "broken", "unmarked", "stranded"]
+#: "gone": a plain `up` found no service, and creates it again. This one is never stored.
+Trouble = Literal["", "unfinished", "broken", "unmarked", "stranded", "gone"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Footprint:
+    """The little of a state that is needed to see that nothing has happened to its service."""
+
+    name: str
+    kind: tasks.Kind
+    controller: Address
+    owner: str
+    hash: str
+    token: str
+    #: The version that was last seen to be ours and in order. None if there is anything to check.
+    version: int | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,23 +50,36 @@ class State:
     accepted: tasks.Task | None = None
     #: The live task, if a refresh found that it is no longer ours.
     drifted: tasks.Task | None = None
-    #: False until the rollout is seen to be done, which `wait=False` leaves for a refresh.
+    #: False until the task is seen to pass, as after `wait=False` or an interrupted rollout.
     settled: bool = True
     trouble: Trouble = ""
+    #: The last task that was seen to pass, if that is not the desired one, and its hidden keys.
+    good: tasks.Task | None = None
+    good_hidden: tuple[tasks.Key, ...] = ()
 
     @property
     def live_task(self) -> tasks.Task:
         return self.drifted or self.desired.task
 
     @property
-    def last_good_task(self) -> tasks.Task:
-        """Where a rollback goes."""
-        return self.desired.task if self.trouble == "unfinished" else self.live_task
+    def last_good_task(self) -> tasks.Task | None:
+        """The last task that is known to have passed."""
+        return self.good or (self.desired.task if self.settled else None)
+
+    @property
+    def footprint(self) -> Footprint:
+        was = self.desired
+        in_order = self.settled and not self.drifted and not self.trouble
+        version = self.outputs.get("version") if in_order else None
+        return Footprint(
+            was.name, was.kind, was.controller, was.owner, self.hash, self.token, version
+        )
 
     @property
     def secret_values(self) -> set[str]:
         live = tasks.secret_values(self.live_task.document, self.desired.hidden)
-        return self.desired.secret_values | live
+        good = tasks.secret_values(self.good.document, self.good_hidden) if self.good else set()
+        return self.desired.secret_values | live | good
 
 
 def outputs(seen: Snapshot, controller: Address) -> dict[str, Any]:

@@ -25,11 +25,16 @@ class Mark:
     paths: Mapping[tasks.Key, str] = dataclasses.field(default_factory=dict)
     #: Fingerprints of the secrets of earlier versions. See `redaction.earlier_secrets`.
     earlier_secrets: tuple[str, ...] = ()
+    #: The newest version has a program's task, and not one that was written by hand. That tells
+    #: what a failed run left behind, which the next one repairs, from drift, which it leaves.
+    from_program: bool = False
 
     def to_json(self) -> dict[str, Any]:
         """The stored form, which has `paths` as pairs and calls `earlier_secrets` "retired"."""
         data = {**vars(self), "paths": list(self.paths.items())}
         data["retired"] = data.pop("earlier_secrets")
+        if not self.from_program:
+            del data["from_program"]
         return dict(msgspec.to_builtins(data))
 
     @classmethod

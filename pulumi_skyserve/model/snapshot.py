@@ -87,6 +87,10 @@ class Snapshot:
     revision: int = 0
     #: Parses the stored task. Most readers never need it, so it waits until asked.
     load_stored: Callable[[], Stored] = dataclasses.field(default=Stored, repr=False, compare=False)
+    #: Whether a word occurs in the stored task or mark. It is much quicker than parsing them.
+    mentions: Callable[[str], bool] = dataclasses.field(
+        default=lambda _: False, repr=False, compare=False
+    )
 
     @functools.cached_property
     def stored(self) -> Stored:

@@ -19,6 +19,7 @@ from pulumi_skyserve.resources.contract import SEALED, InterruptedWaitError, Pro
 from pulumi_skyserve.resources.engine import EngineReporter
 from pulumi_skyserve.resources.service import importing
 from pulumi_skyserve.resources.service.handler import ServiceHandler
+from pulumi_skyserve.resources.stack_state import StackState
 
 Call = grpc.ServicerContext
 #: The outputs that repeat the argument of the same name, and so are secret if that is.
@@ -152,7 +153,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         )
 
     def _context(self, urn: str) -> Context:
-        return Context(EngineReporter(self._engine, urn), run=self._run)
+        return Context(EngineReporter(self._engine, urn), run=self._run, stack=StackState(urn))
 
     def _setting(self, urn: str, organization: str, wrapped: set[values.Path]) -> Setting:
         settings = self._config.settings

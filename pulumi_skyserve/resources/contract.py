@@ -66,7 +66,7 @@ class InterruptedWaitError(SkyServeError):
 
 
 class Handler(Protocol):
-    """Each method raises `SkyServeError` for what is no bug. `check` and `diff` contact nothing."""
+    """Each method raises `SkyServeError` for what is no bug. `check` contacts nothing."""
 
     #: The dataclasses that declare the resource's arguments and its outputs.
     inputs: type

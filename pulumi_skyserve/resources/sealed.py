@@ -22,7 +22,7 @@ from pulumi_skyserve.task.document import canonical, without
 #: A change to any resource's fields raises this, and adds a migration to `unseal`.
 FORMAT_VERSION = 1
 #: These are normalised again when read, so that a new spelling of the normal form makes no diff.
-_TASKS = ("accepted", "drifted")
+_TASKS = ("accepted", "drifted", "good")
 
 
 def seal(urn: str, **fields: Any) -> Properties:
@@ -67,7 +67,7 @@ def dump_state(state: State) -> dict[str, Any]:
 
 
 def load_state(data: Mapping[str, Any], outputs: Mapping[str, Any]) -> State:
-    found = {name: data[name] and tasks.from_stored(data[name]) for name in _TASKS}
+    found = {name: data.get(name) and tasks.from_stored(data[name]) for name in _TASKS}
     desired = load_desired(data["desired"])
     return msgspec.convert({**data, **found, "desired": desired, "outputs": outputs}, State)
 

@@ -47,6 +47,13 @@ class Engine:
     def outputs(self):
         return self.current.outputs
 
+    @property
+    def label(self):
+        return f"tests/{self.stack}/"
+
+    def recorded(self):
+        return {entry.outputs["name"] for entry in [self.current, *self.doomed] if entry}
+
     def preview(self, resource="svc", **arguments):
         """Return the diff. The plan is in `report`."""
         ctx = self._run()
@@ -86,7 +93,7 @@ class Engine:
     def _run(self):
         """Each run of Pulumi has a provider process of its own."""
         self.report = Report()
-        return Context(self.report, self.connect)
+        return Context(self.report, self.connect, stack=self)
 
     def _check(self, ctx, resource, olds, arguments):
         urn = f"urn:pulumi:{self.stack}::tests::skyserve:index:Service::{resource}"

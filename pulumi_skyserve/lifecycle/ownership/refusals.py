@@ -39,12 +39,9 @@ def passed_to_another(live: Snapshot, state: State) -> bool:
     return live.stored.mark.token not in ("", state.token)
 
 
-def refusal_to_update(live: Snapshot | None, state: State, desired: Desired) -> str | None:
+def refusal_to_update(live: Snapshot, state: State, desired: Desired) -> str | None:
     """Why an update may not touch what is live; None if it may."""
     label = f"The {desired.kind} {state.desired.name!r}"
-    if live is None or live.hash != state.hash:
-        what = "is gone from" if live is None else "was removed and made again on"
-        return f"{label} {what} {state.desired.controller}. Run `pulumi up --refresh`."
     held_by = live.stored.mark.owner
     # Another token under our own owner is what a killed `up --replace` leaves behind.
     if passed_to_another(live, state) and held_by not in (state.desired.owner, desired.owner):

@@ -5,10 +5,12 @@ import enum
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model import abilities, address, effects
+from pulumi_skyserve.model import abilities, address, effects, statuses
 from pulumi_skyserve.model.effects import Effect
+from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
 
 _OVERPROVISION = ("service", "replica_policy", "num_overprovision")
@@ -39,6 +41,8 @@ class Plan:
     #: The replicas would stay, but this controller can't keep those of a task with files.
     cannot_keep: bool = False
     can_roll_back: bool = True
+    #: No task of this service has passed, so a rollback has nowhere to go.
+    none_passed: bool = False
     #: The replacement has the same name, so the old service must go first.
     delete_first: bool = False
 
@@ -50,6 +54,27 @@ def settle(old: State, new: Desired) -> Desired:
     name = was.name if not (new.named or was.named) else new.name
     fresh_name = "" if name == new.name else new.name
     return dataclasses.replace(new, name=name, fresh_name=fresh_name, controller=controller)
+
+
+def basis(state: State, live: Snapshot | None, asked: Desired) -> State:
+    """The state to plan from, now that the service has been looked at.
+
+    What a run left behind is always repaired. A change by hand that no refresh has recorded
+    counts only if a version is to be sent anyway.
+    """
+    if live is None or live.hash != state.hash:
+        return dataclasses.replace(state, trouble="gone")
+    if state.trouble == "broken":
+        return state
+    if live.status == statuses.SHUTTING_DOWN:
+        return dataclasses.replace(state, trouble="gone")
+    found = drift.refreshed(state, live)
+    if not found.drifted and not found.trouble:
+        return state
+    by_hand = found.drifted and not drift.is_left_by_a_run(state, live)
+    if by_hand and found.trouble != "broken" and decide(state, asked).action <= Action.STATE_ONLY:
+        return state
+    return found
 
 
 def decide(old: State, asked: Desired) -> Plan:
@@ -65,6 +90,7 @@ def decide(old: State, asked: Desired) -> Plan:
     possible = (*changed, *(key for keys in new.unknown.values() for key in keys))
     action = max(certain, _action(old, new, possible, (*settings, *new.unknown)))
     cannot_keep = action is Action.KEEP_REPLICAS and not can_keep(new)
+    fallback = old.last_good_task if old.trouble else old.live_task
     return Plan(
         action=Action.REPLACE_REPLICAS if cannot_keep else action,
         mode=mode(old.live_task, new),
@@ -73,7 +99,8 @@ def decide(old: State, asked: Desired) -> Plan:
         unknown=tuple(new.unknown),
         uncertain=action > certain,
         cannot_keep=cannot_keep,
-        can_roll_back=can_roll_back(old.last_good_task, new.abilities),
+        can_roll_back=can_roll_back(fallback or new.task, new.abilities),
+        none_passed=fallback is None,
     )
 
 

@@ -55,7 +55,7 @@ def update(plan: Plan, old: State, asked: Desired) -> Description:
     else:
         summary = _rolling(plan, old, new)
     if old.drifted and plan.changed:
-        summary += "; overwrites drift"
+        summary += "; overwrites " + ("an unfinished update" if old.trouble else "drift")
     return Description(summary + _may_replace(plan), _risks(plan, old, new) + _caveats(new))
 
 
@@ -144,6 +144,8 @@ def _risks(plan: Plan, old: State, new: Desired) -> list[str]:
         risks.append("no rollback and no checks on the result: wait is False")
     elif new.options.on_failure == "keep":
         risks.append("no rollback: on_failure is 'keep'")
+    elif plan.none_passed:
+        risks.append("no rollback: no earlier task was seen to pass")
     elif not plan.can_roll_back:
         risks.append(
             "no rollback: SkyPilot deletes a retired version's workdir and mounts. "

@@ -4,6 +4,7 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
 from pulumi_skyserve.lifecycle.plan import decision
@@ -24,9 +25,15 @@ def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: M
         return "Run `pulumi up --refresh` to go on from what is live."
     if new.options.on_failure == "keep":
         return f"There was no rollback: on_failure is 'keep'. {_STILL_LIVE}"
-    if old is None or not decision.can_roll_back(old.task, new.abilities):
-        cause = "the earlier version's files are gone" if old else "no earlier task is known"
-        return f"There was no rollback: {cause}. {_STILL_LIVE}"
+    if old is None:
+        return f"There was no rollback: no earlier task was seen to pass. {_STILL_LIVE}"
+    if drift.same_content(old.task, new.task):
+        return (
+            "There was no rollback: the task that failed is itself the last that was seen to "
+            "pass. Mend the cause, then run `pulumi up` again."
+        )
+    if not decision.can_roll_back(old.task, new.abilities):
+        return f"There was no rollback: the earlier version's files are gone. {_STILL_LIVE}"
     report.progress("rolling back")
     try:
         version = _restore(failed, old, mode)
@@ -35,7 +42,8 @@ def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: M
     except SkyServeError as error:
         return (
             f"The rollback failed too: {error}\n"
-            "Look at `pulumi-skyserve status`, then run `pulumi up --refresh`."
+            "The failed version may still serve. "
+            "Fix or revert the program, then run `pulumi up --refresh`."
         )
     if older := _older_secrets(old, new):
         report.warn(f"The rollback restored the older value of {', '.join(older)}.")

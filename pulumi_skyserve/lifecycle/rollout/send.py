@@ -38,6 +38,7 @@ def submission(desired: Desired, owner: str, token: str) -> Submission:
         content[tree.digest] = tree
     paths = {key: source.path for key, source in desired.sources.items()}
     mark = Mark(owner, token, uuid.uuid4().hex, desired.hidden, paths)
+    mark = dataclasses.replace(mark, from_program=bool(desired.owner))
     options = desired.options
     return Submission(desired.task, mark, content, options.checks, options.settle_seconds)
 

@@ -10,7 +10,7 @@ from pulumi_skyserve.lifecycle import operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.lifecycle.plan import decision, describe
+from pulumi_skyserve.lifecycle.plan import decision, describe, preview
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
@@ -46,7 +46,9 @@ class ServiceHandler:
         return inputs_of(at.urn, given, desired, desired.task)
 
     def diff(self, ctx: Context, outputs: Properties, inputs: Properties) -> Diff:
-        if sealed.untouched(sealed.unseal(outputs), sealed.unseal(inputs)):
+        if sealed.untouched(sealed.unseal(outputs), sealed.unseal(inputs)) and preview.undisturbed(
+            ctx, state_of(outputs).footprint
+        ):
             return Diff()
         old, new = state_of(outputs), desired_of(inputs)
         if not old.desired.owner:  # An imported service gets its owner at its first update.
@@ -54,10 +56,10 @@ class ServiceHandler:
                 old, desired=dataclasses.replace(old.desired, owner=new.owner)
             )
         with ctx.redacting(old.secret_values | new.secret_values) as quiet:
-            plan = decision.decide(old, new)
-            if plan.action is decision.Action.NONE:
+            plan, description = preview.plan(quiet, old, new)
+            if description is None:
                 return Diff()
-            _announce(quiet, sealed.unseal(inputs)["urn"], describe.update(plan, old, new))
+            _announce(quiet, sealed.unseal(inputs)["urn"], description)
         if plan.action is decision.Action.REPLACE_SERVICE:
             return Diff(plan.settings, plan.settings, plan.delete_first)
         keys = describe.key_names(plan.changed)

@@ -56,7 +56,7 @@ def original(stored: tasks.Document) -> Original:
         return Original(document)
     mark = Mark.from_json(entry)
     if resized:
-        mark = dataclasses.replace(mark, submission="")
+        mark = dataclasses.replace(mark, submission="", from_program=False)
     return Original(document, mark, entry.get("version"))
 
 

@@ -1,0 +1,74 @@
+"""One listing of each controller's services or pools, which a whole run shares.
+
+A listing grows stale. It can show that nothing has happened to a service, or be the ground for a
+plan or a warning. Whatever writes, deletes or forgets a service looks at it afresh.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from concurrent import futures
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client import connect
+from pulumi_skyserve.client.errors import UnreachableError
+from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.snapshot import Snapshot
+
+Listing = dict[str, Snapshot]
+Connect = Callable[[Address], Controller]
+
+#: How long all the glances of one run may wait together.
+GLANCE_SECONDS = 2.0
+#: A listing that comes too late for one glance can still serve a later one.
+_REQUEST_SECONDS = 20.0
+
+
+class Listings:
+    def __init__(self) -> None:
+        self._lock, self._waiting = threading.Lock(), threading.Lock()
+        self._taken: dict[tuple[Address, tasks.Kind], futures.Future[Listing]] = {}
+        self._glanced: dict[tuple[Address, tasks.Kind], futures.Future[Listing]] = {}
+        self._seconds_left = GLANCE_SECONDS
+
+    def take(self, controller: Controller, where: Address, kind: tasks.Kind) -> Listing:
+        """Wait for the listing as for any other call. If it failed, every caller gets the error."""
+        mine: futures.Future[Listing] = futures.Future()
+        with self._lock:
+            listing = self._taken.setdefault((where, kind), mine)
+        if listing is mine:
+            _fill(mine, lambda: controller.status(kind))
+        return listing.result()
+
+    def glance(self, reach: Connect, where: Address, kind: tasks.Kind) -> Listing:
+        """Return the listing if it comes soon, or else raise. This starts no controller."""
+        with self._lock:
+            listing = self._taken.get((where, kind)) or self._glanced.get((where, kind))
+            if listing is None:
+                listing = self._glanced[where, kind] = futures.Future()
+                call = (listing, lambda: _status(reach, where, kind))
+                threading.Thread(target=_fill, args=call, daemon=True).start()
+        if not listing.done():
+            with self._waiting:  # Glances wait in turn, so each second is counted once.
+                started = time.monotonic()
+                futures.wait([listing], max(0, self._seconds_left))
+                self._seconds_left -= time.monotonic() - started
+        if not listing.done():
+            raise UnreachableError(f"{where} did not answer within {GLANCE_SECONDS:g} s.")
+        return listing.result()
+
+
+def _status(reach: Connect, where: Address, kind: tasks.Kind) -> list[Snapshot]:
+    if where.scheme != "local":
+        return reach(where).status(kind, timeout=_REQUEST_SECONDS)
+    with contextlib.closing(connect.connect(where, start=False)) as controller:
+        return controller.status(kind, timeout=GLANCE_SECONDS)
+
+
+def _fill(listing: futures.Future[Listing], status: Callable[[], list[Snapshot]]) -> None:
+    try:
+        listing.set_result({seen.name: seen for seen in status()})
+    except BaseException as error:  # Whoever waits for the listing gets it.
+        listing.set_exception(error)

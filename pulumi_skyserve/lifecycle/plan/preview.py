@@ -1,0 +1,74 @@
+"""The plan for a resource that is in the state, after a glance at its controller.
+
+Pulumi's state records nothing of a run that failed or was killed. Without the glance, a program
+that was reverted after such a run would count as unchanged while the bad version serves.
+"""
+
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.listings import Listing
+from pulumi_skyserve.lifecycle.ownership import strays
+from pulumi_skyserve.lifecycle.plan import decision, describe
+from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
+from pulumi_skyserve.lifecycle.state import Footprint, State
+
+
+def undisturbed(ctx: Context, recorded: Footprint) -> bool:
+    """A quick way to see the usual case: as far as a glance tells, nothing has happened."""
+    listing = _glance(ctx, recorded)
+    return listing is None or drift.is_quiet(recorded, listing.get(recorded.name))
+
+
+def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Description | None]:
+    """What an update would do, and the words for it unless it would do nothing."""
+    planned = decision.decide(state, asked)
+    if planned.action is Action.REPLACE_SERVICE:
+        ctx.run.met.add(asked.name)
+    listing = _glance(ctx, state.footprint)
+    live = listing.get(state.desired.name) if listing else None
+    looked = listing is not None and not drift.is_quiet(state.footprint, live)
+    if not looked or planned.action is Action.REPLACE_SERVICE:
+        return planned, describe.update(planned, state, asked) if planned.action else None
+
+    basis = decision.basis(state, live, asked)
+    label = f"the {asked.kind} {state.desired.name!r}"
+    if basis.trouble == "gone":
+        summary = describe.creation(decision.settle(state, asked)).summary
+        warning = f"drift: {label} is gone or going, and `up` creates it again"
+        return Plan(Action.RESUME), describe.Description(summary, [warning])
+    assert live is not None
+    planned = decision.decide(basis, asked)
+    if planned.action is Action.REPLACE_SERVICE:  # A listing is no ground for a delete.
+        warning = f"drift: {label} is {live.status}, and only `pulumi up --refresh` replaces it"
+        return Plan(Action.RESUME), describe.Description("this update will fail", [warning])
+    described = describe.update(planned, basis, asked) if planned.action else None
+    if not drift.is_left_by_a_run(state, live):
+        _warn_of_changes_by_hand(ctx, drift.refreshed(state, live), planned)
+    return planned, described
+
+
+def _warn_of_changes_by_hand(ctx: Context, found: State, planned: Plan) -> None:
+    if planned.action <= Action.STATE_ONLY:
+        keys = describe.drift(found)
+        text = "the live task differs in {}. That stays; `pulumi up --refresh` would undo it"
+    else:
+        overwritten = describe.key_names(planned.changed)
+        keys = [key for key in describe.drift(found) if key in overwritten]
+        text = "this update overwrites what was changed by hand in {}"
+    if keys:
+        ctx.warn_once(f"drift: {text.format(', '.join(keys))}", about=found.hash)
+
+
+def _glance(ctx: Context, recorded: Footprint) -> Listing | None:
+    try:
+        listing = ctx.run.listings.glance(ctx.connect, recorded.controller, recorded.kind)
+    except SkyServeError as error:
+        ctx.warn_once(
+            "The plan rests on Pulumi's state alone, which shows nothing of a failed or "
+            f"interrupted run. `--refresh` makes sure of what serves. The cause: {error}"
+        )
+        return None
+    strays.report(ctx, recorded, listing)
+    return listing

@@ -116,6 +116,7 @@ def terminate(
     ctx: Context, controller: Controller, seen: Snapshot, row: ReplicaRow, purge: bool
 ) -> None:
     """Take a replica out of service, and wait until it has gone."""
+    ctx.check_cancelled()
     _ask(controller, seen, row, purge)
     attachment, limit = (
         Attachment.on(seen, row),

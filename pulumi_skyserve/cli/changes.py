@@ -6,7 +6,7 @@ import click
 
 from pulumi_skyserve.cli import common
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import by_hand, teardown
+from pulumi_skyserve.lifecycle import by_hand, teardown, watching
 from pulumi_skyserve.lifecycle.desired import Desired, pin
 from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.model import abilities, names
@@ -50,7 +50,7 @@ def apply(
     pinned, sources = pin(task, file)
     options = ServiceOptions(cast(UpdateMode, mode.replace("-", "_")), timeout_seconds=timeout)
     desired = Desired(name, where, pinned, sources=sources, options=options)
-    with ctx.redacting(desired.secret_values) as quiet:
+    with ctx.redacting(desired.secret_values) as quiet, watching.patiently(quiet, timeout):
         seen = by_hand.apply(quiet, desired)
     at = f" at {seen.endpoint}" if seen.endpoint else ""
     click.echo(f"{name} is {seen.status}, version {seen.version}{at}")
@@ -62,8 +62,9 @@ def apply(
 @common.controller_option
 def down(name: str, purge: bool, controller: str | None) -> None:
     """Remove a service or pool. Pulumi sees this as drift."""
-    reached = common.reach(controller)
-    teardown.remove(common.context(), reached, common.require(reached, name), purge)
+    ctx, reached = common.context(), common.reach(controller)
+    with watching.patiently(ctx):
+        teardown.remove(ctx, reached, common.require(reached, name), purge)
     click.echo(f"{name} is gone")
 
 
@@ -81,5 +82,7 @@ def terminate_replica(name: str, replica_id: int, purge: bool, controller: str |
     if row is None:
         listed = ", ".join(str(row.replica_id) for row in seen.replicas) or "none"
         raise SkyServeError(f"{name!r} has no replica {replica_id}. Its replicas: {listed}.")
-    operations.terminate(common.context(), reached, seen, row, purge)
+    ctx = common.context()
+    with watching.patiently(ctx):
+        operations.terminate(ctx, reached, seen, row, purge)
     click.echo(f"replica {replica_id} of {name} is out of service")

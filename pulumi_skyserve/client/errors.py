@@ -15,6 +15,23 @@ class NeverStartedError(UnreachableError):
     """An API server answered that it has no running controller, so a create may go ahead."""
 
 
+class BlipError(UnreachableError):
+    """A failure that may pass. If the call was read at all, that has happened by now."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        #: The seconds for which the server asked to be left alone.
+        self.retry_after = retry_after
+
+
+class UnreadError(BlipError):
+    """The call is known not to have been read."""
+
+
+class SilenceError(BlipError):
+    """No answer came in time, and the call may still be on its way."""
+
+
 class OutcomeUnknownError(UnreachableError):
     """A change may have been made, or may be made yet. The message names what to look for."""
 

@@ -14,14 +14,12 @@ from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 from pulumi_skyserve.model.submission import Mode, Submission
 
-STATUS_TIMEOUT = 60.0
-
 
 class Controller(abc.ABC):
     """A SkyServe controller.
 
     Making one contacts nothing. Many threads share one. Failures are `ControllerError`s that
-    name the address. Reads are retried; calls that change something are sent once.
+    name the address. Blips are waited out as `retrying` describes, and no change is made twice.
     """
 
     #: How long `wait_for_change` pauses where the controller can't announce changes.
@@ -44,12 +42,12 @@ class Controller(abc.ABC):
 
     @abc.abstractmethod
     def status(
-        self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float = STATUS_TIMEOUT
+        self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float | None = None
     ) -> list[Snapshot]:
         """The services or pools with exactly these names; all of them for None, none for `[]`.
 
         A name is left out only when the controller is sure that it has no such thing of this
-        kind. `timeout` bounds the whole call, retries included.
+        kind. A `timeout` bounds the whole call, which then waits out no outage.
         """
 
     def find(self, name: str, kind: tasks.Kind) -> Snapshot | None:

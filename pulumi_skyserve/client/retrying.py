@@ -1,25 +1,200 @@
-"""Repeating a call that changes nothing, when it gets no answer."""
+"""Waiting out a blip, in one way for every transport.
 
+Controllers are shared between operations, so an operation states its own `Patience` around its
+calls, with `patiently`. A call outside of one is tried again for a moment only.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import tenacity
 
 from pulumi_skyserve.client import errors
+from pulumi_skyserve.errors import SkyServeError
 
 Result = TypeVar("Result")
 
-_ATTEMPTS = 4
+#: How long one attempt at a call may take.
+CALL_TIMEOUT = 60.0
+#: Every call is tried again for this long, however little patience there is.
+_BRIEF_SECONDS = 2.0
+#: A change whose link was cut may take this long to show on the controller.
+_ARRIVAL_SECONDS = 5.0
+#: A cancellation is noticed within this time.
+TICK_SECONDS = 0.5
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1, exp_base=3, max=8)
 
 
-def repeating(call: Callable[[float], Result], timeout: float) -> Result:
-    """`timeout` bounds all the attempts together. Each is told how much of it is left."""
-    deadline = time.monotonic() + timeout
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(errors.UnreachableError),
-        stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_before_delay(timeout),
-        wait=tenacity.wait_exponential(multiplier=0.1, exp_base=3),
-        reraise=True,
+@dataclasses.dataclass
+class Patience:
+    """How long one operation waits for a controller, and where it shows the wait."""
+
+    seconds: float = 0
+    show: Callable[[str], None] = lambda text: None
+    #: It raises if the run is cancelled.
+    check_cancelled: Callable[[], None] = lambda: None
+    now: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
+    #: When the outage began, until a call gets through. All the calls that meet one outage share
+    #: `seconds`, so the clean-up after a failure doesn't wait all over again.
+    failing_since: float | None = None
+
+    def pause(self, seconds: float) -> None:
+        """Sleep, unless the run is cancelled first."""
+        while seconds > 0:
+            self.sleep(min(seconds, TICK_SECONDS))
+            self.check_cancelled()
+            seconds -= TICK_SECONDS
+
+
+_patience: contextvars.ContextVar[Patience] = contextvars.ContextVar("patience")
+
+
+@contextlib.contextmanager
+def patiently(patience: Patience) -> Iterator[None]:
+    """Give this patience to the calls that this thread makes within."""
+    token = _patience.set(patience)
+    try:
+        yield
+    finally:
+        _patience.reset(token)
+
+
+def current() -> Patience:
+    return _patience.get(Patience())
+
+
+class Link:
+    """The way to one address. Only an address that has answered is waited for."""
+
+    def __init__(self) -> None:
+        self.answered = False
+
+    def repeat(self, call: Callable[[float], Result], timeout: float | None = None) -> Result:
+        """Make a call that is harmless to repeat, until it gets through.
+
+        Each attempt is told how long it may take. A `timeout` bounds all the attempts together,
+        and such a call waits out no outage.
+        """
+        patience = current()
+        if timeout is not None:
+            patience = Patience(now=patience.now, sleep=patience.sleep)
+        wait = _Wait(self, patience, timeout)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(errors.BlipError),
+            wait=_delay,
+            stop=wait.is_over,
+            before_sleep=wait.show,
+            sleep=patience.pause,
+            retry_error_callback=wait.give_up,
+        )
+        result = retrying(lambda: call(wait.attempt_seconds()))
+        wait.end()
+        return result
+
+    def send_once(
+        self, send: Callable[[float], Result], trace: Callable[[], Result | None], look_for: str
+    ) -> Result:
+        """Make a change, and send it again only when it is known not to have been read.
+
+        After an attempt that may have been read, `trace` asks the controller. It returns the
+        change's result, or None if the change has not arrived, and raises if it can't tell.
+        `look_for` is the sentence that tells the user how to find out.
+        """
+        doubt: errors.BlipError | None = None
+        doubted_at, now = 0.0, current().now
+
+        def attempt(seconds: float) -> Result:
+            nonlocal doubt, doubted_at
+            if doubt:
+                may_yet_arrive = now() < doubted_at + _ARRIVAL_SECONDS
+                if (result := trace()) is not None:
+                    return result
+                if may_yet_arrive or isinstance(doubt, errors.SilenceError):
+                    raise doubt
+                doubt = None
+            try:
+                return send(seconds)
+            except errors.BlipError as error:
+                if not isinstance(error, errors.UnreadError):
+                    doubt, doubted_at = error, now()
+                raise
+
+        try:
+            return self.repeat(attempt)
+        except SkyServeError as error:
+            if doubt is None:
+                raise
+            causes = str(doubt) if str(error) == str(doubt) else f"{doubt} Then: {error}"
+            raise unknown(causes, look_for) from None
+
+
+def unknown(cause: str, look_for: str) -> errors.OutcomeUnknownError:
+    return errors.OutcomeUnknownError(
+        f"{cause}\nThe outcome is unknown: the change may have been made, or may be made yet. "
+        f"{look_for}"
     )
-    return retrying(lambda: call(deadline - time.monotonic()))
+
+
+class _Wait:
+    """The account of one call's attempts."""
+
+    def __init__(self, link: Link, patience: Patience, timeout: float | None) -> None:
+        self._link, self._patience, self._timeout = link, patience, timeout
+        self._started = patience.now()
+        self._first_failure: float | None = None
+        self._outage_began = self._started
+        self._shown = False
+
+    def attempt_seconds(self) -> float:
+        if self._timeout is None:
+            return CALL_TIMEOUT
+        return self._started + self._timeout - self._patience.now()
+
+    def is_over(self, state: tenacity.RetryCallState) -> bool:
+        """Record a failure, and say whether the next attempt would come too late."""
+        patience, now = self._patience, self._patience.now()
+        if self._first_failure is None:
+            self._first_failure = now
+            self._outage_began = now if patience.failing_since is None else patience.failing_since
+        patience.failing_since = self._outage_began
+        ends = self._started + _BRIEF_SECONDS
+        if self._link.answered:
+            ends = max(self._first_failure + _BRIEF_SECONDS, self._outage_began + patience.seconds)
+        if self._timeout is not None:
+            ends = min(ends, self._started + self._timeout)
+        return now + state.upcoming_sleep > ends
+
+    def show(self, state: tenacity.RetryCallState) -> None:
+        if self._link.answered:
+            self._shown = True
+            waited = f"{self._waited():.0f} s of {self._patience.seconds:g} s"
+            self._patience.show(f"waiting for the controller ({waited}): {_blip(state)}")
+
+    def end(self) -> None:
+        self._patience.failing_since = None
+        if self._shown:
+            self._patience.show("the controller answers again")
+
+    def give_up(self, state: tenacity.RetryCallState) -> None:
+        error = _blip(state)
+        if self._link.answered and self._patience.seconds:
+            error.args = (f"{error} Gave up after {self._waited():.0f} s.",)
+        raise error
+
+    def _waited(self) -> float:
+        return self._patience.now() - self._outage_began
+
+
+def _delay(state: tenacity.RetryCallState) -> float:
+    return max(_BACKOFF(state), _blip(state).retry_after)
+
+
+def _blip(state: tenacity.RetryCallState) -> errors.BlipError:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, errors.BlipError)
+    return error

@@ -7,7 +7,7 @@ import uuid
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, teardown
+from pulumi_skyserve.lifecycle import drift, teardown, watching
 from pulumi_skyserve.lifecycle import state as states
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
@@ -23,6 +23,7 @@ from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
 
 
+@watching.patient(lambda desired: desired.options.timeout_seconds)
 def create(ctx: Context, desired: Desired) -> State:
     """Make the service, or take over the live one if this resource may."""
     controller, token = ctx.connect(desired.controller), uuid.uuid4().hex
@@ -42,6 +43,7 @@ def create(ctx: Context, desired: Desired) -> State:
         raise failed_create.clean_up(rollout, error) from None
 
 
+@watching.patient(lambda state: state.desired.options.timeout_seconds)
 def read(ctx: Context, state: State) -> State | None:
     """None means that the right controller answered, and this creation is not there."""
     was = state.desired
@@ -69,6 +71,7 @@ def read(ctx: Context, state: State) -> State | None:
     return found
 
 
+@watching.patient(lambda desired: desired.options.timeout_seconds)
 def update(ctx: Context, state: State, asked: Desired) -> State:
     """Look at the service afresh, and carry out the plan. On failure the old state stays."""
     plan, new = decision.decide(state, asked), decision.settle(state, asked)
@@ -101,6 +104,7 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     return dataclasses.replace(moved, desired=new)
 
 
+@watching.patient(lambda state: state.desired.options.timeout_seconds)
 def delete(ctx: Context, state: State) -> None:
     was = state.desired
     controller = ctx.connect(was.controller)

@@ -2,7 +2,12 @@
 
 import contextlib
 
-from pulumi_skyserve.client.errors import ControllerError, NeverStartedError, RefusedError
+from pulumi_skyserve.client.errors import (
+    ControllerError,
+    NeverStartedError,
+    RefusedError,
+    UnreadError,
+)
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import watching
@@ -11,8 +16,9 @@ from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.model import names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
 
-#: A service that has not begun to shut down by then never will.
+#: A service that has not begun to shut down by then is asked again.
 _START_SECONDS = 60
+_ASKS = 3
 #: A short `timeout_seconds`, meant to fail rollouts early, still leaves a teardown this long.
 _LEAST_SECONDS = 30
 
@@ -24,14 +30,18 @@ def remove(
     _refuse_lookalikes(controller, live)
     limit = max(timeout, _LEAST_SECONDS) if timeout else controller.abilities.teardown_seconds
     message, stuck = "", live
-    if live.status not in statuses.SERVICE_BROKEN:
-        if live.status != statuses.SHUTTING_DOWN:
+    for _ in range(_ASKS):
+        if not _is_ending(stuck):
+            ctx.check_cancelled()
             message = _ask(controller, live, purge)
-        left = _await_gone(ctx, controller, live, limit)
-        if left is None:
-            return
-        stuck = left
-    if purge:
+        if stuck.status not in statuses.SERVICE_BROKEN:
+            left = _await_gone(ctx, controller, live, limit)
+            if left is None:
+                return
+            stuck = left
+        if _is_ending(stuck):
+            break
+    if purge and _is_ending(stuck):
         message = controller.terminate(live.name, live.kind, purge=True)
         ctx.report.warn(
             f"Purged {live.name!r}, which was {stuck.status}. That erases records and stops "
@@ -42,7 +52,12 @@ def remove(
             return
         stuck = left
     said = f" The controller said: {message.strip()}" if message.strip() else ""
-    if not purge:
+    waited_in_full = limit >= controller.abilities.teardown_seconds
+    if not _is_ending(stuck):
+        said += " Its teardown has not begun. Run this again."
+    elif stuck.status == statuses.SHUTTING_DOWN and not waited_in_full:
+        said += " Its teardown goes on. Run this again, or raise `timeout_seconds`."
+    elif not purge:
         said += (
             " To erase its records, set `purge=True` and run `pulumi up` first, or run "
             f"`pulumi-skyserve down {live.name} --purge`; then look for machines that it left."
@@ -63,6 +78,11 @@ def neighbours(controller: Controller) -> list[Snapshot]:
     return found
 
 
+def _is_ending(seen: Snapshot) -> bool:
+    """Whether a plain teardown has nothing more to do here. Only then can `purge` help."""
+    return seen.status in (statuses.SHUTTING_DOWN, *statuses.SERVICE_BROKEN)
+
+
 def _refuse_lookalikes(controller: Controller, live: Snapshot) -> None:
     for other in neighbours(controller):
         if other.name != live.name and names.down_matches(live.name, other.name):
@@ -80,6 +100,8 @@ def _ask(controller: Controller, live: Snapshot, purge: bool) -> str:
         if not purge:
             raise
         return controller.terminate(live.name, live.kind, purge=True)
+    except UnreadError:
+        raise
     except ControllerError as error:  # It may have worked, and a status that lags can't yet tell.
         seen = controller.find(live.name, live.kind)
         if seen and seen.status != statuses.SHUTTING_DOWN and not controller.abilities.lag_seconds:

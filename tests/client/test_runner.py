@@ -1,6 +1,8 @@
 """The gRPC runner against a real server that fails on cue, and addresses."""
 
 import concurrent.futures
+import contextlib
+import math
 
 import grpc
 import pytest
@@ -10,6 +12,8 @@ from pulumi_skyserve.client.rpc import runner
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import address
 from pulumi_skyserve.wire import serve_pb2
+from tests.support import proxy
+from tests.support.clock import Clock
 
 
 @pytest.fixture
@@ -33,20 +37,76 @@ def server():
     running = grpc.server(concurrent.futures.ThreadPoolExecutor(2), [handler])
     target = f"127.0.0.1:{running.add_insecure_port('127.0.0.1:0')}"
     running.start()
+    handler.address = f"grpc://{target}"
     handler.runner = runner.Runner("the-label", lambda: target)
     yield handler
     handler.runner.close()
     running.stop(0)
 
 
-def test_a_read_is_repeated_and_a_write_never(server):
-    server.faults = [grpc.StatusCode.UNAVAILABLE] * 3
+@pytest.fixture(autouse=True)
+def clock():
+    with Clock().patiently() as made:
+        yield made
 
-    with pytest.raises(errors.UnreachableError, match="the-label did not answer AddVersion"):
-        server.runner.add_version("llm")
-    assert len(server.requests) == 1
+
+@pytest.fixture
+def front(server):
+    """A proxy, with a runner that has had one answer through it."""
+    with proxy.before(server.address) as made:
+        made.runner = runner.Runner("the-label", lambda: made.address.removeprefix("grpc://"))
+        with contextlib.closing(made.runner):
+            made.runner.get_service_status("service", None)
+            yield made
+
+
+def test_a_read_is_repeated_and_a_write_never_blindly(server):
+    server.faults = [grpc.StatusCode.UNAVAILABLE] * 3
     assert server.runner.get_service_status("service", ["llm"]) == []
     assert len(server.requests) == 4
+
+    server.faults = [grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.INTERNAL]
+    with pytest.raises(errors.OutcomeUnknownError, match=r"(?s)answer UpdateService.*for 'llm'"):
+        server.runner.update_service("llm", "service", 2, "rolling")
+    assert sum(b"rolling" in request for request in server.requests) == 1
+
+
+def test_a_write_that_finds_no_connection_is_sent_when_there_is_one(front, clock):
+    with contextlib.ExitStack() as outage:
+        outage.enter_context(front.down())
+        clock.at(590, outage.close)
+        front.runner.update_service("llm", "service", 2, "rolling")
+
+    assert front.delivered.count("UpdateService") == 1
+    assert "waiting for the controller (0 s of 600 s)" in clock.report.progress_lines[0]
+
+
+def test_a_write_that_may_yet_arrive_is_not_sent_again(front, clock):
+    front.inject(proxy.DeliverLate(), "UpdateService")
+
+    with pytest.raises(errors.OutcomeUnknownError, match="outcome is unknown"):
+        front.runner.update_service("llm", "service", 2, "rolling")
+
+    assert front.calls.count("UpdateService") == 1
+    assert clock.time == pytest.approx(600, abs=10)
+
+
+def test_a_call_with_a_deadline_of_its_own_keeps_it(front, clock):
+    front.inject(proxy.Refuse(), times=math.inf)
+
+    with pytest.raises(errors.UnreachableError):
+        front.runner.get_service_status("service", None, timeout=1)
+
+    assert clock.time <= 1
+
+
+def test_an_address_that_never_answered_is_not_waited_for(server, clock):
+    server.faults = [grpc.StatusCode.UNAVAILABLE] * 100
+
+    with pytest.raises(errors.UnreachableError, match="the-label did not answer"):
+        server.runner.get_service_status("service", None)
+
+    assert clock.time <= 2
 
 
 @pytest.mark.parametrize(
@@ -55,13 +115,13 @@ def test_a_read_is_repeated_and_a_write_never(server):
         (grpc.StatusCode.INTERNAL, errors.ControllerError),
         (grpc.StatusCode.NOT_FOUND, errors.RefusedError),
         (grpc.StatusCode.UNIMPLEMENTED, errors.UnsupportedError),
-        (grpc.StatusCode.DEADLINE_EXCEEDED, errors.UnreachableError),
+        (grpc.StatusCode.DEADLINE_EXCEEDED, errors.SilenceError),
     ],
 )
 def test_errors_are_typed(server, code, kind):
     server.faults = [code]
     with pytest.raises(errors.ControllerError) as raised:
-        server.runner.terminate_replica("llm", 1, False)
+        server.runner.call(serve_pb2.TerminateReplicaRequest(), serve_pb2.TerminateReplicaResponse)
     assert type(raised.value) is kind
 
 

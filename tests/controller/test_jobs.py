@@ -44,13 +44,13 @@ def test_every_call_of_the_protocol(pool, local, tmp_path):
     wait_until(lambda: jobs.statuses([running]) == {running: "RUNNING"})
     jobs.update_status()
     runner = local._runner  # It makes the calls that the product's client has no use for.
-    unfinished = runner.read(wire.GetJobQueueRequest(all_jobs=False), wire.GetJobQueueResponse)
+    unfinished = runner.repeat(wire.GetJobQueueRequest(all_jobs=False), wire.GetJobQueueResponse)
     request = wire.GetJobEndedTimestampRequest(job_id=done)
-    ended = runner.read(request, wire.GetJobEndedTimestampResponse)
+    ended = runner.repeat(request, wire.GetJobEndedTimestampResponse)
     request = wire.GetJobSubmittedTimestampRequest(job_id=done)
-    submitted = runner.read(request, wire.GetJobSubmittedTimestampResponse)
+    submitted = runner.repeat(request, wire.GetJobSubmittedTimestampResponse)
     request = wire.GetLogDirsForJobsRequest(job_ids=[done, 99])
-    log_dirs = runner.read(request, wire.GetLogDirsForJobsResponse).job_log_dirs
+    log_dirs = runner.repeat(request, wire.GetLogDirsForJobsResponse).job_log_dirs
     tail = runner.stream(wire.TailLogsRequest(job_id=done, tail=1), wire.TailLogsResponse, 60)
 
     assert [job.job_id for job in unfinished.jobs] == [last, waiting, running]
@@ -66,7 +66,7 @@ def test_every_call_of_the_protocol(pool, local, tmp_path):
     assert outcome(local, 99)[0] == 102
     assert list(jobs.cancel([waiting, done])) == [waiting]
     assert outcome(local, waiting) == (103, f"[skyserve] job {waiting} was cancelled\n")
-    runner.write(wire.FailAllInProgressJobsRequest(), wire.FailAllInProgressJobsResponse)
+    runner.call(wire.FailAllInProgressJobsRequest(), wire.FailAllInProgressJobsResponse)
     assert set(jobs.statuses([running, last]).values()) == {"FAILED_DRIVER"}
     with pytest.raises(RefusedError, match=r"no pool 'other'\. Pools: p"):
         jobs.queue(jobs.add("job", "me"), "pass", "other")

@@ -33,7 +33,7 @@ class Faulty(LocalController):
     def __init__(self, home):
         super().__init__(home)
         self.home, self.fault, self.at, self.calls = home, None, 0, 0
-        self._write, self._runner.write = self._runner.write, self._interfere
+        self._write, self._runner.call = self._runner.call, self._interfere
 
     def arm(self, fault, at):
         self.fault, self.at, self.calls = fault, at, 0

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.errors import UnreachableError
+from pulumi_skyserve.client.errors import RefusedError, UnreachableError
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import operations, teardown
 from pulumi_skyserve.lifecycle.desired import Desired
@@ -109,7 +109,7 @@ def test_a_request_that_the_load_balancer_never_answers_is_given_up_and_sent_aga
             assert fault.result() is None
 
 
-@pytest.mark.parametrize("status", ["SHUTTING_DOWN", "CONTROLLER_FAILED", "READY"])
+@pytest.mark.parametrize("status", ["SHUTTING_DOWN", "CONTROLLER_FAILED"])
 def test_a_stuck_teardown_fails_in_bounded_time_and_names_purge(status):
     controller = Scripted(lambda _: [snapshot(NEW, status=status)])
 
@@ -118,6 +118,36 @@ def test_a_stuck_teardown_fails_in_bounded_time_and_names_purge(status):
 
     assert "purge" not in controller.calls
     assert controller.time <= 1201
+
+
+@pytest.mark.parametrize("purge", [False, True])
+def test_a_teardown_that_never_begins_is_asked_for_again_and_never_purged(purge):
+    controller = Scripted(lambda _: [snapshot(NEW)])
+
+    with pytest.raises(SkyServeError, match=r"as READY.*has not begun") as raised:
+        teardown.remove(controller.ctx, controller, snapshot(NEW), purge)
+
+    assert "purge" not in str(raised.value)
+    assert controller.calls == ["terminate"] * 3
+    assert controller.time <= 1201
+
+
+def test_a_teardown_that_outlasts_a_short_timeout_is_no_case_for_purge():
+    controller = Scripted(lambda _: [snapshot(NEW, status="SHUTTING_DOWN")])
+
+    with pytest.raises(SkyServeError, match="teardown goes on") as raised:
+        teardown.remove(controller.ctx, controller, snapshot(NEW), purge=False, timeout=40)
+
+    assert "purge" not in str(raised.value)
+
+
+def test_a_401_during_the_wait_is_not_taken_for_a_refusal_of_the_create():
+    controller = Scripted(lambda _: RefusedError("401") if controller.calls else [])
+
+    with pytest.raises(SkyServeError, match=r"(?s)401.*'llm'") as raised:
+        operations.create(controller.ctx, DESIRED)
+
+    assert not isinstance(raised.value, RefusedError)
 
 
 def test_a_purge_warns_of_what_may_still_run():

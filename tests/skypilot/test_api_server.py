@@ -5,6 +5,7 @@ import contextlib
 import http.server
 import io
 import json
+import math
 import threading
 import urllib.parse
 import zipfile
@@ -15,8 +16,11 @@ from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.client.skypilot.rest import api
 from pulumi_skyserve.client.skypilot.rest.transport import ApiServerController
+from pulumi_skyserve.lifecycle.errors import CancelledError
 from pulumi_skyserve.model import address
 from tests.conformance import driving
+from tests.support import proxy
+from tests.support.clock import Clock
 
 SECRET = "the-secret-value"
 HTML = {"Content-Type": "text/html"}
@@ -41,8 +45,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.server.asked.append((path, self.headers, body))
         replies = self.server.replies.get(path, [ACCEPTED])
         if reply := replies.pop(0) if len(replies) > 1 else replies[0]:
-            status, value, headers = reply
-            self.send_response(status)
+            status, value, headers = reply() if callable(reply) else reply
+            self.send_response_only(status)
             for header in headers.items():
                 self.send_header(*header)
             self.end_headers()
@@ -75,6 +79,12 @@ def server(monkeypatch, tmp_path):
         threading.Thread(target=made.serve_forever, args=[0.01]).start()
         yield made
         made.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def clock():
+    with Clock().patiently() as made:
+        yield made
 
 
 def with_secret():
@@ -111,7 +121,6 @@ def test_no_bad_answer_reads_as_no_services(server, path, reply, words):
         ("ClusterNotUpError", "No live services.", errors.NeverStartedError),
         ("ClusterNotUpError", "Failed to connect to serve controller", errors.UnreachableError),
         ("ClusterNotUpError", "words from a newer SkyPilot", errors.UnreachableError),
-        ("RequestInterruptedError", "", errors.UnreachableError),
     ],
 )
 def test_only_a_controller_known_not_to_run_lets_a_create_go_on(server, kind, message, expected):
@@ -174,9 +183,142 @@ def test_reads_are_repeated_and_a_create_is_not(server):
     server.replies["/serve/status"] = [None, (503, "", {}), ACCEPTED]
     server.replies["/api/get"] = [(504, "", HTML), succeeded([])]
     server.replies["/serve/up"] = [None, ACCEPTED]
-    with pytest.raises(errors.UnreachableError):
+    with pytest.raises(errors.OutcomeUnknownError, match="Look for 'new'"):
         server.connect().create("new", with_secret())
     assert (len(server.sent("/serve/status")), len(server.sent("/serve/up"))) == (3, 1)
+
+
+def test_a_restart_repeats_a_read_and_leaves_a_create_unknown(server):
+    restarted = failed("RequestInterruptedError", "")
+    server.replies["/api/get"] = [restarted, (404, {}, {}), succeeded([]), restarted]
+    with pytest.raises(errors.OutcomeUnknownError, match=r"(?s)restarted.*Look for 'new'"):
+        server.connect().create("new", with_secret())
+    assert (len(server.sent("/serve/status")), len(server.sent("/serve/up"))) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "90"}, 90),
+        (
+            {
+                "Retry-After": "Sun, 06 Nov 1994 08:51:00 GMT",
+                "Date": "Sun, 06 Nov 1994 08:49:00 GMT",
+            },
+            120,
+        ),
+        ({"Retry-After": "Sun, 06 Nov 1994 08:51:00 GMT"}, 0.1),
+        ({"Retry-After": "soon"}, 0.1),
+    ],
+)
+def test_a_create_that_is_refused_unread_is_sent_again_when_it_is_told(
+    server, clock, headers, seconds
+):
+    server.replies["/serve/up"] = [(429, "", headers), ACCEPTED]
+    server.connect().create("new", with_secret())
+    assert len(server.sent("/serve/up")) == 2
+    assert clock.time == pytest.approx(seconds)
+    assert "HTTP 429" in clock.report.progress_lines[0]
+
+
+@pytest.mark.parametrize(("timeout", "limit"), [(None, 600), (45, 45), (7200, 600)])
+def test_all_the_calls_that_meet_one_outage_share_one_wait(server, clock, timeout, limit):
+    server.replies["/api/health"] = [(503, "", {})]
+    controller = server.connect()
+    with clock.patiently(timeout):
+        for _ in range(2):
+            with pytest.raises(errors.UnreachableError, match=r"HTTP 503.*Gave up after"):
+                controller.status("service")
+    assert limit - 10 < clock.time <= limit + 2
+
+
+def test_a_pause_that_is_longer_than_the_wait_fails_at_once(server, clock):
+    server.replies["/serve/status"] = [(429, "", {"Retry-After": "3600"})]
+    with pytest.raises(errors.UnreachableError, match="a pause of 3600 s"):
+        server.connect().status("service")
+    assert clock.time == 0
+
+
+def test_a_cancellation_ends_the_wait(server, clock):
+    server.replies["/serve/status"] = [(503, "", {"Retry-After": "300"})]
+    clock.at(20, clock.cancelled.set)
+    with pytest.raises(CancelledError):
+        server.connect().status("service")
+    assert clock.time == 20
+
+
+def test_only_an_address_that_has_answered_is_waited_for(server, clock):
+    with proxy.before(server.url) as front:
+        server.url = front.address
+        controller = server.connect()
+        with front.down(), pytest.raises(errors.UnreachableError):
+            controller.status("service")
+        assert clock.time <= 2
+        controller.status("service")
+        front.inject(proxy.Drop(), times=math.inf)
+        clock.at(100, front.clear)
+        assert controller.status("service") == []
+
+
+def listing(server, *, reads_it):
+    """The server's list of requests, with the creates that came, if it is to have read them."""
+
+    def reply():
+        bodies = server.sent("/serve/up") if reads_it else []
+        rows = [{"request_id": "ours", "request_body": body.decode()} for body in bodies]
+        return 200, [*rows, {"request_id": "earlier", "request_body": "null"}], {}
+
+    server.replies["/api/status"] = [reply]
+
+
+@pytest.mark.parametrize(
+    ("reply", "read", "sent"),
+    [((502, "", {}), True, 1), ((502, "", {}), False, 2), (None, True, 1), (None, False, 2)],
+)
+def test_after_a_lost_reply_a_create_is_sent_again_only_if_unread(server, reply, read, sent):
+    listing(server, reads_it=read)
+    server.replies["/serve/up"] = [reply, ACCEPTED]
+    server.connect().create("new", with_secret())
+    assert len(server.sent("/serve/up")) == sent
+
+
+def test_a_create_that_got_a_504_is_looked_for_and_never_sent_again(server, clock):
+    listing(server, reads_it=False)
+    server.replies["/serve/up"] = [(504, "", {})]
+    with pytest.raises(errors.OutcomeUnknownError, match="pulumi-skyserve status new"):
+        server.connect().create("new", with_secret())
+    assert len(server.sent("/serve/up")) == 1
+    assert clock.time == pytest.approx(600, abs=10)
+
+
+@pytest.mark.parametrize("trouble", ["401", "never ends", "cancelled"])
+def test_a_request_that_is_not_followed_to_its_end_is_cancelled(server, clock, trouble):
+    def result():
+        if server.sent("/api/cancel"):
+            return succeeded(["request-1"])
+        clock.time += 1000
+        if trouble == "cancelled":
+            clock.cancelled.set()
+        return 401 if trouble == "401" else 504, "", {}
+
+    server.replies["/api/get"] = [succeeded([]), result]
+    with pytest.raises(errors.OutcomeUnknownError, match=r"(?s)request-1 was cancelled.*'new'"):
+        server.connect().create("new", with_secret())
+    (body,) = server.sent("/api/cancel")
+    assert json.loads(body)["request_ids"] == ["request-1"]
+
+
+def test_a_request_that_cannot_be_cancelled_is_named(server):
+    server.replies["/api/get"] = [succeeded([]), (401, {}, {})]
+    server.replies["/api/cancel"] = [(401, {}, {})]
+    with pytest.raises(errors.OutcomeUnknownError, match=r"(?s)401.*sky api cancel request-1"):
+        server.connect().create("new", with_secret())
+
+
+def test_a_request_that_ended_before_it_could_be_cancelled_counts(server):
+    server.replies["/api/get"] = [succeeded([]), (401, {}, {}), succeeded([]), succeeded(None)]
+    server.connect().create("new", with_secret())
+    assert len(server.sent("/api/cancel")) == 1
 
 
 def test_no_names_asks_for_nothing_and_a_teardown_names_one(server):

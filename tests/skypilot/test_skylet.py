@@ -57,7 +57,7 @@ def staged(lab, name):
 
 def test_real_rows_decode_without_their_handles(skylet, runner, name):
     request = serve_pb2.GetServiceStatusRequest(service_names={"names": [name]})
-    (record,) = runner.read(request, serve_pb2.GetServiceStatusResponse).statuses
+    (record,) = runner.repeat(request, serve_pb2.GetServiceStatusResponse).statuses
     rows = base64.b64decode(record.status["replica_info"])
     assert b"CloudVmRayResourceHandle" in rows
     assert b"InstanceInfo" in rows

@@ -10,7 +10,8 @@ from packaging.version import Version
 from pulumi_skyserve import processes
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.rpc.runner import CALL_TIMEOUT, Runner
+from pulumi_skyserve.client.retrying import CALL_TIMEOUT
+from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.wire import local_pb2
 
@@ -27,7 +28,7 @@ def describe(home: Home, timeout: float = CALL_TIMEOUT) -> local_pb2.DescribeRes
         return None
     try:
         with _runner(home) as runner:
-            return runner.write(local_pb2.DescribeRequest(), local_pb2.DescribeResponse, timeout)
+            return runner.call(local_pb2.DescribeRequest(), local_pb2.DescribeResponse, timeout)
     except errors.UnreachableError:
         if _listening(home):
             raise
@@ -82,7 +83,7 @@ def stop(home: Home, stop_replicas: bool) -> local_pb2.DescribeResponse | None:
 def _shut_down(home: Home, pid: int, stop_replicas: bool) -> None:
     with _runner(home) as runner:
         request = local_pb2.ShutdownRequest(stop_replicas=stop_replicas)
-        runner.write(request, local_pb2.ShutdownResponse)
+        runner.call(request, local_pb2.ShutdownResponse)
     if not processes.wait_for_exit(pid, _STOP_SECONDS):
         raise errors.ControllerError(
             f"The controller (pid {pid}) is still running after {_STOP_SECONDS} s. See {home.log}."

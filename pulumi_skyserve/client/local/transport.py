@@ -12,11 +12,12 @@ from pathlib import Path
 from pulumi_skyserve import processes
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors, interface, status
-from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.client.retrying import CALL_TIMEOUT
 from pulumi_skyserve.client.rpc import pickles
 from pulumi_skyserve.client.rpc.jobs import Jobs
-from pulumi_skyserve.client.rpc.runner import CALL_TIMEOUT, Runner
+from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.mark import Mark
@@ -37,10 +38,10 @@ class LocalController(
         self._runner = Runner(launcher.label(home), functools.partial(reach, home))
 
     def identity(self) -> str:
-        return self._runner.read(local_pb2.DescribeRequest(), local_pb2.DescribeResponse).identity
+        return self._runner.repeat(local_pb2.DescribeRequest(), local_pb2.DescribeResponse).identity
 
     def status(
-        self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float = STATUS_TIMEOUT
+        self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float | None = None
     ) -> list[Snapshot]:
         return [
             status.snapshot(record, kind, "127.0.0.1", functools.partial(_stored, record))
@@ -48,9 +49,14 @@ class LocalController(
         ]
 
     def create(self, name: str, submission: Submission) -> None:
+        def arrived() -> bool:
+            seen = self.find(name, submission.task.kind)
+            return seen is not None and seen.stored.mark == submission.mark
+
         with self._bundle(name, submission) as bundle:
             request = local_pb2.CreateServiceRequest(service_name=name, bundle=bundle)
-            self._runner.write(request, local_pb2.CreateServiceResponse)
+            look_for = self._runner.look_for(name)
+            self._runner.write(request, local_pb2.CreateServiceResponse, arrived, look_for)
 
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         with self._bundle(live.name, submission) as bundle:
@@ -58,13 +64,13 @@ class LocalController(
             request = local_pb2.StageVersionRequest(
                 service_name=live.name, version=version, bundle=bundle
             )
-            self._runner.write(request, local_pb2.StageVersionResponse)
+            self._runner.repeat(request, local_pb2.StageVersionResponse)
         self._runner.update_service(live.name, live.kind, version, mode)
         return version
 
     def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
         request = local_pb2.SetNoteRequest(service_name=live.name, note=json.dumps(mark.to_json()))
-        self._runner.write(request, local_pb2.SetNoteResponse)
+        self._runner.repeat(request, local_pb2.SetNoteResponse)
 
     def terminate(self, name: str, kind: tasks.Kind, purge: bool = False) -> str:
         message = self._runner.terminate_service(name, kind, purge)
@@ -94,11 +100,11 @@ class LocalController(
         request = local_pb2.WatchRequest(
             service_name=seen.name, revision=seen.revision, timeout_seconds=max(0, seconds)
         )
-        self._runner.read(request, local_pb2.WatchResponse, seconds + CALL_TIMEOUT)
+        self._runner.repeat(request, local_pb2.WatchResponse, seconds + CALL_TIMEOUT)
 
     def metrics(self, timeout: float) -> str:
         request = local_pb2.GetMetricsRequest()
-        return self._runner.read(request, local_pb2.GetMetricsResponse, timeout).exposition
+        return self._runner.repeat(request, local_pb2.GetMetricsResponse, timeout).exposition
 
     def jobs(self) -> Jobs:
         return Jobs(self._runner)
@@ -109,7 +115,7 @@ class LocalController(
     @contextlib.contextmanager
     def _bundle(self, name: str, submission: Submission) -> Iterator[local_pb2.Bundle]:
         request = local_pb2.ListContentRequest(service_name=name)
-        held = self._runner.read(request, local_pb2.ListContentResponse).digests
+        held = self._runner.repeat(request, local_pb2.ListContentResponse).digests
         bundle = local_pb2.Bundle(
             task_yaml=tasks.dumps(submission.task.document),
             note=json.dumps(submission.mark.to_json()),

@@ -4,7 +4,8 @@ import json
 import uuid
 from collections.abc import Iterator, Sequence
 
-from pulumi_skyserve.client.rpc.runner import CALL_TIMEOUT, Runner
+from pulumi_skyserve.client.retrying import CALL_TIMEOUT
+from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.wire import jobs_pb2
 
 
@@ -17,6 +18,7 @@ class Jobs:
     def add(
         self, name: str, username: str, resources: str = "", metadata: dict[str, str] | None = None
     ) -> jobs_pb2.AddJobResponse:
+        """If a reply is lost, its job is never queued, so it runs nothing and soon expires."""
         request = jobs_pb2.AddJobRequest(
             job_name=name,
             username=username,
@@ -24,7 +26,7 @@ class Jobs:
             resources_str=resources,
             metadata=json.dumps(metadata or {}),
         )
-        return self._runner.write(request, jobs_pb2.AddJobResponse)
+        return self._runner.repeat(request, jobs_pb2.AddJobResponse)
 
     def queue(self, added: jobs_pb2.AddJobResponse, source: str, pool: str | None = None) -> None:
         """Have Python source run as the job, on one of the pool's workers if one is named."""
@@ -35,22 +37,27 @@ class Jobs:
             remote_log_dir=added.log_dir,
             managed_job=jobs_pb2.ManagedJobInfo(pool=pool) if pool else None,
         )
-        self._runner.write(request, jobs_pb2.QueueJobResponse)
+
+        def arrived() -> bool:
+            return self.statuses([added.job_id]).get(added.job_id) != "INIT"
+
+        look_for = f"Look for job {added.job_id} in the queue of {self._runner.label}."
+        self._runner.write(request, jobs_pb2.QueueJobResponse, arrived, look_for)
 
     def update_status(self) -> None:
         """Have the controller notice jobs that died or were never queued."""
-        self._runner.read(jobs_pb2.UpdateStatusRequest(), jobs_pb2.UpdateStatusResponse)
+        self._runner.repeat(jobs_pb2.UpdateStatusRequest(), jobs_pb2.UpdateStatusResponse)
 
     def list(self) -> Sequence[jobs_pb2.JobInfo]:
         request = jobs_pb2.GetJobQueueRequest(all_jobs=True)
-        return self._runner.read(request, jobs_pb2.GetJobQueueResponse).jobs
+        return self._runner.repeat(request, jobs_pb2.GetJobQueueResponse).jobs
 
     def cancel(self, job_ids: Sequence[int]) -> Sequence[int]:
         """Return the ids that were cancelled. On the wire, no ids would mean the latest job."""
         if not job_ids:
             return []
         request = jobs_pb2.CancelJobsRequest(job_ids=job_ids)
-        return self._runner.write(request, jobs_pb2.CancelJobsResponse).cancelled_job_ids
+        return self._runner.repeat(request, jobs_pb2.CancelJobsResponse).cancelled_job_ids
 
     def tail_logs(self, job_id: int, follow: bool) -> Iterator[jobs_pb2.TailLogsResponse]:
         """The last message has the exit code. Following has no deadline."""
@@ -60,17 +67,18 @@ class Jobs:
 
     def statuses(self, job_ids: Sequence[int]) -> dict[int, str]:
         request = jobs_pb2.GetJobStatusRequest(job_ids=job_ids)
-        reply = self._runner.read(request, jobs_pb2.GetJobStatusResponse)
+        reply = self._runner.repeat(request, jobs_pb2.GetJobStatusResponse)
         return {job_id: status_name(code) for job_id, code in reply.job_statuses.items()}
 
     def first_job(self) -> str | None:
         """Identify the controller's first job, which stays in its table for good."""
         request = jobs_pb2.GetLogDirsForJobsRequest(job_ids=[1])
-        log_dir = self._runner.read(request, jobs_pb2.GetLogDirsForJobsResponse).job_log_dirs.get(1)
+        reply = self._runner.repeat(request, jobs_pb2.GetLogDirsForJobsResponse)
+        log_dir = reply.job_log_dirs.get(1)
         if not log_dir:
             return log_dir
         when = jobs_pb2.GetJobSubmittedTimestampRequest(job_id=1)
-        submitted = self._runner.read(when, jobs_pb2.GetJobSubmittedTimestampResponse).timestamp
+        submitted = self._runner.repeat(when, jobs_pb2.GetJobSubmittedTimestampResponse).timestamp
         return f"{log_dir.rpartition('/')[2]}@{submitted:.0f}"
 
 

@@ -1,7 +1,9 @@
 """The gRPC runner: every call of `serve.v1`, and the plumbing for the other two services."""
 
+import contextlib
+import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import grpc
@@ -10,14 +12,14 @@ from grpc import StatusCode
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.retrying import repeating
+from pulumi_skyserve.client.retrying import CALL_TIMEOUT, Link
 from pulumi_skyserve.client.rpc import pickles
+from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.submission import Mode
 from pulumi_skyserve.wire import serve_pb2
 
 Reply = TypeVar("Reply", bound=Message)
 
-CALL_TIMEOUT = 60.0
 #: A status reply past this size is refused.
 MAX_REPLY_BYTES = 256 << 20
 _OPTIONS = (
@@ -28,6 +30,8 @@ _OPTIONS = (
 )
 _SERVICES = {"serve.v1": "ServeService", "jobs.v1": "JobsService", "local.v1": "LocalService"}
 _NO_ANSWER = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED)
+#: Only gRPC's words tell a call that found no connection from one whose connection was lost.
+_NEVER_CONNECTED = re.compile("failed to connect to all addresses|DNS resolution|errors resolving")
 _REFUSALS = (
     StatusCode.INVALID_ARGUMENT,
     StatusCode.NOT_FOUND,
@@ -39,7 +43,7 @@ _REFUSALS = (
 class Runner:
     """Calls with deadlines and typed errors, repeated only when that is safe."""
 
-    def __init__(self, label: str, reach: Callable[[], str]) -> None:
+    def __init__(self, label: str, reach: Callable[[], str], link: Link | None = None) -> None:
         """`label` names the controller in errors.
 
         `reach` starts a daemon or a tunnel if need be, and returns a gRPC target. It is called
@@ -47,29 +51,43 @@ class Runner:
         """
         self.label = label
         self._reach = reach
+        self._link = link or Link()
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
 
     def get_service_status(
-        self, kind: tasks.Kind, names: Sequence[str] | None, timeout: float = CALL_TIMEOUT
+        self, kind: tasks.Kind, names: Sequence[str] | None, timeout: float | None = None
     ) -> list[pickles.Record]:
         if names is not None and not names:
             return []
         request = serve_pb2.GetServiceStatusRequest(pool=kind == "pool")
         if names is not None:
             request.service_names.names.extend(names)
-        reply = self.read(request, serve_pb2.GetServiceStatusResponse, timeout)
+        reply = self.repeat(request, serve_pb2.GetServiceStatusResponse, timeout)
         return [pickles.Record(entry.status) for entry in reply.statuses]
 
     def add_version(self, name: str) -> int:
+        """If a reply is lost, its number is passed over, as that of any unfinished update is."""
         request = serve_pb2.AddVersionRequest(service_name=name)
-        return self.write(request, serve_pb2.AddVersionResponse).version
+        return self.repeat(request, serve_pb2.AddVersionResponse).version
 
     def update_service(self, name: str, kind: tasks.Kind, version: int, mode: Mode) -> None:
         request = serve_pb2.UpdateServiceRequest(
             service_name=name, version=version, mode=mode, pool=kind == "pool"
         )
-        self.write(request, serve_pb2.UpdateServiceResponse)
+
+        def arrived() -> bool:
+            record = self.record(name, kind)
+            return bool(record.get("version") == version and record.get("yaml_content"))
+
+        self.write(request, serve_pb2.UpdateServiceResponse, arrived, self.look_for(name))
+
+    def restate_version(self, name: str, kind: tasks.Kind, version: int) -> None:
+        """Have SkyPilot store its current version's task again, which rolls nothing out."""
+        request = serve_pb2.UpdateServiceRequest(
+            service_name=name, version=version, mode="rolling", pool=kind == "pool"
+        )
+        self.repeat(request, serve_pb2.UpdateServiceResponse)
 
     def terminate_service(self, name: str, kind: tasks.Kind, purge: bool) -> str:
         """It takes exactly one name, because on the wire an absent list means every service."""
@@ -78,46 +96,80 @@ class Runner:
         request = serve_pb2.TerminateServicesRequest(
             service_names=serve_pb2.ServiceNames(names=[name]), purge=purge, pool=kind == "pool"
         )
-        return self.write(request, serve_pb2.TerminateServicesResponse).message
+
+        def arrived() -> bool:
+            record = self.record(name, kind)
+            return not record or (record.get("status") == statuses.SHUTTING_DOWN and not purge)
+
+        reply = serve_pb2.TerminateServicesResponse
+        return self.write(request, reply, arrived, self.look_for(name)).message
 
     def terminate_replica(self, name: str, replica_id: int, purge: bool) -> str:
         request = serve_pb2.TerminateReplicaRequest(
             service_name=name, replica_id=replica_id, purge=purge
         )
-        return self.write(request, serve_pb2.TerminateReplicaResponse).message
+
+        def arrived() -> bool:
+            records = self.get_service_status("service", [name])
+            records = records or self.get_service_status("pool", [name])
+            rows = [row for record in records for row in record.get("replica_info") or ()]
+            left = [row["status"] for row in rows if row["replica_id"] == replica_id]
+            return left in ([], [statuses.SHUTTING_DOWN])
+
+        reply = serve_pb2.TerminateReplicaResponse
+        return self.write(request, reply, arrived, self.look_for(name)).message
 
     def wait_service_registration(self, name: str, kind: tasks.Kind, job_id: int) -> int:
-        """Return the load balancer's port. SkyPilot itself gives up after six minutes."""
+        """Return the load balancer's port, for a service that has registered or is about to."""
         request = serve_pb2.WaitServiceRegistrationRequest(
             service_name=name, job_id=job_id, pool=kind == "pool"
         )
-        return self.read(request, serve_pb2.WaitServiceRegistrationResponse, 400).lb_port
+        return self.repeat(request, serve_pb2.WaitServiceRegistrationResponse).lb_port
 
-    def read(self, request: Message, reply: type[Reply], timeout: float = CALL_TIMEOUT) -> Reply:
-        """Make a call that changes nothing, and so can be repeated, within `timeout` in all."""
-        return repeating(lambda left: self.write(request, reply, left), timeout)
+    def record(self, name: str, kind: tasks.Kind) -> Mapping[str, Any]:
+        """A service's status, which is empty if there is no such service."""
+        return next(iter(self.get_service_status(kind, [name])), {})
 
-    def write(self, request: Message, reply: type[Reply], timeout: float = CALL_TIMEOUT) -> Reply:
-        """Make a call exactly once."""
+    def look_for(self, name: str) -> str:
+        return f"Look for {name!r} on {self.label} with `pulumi-skyserve status {name}`."
+
+    def repeat(self, request: Message, reply: type[Reply], timeout: float | None = None) -> Reply:
+        """Make a call that is harmless to repeat. `timeout` is as for `Link.repeat`."""
+        return self._link.repeat(lambda seconds: self.call(request, reply, seconds), timeout)
+
+    def write(
+        self, request: Message, reply: type[Reply], arrived: Callable[[], bool], look_for: str
+    ) -> Reply:
+        """Make a change once. If its reply is lost, `arrived` tells, and the reply is empty."""
+        return self._link.send_once(
+            lambda seconds: self.call(request, reply, seconds),
+            lambda: reply() if arrived() else None,
+            look_for,
+        )
+
+    def call(self, request: Message, reply: type[Reply], timeout: float = CALL_TIMEOUT) -> Reply:
+        """Make one attempt at a call."""
         channel = self._connect()
         call = channel.unary_unary(_path(request), _serialize, reply.FromString)
-        try:
-            return call(request, timeout=timeout)
-        except grpc.RpcError as error:
-            raise self._translate(error, request, channel) from None
+        with self._translating(request, channel):
+            answer: Reply = call(request, timeout=timeout)
+        self._link.answered = True
+        return answer
 
     def stream(
         self, request: Message, reply: type[Reply], timeout: float | None
     ) -> Iterator[Reply]:
-        channel = self._connect()
-        call = channel.unary_stream(_path(request), _serialize, reply.FromString)
-        replies = call(request, timeout=timeout)
-        try:
-            yield from replies
-        except grpc.RpcError as error:
-            raise self._translate(error, request, channel) from None
-        finally:
-            replies.cancel()
+        """A stream is started again only until its first reply, so that none is given twice."""
+
+        def start(_: float) -> tuple[Reply | None, Generator[Reply, None, None]]:
+            replies = self._stream_once(request, reply, timeout)
+            return next(replies, None), replies
+
+        first, others = self._link.repeat(start)
+        with contextlib.closing(others):
+            if first is not None:
+                yield first
+            yield from others
 
     def close(self) -> None:
         with self._lock:
@@ -125,11 +177,34 @@ class Runner:
         if channel:
             channel.close()
 
+    def _stream_once(
+        self, request: Message, reply: type[Reply], timeout: float | None
+    ) -> Generator[Reply, None, None]:
+        channel = self._connect()
+        call = channel.unary_stream(_path(request), _serialize, reply.FromString)
+        replies = call(request, timeout=timeout)
+        try:
+            with self._translating(request, channel):
+                yield from replies
+        finally:
+            replies.cancel()
+
     def _connect(self) -> grpc.Channel:
         with self._lock:
             if self._channel is None:
-                self._channel = grpc.insecure_channel(self._reach(), options=_OPTIONS)
+                try:
+                    target = self._reach()
+                except errors.UnreachableError as error:
+                    raise errors.UnreadError(str(error)) from None
+                self._channel = grpc.insecure_channel(target, options=_OPTIONS)
             return self._channel
+
+    @contextlib.contextmanager
+    def _translating(self, request: Message, channel: grpc.Channel) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise self._translate(error, request, channel) from None
 
     def _translate(
         self, error: Any, request: Message, channel: grpc.Channel
@@ -142,7 +217,7 @@ class Runner:
                     self._channel = None
         method = _path(request).rpartition("/")[2]
         if code in _NO_ANSWER:
-            return errors.UnreachableError(
+            return _blip(code, details)(
                 f"The controller at {self.label} did not answer {method}: {details}. "
                 "Check that it is running and can be reached from here."
             )
@@ -154,6 +229,12 @@ class Runner:
         if code in _REFUSALS:
             return errors.RefusedError(details)
         return errors.ControllerError(f"{method} failed on {self.label}: {details}")
+
+
+def _blip(code: StatusCode, details: str) -> type[errors.BlipError]:
+    if code == StatusCode.DEADLINE_EXCEEDED:
+        return errors.SilenceError
+    return errors.UnreadError if _NEVER_CONNECTED.search(details) else errors.BlipError
 
 
 def _serialize(request: Message) -> bytes:

@@ -41,5 +41,5 @@ def request_error(label: str, kind: str, message: str) -> errors.ControllerError
             f"The API server at {label} can't reach its controller: {message}"
         )
     if kind == "RequestInterruptedError":
-        return errors.UnreachableError(f"The API server at {label} restarted during the call.")
+        return errors.BlipError(f"The API server at {label} restarted during the call.")
     return errors.ControllerError(f"The API server at {label} reported {kind}: {message}")

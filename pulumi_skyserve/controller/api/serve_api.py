@@ -65,15 +65,15 @@ class ServeApi:
         active = {r.record.version for r in service.replicas.values() if r.serving}
         status = statuses.READY if active else statuses.NO_REPLICA
         policy = None if service.is_pool else version.task.load_balancing_policy
-        landed = record.reserved == record.current
         return {
             "name": record.name,
             "status": statuses.SHUTTING_DOWN if record.closing else status,
-            "version": record.reserved,
+            # SkyPilot gives the highest number reserved, with no task until its update lands.
+            "version": record.current,
             "active_versions": sorted(active),
             "replica_info": [self._row(service, replica) for replica in service.replicas.values()],
             "target_num_replicas": record.target,
-            "yaml_content": version.record.task_yaml if landed else None,
+            "yaml_content": version.record.task_yaml,
             "pool": service.is_pool,
             "hash": record.hash,
             "uptime": record.first_ready_at and int(record.first_ready_at),
@@ -82,7 +82,7 @@ class ServeApi:
             "load_balancer_port": record.port or None,
             "note": record.note,
             "revision": service.revision,
-            "rollout_error": service.redact(version.obstacle) if landed else "",
+            "rollout_error": service.redact(version.obstacle),
         }
 
     def _row(self, service: Service, replica: Replica) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle import drift, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import OwnershipError
@@ -60,6 +60,7 @@ def parse_id(text: str) -> tuple[str, str | None]:
     return name, None if controller is None else str(address.parse(controller))
 
 
+@watching.patient()
 def find(
     ctx: Context, where: address.Address, name: str, kind: tasks.Kind, ours: Collection[str]
 ) -> Found:

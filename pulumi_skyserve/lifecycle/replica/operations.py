@@ -42,6 +42,7 @@ class Held:
     outputs: ReplicaInfo
 
 
+@watching.patient()
 def create(ctx: Context, wanted: Wanted) -> Held:
     controller = ctx.connect(wanted.controller)
     seen = by_hand.find(controller, wanted.service)
@@ -51,6 +52,7 @@ def create(ctx: Context, wanted: Wanted) -> Held:
     return _held(controller, wanted, *_attach(ctx, controller, seen, wanted))
 
 
+@watching.patient()
 def read(ctx: Context, held: Held) -> Held | None:
     controller = ctx.connect(held.wanted.controller)
     seen = _find(controller, held)
@@ -73,6 +75,7 @@ def _elsewhere(old: Wanted, new: Wanted) -> bool:
     return (old.service, old.controller) != (new.service, new.controller)
 
 
+@watching.patient()
 def update(ctx: Context, held: Held, wanted: Wanted) -> Held:
     if _elsewhere(held.wanted, wanted):  # Its replicas are new, which is all that a trigger asks.
         return create(ctx, wanted)
@@ -92,6 +95,7 @@ def update(ctx: Context, held: Held, wanted: Wanted) -> Held:
     return _held(controller, wanted, seen, row, held.identity)
 
 
+@watching.patient()
 def delete(ctx: Context, held: Held) -> None:
     controller = ctx.connect(held.wanted.controller)
     seen = _find(controller, held)

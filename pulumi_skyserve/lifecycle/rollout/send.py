@@ -15,7 +15,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode, Submission
@@ -47,7 +47,7 @@ def create(ctx: Context, controller: Controller, name: str, sent: Submission) ->
     """Create a service, and return the first sight of it."""
     kind = sent.task.kind
     _once(ctx, controller, name, sent, lambda: controller.create(name, sent))
-    seen = controller.find(name, kind)
+    seen = watching.Watch(ctx, controller, name, kind).once()
     if seen is None or seen.stored.mark.submission != sent.mark.submission:
         raise RolloutError(f"The {kind} {name!r} was removed or replaced as soon as it was made.")
     port = urllib.parse.urlsplit(seen.endpoint or "").port or 0
@@ -85,7 +85,7 @@ def _once(
         raise
     except ControllerError:
         deadline = ctx.now() + controller.abilities.lag_seconds
-        with contextlib.suppress(ControllerError):
+        with contextlib.suppress(ControllerError, CancelledError):
             for seen in watching.Watch(ctx, controller, name, sent.task.kind).until(deadline):
                 if (
                     seen

@@ -1,6 +1,7 @@
 """The API server's conventions: versions, request ids, uploads, and its errors turned into ours."""
 
 import contextlib
+import email.utils
 import functools
 import hashlib
 import io
@@ -13,7 +14,7 @@ from typing import IO, Any
 import httpx
 
 from pulumi_skyserve.client import colours, errors
-from pulumi_skyserve.client.retrying import repeating
+from pulumi_skyserve.client.retrying import CALL_TIMEOUT, Link
 from pulumi_skyserve.client.skypilot import credentials, replies
 from pulumi_skyserve.model.address import Address
 
@@ -22,22 +23,27 @@ API_VERSION = 62
 SKYPILOT_VERSION = "0.14.1"
 OLDEST_API_VERSION = 24
 UPLOAD_API_VERSION = 41
-CALL_TIMEOUT = 60.0
+ENTRYPOINT = "pulumi-skyserve"
 #: Proxies commonly refuse bodies over 100 MB.
 PIECE_BYTES = 32 << 20
 
 _API_HEADER = "X-SkyPilot-API-Version"
 _ID_HEADER = "X-Skypilot-Request-ID"
-_GATEWAY_TROUBLE = (429, 502, 503, 504)
-
-
-class _SilenceError(errors.UnreachableError):
-    """The server took the request and said nothing in time."""
+_LISTED_FIELDS = ("request_id", "user_id", "request_body")
+_CONNECT_SECONDS = 10
+#: A 502 can come after the server has read the call, and a 504 even before it does.
+_BLIPS = {
+    429: errors.UnreadError,
+    502: errors.BlipError,
+    503: errors.UnreadError,
+    504: errors.SilenceError,
+}
 
 
 class Rest:
     def __init__(self, address: Address) -> None:
-        self._address = address
+        self.address = address
+        self.link = Link()
         self._user_id = credentials.user_id()
         self._login = credentials.authorization(address)
         self._api_version: int | None = None
@@ -48,69 +54,107 @@ class Rest:
             base_url=str(address), headers=headers, limits=httpx.Limits(max_connections=None)
         )
 
-    def read(self, path: str, fields: Mapping[str, Any], timeout: float) -> Any:
-        """The result of a call that changes nothing, within `timeout` in all."""
-        deadline = time.monotonic() + timeout
-        request_id = repeating(lambda left: self.submit(path, fields, left), timeout)
-        return self.result(request_id, deadline - time.monotonic())
+    def read(self, path: str, fields: Mapping[str, Any], timeout: float | None) -> Any:
+        """The result of a call that is harmless to repeat. `timeout` is as for `Link.repeat`."""
+        request_id = None
 
-    def submit(self, path: str, fields: Mapping[str, Any], timeout: float = CALL_TIMEOUT) -> str:
+        def attempt(seconds: float) -> Any:
+            nonlocal request_id
+            deadline = time.monotonic() + seconds
+            self.greet(seconds)
+            request_id = request_id or self.post(path, fields, deadline - time.monotonic())
+            response = self.ask(request_id, deadline - time.monotonic())
+            ended, request_id = request_id, None  # A server that lost it is sent a new one.
+            return self.outcome(response, ended)
+
+        return self.link.repeat(attempt, timeout)
+
+    def greet(self, seconds: float) -> None:
+        """Make sure, once, that this is an API server that we can talk to."""
+        self._require(OLDEST_API_VERSION, "this provider", seconds)
+
+    def post(self, path: str, fields: Mapping[str, Any], seconds: float) -> str:
         """Send a call exactly once, and return its id."""
-        self._require(OLDEST_API_VERSION, "this provider", timeout)
-        response = self._send("POST", path, timeout, json=self._body(fields))
+        response = self._send("POST", path, seconds, json=self._body(fields))
         self._json(response)
         if _ID_HEADER not in response.headers:
             raise self._not_an_api_server("a reply without a request id")
         return response.headers[_ID_HEADER]
 
-    def result(self, request_id: str, timeout: float) -> Any:
-        """Wait for a call to end. Asking is safe to repeat, and proxies cut long waits short."""
-        deadline = time.monotonic() + timeout
+    def ask(self, request_id: str, seconds: float) -> httpx.Response:
+        """Wait once for a request to end. Proxies cut long waits short, so this one is short."""
+        wait = min(seconds, CALL_TIMEOUT / 2)
+        return self._send("GET", "/api/get", wait, params={"request_id": request_id})
 
-        def ask(left: float) -> httpx.Response:
-            wait = min(left, CALL_TIMEOUT / 2)
-            return self._send("GET", "/api/get", wait, params={"request_id": request_id})
+    def outcome(self, response: httpx.Response, request_id: str) -> Any:
+        """Read the reply to `ask`. It holds all that we sent, so no message may quote it whole."""
+        record = _parse(response.content)
+        if isinstance(record, dict) and not response.is_success:
+            record = record.get("detail")
+        if not isinstance(record, dict) or "status" not in record:
+            forgotten = response.status_code == httpx.codes.NOT_FOUND
+            kind = errors.BlipError if forgotten else errors.OutcomeUnknownError
+            raise kind(
+                f"The API server at {self.address} has no result for request {request_id} "
+                f"(HTTP {response.status_code}). It may have restarted."
+            )
+        if isinstance(error := _parse(record.get("error")), dict):
+            name, message = str(error.get("type")), str(error.get("message"))
+            raise replies.request_error(str(self.address), name, message)
+        if record["status"] != "SUCCEEDED":
+            raise errors.OutcomeUnknownError(
+                f"Request {request_id} ended as {record['status']} on the API server at "
+                f"{self.address}."
+            )
+        return _parse(record.get("return_value"))
 
-        while True:
-            try:
-                response = repeating(ask, deadline - time.monotonic())
-            except _SilenceError:
-                if time.monotonic() < deadline:
-                    continue
-                raise errors.UnreachableError(
-                    f"The API server at {self._address} did not finish request {request_id} "
-                    f"in time. It may yet; follow it with `sky api logs {request_id}`."
-                ) from None
-            return self._outcome(response, request_id)
+    def newest_requests(self, count: int, seconds: float) -> dict[str, str]:
+        """The bodies of the newest requests by their ids, or nothing if the server won't say."""
+        query = {"all_status": "true", "limit": count, "fields": _LISTED_FIELDS}
+        rows = _parse(self._send("GET", "/api/status", seconds, params=query).content)
+        if not isinstance(rows, list):
+            return {}
+        records = [row for row in rows if isinstance(row, dict)]
+        return {str(row.get("request_id")): str(row.get("request_body")) for row in records}
 
     def output(self, request_id: str) -> str:
         """What a finished call printed."""
         query = {"request_id": request_id, "format": "plain", "follow": "false"}
         send = functools.partial(self._send, "GET", "/api/stream", params=query)
-        response = repeating(send, CALL_TIMEOUT)
+        try:
+            response = self.link.repeat(send)
+        except errors.RefusedError as error:  # It is the log that was refused, and not the call.
+            raise errors.ControllerError(str(error)) from None
         if not response.is_success:
             raise errors.ControllerError(
-                f"The API server at {self._address} has no log of request {request_id}."
+                f"The API server at {self.address} has no log of request {request_id}."
             )
         return response.text
 
     def stream(self, path: str, fields: Mapping[str, Any]) -> Generator[str, None, None]:
         """Yield a log as it comes. A call that follows one may stay silent for any time."""
-        self._require(OLDEST_API_VERSION, "this provider", CALL_TIMEOUT)
         timeout = httpx.Timeout(CALL_TIMEOUT, read=None if fields["follow"] else 5 * CALL_TIMEOUT)
-        call = self._client.stream("POST", path, json=self._body(fields), timeout=timeout)
-        with self._translating(), call as response:
-            if not response.is_success or _is_html(response):
-                response.read()
-                self._check(response)
-                self._json(response)
+        call = self._client.build_request("POST", path, json=self._body(fields), timeout=timeout)
+
+        def start(seconds: float) -> httpx.Response:
+            self.greet(seconds)
+            with self._translating():
+                response = self._client.send(call, stream=True)
+                if not response.is_success or _is_html(response):
+                    response.read()
+                    self._check(response)
+                    self._json(response)
+            return response
+
+        with contextlib.closing(self.link.repeat(start)) as response, self._translating():
             yield from response.iter_text()
-        if _ID_HEADER in response.headers:  # A call that failed just ends its output.
-            self.result(response.headers[_ID_HEADER], CALL_TIMEOUT)
+        if request_id := response.headers.get(_ID_HEADER):  # A failed call just ends its output.
+            self.outcome(self.link.repeat(functools.partial(self.ask, request_id)), request_id)
 
     def upload(self, archive: IO[bytes]) -> str:
         """Send a zip unless the server has it, and return the id that a call names it by."""
-        self._require(UPLOAD_API_VERSION, "uploading a workdir or files", CALL_TIMEOUT)
+        purpose = "uploading a workdir or files"
+        self.link.repeat(functools.partial(self._require, UPLOAD_API_VERSION, purpose))
         digest = hashlib.sha256()
         for piece in _pieces(archive):
             digest.update(piece)
@@ -124,7 +168,7 @@ class Rest:
             reply = self._fetch("POST", "/upload_v2", query, piece)
         if reply.get("status") != "completed":
             raise errors.RefusedError(
-                f"The API server at {self._address} did not get the whole upload. Try again."
+                f"The API server at {self.address} did not get the whole upload. Try again."
             )
         return blob
 
@@ -136,7 +180,7 @@ class Rest:
     ) -> dict[str, Any]:
         params = {"user_hash": self._user_id, **query}
         send = functools.partial(self._send, method, path, params=params, content=content)
-        reply = self._json(repeating(send, 10 * CALL_TIMEOUT))
+        reply = self._json(self.link.repeat(lambda seconds: send(10 * seconds)))
         return reply if isinstance(reply, dict) else {}
 
     def _body(self, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,8 +188,8 @@ class Rest:
         user = {"SKYPILOT_USER_ID": self._user_id, "SKYPILOT_USER": credentials.user_name()}
         return {
             "env_vars": user,
-            "entrypoint": "pulumi-skyserve",
-            "entrypoint_command": "pulumi-skyserve",
+            "entrypoint": ENTRYPOINT,
+            "entrypoint_command": ENTRYPOINT,
             "using_remote_api_server": True,
             "override_skypilot_config": {},
             "override_skypilot_config_path": None,
@@ -164,14 +208,17 @@ class Rest:
             self._api_version = int(stated) if stated.isdecimal() else 0
         if self._api_version < needed:
             raise errors.UnsupportedError(
-                f"The API server at {self._address} is too old for {purpose}: it has API version "
+                f"The API server at {self.address} is too old for {purpose}: it has API version "
                 f"{self._api_version}, and {needed} is needed. Upgrade it to SkyPilot "
                 f"{SKYPILOT_VERSION}."
             )
 
     def _send(self, method: str, path: str, timeout: float, **options: Any) -> httpx.Response:
+        seconds = max(timeout, 0.01)
+        limits = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
         with self._translating():
-            response = self._client.request(method, path, timeout=max(timeout, 0.01), **options)
+            response = self._client.request(method, path, timeout=limits, **options)
+        self.link.answered = True
         self._check(response)
         return response
 
@@ -180,10 +227,8 @@ class Rest:
         try:
             yield
         except httpx.HTTPError as error:
-            silent = isinstance(error, httpx.ReadTimeout)
-            kind = _SilenceError if silent else errors.UnreachableError
-            raise kind(
-                f"The API server at {self._address} did not answer: "
+            raise _kind_of(error)(
+                f"The API server at {self.address} did not answer: "
                 f"{str(error) or type(error).__name__}. "
                 "Check that it is running and can be reached from here."
             ) from None
@@ -191,25 +236,27 @@ class Rest:
     def _check(self, response: httpx.Response) -> None:
         """Raise for the answers that mean the same on every route."""
         code = response.status_code
-        if code in _GATEWAY_TROUBLE:
-            kind = _SilenceError if code == 504 else errors.UnreachableError
-            raise kind(
-                f"The API server at {self._address} is not available (HTTP {code}). "
-                "It may be restarting or overloaded."
+        if code in _BLIPS:
+            pause = _retry_after(response.headers)
+            asked = f", and asks for a pause of {pause:.0f} s" if pause else ""
+            raise _BLIPS[code](
+                f"The API server at {self.address} is not available (HTTP {code}){asked}. "
+                "It may be restarting or overloaded.",
+                pause,
             )
         if code == httpx.codes.UNAUTHORIZED:
             cause = f"it rejected {self._login[1]}" if self._login else "it needs a login"
             raise errors.RefusedError(
-                f"The API server at {self._address} answered 401: {cause}. "
+                f"The API server at {self.address} answered 401: {cause}. "
                 f"Set {credentials.TOKEN} to a current service account token."
             )
-        secure = f"https://{self._address.host}{response.url.path}"
+        secure = f"https://{self.address.host}{response.url.path}"
         location = response.headers["Location"] if response.has_redirect_location else ""
-        if self._address.scheme == "http" and location.startswith(secure):
-            raise errors.RefusedError(f"The server at {self._address} wants https://.")
+        if self.address.scheme == "http" and location.startswith(secure):
+            raise errors.RefusedError(f"The server at {self.address} wants https://.")
         if response.is_redirect or (_is_html(response) and code in (200, 403)):
             raise errors.RefusedError(
-                f"The server at {self._address} sent a login page, or another web page, in place "
+                f"The server at {self.address} sent a login page, or another web page, in place "
                 f"of JSON. A browser's login doesn't reach this provider: set {credentials.TOKEN} "
                 "to a service account token, and check the address."
             )
@@ -222,35 +269,31 @@ class Rest:
             return body
         kind = errors.RefusedError if response.is_client_error else errors.ControllerError
         raise kind(
-            f"The API server at {self._address} answered {response.status_code} to "
+            f"The API server at {self.address} answered {response.status_code} to "
             f"{response.url.path}: {_explanation(body) or response.reason_phrase}"
         )
 
-    def _outcome(self, response: httpx.Response, request_id: str) -> Any:
-        """The record holds a pickle of all that we sent, so no message may quote it whole."""
-        record = _parse(response.content)
-        if isinstance(record, dict) and not response.is_success:
-            record = record.get("detail")
-        if not isinstance(record, dict) or "status" not in record:
-            raise errors.ControllerError(
-                f"The API server at {self._address} has no result for request {request_id} "
-                f"(HTTP {response.status_code}). The call may have taken effect all the same."
-            )
-        if isinstance(error := _parse(record.get("error")), dict):
-            kind, message = str(error.get("type")), str(error.get("message"))
-            raise replies.request_error(str(self._address), kind, message)
-        if record["status"] != "SUCCEEDED":
-            raise errors.ControllerError(
-                f"Request {request_id} ended as {record['status']} on the API server at "
-                f"{self._address}. It may have taken effect in part."
-            )
-        return _parse(record.get("return_value"))
-
     def _not_an_api_server(self, evidence: str) -> errors.ControllerError:
         return errors.ControllerError(
-            f"The server at {self._address} sent {evidence}. "
+            f"The server at {self.address} sent {evidence}. "
             "Check that the address is a SkyPilot API server's."
         )
+
+
+def _kind_of(error: httpx.HTTPError) -> type[errors.BlipError]:
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+        return errors.UnreadError
+    return errors.SilenceError if isinstance(error, httpx.TimeoutException) else errors.BlipError
+
+
+def _retry_after(headers: httpx.Headers) -> float:
+    """The header gives seconds or a date. A date is read by the server's own clock."""
+    text = headers.get("Retry-After", "")
+    if text.isdecimal():
+        return float(text)
+    until, sent = (email.utils.parsedate_tz(each) for each in (text, headers.get("Date", "")))
+    now = email.utils.mktime_tz(sent) if sent else time.time()
+    return max(0, email.utils.mktime_tz(until) - now) if until else 0
 
 
 def _pieces(archive: IO[bytes]) -> Iterator[bytes]:

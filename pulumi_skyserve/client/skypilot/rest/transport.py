@@ -9,9 +9,10 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import colours, errors, status
-from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller
+from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.client.skypilot import archives, logs, preconditions, remote, replies
 from pulumi_skyserve.client.skypilot.rest.api import Rest
+from pulumi_skyserve.client.skypilot.rest.changes import Change
 from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
@@ -45,7 +46,7 @@ class ApiServerController(Controller):
         """An API server states nothing that would tell it from its successor."""
 
     def status(
-        self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float = STATUS_TIMEOUT
+        self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float | None = None
     ) -> list[Snapshot]:
         return [self._snapshot(record, kind) for record in self._records(kind, names, timeout)]
 
@@ -69,9 +70,10 @@ class ApiServerController(Controller):
         fields.update(service_name=live.name, mode=mode)
         self._submit(*_call(live.kind, "/serve/update", **fields))
         # The reply has no number, and someone else may have taken the next one in between.
-        after = self.find(live.name, live.kind)
-        if after and after.stored.task and after.stored.mark == submission.mark:
-            return after.version
+        with contextlib.suppress(errors.ControllerError):  # The update is made, come what may.
+            after = self.find(live.name, live.kind)
+            if after and after.stored.task and after.stored.mark == submission.mark:
+                return after.version
         return version
 
     def terminate(self, name: str, kind: tasks.Kind, purge: bool = False) -> str:
@@ -104,7 +106,7 @@ class ApiServerController(Controller):
         self._rest.close()
 
     def _records(
-        self, kind: tasks.Kind, names: Sequence[str] | None, timeout: float = STATUS_TIMEOUT
+        self, kind: tasks.Kind, names: Sequence[str] | None, timeout: float | None = None
     ) -> list[Mapping[str, Any]]:
         if names is not None and not names:
             return []
@@ -121,9 +123,10 @@ class ApiServerController(Controller):
         return dataclasses.replace(seen, endpoint=_endpoint(record.get("endpoint"), seen.endpoint))
 
     def _submit(self, path: str, fields: Mapping[str, Any], timeout: float = SUBMIT_SECONDS) -> str:
-        request_id = self._rest.submit(path, fields)
+        change = Change(self._rest, path, fields)
+        request_id = change.send()
         try:
-            self._rest.result(request_id, timeout)
+            change.follow(request_id, timeout)
         except errors.UnreachableError:
             raise
         except errors.ControllerError as error:  # Its message is often just "check the logs".

@@ -11,7 +11,8 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import colours, errors, redacting, status
-from pulumi_skyserve.client.interface import STATUS_TIMEOUT, Controller, MarkRewriter
+from pulumi_skyserve.client.interface import Controller, MarkRewriter
+from pulumi_skyserve.client.retrying import Link
 from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.client.skypilot import archives, credentials, logs, preconditions, replies
@@ -32,10 +33,11 @@ class SkyletController(Controller, MarkRewriter):
         address: Address,
         reach: Callable[[], str] | None = None,
         executor: OrderExecutor | None = None,
+        link: Link | None = None,
     ) -> None:
         """`reach` returns a gRPC target, and `executor` runs orders in place of jobs."""
         super().__init__(address)
-        self._runner = Runner(str(address), reach or (lambda: f"dns:///{address.netloc}"))
+        self._runner = Runner(str(address), reach or (lambda: f"dns:///{address.netloc}"), link)
         self._jobs = JobExecutor(self._runner)
         self._executor = executor or self._jobs
 
@@ -48,7 +50,7 @@ class SkyletController(Controller, MarkRewriter):
         return Jobs(self._runner).first_job()
 
     def status(
-        self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float = STATUS_TIMEOUT
+        self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float | None = None
     ) -> list[Snapshot]:
         records = self._runner.get_service_status(kind, names, timeout)
         return [self._snapshot(record, kind) for record in records]
@@ -96,7 +98,7 @@ class SkyletController(Controller, MarkRewriter):
         with redacting.errors_about(live, now):  # The fresh task may have secrets of its own.
             order = self._upload(live.name, uuid.uuid4().hex, parcel)
             self._executor.run({"do": "stage", "version": now.version, **order})
-            self._runner.update_service(live.name, live.kind, now.version, "rolling")
+            self._runner.restate_version(live.name, live.kind, now.version)
 
     def terminate(self, name: str, kind: tasks.Kind, purge: bool = False) -> str:
         preconditions.check_name(name)

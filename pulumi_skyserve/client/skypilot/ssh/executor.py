@@ -6,6 +6,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from typing import IO
 
+from pulumi_skyserve.client.retrying import Link
 from pulumi_skyserve.client.skypilot.skylet import orders
 from pulumi_skyserve.client.skypilot.ssh import sessions
 from pulumi_skyserve.model.address import Address
@@ -16,13 +17,22 @@ _LOGINS_AT_ONCE = 6
 
 
 class SshExecutor(orders.OrderExecutor):
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, address: Address, link: Link) -> None:
+        self._address, self._link = address, link
         self._logins = threading.Semaphore(_LOGINS_AT_ONCE)
 
     def upload(self, stage: str, archive: IO[bytes]) -> orders.Order:
-        archive.seek(0)
-        self.run({"do": "receive", "stage": stage}, iter(lambda: archive.read(_BLOCK), b""))
+        begun = False
+
+        def send(_: float) -> None:
+            nonlocal begun
+            if begun:  # The far side appends, so what a broken attempt left there goes first.
+                self.run({"do": "discard", "name": "", "stage": stage})
+            begun = True
+            archive.seek(0)
+            self.run({"do": "receive", "stage": stage}, iter(lambda: archive.read(_BLOCK), b""))
+
+        self._link.repeat(send)
         return {"data": ""}
 
     def run(self, order: orders.Order, blocks: Iterable[bytes] = ()) -> None:
@@ -48,8 +58,12 @@ class SshExecutor(orders.OrderExecutor):
             'exec "${python:-python3}" -u '
             f'-c "import sys; exec(sys.stdin.buffer.read({len(source)}))"'
         )
-        with self._logins:
-            session = sessions.start(self._address, script)
+
+        def log_in(_: float) -> sessions.Session:
+            with self._logins:
+                return sessions.start(self._address, script)
+
+        session = self._link.repeat(log_in)
         with contextlib.closing(session):
             session.send(source)
             yield session

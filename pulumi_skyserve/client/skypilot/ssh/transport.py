@@ -2,6 +2,7 @@
 
 import functools
 
+from pulumi_skyserve.client.retrying import Link
 from pulumi_skyserve.client.skypilot.skylet.transport import SkyletController
 from pulumi_skyserve.client.skypilot.ssh import sessions
 from pulumi_skyserve.client.skypilot.ssh.executor import SshExecutor
@@ -12,7 +13,8 @@ from pulumi_skyserve.model.address import Address
 class SshController(SkyletController):
     def __init__(self, address: Address) -> None:
         self._tunnel = Tunnel(address)
-        super().__init__(address, self._tunnel.target, SshExecutor(address))
+        link = Link()
+        super().__init__(address, self._tunnel.target, SshExecutor(address, link), link)
 
     @functools.cached_property
     def _public_host(self) -> str:

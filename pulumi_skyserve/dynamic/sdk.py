@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 #: The SDK serves four calls at a time, and each of ours may wait minutes for GPUs.
 _CONCURRENT_CALLS = 256
+_starting = threading.Lock()
 
 
 @functools.cache
@@ -55,9 +56,14 @@ def enter(
     )
 
 
-@functools.cache
 def _run() -> "Run":
-    """Pulumi starts one provider process for each run."""
+    """Pulumi starts one provider process for each run, whose first calls come all at once."""
+    with _starting:
+        return _start_run()
+
+
+@functools.cache
+def _start_run() -> "Run":
     from pulumi_skyserve.lifecycle.context import Run
 
     return Run(engine_watch.start(sys.argv[-1]))

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def main() -> None:
-    package = schema.build()
+    package = schema.build("pulumi_skyserve_sdk")
     controllers = (ROOT / "docs/controllers.md").read_text(encoding="utf-8")
     generated = {
         "pulumi_skyserve/task/declared.py": generate_python.declared(),

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import Options
 from pulumi_skyserve.model.outputs import ReplicaInfo, SharedOutputs
+from pulumi_skyserve.native import config
 from pulumi_skyserve.resources import catalog, reflection
 from pulumi_skyserve.resources.service.inputs import Keys, SharedInputs, Variable
 from pulumi_skyserve.task.document import LocalPath
@@ -83,6 +84,9 @@ def types() -> str:
         ]
         base = "(_SharedOutputs)" if issubclass(handler.outputs, SharedOutputs) else ""
         parts.append(_class(f"{name}Outputs{base}", _outputs(own)))
+    settings = [f"{name}: Input[str | int] | None" for name in config.SETTINGS]
+    settings.append("secrets: Input[Mapping[str, Input[str]]] | None")
+    parts.append(_class("ProviderArgs(TypedDict, total=False)", settings))
     public = sorted([*(each.__name__ for each in NAMED), "ReplicaInfo", "ServiceArgs", "PoolArgs"])
     return _formatted("\n".join([*parts, f"__all__ = {public!r}"]))
 

@@ -29,6 +29,7 @@ for _command in (
     logs.logs,
     changes.apply,
     changes.down,
+    changes.release,
     changes.terminate_replica,
     jobs.jobs,
     exporter.exporter,

@@ -1,4 +1,4 @@
-"""`apply`, `down` and `terminate-replica`. Each waits for its result."""
+"""`apply`, `down`, `release` and `terminate-replica`. Each waits for its result."""
 
 from typing import cast
 
@@ -8,9 +8,11 @@ from pulumi_skyserve.cli import common
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import by_hand, teardown, watching
 from pulumi_skyserve.lifecycle.desired import Desired, pin
+from pulumi_skyserve.lifecycle.ownership import releasing
 from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.model import abilities, names
 from pulumi_skyserve.model.options import ServiceOptions, UpdateMode
+from pulumi_skyserve.task.errors import printable
 
 _purge_option = click.option(
     "--purge", is_flag=True, help="Erase the records of one that has failed or is stuck."
@@ -66,6 +68,20 @@ def down(name: str, purge: bool, controller: str | None) -> None:
     with watching.patiently(ctx):
         teardown.remove(ctx, reached, common.require(reached, name), purge)
     click.echo(f"{name} is gone")
+
+
+@click.command()
+@click.argument("name")
+@common.controller_option
+def release(name: str, controller: str | None) -> None:
+    """Remove a service's owner, so that another stack can adopt or import it."""
+    reached = common.reach(controller)
+    seen = common.require(reached, name)
+    if owner := seen.stored.mark.owner:
+        releasing.release(common.context(), reached, seen)
+        click.echo(f"{name} no longer belongs to {printable(owner)}")
+    else:
+        click.echo(f"{name} has no owner")
 
 
 @click.command("terminate-replica")

@@ -13,7 +13,7 @@ from pulumi_skyserve.dynamic import sdk
 from pulumi_skyserve.errors import SkyServeError
 
 if TYPE_CHECKING:
-    from pulumi_skyserve.resources.contract import Handler
+    from pulumi_skyserve.resources.base import Handler
 
 Properties = dict[str, Any]
 
@@ -23,7 +23,7 @@ class Provider(dynamic.ResourceProvider):
     #: The resource's name in the catalog.
     type_name: ClassVar[str]
 
-    def handler(self) -> "Handler":
+    def handler(self) -> "Handler[Any]":
         from pulumi_skyserve.resources import catalog
 
         return catalog.handler(self.type_name)
@@ -32,45 +32,45 @@ class Provider(dynamic.ResourceProvider):
         sdk.tune()
 
     def check(self, _olds: Properties, _news: Properties) -> dynamic.CheckResult:
-        from pulumi_skyserve.resources.contract import SEALED, Setting
+        from pulumi_skyserve.resources.contract import SETTING, Setting
 
-        ctx, news, olds = sdk.enter(_news, _olds)
-        if news == olds:  # `ignore_changes=["*"]` hands back what was checked before.
+        if SETTING not in _news:  # `ignore_changes=["*"]` hands back what was checked before.
             return dynamic.CheckResult(_news, [])
+        news = sdk.plain(_news)
+        at = Setting.loads(news.pop(SETTING))
         try:
-            setting = Setting.loads(news.pop(SEALED))
-            return dynamic.CheckResult(self.handler().check(ctx, olds, news, setting), [])
+            inputs = self.handler().check(sdk.context(at.urn), sdk.plain(_olds), news, at)
         except SkyServeError as error:
             # With a property's name, the engine would print that property's value.
             return dynamic.CheckResult(_news, [dynamic.CheckFailure("", str(error))])
+        return dynamic.CheckResult(inputs, [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        ctx, inputs, outputs = sdk.enter(_news, _olds)
-        diff = self.handler().diff(ctx, outputs, inputs)
-        # Given no answer, the engine compares the inputs itself, and only then shows a diff.
-        changes = None if diff.shown_by_inputs else bool(diff.changed)
-        return dynamic.DiffResult(
-            changes, list(diff.replaces), delete_before_replace=diff.delete_first
-        )
+        handler = self.handler()
+        old, new = handler.state(sdk.plain(_olds)), handler.checked(sdk.plain(_news))
+        diff = handler.diff(sdk.context(new.place.urn), old, new)
+        # Given no answer, the engine compares the inputs itself, and only then marks what differs.
+        changes = None if diff.shown_by_inputs and not diff.replaces else bool(diff.changed)
+        replaces = list(dict.fromkeys(key[0] for key in diff.replaces))
+        return dynamic.DiffResult(changes, replaces, delete_before_replace=diff.delete_first)
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        ctx, inputs, _ = sdk.enter(props)
-        return dynamic.CreateResult(*self.handler().create(ctx, inputs))
+        new = self.handler().checked(sdk.plain(props))
+        return dynamic.CreateResult(*self.handler().create(sdk.context(new.place.urn), new))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        ctx, outputs, _ = sdk.enter(props)
-        found = self.handler().read(ctx, outputs)
+        found = self.handler().read(sdk.context_of(props), self.handler().state(sdk.plain(props)))
         if found is None:
             return dynamic.ReadResult("", {})
         return dynamic.ReadResult(id_, found.outputs, found.inputs)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        ctx, inputs, outputs = sdk.enter(_news, _olds)
-        return dynamic.UpdateResult(self.handler().update(ctx, outputs, inputs))
+        handler = self.handler()
+        old, new = handler.state(sdk.plain(_olds)), handler.checked(sdk.plain(_news))
+        return dynamic.UpdateResult(handler.update(sdk.context(new.place.urn), old, new))
 
     def delete(self, _id: str, _props: Properties) -> None:
-        ctx, outputs, _ = sdk.enter(_props)
-        self.handler().delete(ctx, outputs)
+        self.handler().delete(sdk.context_of(_props), self.handler().state(sdk.plain(_props)))
 
 
 class ServiceProvider(Provider):

@@ -7,7 +7,6 @@ we run four calls at a time, or print a traceback with an error, and still work.
 import contextlib
 import functools
 import gc
-import json
 import sys
 import threading
 import traceback
@@ -37,23 +36,20 @@ def tune() -> None:
     _shorten_errors()
 
 
-def enter(
-    properties: dict[str, Any], other: dict[str, Any] | None = None
-) -> tuple["Context", dict[str, Any], dict[str, Any]]:
-    """A context that reports on the resource's row, and the properties as handlers take them."""
+def context(urn: str) -> "Context":
+    """A context that reports on the resource's own row."""
     from pulumi_skyserve.lifecycle.context import Context
     from pulumi_skyserve.resources.engine import EngineReporter
     from pulumi_skyserve.resources.stack_state import StackState
 
-    urn = ""
-    with contextlib.suppress(KeyError, TypeError, ValueError):  # The handler reports that better.
-        urn = json.loads(properties["sealed"])["urn"]
     # The engine's address is the process's last argument.
-    return (
-        Context(EngineReporter(sys.argv[-1], urn), run=_run(), stack=StackState(urn)),
-        _plain(properties),
-        _plain(other or {}),
-    )
+    return Context(EngineReporter(sys.argv[-1], urn), run=_run(), stack=StackState(urn))
+
+
+def context_of(outputs: dict[str, Any]) -> "Context":
+    from pulumi_skyserve.resources import layout
+
+    return context(layout.urn_in(outputs))
 
 
 def _run() -> "Run":
@@ -69,13 +65,19 @@ def _start_run() -> "Run":
     return Run(engine_watch.start(sys.argv[-1]))
 
 
-def _plain(properties: dict[str, Any]) -> dict[str, Any]:
-    from pulumi_skyserve.task.document import leaves, replaced, whole
+def plain(properties: dict[str, Any]) -> dict[str, Any]:
+    """The properties as handlers take them."""
 
-    found: dict[str, Any] = whole({n: v for n, v in properties.items() if not n.startswith("__")})
-    for key in [key for key, leaf in leaves(found) if isinstance(leaf, Unknown)]:
-        found = replaced(found, key, rpc.UNKNOWN)
-    return found
+    def convert(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: convert(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [convert(item) for item in value]
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        return rpc.UNKNOWN if isinstance(value, Unknown) else value
+
+    return {name: convert(value) for name, value in properties.items() if name[:2] != "__"}
 
 
 def _widen_pool() -> None:

@@ -42,6 +42,8 @@ class Desired:
     options: ServiceOptions = dataclasses.field(default_factory=ServiceOptions)
     #: In a preview, the arguments that aren't known yet, with the keys that each would set.
     unknown: Mapping[str, tuple[tasks.Key, ...]] = dataclasses.field(default_factory=dict)
+    #: The keys of the task that stay as they are live. `*` stands for any name.
+    ignored: tuple[tasks.Key, ...] = ()
 
     @property
     def kind(self) -> tasks.Kind:

@@ -7,14 +7,14 @@ import uuid
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, teardown, watching
+from pulumi_skyserve.lifecycle import drift, ignoring, teardown, watching
 from pulumi_skyserve.lifecycle import state as states
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
 from pulumi_skyserve.lifecycle.ownership import failed_create, marking, refusals, strays
 from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
-from pulumi_skyserve.lifecycle.plan import decision, describe
+from pulumi_skyserve.lifecycle.plan import decision, preview
 from pulumi_skyserve.lifecycle.rollout import fallback, rollback, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import State
@@ -58,8 +58,8 @@ def read(ctx: Context, state: State) -> State | None:
         ctx.report.warn(f"drift: the {was.kind} {was.name!r} {what}")
         return None
     found = drift.refreshed(state, live)
-    if found.drifted:
-        ctx.report.warn(f"drift: the live task differs in {', '.join(describe.drift(found))}")
+    if found.drifted != state.drifted:  # The diff that follows a refresh warns of earlier drift.
+        preview.warn_of_drift(ctx, ignoring.apply(found, was)[0])
     if found.trouble == "broken":
         ctx.report.warn(f"drift: the {was.kind} is {live.status}")
     elif found.trouble == "unfinished":
@@ -74,6 +74,7 @@ def read(ctx: Context, state: State) -> State | None:
 @watching.patient(lambda desired: desired.options.timeout_seconds)
 def update(ctx: Context, state: State, asked: Desired) -> State:
     """Look at the service afresh, and carry out the plan. On failure the old state stays."""
+    state, asked = ignoring.apply(state, asked)
     plan, new = decision.decide(state, asked), decision.settle(state, asked)
     if plan.action is decision.Action.REPLACE_SERVICE:
         raise SkyServeError(f"A change of {', '.join(plan.settings)} needs a replacement.")
@@ -82,7 +83,8 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     basis = decision.basis(state, live, asked)
     if live is None or basis.trouble == "gone":
         return create(ctx, new)
-    plan = decision.decide(basis, asked)
+    basis, asked = ignoring.apply(basis, asked)
+    plan, new = decision.decide(basis, asked), decision.settle(basis, asked)
     if plan.action is decision.Action.REPLACE_SERVICE:
         raise SkyServeError(
             f"The {new.kind} {new.name!r} is {live.status}. `pulumi up --refresh` replaces it."
@@ -114,10 +116,10 @@ def delete(ctx: Context, state: State) -> None:
     if live is None:
         return
     skipped = f"Skipped the delete: the live {was.kind} {was.name!r}"
-    holder = ctx.run.holders.get(live.hash, state.token)
+    holder = ctx.run.holders.get(live.hash, state.holder)
     if live.hash != state.hash:
         ctx.report.warn(f"{skipped} is not the one that this resource made.")
-    elif refusals.passed_to_another(live, state) or holder != state.token:
+    elif refusals.passed_to_another(live, state) or holder != state.holder:
         ctx.report.warn(
             f"{skipped} has passed to {live.stored.mark.owner or 'a newer resource'}, and keeps "
             f"running. If nothing manages it now, run `pulumi-skyserve down {was.name}`."

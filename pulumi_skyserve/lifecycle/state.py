@@ -56,6 +56,13 @@ class State:
     #: The last task that was seen to pass, if that is not the desired one, and its hidden keys.
     good: tasks.Task | None = None
     good_hidden: tuple[tasks.Key, ...] = ()
+    #: An import writes no token of its own, so this tells it from an earlier resource's state.
+    claim: str = ""
+
+    @property
+    def holder(self) -> str:
+        """What stands for this resource in `Run.holders`."""
+        return self.token + self.claim
 
     @property
     def live_task(self) -> tasks.Task:

@@ -3,8 +3,9 @@
 from typing import Any, ClassVar
 
 import pulumi
+from typing_extensions import Unpack
 
-from pulumi_skyserve.program import classes, exporter
+from pulumi_skyserve.program import classes, exporter, options, types
 
 
 class Native(classes.Base):
@@ -12,7 +13,7 @@ class Native(classes.Base):
 
     @property
     def _token(self) -> str:
-        return classes.NATIVE_PREFIX + self._type_name
+        return options.NATIVE_PREFIX + self._type_name
 
     def _register(
         self, name: str, props: dict[str, Any], opts: pulumi.ResourceOptions | None
@@ -38,6 +39,21 @@ class Replica(classes.Replica, Native):
 
 class Exporter(exporter.Exporter, Native):
     _type_name = "Exporter"
+
+
+class Provider(pulumi.ProviderResource):
+    """Settings for the resources that name it as their `provider`, in place of the stack's."""
+
+    def __init__(
+        self,
+        resource_name: str,
+        opts: pulumi.ResourceOptions | None = None,
+        **settings: Unpack[types.ProviderArgs],
+    ) -> None:
+        props: dict[str, Any] = dict(settings)
+        if props.get("secrets") is not None:  # A provider's settings are all text.
+            props["secrets"] = pulumi.Output.secret(pulumi.Output.json_dumps(props["secrets"]))
+        super().__init__("skyserve", resource_name, props, opts)
 
 
 class MetricsExporter(exporter.MetricsExporter):

@@ -1,13 +1,14 @@
 """Which handler serves which type."""
 
 import base64
+from typing import Any
 
-from pulumi_skyserve.program.classes import DYNAMIC_PREFIX, NATIVE_PREFIX
+from pulumi_skyserve.program.options import DYNAMIC_PREFIX, NATIVE_PREFIX
 from pulumi_skyserve.resources import catalog
-from pulumi_skyserve.resources.contract import Handler
+from pulumi_skyserve.resources.base import Handler
 
 
-def handler(urn: str) -> Handler:
+def handler(urn: str) -> Handler[Any]:
     """In Python, a `MetricsExporter` is a component around a resource of the type `Exporter`."""
     name = _type_name(urn)
     return catalog.handler("MetricsExporter" if name == "Exporter" else name)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.native import config
-from pulumi_skyserve.program.classes import NATIVE_PREFIX
+from pulumi_skyserve.program.options import NATIVE_PREFIX
 from pulumi_skyserve.resources import catalog, reflection
 from pulumi_skyserve.resources.service.inputs import Keys
 
@@ -19,12 +19,12 @@ _ANY = {"$ref": "pulumi.json#/Any"}
 _LANGUAGES = {
     "go": {"importBasePath": "pulumi-skyserve/skyserve", "respectSchemaVersion": True},
     "nodejs": {"packageName": "pulumi-skyserve", "respectSchemaVersion": True},
-    # No Python SDK is generated. This makes `pulumi import` print a program for our own classes.
-    "python": {"packageName": "pulumi_skyserve.native", "inputTypes": "classes-and-dicts"},
 }
 
 
-def build() -> Json:
+def build(python_package: str) -> Json:
+    """`python_package` names a generated SDK, and what a program printed by import imports."""
+    python = {"packageName": python_package, "inputTypes": "classes-and-dicts"}
     named = _Types()
     resources = {NATIVE_PREFIX + name: _resource(name, named) for name in catalog.HANDLERS}
     settings = {n: {"type": "string", "description": text} for n, text in config.SETTINGS.items()}
@@ -36,7 +36,7 @@ def build() -> Json:
         "description": "Previewed, checked and drift-aware rollouts on SkyPilot's SkyServe.",
         "keywords": ["pulumi", "skypilot", "skyserve", "category/infrastructure", "kind/native"],
         "license": "Apache-2.0",
-        "language": _LANGUAGES,
+        "language": {**_LANGUAGES, "python": {**python, "respectSchemaVersion": True}},
         "config": {"variables": settings | {"secrets": secrets}},
         "provider": {
             "description": "Settings for a group of resources, in place of the stack's config.",

@@ -1,10 +1,11 @@
 """Pulumi's provider protocol, answered by the handlers that the dynamic providers use."""
 
 import contextlib
+import dataclasses
 import json
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import grpc
 from google.protobuf import empty_pb2, struct_pb2
@@ -13,17 +14,24 @@ from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, st
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context, Run
-from pulumi_skyserve.native import diffs, previews, registry, values
+from pulumi_skyserve.native import diffs, registry, values
 from pulumi_skyserve.native.config import Config
-from pulumi_skyserve.resources.contract import SEALED, InterruptedWaitError, Properties, Setting
+from pulumi_skyserve.resources import layout
+from pulumi_skyserve.resources.contract import (
+    SETTING,
+    InterruptedWaitError,
+    Properties,
+    ResourceOptions,
+    Setting,
+)
 from pulumi_skyserve.resources.engine import EngineReporter
+from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.service import importing
 from pulumi_skyserve.resources.service.handler import ServiceHandler
 from pulumi_skyserve.resources.stack_state import StackState
+from pulumi_skyserve.task.document import value_at
 
 Call = grpc.ServicerContext
-#: The outputs that repeat the argument of the same name, and so are secret if that is.
-_ECHOED = {("name",), ("controller",), ("replica_id",)}
 
 
 class Servicer(provider_pb2_grpc.ResourceProviderServicer):
@@ -38,7 +46,9 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     ) -> provider_pb2.GetSchemaResponse:
         from pulumi_skyserve.native import schema
 
-        return provider_pb2.GetSchemaResponse(schema=json.dumps(schema.build()))
+        # With this name, `pulumi import` prints a program for our own classes.
+        package = schema.build("pulumi_skyserve.native")
+        return provider_pb2.GetSchemaResponse(schema=json.dumps(package))
 
     def CheckConfig(
         self, request: provider_pb2.CheckRequest, context: Call
@@ -65,51 +75,54 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def Check(
         self, request: provider_pb2.CheckRequest, context: Call
     ) -> provider_pb2.CheckResponse:
-        if request.news == request.olds and "format_version" in request.news:
-            return provider_pb2.CheckResponse(inputs=request.news)  # What an import just read.
+        if request.news == request.olds and layout.VERSION in request.news:
+            # An import, or `ignore_changes=["*"]`, hands back what was checked before.
+            return provider_pb2.CheckResponse(inputs=request.news)
         ctx, secret = self._context(request.urn), values.secret_paths(request.news)
         with _answering(context):
             try:
+                handler = registry.handler(request.urn)
                 olds, news = values.decode(request.olds), values.decode(request.news)
-                # Only our Python classes send this, and only they can tell the organization.
-                sent = news.pop(SEALED, None)
-                organization = Setting.loads(sent).organization if sent else ""
-                news, filled = importing.fill_references(ctx, olds, news, self._config.secrets)
-                wrapped = {path[:2] for path in secret if path != (SEALED,)} | set(filled)
-                at = self._setting(request.urn, organization, wrapped)
-                inputs = registry.handler(request.urn).check(ctx, olds, news, at)
+                before = handler.checked(olds) if olds else None
+                at = self._setting(request, news.pop(SETTING, None), secret)
+                news, filled = importing.fill_references(ctx, before, news, self._config.secrets)
+                at = dataclasses.replace(at, wrapped=tuple(sorted({*at.wrapped, *filled})))
+                inputs = handler.check(ctx, olds, news, at)
             except SkyServeError as error:
                 # With a property's name, the engine would print that property's value.
                 failure = provider_pb2.CheckFailure(reason=str(error))
                 return provider_pb2.CheckResponse(inputs=request.news, failures=[failure])
-            return provider_pb2.CheckResponse(inputs=values.encode(inputs, secret | set(filled)))
+            return provider_pb2.CheckResponse(inputs=values.encode(inputs, secret))
 
     def Diff(self, request: provider_pb2.DiffRequest, context: Call) -> provider_pb2.DiffResponse:
         with _answering(context):
-            outputs, inputs = values.decode(request.olds), values.decode(request.news)
-            diff = registry.handler(request.urn).diff(self._context(request.urn), outputs, inputs)
-            return diffs.response(diff, values.decode(request.old_inputs), outputs, inputs)
+            handler, inputs = registry.handler(request.urn), values.decode(request.news)
+            old = handler.state(values.decode(request.olds))
+            new = _told(handler.checked(inputs), request.ignoreChanges)
+            diff = handler.diff(self._context(request.urn), old, new)
+            return diffs.response(diff, values.decode(request.old_inputs), inputs)
 
     def Create(
         self, request: provider_pb2.CreateRequest, context: Call
     ) -> provider_pb2.CreateResponse:
         urn, source = request.urn, request.properties
         with _answering(context), _keeping_partial_state(context, urn, source):
-            handler, inputs = registry.handler(urn), values.decode(source)
+            handler = registry.handler(urn)
+            new = _told(handler.checked(values.decode(source)), create=request.timeout)
             if request.preview:
-                made, outputs = "", previews.outputs(handler, None, inputs)
+                made, outputs = "", handler.preview(None, new)
             else:
-                made, outputs = handler.create(self._context(urn), inputs)
+                made, outputs = handler.create(self._context(urn), new)
             return provider_pb2.CreateResponse(id=made, properties=_outputs(urn, outputs, source))
 
     def Read(self, request: provider_pb2.ReadRequest, context: Call) -> provider_pb2.ReadResponse:
         urn = request.urn
         with _answering(context):
-            if SEALED not in request.properties:
+            if layout.VERSION not in request.properties:
                 return self._import(request)
-            found = registry.handler(urn).read(
-                self._context(urn), values.decode(request.properties)
-            )
+            handler = registry.handler(urn)
+            old = handler.state(values.decode(request.properties))
+            found = handler.read(self._context(urn), old)
             if found is None:
                 return provider_pb2.ReadResponse()
             inputs = request.inputs
@@ -124,17 +137,22 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         urn, source = request.urn, request.news
         with _answering(context), _keeping_partial_state(context, urn, source):
             handler = registry.handler(urn)
-            olds, inputs = values.decode(request.olds), values.decode(source)
+            old, new = (
+                handler.state(values.decode(request.olds)),
+                handler.checked(values.decode(source)),
+            )
+            new = _told(new, request.ignoreChanges, update=request.timeout)
             if request.preview:
-                outputs = previews.outputs(handler, olds, inputs)
+                outputs = handler.preview(old, new)
             else:
-                outputs = handler.update(self._context(urn), olds, inputs)
+                outputs = handler.update(self._context(urn), old, new)
             return provider_pb2.UpdateResponse(properties=_outputs(urn, outputs, source))
 
     def Delete(self, request: provider_pb2.DeleteRequest, context: Call) -> empty_pb2.Empty:
         with _answering(context):
-            outputs = values.decode(request.properties)
-            registry.handler(request.urn).delete(self._context(request.urn), outputs)
+            handler = registry.handler(request.urn)
+            old = handler.state(values.decode(request.properties))
+            handler.delete(self._context(request.urn), old, request.timeout)
         return empty_pb2.Empty()
 
     def _import(self, request: provider_pb2.ReadRequest) -> provider_pb2.ReadResponse:
@@ -144,10 +162,11 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
                 "Only a Service or a Pool can be imported. Declare this resource and run "
                 "`pulumi up`, which disturbs no replica."
             )
-        at = self._setting(urn, "", set())
-        found = importing.discover(self._context(urn), handler.kind, request.id, at)
+        at = Setting(registry.portable_urn(urn), config=self._config.settings)
+        found = importing.discover(self._context(urn), handler, request.id, at)
+        # The id stays as it was spelled, or a kept `import_` would import it again at every run.
         return provider_pb2.ReadResponse(
-            id=found.id,
+            id=request.id,
             inputs=values.encode(found.inputs, set()),
             properties=_outputs(urn, found.outputs, request.properties),
         )
@@ -155,14 +174,39 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def _context(self, urn: str) -> Context:
         return Context(EngineReporter(self._engine, urn), run=self._run, stack=StackState(urn))
 
-    def _setting(self, urn: str, organization: str, wrapped: set[values.Path]) -> Setting:
-        settings = self._config.settings
-        return Setting(registry.portable_urn(urn), organization, settings, tuple(sorted(wrapped)))
+    def _setting(
+        self, request: provider_pb2.CheckRequest, sent: str | None, secret: set[values.Path]
+    ) -> Setting:
+        """Only our Python classes send a setting. For other programs, the request must do."""
+        if sent:
+            at = Setting.loads(sent)
+        else:
+            news, mode = values.decode(request.news), request.autonaming.mode
+            whole = [key for key in secret if isinstance(value_at(news, key), dict | list)]
+            whole += [key for key in secret if len(key) == 1]
+            options = ResourceOptions(delete_first=mode != request.autonaming.PROPOSE)
+            at = Setting(
+                "", wrapped=tuple(sorted(secret)), late=tuple(sorted(set(whole))), options=options
+            )
+        urn = registry.portable_urn(request.urn)
+        return dataclasses.replace(at, urn=urn, config=self._config.settings)
+
+
+def _told(checked: Checked, ignore_changes: Sequence[str] = (), **timeouts: float) -> Checked:
+    """Add the options that came with a request, where the program could not name them itself."""
+    was = checked.place.options
+    options = dataclasses.replace(
+        was,
+        ignore_changes=tuple(dict.fromkeys([*was.ignore_changes, *ignore_changes])),
+        custom_timeouts={**was.custom_timeouts, **{verb: s for verb, s in timeouts.items() if s}},
+    )
+    return Checked(checked.arguments, dataclasses.replace(checked.place, options=options))
 
 
 def _outputs(urn: str, outputs: Properties, source: struct_pb2.Struct) -> struct_pb2.Struct:
+    """An output that repeats an input, or an earlier output, is secret if that is."""
     marked = {**outputs, "__provider": registry.dynamic_provider(urn)}
-    return values.encode(marked, values.secret_paths(source) & _ECHOED)
+    return values.encode(marked, values.secret_paths(source))
 
 
 @contextlib.contextmanager

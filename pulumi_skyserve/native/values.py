@@ -6,12 +6,11 @@ from typing import Any
 from google.protobuf import struct_pb2
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.resources.contract import SEALED, UNKNOWN, Properties
+from pulumi_skyserve.resources import secrecy
+from pulumi_skyserve.resources.contract import UNKNOWN, Properties
+from pulumi_skyserve.resources.secrecy import SECRET, SIGNATURE
 from pulumi_skyserve.task.errors import spell
 
-#: A map with this key is a secret, an asset or the like; its value says which.
-_SIGNATURE = "4dabf18193072939515e22adb298388d"
-_SECRET = "1b47061264138c4ac30d75fd1eb44270"
 #: The engine's spellings of an unknown bool, number, array, asset, archive and object.
 _TYPED_UNKNOWNS = (
     "1c4a061d-8072-4f0a-a4cb-0ff528b18fe7",
@@ -37,11 +36,13 @@ def secret_paths(struct: struct_pb2.Struct) -> set[Path]:
 
 
 def encode(properties: Mapping[str, Any], secret: set[Path]) -> struct_pb2.Struct:
-    """`sealed` is always marked as a secret, and so is whatever lies at these paths."""
+    """Whatever lies at these paths is marked as a secret, besides what a handler has marked."""
 
     def wrap(value: Any, path: Path) -> Any:
-        if value is not None and (path in secret or path == (SEALED,)):
-            return {_SIGNATURE: _SECRET, "value": value}
+        if isinstance(value, Mapping) and SIGNATURE in value:
+            return value
+        if value is not None and path in secret:
+            return secrecy.wrap(_unwrapped(value))
         if isinstance(value, Mapping):
             return {name: wrap(item, (*path, name)) for name, item in value.items()}
         if isinstance(value, list):
@@ -53,11 +54,19 @@ def encode(properties: Mapping[str, Any], secret: set[Path]) -> struct_pb2.Struc
     return struct
 
 
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return (
+            value["value"] if SIGNATURE in value else {n: _unwrapped(v) for n, v in value.items()}
+        )
+    return [_unwrapped(item) for item in value] if isinstance(value, list) else value
+
+
 def _decode(value: struct_pb2.Value, path: Path) -> Any:
     match value.WhichOneof("kind"):
         case "struct_value" if _is_secret(value):
             return _decode(value.struct_value.fields["value"], path)
-        case "struct_value" if _SIGNATURE in value.struct_value.fields:
+        case "struct_value" if SIGNATURE in value.struct_value.fields:
             raise SkyServeError(
                 f"{spell(path[:1])}: can't hold an asset, an archive or a resource. "
                 "Give a file's path, or a resource's `name`."
@@ -90,4 +99,4 @@ def _secrets(value: struct_pb2.Value, path: Path) -> Iterator[Path]:
 
 def _is_secret(value: struct_pb2.Value) -> bool:
     fields = value.struct_value.fields
-    return _SIGNATURE in fields and fields[_SIGNATURE].string_value == _SECRET
+    return SIGNATURE in fields and fields[SIGNATURE].string_value == SECRET

@@ -1,6 +1,5 @@
 """The resource classes, less the provider that they register with."""
 
-import copy
 import functools
 import typing
 from collections.abc import Mapping
@@ -9,11 +8,7 @@ from typing import Any, ClassVar
 import pulumi
 from typing_extensions import Unpack
 
-from pulumi_skyserve.program import properties, types
-
-#: A resource's type is one of these, then its class's name.
-DYNAMIC_PREFIX = "pulumi-python:dynamic/skyserve:"
-NATIVE_PREFIX = "skyserve:index:"
+from pulumi_skyserve.program import options, properties, types
 
 
 class Base(pulumi.CustomResource):
@@ -33,12 +28,21 @@ class Base(pulumi.CustomResource):
     def _declare(
         self, name: str, arguments: Mapping[str, Any], opts: pulumi.ResourceOptions | None
     ) -> None:
+        opts = opts or pulumi.ResourceOptions()
+        options.refuse_unsupported(self._token, name, opts)
         outputs = _hints(self._outputs)
         props = properties.build(self._token, name, arguments, list(outputs), opts)
-        self._register(name, props, _with_twin_aliases(self._token, opts))
-        for output, hint in outputs.items():
-            if hint not in (pulumi.Output[str], pulumi.Output[str | None]):
-                setattr(self, output, getattr(self, output).apply(properties.whole))
+        self._register(name, props, options.for_engine(self._token, opts))
+        # Converting an output costs time, and a program reads few of them. See `__getattr__`.
+        self._unconverted = {n: vars(self).pop(n) for n, is_text in outputs.items() if not is_text}
+
+    if not typing.TYPE_CHECKING:  # A type checker would take any misspelled name for an output.
+
+        def __getattr__(self, name):
+            if name not in vars(self).get("_unconverted", ()):
+                raise AttributeError(f"{type(self).__name__!r} has no attribute {name!r}")
+            vars(self)[name] = self._unconverted[name].apply(properties.whole)
+            return vars(self)[name]
 
 
 class Service(types.ServiceOutputs, Base):
@@ -94,8 +98,10 @@ class Replica(types.ReplicaOutputs, Base):
 
 
 @functools.cache
-def _hints(outputs: type) -> dict[str, Any]:
-    return typing.get_type_hints(outputs)
+def _hints(outputs: type) -> dict[str, bool]:
+    """Each output's name, and whether it is text."""
+    texts = (pulumi.Output[str], pulumi.Output[str | None])
+    return {name: hint in texts for name, hint in typing.get_type_hints(outputs).items()}
 
 
 def _siblings(service: object) -> list[Replica]:
@@ -105,18 +111,3 @@ def _siblings(service: object) -> list[Replica]:
         "_replicas", {}
     )
     return chains.setdefault(service if isinstance(service, str) else id(service), [])
-
-
-def _with_twin_aliases(token: str, opts: pulumi.ResourceOptions | None) -> pulumi.ResourceOptions:
-    """Answer to the other provider's type too, under this name and under each earlier one.
-
-    So a change of import moves a stack in either direction. Children inherit the aliases.
-    """
-    prefix = DYNAMIC_PREFIX if token.startswith(NATIVE_PREFIX) else NATIVE_PREFIX
-    twin = prefix + token.rpartition(":")[2]
-    aliases = [pulumi.Alias(type_=twin)]
-    for alias in (opts and opts.aliases) or ():
-        if isinstance(alias, pulumi.Alias) and not isinstance(alias.type_, str):
-            aliases.append(copy.copy(alias))
-            aliases[-1].type_ = twin
-    return pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(aliases=aliases))

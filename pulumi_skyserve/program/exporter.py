@@ -9,6 +9,11 @@ from typing_extensions import Unpack
 from pulumi_skyserve.program import classes, types
 
 TYPE = "skyserve:index:MetricsExporter"
+#: Pulumi doesn't give these options of a component to its children.
+_HANDED_DOWN = (
+    *("depends_on", "ignore_changes", "replace_on_changes", "delete_before_replace"),
+    *("retain_on_delete", "deleted_with", "additional_secret_outputs", "custom_timeouts"),
+)
 
 _Resource = classes.Service | classes.Pool
 Watched = _Resource | pulumi.Input[str]
@@ -51,10 +56,7 @@ class MetricsExporter(types.MetricsExporterOutputs, pulumi.ComponentResource):
         opts = opts or pulumi.ResourceOptions()
         child = self._child_class(
             resource_name,
-            # Pulumi doesn't hand these two options down to a component's children.
-            pulumi.ResourceOptions(
-                parent=self, depends_on=opts.depends_on, ignore_changes=opts.ignore_changes
-            ),
+            pulumi.ResourceOptions(parent=self, **{n: getattr(opts, n) for n in _HANDED_DOWN}),
             services=names,
             **arguments,
         )

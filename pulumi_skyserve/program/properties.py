@@ -7,8 +7,12 @@ from typing import Any
 
 import pulumi
 
+from pulumi_skyserve.program import options
+
 _CONFIG_KEYS = ("controller", "pool_controller", "owner")
 _ROOT = "pulumi:pulumi:Stack"
+
+Key = tuple[str, ...]
 
 
 def build(
@@ -16,21 +20,20 @@ def build(
     resource_name: str,
     arguments: Mapping[str, Any],
     outputs: Sequence[str],
-    opts: pulumi.ResourceOptions | None,
+    opts: pulumi.ResourceOptions,
 ) -> dict[str, Any]:
-    """The arguments, a placeholder for each output, and the resource's `Setting` as `sealed`.
-
-    A provider isn't told all of that. And since `sealed` goes in as a secret, the engine
-    encrypts whatever the provider puts under that name.
-    """
+    """The arguments, a placeholder for each output, and `setting`, which `check` takes."""
     given = {name: _plain(value) for name, value in arguments.items() if value is not None}
     for name in ("envs", "secrets"):
         if isinstance(given.get(name), dict):
             given[name] = {key: _text(value) for key, value in given[name].items()}
-    setting = _setting(type_token, resource_name, opts.parent if opts else None, dict(given))
-    if "secrets" in given:
-        given["secrets"] = pulumi.Output.secret(given["secrets"])
-    return {**dict.fromkeys(outputs), **given, "sealed": pulumi.Output.secret(setting)}
+    setting = _setting(type_token, resource_name, opts, dict(given))
+    if isinstance(secrets := given.get("secrets"), dict):
+        # One by one, so that a preview knows their names even when it lacks a value.
+        given["secrets"] = {n: pulumi.Output.secret(v) for n, v in secrets.items() if v is not None}
+    elif secrets is not None:
+        given["secrets"] = pulumi.Output.secret(secrets)
+    return {**dict.fromkeys(outputs), **given, "setting": setting}
 
 
 def whole(value: Any) -> Any:
@@ -43,38 +46,38 @@ def whole(value: Any) -> Any:
 
 
 async def _setting(
-    type_token: str, name: str, parent: pulumi.Resource | None, given: Mapping[str, Any]
+    type_token: str, name: str, opts: pulumi.ResourceOptions, given: Mapping[str, Any]
 ) -> str:
-    """Not an `Output`: one made from the parent's URN would make a child depend on itself."""
-    stack = pulumi.Config("skyserve")
-    outputs = [found for key, value in given.items() for found in _outputs((key,), value)]
-    parent_type = str(await parent.urn.future()).split("::")[2] if parent else _ROOT
+    """It is no `Output`: one made from the parent's URN would make a child depend on itself."""
+    stack, is_preview = pulumi.Config("skyserve"), pulumi.runtime.is_dry_run()
+    outputs = list(_outputs((), given))
+    parent_type = str(await opts.parent.urn.future()).split("::")[2] if opts.parent else _ROOT
     types = type_token if parent_type == _ROOT else f"{parent_type}${type_token}"
+    all_known = all([await output.is_known() for _, output in outputs])
     fields = {
         "urn": f"urn:pulumi:{pulumi.get_stack()}::{pulumi.get_project()}::{types}::{name}",
         "organization": pulumi.get_organization(),
         "config": {key: value for key in _CONFIG_KEYS if (value := stack.get(key))},
-        "wrapped": sorted({key for key, output in outputs if await output.is_secret()}),
+        "wrapped": sorted([key for key, output in outputs if await output.is_secret()]),
+        "late": sorted([key for key, output in outputs if await output.resources()]),
+        "files_may_come": is_preview and opts.depends_on not in (None, []),
+        "skipped": not is_preview and not all_known,
+        "options": options.for_provider(type_token, opts),
     }
     return json.dumps(fields)
 
 
-def _outputs(
-    key: tuple[str, ...], value: Any
-) -> Iterator[tuple[tuple[str, ...], pulumi.Output[Any]]]:
-    """Each `Output` within a value, with its argument and, in a map, its entry."""
+def _outputs(key: Key, value: Any) -> Iterator[tuple[Key, pulumi.Output[Any]]]:
+    """Each `Output` within a value, with its place."""
     if isinstance(value, pulumi.Output):
-        yield key[:2], value
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from _outputs((*key, name), item)
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _outputs((*key, str(index)), item)
+        yield key, value
+    elif isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _outputs((*key, str(name)), item)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, pulumi.Output):  # First: it answers to any attribute or index.
+    if isinstance(value, pulumi.Output):  # This comes first, as it answers to any attribute.
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)

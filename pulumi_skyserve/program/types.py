@@ -191,6 +191,13 @@ class MetricsExporterOutputs:
     """A shell command that runs this exporter in the foreground."""
 
 
+class ProviderArgs(TypedDict, total=False):
+    controller: Input[str | int] | None
+    pool_controller: Input[str | int] | None
+    owner: Input[str | int] | None
+    secrets: Input[Mapping[str, Input[str]]] | None
+
+
 __all__ = [
     "Check",
     "LoadBalancer",

@@ -1,10 +1,11 @@
 """Every type of resource. Both providers, the schema and the typed classes come from here."""
 
 import pkgutil
+from typing import Any
 
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.resources.contract import Handler
+from pulumi_skyserve.resources.base import Handler
 
 #: Each type's handler, which names its inputs and outputs. It is imported only when it is needed.
 HANDLERS = {
@@ -15,10 +16,10 @@ HANDLERS = {
 }
 
 
-def handler(name: str) -> Handler:
+def handler(name: str) -> Handler[Any]:
     if name not in HANDLERS:
         raise SkyServeError(
             f"pulumi-skyserve {VERSION} has no resource {name!r}. It has {', '.join(HANDLERS)}."
         )
-    found: Handler = pkgutil.resolve_name(f"{__package__}.{HANDLERS[name]}")
+    found: Handler[Any] = pkgutil.resolve_name(f"{__package__}.{HANDLERS[name]}")
     return found

@@ -1,59 +1,81 @@
-"""What a provider needs from a resource. Properties are plain JSON values, secrets unwrapped."""
+"""What passes between a provider and a resource's handler. Properties are plain JSON values."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
+
+import msgspec
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model import address
-from pulumi_skyserve.task.document import strings
+from pulumi_skyserve.task.document import Key, strings
 
 Properties = dict[str, Any]
 
 #: How Pulumi spells, on the wire, a value that a preview doesn't know yet.
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
-#: The one property, among inputs and outputs, that must be encrypted. See `sealed`.
-SEALED = "sealed"
+#: The property in which our Python classes send a `Setting`. It is never stored.
+SETTING = "setting"
+
+
+@dataclasses.dataclass(frozen=True)
+class ResourceOptions:
+    """Those of Pulumi's own options that a handler must know of."""
+
+    ignore_changes: tuple[str, ...] = ()
+    replace_on_changes: tuple[str, ...] = ()
+    #: The engine deletes before it replaces, by the option of that name or by `pulumi:autonaming`.
+    delete_first: bool = False
+    #: Seconds for a `create`, an `update` or a `delete`.
+    custom_timeouts: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """Where a resource stands: what `check` needs besides its arguments."""
+    """What `check` needs besides the arguments, and the engine doesn't tell a dynamic provider."""
 
     urn: str
     organization: str = ""
     #: The stack's `skyserve:` config, without the prefix.
     config: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    #: The arguments that came as secrets: `["run"]`, or `["envs", "TOKEN"]` for one entry.
-    wrapped: tuple[tuple[str, ...], ...] = ()
+    #: The places among the arguments that came as secrets, such as `("envs", "TOKEN")`.
+    wrapped: tuple[Key, ...] = ()
+    #: The places that other resources' outputs fill. A preview may not know their shape.
+    late: tuple[Key, ...] = ()
+    #: This is a preview, and a resource in `depends_on` may yet make the files that it lacks.
+    files_may_come: bool = False
+    #: An argument comes from a resource that failed, so the engine will skip this one.
+    skipped: bool = False
+    options: ResourceOptions = dataclasses.field(default_factory=ResourceOptions)
 
     @classmethod
     def loads(cls, text: str) -> "Setting":
-        data = json.loads(text)
-        return cls(
-            data["urn"], data["organization"], data["config"], tuple(map(tuple, data["wrapped"]))
-        )
+        return msgspec.json.decode(text, type=cls)
+
+    def controller(self, argument: Any, kind: tasks.Kind = "service") -> Any:
+        """The controller that the argument, the stack or the environment names, if any does."""
+        for_pools = self.config.get("pool_controller") if kind == "pool" else None
+        default = for_pools or self.config.get("controller") or os.environ.get(address.VARIABLE)
+        return argument or default or None
 
 
 @dataclasses.dataclass(frozen=True)
 class Diff:
-    #: The input properties that take effect, or may. Empty means no change.
-    changed: tuple[str, ...] = ()
+    #: The places among the inputs whose change takes effect, or may. Empty means no change.
+    changed: tuple[Key, ...] = ()
     #: Those of them that replace the resource.
-    replaces: tuple[str, ...] = ()
+    replaces: tuple[Key, ...] = ()
     delete_first: bool = False
-    #: The stored inputs are sure to differ from the new ones, in a way that is worth showing.
+    #: The new inputs are sure to differ from the stored ones, so the engine can show the change.
     shown_by_inputs: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Refreshed:
     outputs: Properties
-    #: Set when the inputs should now show something else, which is how drift is displayed.
+    #: Set when the stored inputs must change too, to hold live values or a newer format.
     inputs: Properties | None = None
 
 
@@ -65,36 +87,5 @@ class InterruptedWaitError(SkyServeError):
         self.resource_id, self.outputs = resource_id, outputs
 
 
-class Handler(Protocol):
-    """Each method raises `SkyServeError` for what is no bug. `check` contacts nothing."""
-
-    #: The dataclasses that declare the resource's arguments and its outputs.
-    inputs: type
-    outputs: type
-
-    def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
-        """From old checked inputs (empty for a create) and new arguments, the checked inputs."""
-
-    def diff(self, ctx: Context, outputs: Properties, inputs: Properties) -> Diff: ...
-
-    def create(self, ctx: Context, inputs: Properties) -> tuple[str, Properties]:
-        """Return the id and the outputs."""
-
-    def read(self, ctx: Context, outputs: Properties) -> Refreshed | None:
-        """None means that it is certainly gone."""
-
-    def update(self, ctx: Context, outputs: Properties, inputs: Properties) -> Properties: ...
-
-    def delete(self, ctx: Context, outputs: Properties) -> None: ...
-
-
 def has_unknown(value: Any) -> bool:
     return any(UNKNOWN in text for _, text in strings(value))
-
-
-def chosen_controller(
-    argument: str | None, config: Mapping[str, str], kind: tasks.Kind = "service"
-) -> address.Address | None:
-    for_pools = config.get("pool_controller") if kind == "pool" else None
-    text = argument or for_pools or config.get("controller") or os.environ.get(address.VARIABLE)
-    return address.parse(text) if text else None

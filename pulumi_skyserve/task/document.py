@@ -135,6 +135,26 @@ def replaced(value: Any, key: Key, new: Any) -> Any:
     return {**section, name: replaced(section.get(name), rest, new)}
 
 
+def copied(value: Any, source: Any, pattern: Key) -> Any:
+    """The value with what `source` has, or lacks, at a key in which `*` stands for any name."""
+    if not pattern:
+        return source
+    name, rest = pattern[0], pattern[1:]
+    if isinstance(value, list) and isinstance(source, list):
+        return [
+            copied(item, source[i], rest) if name in ("*", str(i)) and i < len(source) else item
+            for i, item in enumerate(value)
+        ]
+    if not isinstance(value, dict | None) or not isinstance(source, dict | None):
+        return value
+    result, theirs = dict(value or {}), source or {}
+    for each in {*result, *theirs} if name == "*" else [name]:
+        result[each] = copied(result.get(each), theirs.get(each), rest)
+        if result[each] is None:
+            del result[each]
+    return result if result or value is not None else None
+
+
 def leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
     """Everything within a value that is neither a map nor a list, with its key."""
     if isinstance(value, Mapping | list):

@@ -7,12 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.plan import decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.resources.contract import UNKNOWN, Setting, chosen_controller
+from pulumi_skyserve.resources import catalog
+from pulumi_skyserve.resources.contract import UNKNOWN, Setting
 from pulumi_skyserve.resources.service import resolve
 from pulumi_skyserve.resources.service.inputs import ServiceInputs
+from tests.support.engine import Report, stored
 
 URN = "urn:pulumi:dev::tests::skyserve:index:Service::llm"
 SKYLET = "grpc://127.0.0.1:1"
@@ -27,7 +30,10 @@ BASE = {
 
 def desired(given, was=None, kind="service", urn=URN):
     given = {name: value for name, value in given.items() if value is not None}
-    return resolve.desired(kind, given, Setting(urn), was)
+    handler = catalog.handler(kind.title())
+    existing = {"place": {"urn": urn, "wrapped": []}} if was else {}
+    inputs = handler.check(Context(Report()), existing, given, Setting(urn))
+    return resolve.desired(kind, handler.checked(stored(inputs)), was, judge=True)
 
 
 def state(given, kind="service", **fields):
@@ -157,12 +163,12 @@ def test_the_controller_comes_from_the_first_setting(monkeypatch):
     monkeypatch.setenv("SKYSERVE_CONTROLLER", "ssh://env")
     config = {"controller": "ssh://stack", "pool_controller": "ssh://pools"}
     chosen = [
-        chosen_controller("ssh://argument", config, "pool"),
-        chosen_controller(None, config, "pool"),
-        chosen_controller(None, config, "service"),
-        chosen_controller(None, {}, "pool"),
+        Setting(URN, config=config).controller("ssh://argument", "pool"),
+        Setting(URN, config=config).controller(None, "pool"),
+        Setting(URN, config=config).controller(None, "service"),
+        Setting(URN).controller(None, "pool"),
     ]
-    assert [found.host for found in chosen] == ["argument", "pools", "stack", "env"]
+    assert chosen == ["ssh://argument", "ssh://pools", "ssh://stack", "ssh://env"]
 
 
 def test_a_change_that_skypilot_would_ignore_is_refused():

@@ -20,22 +20,40 @@ from pulumi_skyserve.resources.exporter.outputs import ExporterOutputs
 from tests.metrics import helpers
 from tests.metrics.helpers import AWKWARD, scrape
 from tests.support import wait_until
+from tests.support.engine import readable, stored
 
 URN = "urn:pulumi:dev::tests::skyserve:index:MetricsExporter$skyserve:index:Exporter::metrics"
 HANDLER = ExporterHandler()
 CTX = Context(mock.Mock())
 
 
-def check(olds=None, wrapped=(), config=None, **arguments):
+def checked(olds=None, wrapped=(), config=None, **arguments):
     return HANDLER.check(CTX, olds or {}, arguments, Setting(URN, "org", config or {}, wrapped))
 
 
+def check(*olds, **arguments):
+    return stored(checked(*olds, **arguments))
+
+
 def create(inputs):
-    return HANDLER.create(CTX, inputs)[1]
+    return stored(HANDLER.create(CTX, HANDLER.checked(inputs))[1])
+
+
+def diff(outputs, inputs):
+    changed = HANDLER.diff(CTX, HANDLER.state(outputs), HANDLER.checked(inputs)).changed
+    return tuple(name for (name,) in changed)
 
 
 def drift(outputs, inputs):
-    return HANDLER.diff(CTX, HANDLER.read(CTX, outputs).outputs, inputs).changed
+    return diff(stored(HANDLER.read(CTX, HANDLER.state(outputs)).outputs), inputs)
+
+
+def update(outputs, inputs):
+    HANDLER.update(CTX, HANDLER.state(outputs), HANDLER.checked(inputs))
+
+
+def delete(outputs):
+    HANDLER.delete(CTX, HANDLER.state(outputs))
 
 
 @pytest.fixture
@@ -53,13 +71,14 @@ def test_for_a_remote_controller_it_gives_the_outputs_and_runs_nothing(home, tmp
         "query": "https://b.invalid/?key=hunter2",
         "wrapped": "https://c.invalid/hunter2",
     }
-    inputs = check(
+    wire = checked(
         wrapped=(("gpu_sources", "wrapped"),),
         config={"controller": "https://sky.invalid"},
         services=[AWKWARD],
         gpu_sources=sources,
     )
-    outputs = create(inputs)
+    inputs = stored(wire)
+    outputs = HANDLER.create(CTX, HANDLER.checked(inputs))[1]
 
     assert shlex.split(outputs["command"]) == [
         *("pulumi-skyserve", "exporter", "--listen", "127.0.0.1:9464"),
@@ -67,8 +86,9 @@ def test_for_a_remote_controller_it_gives_the_outputs_and_runs_nothing(home, tmp
         *("--gpu-source", "login", "--gpu-source", "open=http://open.invalid:9090"),
         *("--gpu-source", "query", "--gpu-source", "wrapped"),
     ]
-    assert outputs.keys() == {*ExporterOutputs.__annotations__, "sealed", "format_version"}
-    assert "hunter2" not in json.dumps([{**inputs, "sealed": ""}, {**outputs, "sealed": ""}])
+    assert outputs.keys() == {*ExporterOutputs.__annotations__, "record", "place", "format_version"}
+    assert "hunter2" not in json.dumps(readable([wire, outputs]))
+    outputs = stored(outputs)
     (tmp_path / "config.yml").write_text(outputs["scrape_config"])
     helpers.promtool("check", "config", tmp_path / "config.yml")
     assert len([p for p in json.loads(outputs["dashboard"])["panels"] if "targets" in p]) >= 6
@@ -119,30 +139,30 @@ def test_a_bad_argument_is_named(arguments, message):
 def test_a_preview_shows_what_may_change(home, news, changed):
     olds = check(services=["a", "b"], controller="https://sky.invalid")
 
-    assert HANDLER.diff(CTX, create(olds), check(olds, **news)).changed == changed
+    assert diff(create(olds), check(olds, **news)) == changed
 
 
 def test_a_create_takes_over_from_a_killed_up_or_a_replaced_resource(remote, exporters):
     inputs = check(**remote)
     first, second = create(inputs), create(inputs)
 
-    HANDLER.delete(CTX, first)
+    delete(first)
     assert len(exporters()) == 1
     assert scrape(second["url"]).value("controller_up") == 0
     assert drift(second, inputs) == ()
 
-    HANDLER.delete(CTX, second)
+    delete(second)
     assert not exporters()
 
 
 def test_a_killed_update_is_drift_and_is_still_destroyed(remote, exporters, monkeypatch, tmp_path):
     inputs = check(**remote)
     outputs = create(inputs)
-    HANDLER.update(CTX, outputs, check(inputs, **remote, services=["llm"]))
+    update(outputs, check(inputs, **remote, services=["llm"]))
 
     assert drift(outputs, inputs) == ("run",)
     monkeypatch.setenv("SKYSERVE_HOME", str(tmp_path / "another"))
-    HANDLER.delete(CTX, outputs)
+    delete(outputs)
     assert not exporters()
 
 
@@ -152,11 +172,11 @@ def test_a_move_to_a_taken_port_fails_and_keeps_the_old_exporter(remote, exporte
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(SkyServeError, match=f"127.0.0.1:{port}: the port is already in use"):
-            HANDLER.update(CTX, outputs, check(inputs, **{**remote, "port": port}))
+            update(outputs, check(inputs, **{**remote, "port": port}))
 
     assert scrape(outputs["url"]).find("exporter_build_info")
     assert drift(outputs, inputs) == ()
-    HANDLER.update(CTX, outputs, check(inputs, **{**remote, "run": False}))
+    update(outputs, check(inputs, **{**remote, "run": False}))
     assert not exporters()
 
 
@@ -170,7 +190,7 @@ def test_a_reused_pid_is_never_signalled(remote, exporters, home):
         assert not exporters()
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
         record.write_text(json.dumps({**json.loads(record.read_text()), "pid": bystander.pid}))
-        HANDLER.delete(CTX, outputs)
+        delete(outputs)
         bystander.communicate(b"\n")
 
     assert bystander.returncode == 0

@@ -8,11 +8,14 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.ownership import importing
+from pulumi_skyserve.resources import catalog
 from pulumi_skyserve.resources.contract import Setting
 from pulumi_skyserve.resources.service import importing as resources
+from pulumi_skyserve.resources.service.handler import SERVICE
+from pulumi_skyserve.resources.service.inputs import ServiceInputs
 from tests.native.helpers import SECRET, import_program, live
 from tests.support import RUN, SERVER, machine, traffic, wait_until
-from tests.support.engine import QUICK, Report
+from tests.support.engine import QUICK, Report, readable, stored
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +32,7 @@ def apply(folder, name, task):
 
 def discover(import_id, kind="service", report=None):
     ctx = Context(report or Report())
-    return resources.ImportingHandler(kind).discover(ctx, import_id, Setting(URN))
+    return resources.discover(ctx, catalog.handler(kind.title()), import_id, Setting(URN))
 
 
 def test_a_service_made_by_apply_is_imported_unchanged_and_later_destroyed(native):
@@ -156,21 +159,23 @@ def test_files_that_differ_are_a_change_and_a_secret_in_a_script_is_not_printed(
     apply(tmp_path, "files", task)
     (tmp_path / "app/new.txt").write_text("not there yet")
     report = Report()
-    ctx, handler = Context(report), resources.ImportingHandler("service")
+    ctx = Context(report)
 
     found = discover("files", report=report)
 
     assert "workdir: app is not what the replicas run" in report
-    printed = {k: v for k, v in found.inputs.items() if k not in ("sealed", "format_version")}
+    assert SECRET not in str(readable([found.inputs, found.outputs]))
+    olds, outputs = stored([found.inputs, found.outputs])
+    printed = {name: olds[name] for name in vars(ServiceInputs()) if name in olds}
     assert SECRET not in str(printed)
-    del printed["task"]
-    news, wrapped = resources.fill_references(ctx, found.inputs, printed, {})
-    inputs = handler.check(ctx, found.inputs, news, Setting(URN, wrapped=tuple(wrapped)))
-    assert handler.diff(ctx, found.outputs, inputs).changed == ("workdir",)
+    news, wrapped = resources.fill_references(ctx, SERVICE.checked(olds), printed, {})
+    inputs = stored(SERVICE.check(ctx, olds, news, Setting(URN, wrapped=tuple(wrapped))))
+    diff = SERVICE.diff(ctx, SERVICE.state(outputs), SERVICE.checked(inputs))
+    assert diff.changed == (("workdir",), ("files",))
 
     # A replacement has no live value to fall back on, and a dynamic provider knows no references.
     with pytest.raises(SkyServeError, match="the stack's config lacks this secret"):
-        resources.fill_references(ctx, {}, printed, {})
+        resources.fill_references(ctx, None, printed, {})
     with pytest.raises(SkyServeError, match="only the plugin fills in"):
         engine.preview(**printed)
 

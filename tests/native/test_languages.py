@@ -38,15 +38,12 @@ def test_the_typescript_example_gets_an_answer(stack, tmp_path):
 
 def test_a_generated_sdk_and_the_yaml_examples_resource_deploy(stack):
     """With Python's generator, as conda-forge's build of the CLI has none for Node.js or Go."""
-    package = json.loads((ROOT / "schema.json").read_text())
-    package["language"]["python"] |= {"packageName": "generated", "respectSchemaVersion": True}
-    stack.write("schema.json", json.dumps(package))
-    stack.run("package", "gen-sdk", "./schema.json", "--language", "python")
+    stack.run("package", "gen-sdk", str(ROOT / "schema.json"), "--language", "python")
     install = ["uv", "pip", "install", "--python", sys.executable, "--target", stack.folder]
     tools.run(*install, "--no-deps", stack.folder / "sdk/python")
     tools.run(*install, "parver")  # The one requirement of the SDK that we lack.
     (example,) = yaml.safe_load((EXAMPLES / "yaml/Pulumi.yaml").read_text())["resources"].values()
-    stack.module = "generated"
+    stack.module = "pulumi_skyserve_sdk"
     stack.program(f"""
         provider = skyserve.Provider("p", owner="team", secrets={{"key": {SECRET!r}}})
         svc = skyserve.Service(

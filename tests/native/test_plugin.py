@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -43,7 +44,7 @@ def test_diffs_by_property_with_known_outputs_and_no_secret_shown(native):
 
     declare(2, envs={"NEW": "1"}, token=SECRET + "2", purge=True)
     assert kinds(json_preview(native)["svc"]) == {
-        "task.service.replicas": "add",
+        "replicas": "update",
         "envs.OLD": "delete",
         "envs.NEW": "add",
         "secrets.TOKEN": "update",
@@ -52,7 +53,7 @@ def test_diffs_by_property_with_known_outputs_and_no_secret_shown(native):
         "purge": "add",
     }
     plan = native.preview("--diff")
-    assert "+ replicas: 2" in plan
+    assert re.search(r"~ replicas *: 1 => 2", plan)
     assert "rolling update: replicas 1 → 2" in plan
     assert "endpoint is known" in plan
     assert "version is known" not in plan
@@ -63,7 +64,7 @@ def test_diffs_by_property_with_known_outputs_and_no_secret_shown(native):
     native.write("by-hand.yaml", json.dumps(by_hand))
     machine.command("apply", first["name"], native.folder / "by-hand.yaml")
     drift = kinds(json_preview(native, "--refresh")["svc"])
-    assert drift.items() >= {("task.service.replicas", "add"), ("task.envs.NEW", "add")}
+    assert drift.items() >= {("replicas", "update"), ("envs", "add")}
 
     declare(2, envs={"NEW": "1"}, token=SECRET + "2", purge=True, name="other")
     assert kinds(json_preview(native)["svc"]) == {"name": "add-replace"}
@@ -90,7 +91,7 @@ def test_ctrl_c_records_the_service_and_the_next_up_finishes_it(native, tmp_path
     assert "Cancelled. The controller carries on" in text
     (recorded,) = native.resources()
     assert recorded["initErrors"]
-    assert "ciphertext" in recorded["outputs"]["sealed"]
+    assert json.loads(recorded["outputs"]["record"])["trouble"] == "unfinished"
 
     gate.touch()
     native.up()

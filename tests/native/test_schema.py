@@ -36,12 +36,11 @@ def test_pulumi_accepts_the_schema_and_the_plugin_serves_it(stack):
 def test_a_real_service_has_the_declared_outputs(engine):
     outputs = engine.up(**QUICK)
 
-    assert outputs.keys() - {"task", "sealed", "format_version"} == {
-        *resource("Service")["required"]
-    }
+    stored = {"place", "record", "format_version", *QUICK}
+    assert outputs.keys() - stored == {*resource("Service")["required"]}
     row = PACKAGE["types"]["skyserve:index:ReplicaInfo"]["properties"]
     assert outputs["replica_info"][0].keys() == row.keys()
 
 
 def test_both_modules_offer_the_same_names():
-    assert set(native.__all__) == set(pulumi_skyserve.__all__)
+    assert set(native.__all__) - {"Provider"} == set(pulumi_skyserve.__all__)

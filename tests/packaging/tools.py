@@ -45,6 +45,19 @@ def pythons():
     return found | {sys.version_info[:2]: Path(sys.executable)}
 
 
+def policy_environment(requirements):
+    """A virtual environment of its own, as the policy SDK needs an older protobuf than ours."""
+    folder = TOOLS / "policy"
+    with _alone(folder.name):
+        stamp = folder / "installed.txt"
+        if not stamp.exists() or stamp.read_bytes() != requirements.read_bytes():
+            uv = [sys.executable, "-m", "uv", "--quiet"]
+            run(*uv, "venv", "--clear", "--seed", "--python", sys.executable, folder)
+            run(*uv, "pip", "install", "--python", folder / "bin/python", "-r", requirements)
+            shutil.copy(requirements, stamp)
+    return folder
+
+
 def node_modules(package_json):
     """What this package.json asks for, installed once."""
     folder = TOOLS / "node"

@@ -10,6 +10,7 @@ from pulumi_skyserve.client import connect
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.resources import catalog
 from pulumi_skyserve.resources.contract import Setting
+from pulumi_skyserve.resources.secrecy import SIGNATURE
 from tests.support import RUN
 
 #: A quick service on the test server.
@@ -58,7 +59,7 @@ class Engine:
         """Return the diff. The plan is in `report`."""
         ctx = self._run()
         inputs = self._check(ctx, resource, self.current.inputs if self.current else {}, arguments)
-        return self.handler.diff(ctx, self.outputs, inputs) if self.current else None
+        return self._diff(ctx, self.outputs, inputs) if self.current else None
 
     def up(self, resource="svc", *, refresh=False, replace=False, alias=False, **arguments):
         ctx = self._run()
@@ -67,16 +68,18 @@ class Engine:
         old = self.current
         if old and not replace and (alias or old.resource == resource):
             inputs = self._check(ctx, resource, old.inputs, arguments)
-            diff = self.handler.diff(ctx, old.outputs, inputs)
+            diff = self._diff(ctx, old.outputs, inputs)
             if not diff.replaces:
-                outputs = self.handler.update(ctx, old.outputs, inputs) if diff.changed else None
-                self.current = Entry(resource, inputs, _stored(outputs or old.outputs))
+                outputs = self._update(ctx, old.outputs, inputs) if diff.changed else None
+                self.current = Entry(resource, inputs, stored(outputs or old.outputs))
                 return self._delete_doomed(ctx)
             if diff.delete_first:
-                self.handler.delete(ctx, old.outputs)
+                self._delete(ctx, old.outputs)
                 old = self.current = None
         inputs = self._check(ctx, resource, {}, arguments)
-        self.current = Entry(resource, inputs, _stored(self.handler.create(ctx, inputs)[1]))
+        self.current = Entry(
+            resource, inputs, stored(self.handler.create(ctx, self.handler.checked(inputs))[1])
+        )
         self.doomed += [old] if old else []
         return self._delete_doomed(ctx)
 
@@ -87,7 +90,7 @@ class Engine:
         ctx = self._run()
         self._delete_doomed(ctx)
         if self.current:
-            self.handler.delete(ctx, self.outputs)
+            self._delete(ctx, self.outputs)
             self.current = None
 
     def _run(self):
@@ -97,22 +100,41 @@ class Engine:
 
     def _check(self, ctx, resource, olds, arguments):
         urn = f"urn:pulumi:{self.stack}::tests::skyserve:index:Service::{resource}"
-        return _stored(self.handler.check(ctx, olds, arguments, Setting(urn, "org", self.config)))
+        return stored(self.handler.check(ctx, olds, arguments, Setting(urn, "org", self.config)))
+
+    def _diff(self, ctx, outputs, inputs):
+        return self.handler.diff(ctx, self.handler.state(outputs), self.handler.checked(inputs))
+
+    def _update(self, ctx, outputs, inputs):
+        return self.handler.update(ctx, self.handler.state(outputs), self.handler.checked(inputs))
+
+    def _delete(self, ctx, outputs):
+        self.handler.delete(ctx, self.handler.state(outputs))
 
     def _refresh(self, ctx):
         def read(entry):
-            found = self.handler.read(ctx, entry.outputs)
-            return found and Entry(entry.resource, found.inputs or entry.inputs, found.outputs)
+            found = self.handler.read(ctx, self.handler.state(entry.outputs))
+            return found and Entry(
+                entry.resource, *stored([found.inputs or entry.inputs, found.outputs])
+            )
 
         self.doomed = list(filter(None, map(read, self.doomed)))
         self.current = self.current and read(self.current)
 
     def _delete_doomed(self, ctx):
         while self.doomed:
-            self.handler.delete(ctx, self.doomed[0].outputs)
+            self._delete(ctx, self.doomed[0].outputs)
             self.doomed.pop(0)
         return self.current and self.outputs
 
 
-def _stored(properties):
-    return json.loads(json.dumps(properties))
+def stored(properties):
+    """What a provider gets back from the engine: plain JSON, with the secrets unwrapped."""
+    return json.loads(
+        json.dumps(properties), object_hook=lambda m: m["value"] if SIGNATURE in m else m
+    )
+
+
+def readable(properties):
+    """What anyone can read of the properties in the state."""
+    return json.loads(json.dumps(properties), object_hook=lambda m: "" if SIGNATURE in m else m)

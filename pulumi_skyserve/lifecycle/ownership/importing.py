@@ -75,7 +75,8 @@ def find(
     if held_by and held_by not in ours:
         raise OwnershipError(
             f"{label} belongs to {printable(held_by)}, and was left as it is. To bring it here "
-            "from another stack, use `pulumi state move`. If that owner is this very resource, "
+            "from another stack, use `pulumi state move`. If that stack has let it go, run "
+            f"`pulumi-skyserve release {name}`. If the owner is this very resource, "
             "declare it with its `name`, and `pulumi up` takes it over."
         )
     if live.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
@@ -117,6 +118,7 @@ def state(ctx: Context, found: Found, declared: Desired) -> State:
         outputs={},
         accepted=None if drift.same_content(found.task, task) else found.task,
         settled=False,
+        claim=uuid.uuid4().hex,
     )
     return drift.refreshed(unseen, live)
 
@@ -124,6 +126,10 @@ def state(ctx: Context, found: Found, declared: Desired) -> State:
 def reference(name: str) -> str:
     """What stands for a secret in a printed program: an entry of the config `skyserve:secrets`."""
     return f"[skyserve:secrets.{name}]"
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, str) and _REFERENCE.fullmatch(value) is not None
 
 
 def references(value: Any) -> Iterator[tuple[tasks.Key, str]]:

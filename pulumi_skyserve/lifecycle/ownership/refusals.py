@@ -18,8 +18,9 @@ def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
     if held_by and held_by != desired.owner:
         return (
             f"{label}, and belongs to {held_by}. It was left as it is. If you renamed that "
-            "resource, add `aliases` with its old name to the resource's options. Otherwise "
-            "choose another `name`."
+            "resource, add `aliases` with its old name to the resource's options. If its "
+            f"stack has let it go, run `pulumi-skyserve release {live.name}`, and set "
+            "`adopt=True`. Otherwise choose another `name`."
         )
     if not held_by and not desired.options.adopt:
         return (

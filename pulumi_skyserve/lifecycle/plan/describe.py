@@ -97,7 +97,7 @@ def _replacement(plan: Plan, old: State, new: Desired) -> Description:
     reason = _reasons(causes, plan.unknown) if causes else f"it is {old.outputs['status']}"
     if plan.delete_first:
         peak = _peak(new, [max(old.live_task, new.task, key=_most)])
-        risk = f"outage: the name stays, so the old {new.kind} is deleted before the new one starts"
+        risk = f"outage: the old {new.kind} is deleted before the new one starts"
     else:
         peak = _peak(new, [old.live_task, new.task])
         moved = "the endpoint changes" if new.kind == "service" else "the pool's name changes"

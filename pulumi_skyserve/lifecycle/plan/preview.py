@@ -5,7 +5,7 @@ that was reverted after such a run would count as unchanged while the bad versio
 """
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle import drift, ignoring
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.listings import Listing
@@ -23,6 +23,8 @@ def undisturbed(ctx: Context, recorded: Footprint) -> bool:
 
 def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Description | None]:
     """What an update would do, and the words for it unless it would do nothing."""
+    state, asked = ignoring.apply(state, asked)
+    warn_of_drift(ctx, state)
     planned = decision.decide(state, asked)
     if planned.action is Action.REPLACE_SERVICE:
         ctx.run.met.add(asked.name)
@@ -39,14 +41,23 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
         warning = f"drift: {label} is gone or going, and `up` creates it again"
         return Plan(Action.RESUME), describe.Description(summary, [warning])
     assert live is not None
+    basis, asked = ignoring.apply(basis, asked)
     planned = decision.decide(basis, asked)
     if planned.action is Action.REPLACE_SERVICE:  # A listing is no ground for a delete.
         warning = f"drift: {label} is {live.status}, and only `pulumi up --refresh` replaces it"
         return Plan(Action.RESUME), describe.Description("this update will fail", [warning])
     described = describe.update(planned, basis, asked) if planned.action else None
     if not drift.is_left_by_a_run(state, live):
-        _warn_of_changes_by_hand(ctx, drift.refreshed(state, live), planned)
+        _warn_of_changes_by_hand(
+            ctx, ignoring.apply(drift.refreshed(state, live), asked)[0], planned
+        )
     return planned, described
+
+
+def warn_of_drift(ctx: Context, state: State) -> None:
+    if state.drifted:
+        keys = ", ".join(describe.drift(state))
+        ctx.warn_once(f"drift: the live task differs in {keys}", about=state.hash)
 
 
 def _warn_of_changes_by_hand(ctx: Context, found: State, planned: Plan) -> None:

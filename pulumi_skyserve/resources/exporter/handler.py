@@ -7,18 +7,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.metrics import detached
-from pulumi_skyserve.metrics.settings import Settings
+from pulumi_skyserve.metrics.settings import Settings, may_hold_credentials
 from pulumi_skyserve.model import address
-from pulumi_skyserve.redaction.redactor import MASK
-from pulumi_skyserve.resources import arguments, contract, naming, sealed
-from pulumi_skyserve.resources.contract import UNKNOWN, Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources import arguments, base, layout
+from pulumi_skyserve.resources.contract import (
+    UNKNOWN,
+    Diff,
+    Properties,
+    Refreshed,
+    Setting,
+    has_unknown,
+)
 from pulumi_skyserve.resources.exporter import outputs as public
 from pulumi_skyserve.resources.exporter.inputs import ExporterInputs
-from pulumi_skyserve.resources.service import display
+from pulumi_skyserve.resources.layout import Checked
+from pulumi_skyserve.task.document import Key, as_map, without
 
 _COMPARED = ("controller", "services", "host", "port", "gpu_sources")
 
@@ -28,6 +37,7 @@ class _Wanted:
     settings: Settings
     run: bool
     owner: str
+    urn: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +47,10 @@ class _State:
     token: str
     #: `SKYSERVE_HOME` when the exporter was started. A later command may have another.
     home: str
-    #: That of the exporter last seen running; empty for none.
+    #: The fingerprint of the exporter that was last seen running. It is empty if none was.
     fingerprint: str = ""
+    #: The public outputs as they were stored, which a later release may write otherwise.
+    texts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def slot(self) -> detached.Slot:
@@ -49,92 +61,102 @@ class _State:
         return dataclasses.replace(self, fingerprint=next(ours, ""))
 
 
-class ExporterHandler:
-    """Checked inputs are the arguments, less any URL with credentials, and `sealed`."""
+class ExporterHandler(base.Handler[_State]):
+    inputs = ExporterInputs
+    outputs = public.ExporterOutputs
 
-    inputs: type = ExporterInputs
-    outputs: type = public.ExporterOutputs
+    def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
+        checked = base.keep_ignored(given, before)
+        _resolve(checked, None)
+        return checked
 
-    def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
-        before = sealed.unseal(olds) if olds.get(contract.SEALED) else None
-        given = display.unmasked(news, olds, before["arguments"]) if before else news
-        wanted, unknown = _resolve(given, at, _wanted(before["wanted"]) if before else None)
-        shown = dict(given)
-        if isinstance(sources := given.get("gpu_sources"), dict):
-            masks = dict.fromkeys(wanted.settings.private_sources, MASK)
-            shown["gpu_sources"] = {**sources, **masks}
-        return shown | sealed.seal(at.urn, arguments=given, wanted=_dump(wanted), unknown=unknown)
+    def migrate(self, inputs: Properties) -> Checked:
+        sealed = layout.read_json(inputs, layout.SEALED)
+        settings = Settings.from_json(sealed["wanted"]["settings"])
+        wrapped = tuple(("gpu_sources", name) for name in settings.secret_sources)
+        place = layout.Place(sealed["urn"], sealed["wanted"]["owner"], wrapped)
+        return Checked({**sealed["arguments"], "controller": str(settings.controller)}, place)
 
-    def diff(self, ctx: Context, outputs: Properties, inputs: Properties) -> Diff:
-        state, fields = _state(outputs), sealed.unseal(inputs)
-        old, new = state.wanted, _wanted(fields["wanted"])
-        changed = [n for n in _COMPARED if getattr(old.settings, n) != getattr(new.settings, n)]
-        changed += ["run"] * (old.run != new.run)
-        changed = list(dict.fromkeys([*changed, *fields["unknown"]]))
+    def secret_places(self, checked: Checked) -> set[Key]:
+        sources = as_map(checked.arguments.get("gpu_sources"))
+        return {("gpu_sources", name) for name, url in sources.items() if may_hold_credentials(url)}
+
+    def state(self, outputs: Properties) -> _State:
+        name = layout.SEALED if layout.is_format_1(outputs) else layout.RECORD
+        record = layout.read_json(outputs, name)
+        record["wanted"]["settings"] = Settings.from_json(record["wanted"]["settings"])
+        record["wanted"]["urn"] = layout.urn_in(outputs)
+        texts = without(outputs, name, layout.VERSION, layout.PLACE)
+        return msgspec.convert({**record, "texts": texts}, _State)
+
+    def diff(self, ctx: Context, old: _State, new: Checked) -> Diff:
+        was, (wanted, unknown) = old.wanted, _resolve(new, old.wanted)
+        changed = [n for n in _COMPARED if getattr(was.settings, n) != getattr(wanted.settings, n)]
+        if was.run != wanted.run:
+            changed.append("run")
+        by_inputs = changed = list(dict.fromkeys([*changed, *unknown]))
         if changed:
-            verb = "may change" if fields["unknown"] else "changed"
-            ctx.report.info(f"{', '.join(changed)} {verb}: {_effect(old, new)}")
-        elif new.run and (reason := _reason_to_start(state, new)):
+            verb = "may change" if unknown else "changed"
+            ctx.report.info(f"{', '.join(changed)} {verb}: {_effect(was, wanted)}")
+        elif wanted.run and (reason := _reason_to_start(old, wanted)):
             changed = ["run"]
             ctx.report.info(f"the exporter {reason}, and is started again")
         else:  # A new release may have new alerts or panels.
-            changed = [
-                n for n, text in vars(public.of(new.settings)).items() if outputs.get(n) != text
-            ]
-        return Diff(tuple(changed))
+            texts = vars(public.of(wanted.settings))
+            changed = [name for name, text in texts.items() if old.texts.get(name) != text]
+        diff = Diff(tuple((name,) for name in changed), shown_by_inputs=bool(by_inputs))
+        return base.with_replacements(diff, new.place)
 
-    def create(self, ctx: Context, inputs: Properties) -> tuple[str, Properties]:
-        fields = sealed.unseal(inputs)
-        state = _launch(ctx, _wanted(fields["wanted"]), uuid.uuid4().hex)
-        return state.token[:12], _outputs(fields["urn"], state)
+    def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
+        base.refuse_skipped(new)
+        state = _launch(ctx, _resolve(new, None)[0], uuid.uuid4().hex)
+        return state.token[:12], _outputs(state)
 
-    def read(self, ctx: Context, outputs: Properties) -> Refreshed:
-        state = _state(outputs).observed()
+    def read(self, ctx: Context, old: _State) -> Refreshed:
+        state = old.observed()
         if state.wanted.run and not state.fingerprint:
             ctx.report.warn(f"the exporter is not running on this machine; see {state.slot.log}")
-        return Refreshed({**outputs, **_sealed(sealed.unseal(outputs)["urn"], state)})
+        return Refreshed(_outputs(state))
 
-    def update(self, ctx: Context, outputs: Properties, inputs: Properties) -> Properties:
-        old, fields = _state(outputs).observed(), sealed.unseal(inputs)
+    def update(self, ctx: Context, old: _State, new: Checked) -> Properties:
+        old, wanted = old.observed(), _resolve(new, old.wanted)[0]
         old.slot.stop()
         try:
-            state = _launch(ctx, _wanted(fields["wanted"]), old.token)
+            return _outputs(_launch(ctx, wanted, old.token))
         except SkyServeError:
             if old.fingerprint:  # The state keeps the old settings, so keep them true.
                 with contextlib.suppress(SkyServeError):
                     old.slot.start(old.wanted.settings, old.token)
             raise
-        return _outputs(fields["urn"], state)
 
-    def delete(self, ctx: Context, outputs: Properties) -> None:
-        state = _state(outputs)
-        state.slot.stop(state.token)
-        for other in state.slot.running():
+    def delete(self, ctx: Context, old: _State, timeout: float | None = None) -> None:
+        old.slot.stop(old.token)
+        for other in old.slot.running():
             ctx.report.info(f"the exporter (pid {other.process.pid}) has passed to a successor")
 
 
 EXPORTER = ExporterHandler()
 
 
-def _resolve(given: Properties, at: Setting, was: _Wanted | None) -> tuple[_Wanted, list[str]]:
+def _resolve(checked: Checked, was: _Wanted | None) -> tuple[_Wanted, list[str]]:
     """Also returns the arguments that may differ once they are known."""
-    unknown = [name for name, value in given.items() if contract.has_unknown(value)]
-    known = {name: value for name, value in given.items() if name not in unknown}
+    given = checked.arguments
+    unknown = [name for name, value in given.items() if has_unknown(value)]
+    known = without(given, *unknown)
     if "gpu_sources" in unknown and isinstance(sources := given["gpu_sources"], dict):
-        known["gpu_sources"] = {n: u for n, u in sources.items() if not contract.has_unknown(u)}
+        known["gpu_sources"] = {n: url for n, url in sources.items() if not has_unknown(url)}
     args = arguments.validate(ExporterInputs, known)
-    chosen = contract.chosen_controller(args.controller, at.config)
     services = tuple(sorted(set(args.services)))
     # A preview knows no output of a service that is being updated, though these rarely change.
     if was and "controller" in unknown:
-        chosen = None
         unknown.remove("controller")
     if was and "services" in unknown and _may_be(given["services"], was.settings.services):
         services = was.settings.services
         unknown.remove("services")
-    wrapped = [key[1:] for key in at.wrapped if key[0] == "gpu_sources"]
+    wrapped = [key[1:] for key in checked.place.wrapped if key[0] == "gpu_sources"]
+    default = was.settings.controller if was else address.LOCAL
     settings = Settings(
-        controller=chosen or (was.settings.controller if was else address.LOCAL),
+        controller=address.parse(args.controller) if args.controller else default,
         services=services,
         host=args.host,
         port=args.port,
@@ -142,8 +164,7 @@ def _resolve(given: Properties, at: Setting, was: _Wanted | None) -> tuple[_Want
         secret_sources=tuple(n for n in sorted(args.gpu_sources) if {(), (n,)} & set(wrapped)),
     )
     run = settings.controller == address.LOCAL if args.run is None else args.run
-    owner = naming.owner(at.organization, at.urn, "service", at.config.get("owner", ""))
-    return _Wanted(settings, run, owner), unknown
+    return _Wanted(settings, run, checked.place.owner, checked.place.urn), unknown
 
 
 def _may_be(partly_known: Any, names: tuple[str, ...]) -> bool:
@@ -167,7 +188,7 @@ def _reason_to_start(state: _State, new: _Wanted) -> str | None:
 
 
 def _launch(ctx: Context, wanted: _Wanted, token: str) -> _State:
-    state = _State(wanted, token, str(Home.current().root))
+    state = _State(wanted, token, str(Home.current().root), texts=vars(public.of(wanted.settings)))
     if not wanted.run:
         state.slot.stop()  # A killed `up` may have left one.
         return state
@@ -178,22 +199,8 @@ def _launch(ctx: Context, wanted: _Wanted, token: str) -> _State:
     return dataclasses.replace(state, fingerprint=detached.fingerprint(wanted.settings))
 
 
-def _outputs(urn: str, state: _State) -> Properties:
-    return {**vars(public.of(state.wanted.settings)), **_sealed(urn, state)}
-
-
-def _sealed(urn: str, state: _State) -> Properties:
-    return sealed.seal(urn, **{**vars(state), "wanted": _dump(state.wanted)})
-
-
-def _state(outputs: Properties) -> _State:
-    fields = sealed.unseal(outputs)
-    return _State(_wanted(fields["wanted"]), fields["token"], fields["home"], fields["fingerprint"])
-
-
-def _dump(wanted: _Wanted) -> dict[str, Any]:
-    return {**vars(wanted), "settings": wanted.settings.to_json()}
-
-
-def _wanted(data: Mapping[str, Any]) -> _Wanted:
-    return _Wanted(Settings.from_json(data["settings"]), data["run"], data["owner"])
+def _outputs(state: _State) -> Properties:
+    """The record is encrypted, since the URL of a source can hold a password."""
+    wanted = {**vars(state.wanted), "settings": state.wanted.settings.to_json()}
+    record = {**without(vars(state), "texts"), "wanted": wanted}
+    return {**state.texts, **layout.outputs(state.wanted.urn, record)}

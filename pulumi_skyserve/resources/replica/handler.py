@@ -1,102 +1,117 @@
 """`Replica`."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.lifecycle.replica.operations import Held, Wanted
-from pulumi_skyserve.lifecycle.replica.succession import Attachment
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.outputs import ReplicaInfo
-from pulumi_skyserve.resources import arguments, contract, naming, sealed
-from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources import arguments, base, layout, naming
+from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting, has_unknown
+from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.replica.inputs import ReplicaInputs
+from pulumi_skyserve.task.document import without
+
+_COMPARED = ("service", "controller", "replica_id", "triggers", "purge")
 
 
-class ReplicaHandler:
-    inputs: type = ReplicaInputs
-    outputs: type = ReplicaInfo
+class _Stored(NamedTuple):
+    urn: str
+    held: Held
 
-    def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
-        unknown = [name for name, value in news.items() if contract.has_unknown(value)]
-        known = {name: value for name, value in news.items() if name not in unknown}
-        stand_in = {"service": ""} if "service" in unknown else {}
-        args = arguments.validate(ReplicaInputs, known | stand_in)
-        controller = contract.chosen_controller(args.controller, at.config)
-        if controller is None and olds.get(contract.SEALED):
-            controller = _wanted(sealed.unseal(olds)["wanted"]).controller
-        wanted = Wanted(
-            service=args.service,
-            controller=controller or address.LOCAL,
-            replica_id=args.replica_id,
-            triggers=naming.triggers_digest(args.triggers),
-            purge=args.purge,
-            taken=tuple(args.taken),
-        )
-        return {**news, **sealed.seal(at.urn, wanted=_dump(wanted), unknown=unknown)}
 
-    def diff(self, ctx: Context, outputs: Properties, inputs: Properties) -> Diff:
-        held, fields = _held(outputs), sealed.unseal(inputs)
-        old, unknown = held.wanted, fields["unknown"]
-        # Whenever a service or a sibling is updated, a preview knows none of its outputs.
-        new = dataclasses.replace(
-            _wanted(fields["wanted"]), **{n: getattr(old, n) for n in unknown}
-        )
-        compared = ("service", "controller", "replica_id", "triggers", "purge")
-        changed = [name for name in compared if getattr(old, name) != getattr(new, name)]
-        changed += ["triggers"] * ("triggers" in unknown)
-        changed += ["taken"] * (held.attachment.replica_id in new.taken and new.taken != old.taken)
-        label = f"replica {held.attachment.replica_id} of {old.service}"
-        if operations.moves(old, new) or "taken" in changed:
+class ReplicaHandler(base.Handler[_Stored]):
+    inputs = ReplicaInputs
+    outputs = ReplicaInfo
+
+    def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
+        checked = base.keep_ignored(given, before)
+        _wanted(checked, None)
+        return checked
+
+    def migrate(self, inputs: Properties) -> Checked:
+        sealed = layout.read_json(inputs, layout.SEALED)
+        given = without(inputs, layout.SEALED, layout.VERSION)
+        # Format 1 doesn't say whether the triggers came as secrets, so they stay encrypted.
+        place = layout.Place(sealed["urn"], wrapped=(("triggers",),), late=(("triggers",),))
+        return Checked({**given, "controller": sealed["wanted"]["controller"]}, place)
+
+    def state(self, outputs: Properties) -> _Stored:
+        if layout.is_format_1(outputs):
+            record = layout.read_json(outputs, layout.SEALED)
+            record["attachment"] = {**record["hold"], "lineage": record["hold"]["seat"]}
+        else:
+            record = layout.read_json(outputs, layout.RECORD)
+        record["wanted"]["controller"] = address.parse(record["wanted"]["controller"])
+        held = msgspec.convert({**record, "outputs": outputs}, Held)
+        return _Stored(layout.urn_in(outputs), held)
+
+    def diff(self, ctx: Context, old: _Stored, new: Checked) -> Diff:
+        was, wanted, unknown = old.held.wanted, _wanted(new, old.held), _unknown(new)
+        changed = [name for name in _COMPARED if getattr(was, name) != getattr(wanted, name)]
+        is_taken = old.held.attachment.replica_id in wanted.taken and wanted.taken != was.taken
+        if "triggers" in unknown:
+            changed.append("triggers")
+        if is_taken:
+            changed.append("taken")
+        label = f"replica {old.held.attachment.replica_id} of {was.service}"
+        if operations.moves(was, wanted) or is_taken:
             ctx.report.info(f"{label} is let go, unharmed, and another is attached to")
         elif "triggers" in changed:
             verb = "may be" if "triggers" in unknown else "is"
             ctx.report.info(f"recycle: {label} {verb} terminated, and a successor awaited")
-            if len(held.attachment.peers) == 1:
+            if len(old.held.attachment.peers) == 1:
                 ctx.report.warn("outage: it is the service's only replica")
-        return Diff(tuple(changed))
+        keys = tuple((name,) for name in changed)
+        diff = Diff(keys, shown_by_inputs=bool(changed) and not is_taken)
+        return base.with_replacements(diff, new.place)
 
-    def create(self, ctx: Context, inputs: Properties) -> tuple[str, Properties]:
-        fields = sealed.unseal(inputs)
-        held = operations.create(ctx, _wanted(fields["wanted"]))
-        return f"{held.wanted.service}-{held.attachment.replica_id}", _outputs(fields["urn"], held)
+    def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
+        base.refuse_skipped(new)
+        held = operations.create(ctx, _wanted(new, None))
+        return f"{held.wanted.service}-{held.attachment.replica_id}", _outputs(new.place.urn, held)
 
-    def read(self, ctx: Context, outputs: Properties) -> Refreshed | None:
-        held = operations.read(ctx, _held(outputs))
-        return Refreshed(_outputs(sealed.unseal(outputs)["urn"], held)) if held else None
+    def read(self, ctx: Context, old: _Stored) -> Refreshed | None:
+        held = operations.read(ctx, old.held)
+        return Refreshed(_outputs(old.urn, held)) if held else None
 
-    def update(self, ctx: Context, outputs: Properties, inputs: Properties) -> Properties:
-        fields = sealed.unseal(inputs)
-        held = operations.update(ctx, _held(outputs), _wanted(fields["wanted"]))
-        return _outputs(fields["urn"], held)
+    def update(self, ctx: Context, old: _Stored, new: Checked) -> Properties:
+        return _outputs(new.place.urn, operations.update(ctx, old.held, _wanted(new, old.held)))
 
-    def delete(self, ctx: Context, outputs: Properties) -> None:
-        operations.delete(ctx, _held(outputs))
+    def delete(self, ctx: Context, old: _Stored, timeout: float | None = None) -> None:
+        operations.delete(ctx, old.held)
 
 
 REPLICA = ReplicaHandler()
 
 
-def _dump(wanted: Wanted) -> dict[str, Any]:
-    return {**vars(wanted), "controller": str(wanted.controller)}
+def _unknown(checked: Checked) -> list[str]:
+    return [name for name, value in checked.arguments.items() if has_unknown(value)]
 
 
-def _wanted(data: Mapping[str, Any]) -> Wanted:
-    return msgspec.convert({**data, "controller": address.parse(data["controller"])}, Wanted)
+def _wanted(checked: Checked, old: Held | None) -> Wanted:
+    unknown = _unknown(checked)
+    stand_in = {"service": ""} if "service" in unknown else {}
+    args = arguments.validate(ReplicaInputs, without(checked.arguments, *unknown) | stand_in)
+    default = old.wanted.controller if old else address.LOCAL
+    wanted = Wanted(
+        service=args.service,
+        controller=address.parse(args.controller) if args.controller else default,
+        replica_id=args.replica_id,
+        triggers=naming.triggers_digest(args.triggers),
+        purge=args.purge,
+        taken=args.taken,
+    )
+    # Whenever a service or a sibling is updated, a preview knows none of its outputs.
+    return dataclasses.replace(wanted, **{n: getattr(old.wanted, n) for n in unknown if old})
 
 
 def _outputs(urn: str, held: Held) -> Properties:
-    hold = {**vars(held.attachment), "seat": held.attachment.lineage}
-    fields = {"kind": held.kind, "identity": held.identity, "hold": hold}
-    return {**vars(held.outputs), **sealed.seal(urn, wanted=_dump(held.wanted), **fields)}
-
-
-def _held(outputs: Properties) -> Held:
-    fields = sealed.unseal(outputs)
-    hold = msgspec.convert({**fields["hold"], "lineage": fields["hold"].get("seat")}, Attachment)
-    observed = msgspec.convert(outputs, ReplicaInfo)
-    return Held(_wanted(fields["wanted"]), fields["kind"], fields["identity"], hold, observed)
+    """The record is encrypted, since its digest of the triggers could give a secret away."""
+    record = without(msgspec.to_builtins(held), "outputs")
+    record["wanted"]["controller"] = str(held.wanted.controller)
+    return {**vars(held.outputs), **layout.outputs(urn, record)}

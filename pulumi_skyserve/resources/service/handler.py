@@ -2,144 +2,190 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import operations
+from pulumi_skyserve.lifecycle import ignoring, operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
 from pulumi_skyserve.lifecycle.plan import decision, describe, preview
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model import address
+from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
-from pulumi_skyserve.resources import contract, sealed
-from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting
-from pulumi_skyserve.resources.service import display, resolve
+from pulumi_skyserve.resources import base, layout
+from pulumi_skyserve.resources.contract import (
+    Diff,
+    InterruptedWaitError,
+    Properties,
+    Refreshed,
+    Setting,
+)
+from pulumi_skyserve.resources.layout import Checked
+from pulumi_skyserve.resources.service import (
+    composing,
+    diffs,
+    format1,
+    live_values,
+    pins,
+    record,
+    resolve,
+    secret_places,
+)
 from pulumi_skyserve.resources.service.inputs import INPUTS
-
-_OBSERVED = {
-    field.name for each in (ServiceOutputs, PoolOutputs) for field in dataclasses.fields(each)
-}
+from pulumi_skyserve.resources.service.record import Stored
+from pulumi_skyserve.task.document import without
 
 
-class ServiceHandler:
-    """Checked inputs are the arguments, `task` (a view for `--diff`) and `sealed`."""
-
+class ServiceHandler(base.Handler[Stored]):
     def __init__(self, kind: tasks.Kind, outputs: type) -> None:
-        self.kind = kind
-        self.inputs: type = INPUTS[kind]
-        self.outputs = outputs
+        self.kind, self.inputs, self.outputs = kind, INPUTS[kind], outputs
 
-    def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
-        before = sealed.unseal(olds) if olds.get(contract.SEALED) else None
-        was = address.parse(before["desired"]["controller"]) if before else None
-        given = display.unmasked(news, olds, before["arguments"]) if before else news
-        secrets = given.get("secrets")
-        plain = secrets.values() if isinstance(secrets, dict) else ()
-        with ctx.redacting([value for value in plain if isinstance(value, str)]):
-            desired = resolve.desired(self.kind, given, at, was)
+    def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
+        with ctx.redacting(self.secret_values(given)) as quiet:
+            checked = composing.compose(quiet, self.kind, given, before, at)
         if before is None:
-            with ctx.redacting(desired.secret_values) as quiet:
+            with ctx.redacting(self.secret_values(checked)) as quiet:
+                desired = resolve.desired(self.kind, checked, None, judge=True)
                 _announce(quiet, at.urn, describe.creation(desired))
-        return inputs_of(at.urn, given, desired, desired.task)
+        return checked
 
-    def diff(self, ctx: Context, outputs: Properties, inputs: Properties) -> Diff:
-        if sealed.untouched(sealed.unseal(outputs), sealed.unseal(inputs)) and preview.undisturbed(
-            ctx, state_of(outputs).footprint
-        ):
+    def migrate(self, inputs: Properties) -> Checked:
+        return format1.checked(inputs)
+
+    def secret_places(self, checked: Checked) -> set[tasks.Key]:
+        return secret_places.places(checked)
+
+    def secret_values(self, checked: Checked) -> set[str]:
+        return secret_places.values(self.kind, checked)
+
+    def state(self, outputs: Properties) -> Stored:
+        return record.load(self.kind, outputs)
+
+    def diff(self, ctx: Context, old: Stored, new: Checked) -> Diff:
+        state = old.state
+        if state.claim:
+            ctx.run.holders[state.hash] = state.holder
+        is_same = new == old.checked and old.asked.task == state.desired.task
+        if is_same and state.footprint.version and preview.undisturbed(ctx, state.footprint):
             return Diff()
-        old, new = state_of(outputs), desired_of(inputs)
-        if not old.desired.owner:  # An imported service gets its owner at its first update.
-            old = dataclasses.replace(
-                old, desired=dataclasses.replace(old.desired, owner=new.owner)
-            )
-        with ctx.redacting(old.secret_values | new.secret_values) as quiet:
-            plan, description = preview.plan(quiet, old, new)
+        with self._quietly(ctx, old, new) as quiet:
+            asked = self._desired(old, new)
+            if not state.desired.owner:  # An imported service gets its owner at its first update.
+                owned = dataclasses.replace(state.desired, owner=asked.owner)
+                state = dataclasses.replace(state, desired=owned)
+            plan, description = preview.plan(quiet, state, asked)
             if description is None:
                 return Diff()
-            _announce(quiet, sealed.unseal(inputs)["urn"], description)
-        if plan.action is decision.Action.REPLACE_SERVICE:
-            return Diff(plan.settings, plan.settings, plan.delete_first)
-        keys = describe.key_names(plan.changed)
-        changed = tuple(dict.fromkeys([*keys, *plan.settings, *plan.unknown])) or ("status",)
-        return Diff(changed, shown_by_inputs=old.drifted is not None and not old.trouble)
+            diff = diffs.of(plan, state, asked, new)
+            if diff.replaces and new.place.options.delete_first:
+                description = diffs.as_outage(diff, state, asked)
+            _announce(quiet, new.place.urn, description)
+        return diff
 
-    def create(self, ctx: Context, inputs: Properties) -> tuple[str, Properties]:
-        desired = desired_of(inputs)
-        with _running(ctx, desired.secret_values, inputs) as quiet:
-            return desired.name, outputs_of(operations.create(quiet, desired), inputs)
+    def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
+        base.refuse_skipped(new)
+        with self._quietly(ctx, None, new) as quiet:
+            desired = self._desired(None, new)
+            with self._keeping_partial_state(new, desired):
+                state = operations.create(quiet, _in_time(desired, new, "create"))
+            return desired.name, self.outputs_of(state, new, desired)
 
-    def read(self, ctx: Context, outputs: Properties) -> Refreshed | None:
-        old = state_of(outputs)
-        with ctx.redacting(old.secret_values) as quiet:
-            new = operations.read(quiet, old)
-        if new is None:
-            return None
-        if dataclasses.replace(new, outputs=old.outputs) == old and not new.drifted:
-            kept = {name: value for name, value in outputs.items() if name not in _OBSERVED}
-            return Refreshed({**kept, **new.outputs})
-        if not new.drifted and not old.drifted:
-            return Refreshed(outputs_of(new, outputs))
-        fields = sealed.unseal(outputs)
-        inputs = inputs_of(fields["urn"], fields["arguments"], new.desired, new.live_task)
-        if new.drifted:  # No program has this input, so the next diff shows it, secret or not.
-            inputs["drift"] = describe.drift(new)
-        return Refreshed(outputs_of(new, outputs), inputs)
+    def read(self, ctx: Context, old: Stored) -> Refreshed | None:
+        was = old.state
+        with ctx.redacting(was.secret_values) as quiet:
+            state = operations.read(quiet, was)
+            if state is None:
+                return None
+            same = dataclasses.replace(state, outputs=was.outputs) == was
+            if same and not state.drifted and not layout.is_format_1(old.outputs):
+                return Refreshed({**without(old.outputs, *record.OBSERVED), **state.outputs})
+            outputs = self.outputs_of(state, old.checked, old.asked)
+            if not state.drifted and not was.drifted and not layout.is_format_1(old.outputs):
+                return Refreshed(outputs)
+            inputs = self.encode(_showing(state, old.checked, old.asked))
+        return Refreshed(
+            outputs, {**inputs, resolve.DRIFT: describe.drift(state)} if state.drifted else inputs
+        )
 
-    def update(self, ctx: Context, outputs: Properties, inputs: Properties) -> Properties:
-        old, new = state_of(outputs), desired_of(inputs)
-        with _running(ctx, old.secret_values | new.secret_values, inputs) as quiet:
-            return outputs_of(operations.update(quiet, old, new), inputs)
+    def update(self, ctx: Context, old: Stored, new: Checked) -> Properties:
+        with self._quietly(ctx, old, new) as quiet:
+            asked = self._desired(old, new)
+            with self._keeping_partial_state(new, asked):
+                state = operations.update(quiet, old.state, _in_time(asked, new, "update"))
+            return self.outputs_of(state, new, asked)
 
-    def delete(self, ctx: Context, outputs: Properties) -> None:
-        old = state_of(outputs)
-        with ctx.redacting(old.secret_values) as quiet:
-            operations.delete(quiet, old)
+    def delete(self, ctx: Context, old: Stored, timeout: float | None = None) -> None:
+        desired = _in_time(old.state.desired, old.checked, "delete", timeout)
+        with ctx.redacting(old.state.secret_values) as quiet:
+            operations.delete(quiet, dataclasses.replace(old.state, desired=desired))
+
+    def preview(self, old: Stored | None, new: Checked) -> Properties:
+        if new.place.skipped:
+            return {}
+        asked = self._desired(old, new)
+        reached = [key for keys in asked.unknown.values() for key in keys]
+        may_replace = any(not k or effects.of(k) is effects.Effect.REPLACE_SERVICE for k in reached)
+        if may_replace or asked.unknown.keys() & {"name", "controller"}:
+            return {}
+        if old is None:
+            return {"name": asked.name, "controller": str(asked.controller)}
+        seen = old.state.outputs
+        if decision.decide(*ignoring.apply(old.state, asked)).action <= decision.Action.STATE_ONLY:
+            return dict(seen)
+        return {name: seen[name] for name in ("name", "controller", "endpoint") if name in seen}
+
+    def outputs_of(self, state: State, checked: Checked, asked: Desired) -> Properties:
+        """`asked` is what the inputs in `checked` come to."""
+        shown = _showing(state, checked, asked)
+        return {**self.encode(shown), **record.dump(state, shown)}
+
+    def _desired(self, old: Stored | None, new: Checked) -> Desired:
+        if old and new == old.checked:
+            return old.asked
+        # A policy may have changed the inputs since `check`. Those that a refresh wrote are live.
+        is_new = old is None or new.arguments != old.checked.arguments
+        judge = is_new and resolve.DRIFT not in new.arguments
+        was = old.state.desired.controller if old else None
+        return resolve.desired(self.kind, new, was, judge=judge)
+
+    def _quietly(
+        self, ctx: Context, old: Stored | None, new: Checked
+    ) -> contextlib.AbstractContextManager[Context]:
+        earlier = old.state.secret_values if old else set()
+        return ctx.redacting(earlier | self.secret_values(new))
+
+    @contextlib.contextmanager
+    def _keeping_partial_state(self, new: Checked, asked: Desired) -> Iterator[None]:
+        try:
+            yield
+        except CancelledError as error:
+            if error.state is None:
+                raise
+            outputs = self.outputs_of(error.state, new, asked)
+            raise InterruptedWaitError(str(error), error.state.desired.name, outputs) from None
 
 
 SERVICE = ServiceHandler("service", ServiceOutputs)
 POOL = ServiceHandler("pool", PoolOutputs)
 
 
-def desired_of(inputs: Properties) -> Desired:
-    return sealed.load_desired(sealed.unseal(inputs)["desired"])
+def _showing(state: State, checked: Checked, asked: Desired) -> Checked:
+    """The inputs as the outputs repeat them: with the live values, and the files that were sent."""
+    arguments = without(checked.arguments, resolve.DRIFT)
+    if asked.sources:
+        arguments[pins.FILES] = pins.dumps(pins.of(asked.task, asked.sources))
+    place = dataclasses.replace(checked.place, owner=state.desired.owner)
+    return live_values.showing(Checked(arguments, place), asked, state.live_task)
 
 
-def state_of(outputs: Properties) -> State:
-    observed = {name: outputs[name] for name in _OBSERVED if name in outputs}
-    return sealed.load_state(sealed.unseal(outputs), observed)
-
-
-def inputs_of(urn: str, arguments: Properties, desired: Desired, shown: tasks.Task) -> Properties:
-    return {
-        **display.shown_arguments(arguments, desired),
-        "task": display.task_view(shown, desired),
-        **sealed.seal(urn, arguments=arguments, desired=sealed.dump_desired(desired)),
-    }
-
-
-def outputs_of(state: State, source: Mapping[str, Any]) -> Properties:
-    """`source` is the checked inputs or earlier outputs, whose arguments are carried along."""
-    fields = sealed.unseal(dict(source))
-    return {
-        **state.outputs,
-        "task": display.task_view(state.live_task, state.desired),
-        **sealed.seal(fields["urn"], arguments=fields["arguments"], **sealed.dump_state(state)),
-    }
-
-
-@contextlib.contextmanager
-def _running(ctx: Context, secrets: set[str], inputs: Properties) -> Iterator[Context]:
-    with ctx.redacting(secrets) as quiet:
-        try:
-            yield quiet
-        except CancelledError as error:
-            if error.state is None:
-                raise
-            name, outputs = error.state.desired.name, outputs_of(error.state, inputs)
-            raise contract.InterruptedWaitError(str(error), name, outputs) from None
+def _in_time(desired: Desired, checked: Checked, verb: str, told: float | None = None) -> Desired:
+    """Pulumi's `custom_timeouts` stand in for a `timeout_seconds` that isn't given."""
+    custom = told or checked.place.options.custom_timeouts.get(verb)
+    options = dataclasses.replace(
+        desired.options, timeout_seconds=desired.options.timeout_seconds or custom
+    )
+    return dataclasses.replace(desired, options=options)
 
 
 def _announce(ctx: Context, urn: str, description: describe.Description) -> None:

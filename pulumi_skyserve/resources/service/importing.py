@@ -1,6 +1,7 @@
 """From a live service to the arguments that declare it, with no secret among them."""
 
 import dataclasses
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,13 +14,14 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.ownership import importing
 from pulumi_skyserve.model import address
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.resources import contract, naming, sealed
+from pulumi_skyserve.resources import naming, paths, secrecy
 from pulumi_skyserve.resources.contract import Properties, Setting
-from pulumi_skyserve.resources.service import handler, resolve
-from pulumi_skyserve.resources.service.inputs import task_keys
+from pulumi_skyserve.resources.layout import Checked, Place
+from pulumi_skyserve.resources.service import composing, resolve, splitting
+from pulumi_skyserve.resources.service.handler import ServiceHandler
+from pulumi_skyserve.resources.service.pins import FILES
 from pulumi_skyserve.task.document import as_map, canonical, leaves, replaced, strings, without
 from pulumi_skyserve.task.errors import spell
-from pulumi_skyserve.task.normal import ports
 
 #: An import runs no program, so it isn't told the organization. A self-managed backend has this.
 _ORGANIZATIONS = ("", "organization")
@@ -33,21 +35,21 @@ _NEEDS_ESCAPE = re.compile(r'[\\`\r]|"""|"\Z|\$\{')
 
 @dataclasses.dataclass(frozen=True)
 class Imported:
-    id: str
     #: Checked inputs. Pulumi prints those of them that are arguments.
     inputs: Properties
     outputs: Properties
 
 
-def discover(ctx: Context, kind: tasks.Kind, import_id: str, at: Setting) -> Imported:
+def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: Setting) -> Imported:
+    kind = handler.kind
 
     name, controller = importing.parse_id(import_id)
-    where = contract.chosen_controller(controller, at.config, kind) or address.LOCAL
+    where = address.parse(at.controller(controller, kind) or "local")
     extra = at.config.get("owner", "")
     ours = [naming.owner(each, at.urn, kind, extra) for each in _ORGANIZATIONS]
     found = importing.find(ctx, where, name, kind, ours)
     with ctx.redacting(found.live.stored.secret_values) as quiet:
-        given, rest = _split(kind, found.with_paths)
+        given, rest = splitting.split(kind, found.with_paths)
         given |= {"name": name} | ({"controller": controller} if controller else {})
         given, printed, hidden = _without_secrets(given, rest, found)
         for key in _unprintable(printed):
@@ -55,9 +57,12 @@ def discover(ctx: Context, kind: tasks.Kind, import_id: str, at: Setting) -> Imp
             given, printed = _removed(given, key), _removed(printed, key)
         if rest:
             given["task_file"] = printed["task_file"] = _save(quiet, name, rest)
-        at = dataclasses.replace(at, wrapped=hidden)
+        place = Place(at.urn, naming.owner("", at.urn, kind, extra), hidden)
+        # What the printed program would ask for, on the controller that was just read.
+        placed = Checked({**given, "controller": str(where)}, place)
         try:
-            declared = resolve.desired(kind, given, at, where)
+            composed = composing.compose(quiet, kind, placed, None, at)
+            declared = resolve.desired(kind, composed, where, judge=True)
         except tasks.TaskError as error:
             raise SkyServeError(
                 "The live task can't be declared from this folder: "
@@ -69,47 +74,36 @@ def discover(ctx: Context, kind: tasks.Kind, import_id: str, at: Setting) -> Imp
         state = importing.state(quiet, found, declared)
         for key, entry in importing.references(printed):
             quiet.report.info(f"{spell(key)} is left as config. {_how_to_set(entry)}")
-    inputs = handler.inputs_of(at.urn, given, state.desired, state.desired.task) | printed
-    return Imported(name, inputs, handler.outputs_of(state, inputs))
+    # Pulumi prints each argument among the inputs, so the file's keys stay out of them.
+    kept = {name: composed.arguments[name] for name in [FILES] if name in composed.arguments}
+    others = {splitting.OTHER_KEYS: json.dumps(rest, sort_keys=True)} if rest else {}
+    inputs = handler.encode(Checked({**given, **kept, **others}, place)) | printed
+    for key, _ in importing.references(printed):
+        inputs[secrecy.PREFIX + paths.spell(key)] = secrecy.wrap(tasks.value_at(given, key))
+    return Imported(inputs, handler.outputs_of(state, composed, declared))
 
 
 def fill_references(
-    ctx: Context, olds: Properties, news: Properties, config: Mapping[str, str]
+    ctx: Context, before: Checked | None, news: Properties, config: Mapping[str, str]
 ) -> tuple[Properties, list[tuple[str, ...]]]:
     """The arguments with each reference's secret, and the places that are now secret.
 
     Until the config has an entry, the value that the resource already has stands in.
     """
     found = list(importing.references(news))
-    before = sealed.unseal(olds).get("arguments", {}) if found and olds.get(contract.SEALED) else {}
     for key, name in found:
         value = config.get(name)
         if value is None:
-            value, fix = tasks.value_at(before, key), _how_to_set(name)
+            value, fix = tasks.value_at(before.arguments if before else {}, key), _how_to_set(name)
             if value is None:
                 raise SkyServeError(f"{spell(key)}: the stack's config lacks this secret. {fix}")
             ctx.report.warn(f"{spell(key)} keeps its live value, but a replacement can't. {fix}")
         news = replaced(news, key, value)
-    return news, [key[:2] for key, _ in found]
+    return news, [key for key, _ in found]
 
 
 def _how_to_set(name: str) -> str:
     return f"Run `pulumi config set --secret --path skyserve:secrets.{name}`."
-
-
-def _split(kind: tasks.Kind, document: tasks.Document) -> tuple[Properties, tasks.Document]:
-    """The arguments that a task comes to, and the part of it that has none."""
-
-    known = task_keys(kind)
-    section, top = document[kind], without(document, kind)
-    given = {name: value for name, value in (top | section).items() if name in known}
-    rest = without(top, *known)
-    if others := without(section, *known):
-        rest[kind] = others
-    resources = as_map(given.pop("resources", None))
-    if "ports" in given and ports.only(resources.get("ports")) == given["ports"]:
-        resources = without(resources, "ports")
-    return given | ({"resources": resources} if resources else {}), rest
 
 
 def _without_secrets(
@@ -127,7 +121,7 @@ def _without_secrets(
                 name += "_"
             taken.add(name)
             printed = replaced(printed, key, importing.reference(name))
-            places.append(key[:2])
+            places.append(key)
     probe = as_map(printed.get("readiness_probe"))
     if isinstance(probe.get("post_data"), dict) and not any(importing.references(probe)):
         # As JSON text: some releases of Pulumi respell the keys of a map inside an object.

@@ -1,6 +1,7 @@
-"""From a service's or pool's arguments to what it asks for. Reads files; contacts nothing."""
+"""From the inputs of a service or pool to what they ask for. It contacts no controller."""
 
 import dataclasses
+from collections.abc import Iterable
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
@@ -9,114 +10,131 @@ from pulumi_skyserve.model import abilities, address, effects, names
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import Options, ServiceOptions
 from pulumi_skyserve.resources import arguments, naming
-from pulumi_skyserve.resources.contract import (
-    UNKNOWN,
-    Properties,
-    Setting,
-    chosen_controller,
-    has_unknown,
-)
-from pulumi_skyserve.resources.service import inputs
-from pulumi_skyserve.task.document import without
+from pulumi_skyserve.resources.contract import UNKNOWN, Properties, has_unknown
+from pulumi_skyserve.resources.layout import Checked
+from pulumi_skyserve.resources.service import inputs, pins, splitting
+from pulumi_skyserve.resources.service.pins import FILES
+from pulumi_skyserve.resources.service.splitting import OTHER_KEYS
+from pulumi_skyserve.task import variables
+from pulumi_skyserve.task.document import leaves, without
+from pulumi_skyserve.task.merging import MERGED
 from pulumi_skyserve.task.normal import sections
 
+#: A refresh adds this input, which names the keys that differ. No program has it.
+DRIFT = "drift"
+
+Unknown = dict[str, tuple[tasks.Key, ...]]
+
 _VARIABLES = ("envs", "secrets")
-_MERGED_BY_KEY = (*_VARIABLES, "resources", "file_mounts")
+_OPTIONS = [field.name for field in dataclasses.fields(ServiceOptions)]
+#: Ignoring one of these ignores every way to say the same thing.
+_IGNORED_WHOLE = ("replicas", "replica_policy", "workers", "ports", "triggers")
 
 
 def desired(
-    kind: tasks.Kind, given: Properties, at: Setting, was: address.Address | None
+    kind: tasks.Kind, checked: Checked, was: address.Address | None, *, judge: bool
 ) -> Desired:
-    """`was` is the controller of the resource, if it exists already."""
-    known, unknown = _split_unknown(kind, given)
-    args = arguments.validate(inputs.INPUTS[kind], known, skip=inputs.task_keys(kind))
-    task = _task(kind, args.task_file, known, partial=bool(unknown))
-    unknown = _with_substitutions(unknown, given, task)
+    """`was` is the controller of the resource, if it exists already.
 
-    chosen = chosen_controller(args.controller, at.config, kind)
-    controller = chosen or was or address.LOCAL
-    if "controller" not in unknown:
+    Inputs that were stored are read without `judge`, as today's rules may be stricter.
+    """
+    given, place = without(checked.arguments, DRIFT), checked.place
+    known, unknown = split_unknown(kind, given)
+    declared = without(known, FILES, OTHER_KEYS)
+    args = arguments.validate(inputs.INPUTS[kind], declared, skip=inputs.task_keys(kind))
+    task = judged_task(kind, given) if judge else unjudged_task(kind, given)
+    unknown = _with_consequences(unknown, given, task)
+    controller = address.parse(args.controller) if args.controller else was or address.LOCAL
+    if judge and "controller" not in unknown:
         # An unknown argument may yet fill a secret that has no value.
         judged = tasks.Task(without(task.document, "managed_secrets")) if unknown else task
-        abilities.refuse_misplaced(judged, controller, by_default=not chosen and not was)
-    hidden = _hidden(kind, known, at.wrapped, task)
-    paths = tasks.local_sources(task.document)  # One that isn't known yet is left alone.
-    later = {key: f"later://{UNKNOWN}" for key, path in paths.items() if has_unknown(path)}
-    scannable = tasks.Task(tasks.with_sources(task.document, later))
-    pinned, sources = pin(scannable, args.task_file or "arguments")
-    pinned = tasks.Task(
-        effects.with_triggers(pinned.document, naming.triggers_digest(args.triggers)),
-        warnings=task.warnings,
-    )
-    owner = naming.owner(at.organization, at.urn, kind, at.config.get("owner", ""))
-    if args.name is not None:
+        abilities.refuse_misplaced(judged, controller, by_default=not args.controller and not was)
+    if judge and args.name is not None:
         names.validate(args.name)
+
+    found = {} if given.get(FILES) == UNKNOWN else _pins(task, given)
+    document = tasks.with_sources(task.document, {key: pin.content for key, pin in found.items()})
+    document = effects.with_triggers(document, naming.triggers_digest(args.triggers))
+    pinned = tasks.Task(document, warnings=task.warnings)
     return Desired(
-        name=args.name or naming.default_name(at.urn, owner, controller, pinned),
+        name=args.name or naming.default_name(place.urn, place.owner, controller, pinned),
         controller=controller,
         task=pinned,
-        owner=owner,
+        owner=place.owner,
         named=args.name is not None,
-        placed=chosen is not None,
-        sources=sources,
-        hidden=hidden,
+        placed=bool(args.controller),
+        sources={key: pin.source for key, pin in found.items()},
+        hidden=_hidden(kind, known, place.wrapped, task),
         options=_options(args),
         unknown=unknown,
+        ignored=_ignored(kind, place.ignored),
     )
 
 
-def _task(kind: tasks.Kind, file: str | None, known: Properties, partial: bool) -> tasks.Task:
-    document, warnings = tasks.read(file) if file is not None else ({}, [])
-    origin = file or "arguments"
-    try:
-        merged = tasks.merge(document, {n: known.get(n) for n in inputs.task_keys(kind)}, kind)
-    except tasks.TaskError as error:
-        raise tasks.TaskError(f"{origin}: {str(error).removeprefix('task: ')}") from None
-    task = tasks.parse(merged, origin, partial=partial)
-    task.warnings.extend(warnings)
-    return task
+def judged_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
+    known, unknown = split_unknown(kind, given)
+    origin = known.get("task_file", "arguments")
+    return tasks.parse(splitting.join(kind, known), origin, partial=bool(unknown.keys() - {FILES}))
 
 
-def _split_unknown(
-    kind: tasks.Kind, given: Properties
-) -> tuple[Properties, dict[str, tuple[tasks.Key, ...]]]:
+def unjudged_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
+    written = variables.typed(splitting.join(kind, split_unknown(kind, given)[0]))
+    return tasks.from_stored(variables.substitute(written))
+
+
+def leaving_out(task: tasks.Task, keys: Iterable[tasks.Key]) -> tasks.Task:
+    """The task with a URL in place of these sources, so that nothing looks for their files."""
+    return tasks.Task(tasks.with_sources(task.document, dict.fromkeys(keys, "elsewhere://")))
+
+
+def split_unknown(kind: tasks.Kind, given: Properties) -> tuple[Properties, Unknown]:
     """Unknown variables stay in the task as placeholders. Anything else unknown is left out."""
     known: Properties = {}
-    unknown: dict[str, tuple[tasks.Key, ...]] = {}
+    unknown: Unknown = {}
+    declared = (*inputs.INPUTS[kind].__dataclass_fields__, FILES, OTHER_KEYS)
     for name, value in given.items():
-        if not has_unknown(value) or name not in vars(inputs.INPUTS[kind]()):
+        if name not in declared or not has_unknown(value):
             known[name] = value
         elif name in _VARIABLES and isinstance(value, dict):
             known[name] = value
             unknown[name] = tuple((name, k) for k, v in value.items() if has_unknown(v))
         else:
-            unknown[name] = inputs.reach(kind, name)
-            if name in _MERGED_BY_KEY and isinstance(value, dict):
+            unknown[name] = inputs.reach(kind, "task_file" if name == OTHER_KEYS else name)
+            if name in MERGED and isinstance(value, dict):
                 known[name] = {k: v for k, v in value.items() if not has_unknown(v)}
     return known, unknown
 
 
-def _with_substitutions(
-    unknown: dict[str, tuple[tasks.Key, ...]], given: Properties, task: tasks.Task
-) -> dict[str, tuple[tasks.Key, ...]]:
-    """Add the keys into which an unknown variable was substituted."""
-    name = next((name for name in _VARIABLES if has_unknown(given.get(name))), None)
-    if name is None:
-        return unknown
-    leaves = tasks.changed_keys({}, task.document)
-    reached = [key for key in leaves if has_unknown(tasks.value_at(task.document, key))]
-    return {**unknown, name: (*unknown[name], *reached)}
+def _with_consequences(unknown: Unknown, given: Properties, task: tasks.Task) -> Unknown:
+    """Add the keys into which an unknown variable was substituted, and those of unknown files."""
+    found = dict(unknown)
+    if name := next((name for name in _VARIABLES if name in unknown), None):
+        found[name] += tuple(key for key, leaf in leaves(task.document) if has_unknown(leaf))
+    if found.pop(FILES, None) is not None:
+        covered = [key for keys in found.values() for key in keys]
+        for key in tasks.local_sources(task.document):
+            if not any(key[: len(prefix)] == prefix for prefix in covered):
+                argument = splitting.argument_at(key)[0]
+                found[argument] = (*found.get(argument, ()), key)
+    return found
+
+
+def _pins(task: tasks.Task, given: Properties) -> dict[tasks.Key, pins.Pin]:
+    """A policy may have changed a path after its files were pinned. Those are scanned now."""
+    paths = tasks.local_sources(task.document)
+    stored = pins.loads(given)
+    found = {key: pin for key, pin in stored.items() if paths.get(key) == pin.source.path}
+    if found.keys() == paths.keys():
+        return found
+    return found | pins.of(*pin(leaving_out(task, found), "arguments"))
 
 
 def _hidden(
-    kind: tasks.Kind,
-    known: Properties,
-    wrapped: tuple[tuple[str, ...], ...],
-    task: tasks.Task,
+    kind: tasks.Kind, known: Properties, wrapped: tuple[tasks.Key, ...], task: tasks.Task
 ) -> tuple[tasks.Key, ...]:
     """The keys of the task that hold what the user passed as a secret."""
     keys: set[tasks.Key] = set()
-    for name, *entry in wrapped:
+    for name, *entry in (key[:2] for key in wrapped):
         if name in _VARIABLES and isinstance(known.get(name), dict):
             keys.update((name, variable) for variable in entry or known[name])
         elif entry and name in ("resources", "readiness_probe"):
@@ -124,14 +142,27 @@ def _hidden(
             keys.add(section if tasks.value_at(task.document, section) else section[:-1])
         elif name in inputs.task_keys(kind):
             keys.update(inputs.reach(kind, name))
-    always = set(tasks.secret_keys(task.document))
-    present = (key for key in keys - always if tasks.value_at(task.document, key) is not None)
-    return tuple(sorted(present))
+    always = set(tasks.secret_keys(task.document)) if keys else set()
+    return tuple(sorted(k for k in keys - always if tasks.value_at(task.document, k) is not None))
+
+
+def _ignored(kind: tasks.Kind, patterns: list[tasks.Key]) -> tuple[tasks.Key, ...]:
+    """The keys of the task that `ignore_changes` covers."""
+    keys: list[tasks.Key] = []
+    for name, *inner in filter(None, patterns):
+        if name == "*":
+            keys.append(())
+        elif name in _IGNORED_WHOLE and not inner:
+            keys += inputs.reach(kind, name)
+        elif name in inputs.task_keys(kind):
+            keys.append((*inputs.task_keys(kind)[name][0], *inner))
+    return tuple(keys)
 
 
 def _options(args: Options) -> ServiceOptions:
-    names = {field.name for field in dataclasses.fields(ServiceOptions)}
-    options = ServiceOptions(**{name: value for name, value in vars(args).items() if name in names})
+    options = ServiceOptions(
+        **{name: getattr(args, name) for name in _OPTIONS if name in vars(args)}
+    )
     return dataclasses.replace(options, checks=tuple(map(_with_body, options.checks)))
 
 

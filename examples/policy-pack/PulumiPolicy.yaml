@@ -1,0 +1,5 @@
+description: Caps the replicas of every SkyServe service.
+runtime:
+  name: python
+  options:
+    virtualenv: venv

@@ -1,0 +1,40 @@
+"""Taking the owner off a service, so that another stack can adopt or import it."""
+
+import contextlib
+from pathlib import Path
+
+from pulumi_skyserve import files
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired, Source
+from pulumi_skyserve.lifecycle.ownership import marking
+from pulumi_skyserve.lifecycle.rollout import steps
+from pulumi_skyserve.lifecycle.rollout.run import Rollout
+from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import Snapshot
+
+
+def release(ctx: Context, controller: Controller, live: Snapshot) -> None:
+    held, task = live.stored.mark, live.stored.task
+    if controller.abilities.rewrites_mark:
+        marking.rewrite(ctx, controller, live, Mark(hidden=held.hidden))
+        return
+    if task is None:
+        raise SkyServeError(f"{live.name!r} is in the middle of an update. Release it after that.")
+    # Here only a version can carry a mark, so the same task is sent again.
+    sources = {
+        key: Source(path, at_hand=_holds(path, task, key)) for key, path in held.paths.items()
+    }
+    desired = Desired(live.name, controller.address, task, sources=sources, hidden=held.hidden)
+    with ctx.redacting(desired.secret_values) as quiet:
+        Rollout(quiet, controller, desired, "", "", live).run(steps.Update("rolling"))
+
+
+def _holds(path: str, task: tasks.Task, key: tasks.Key) -> bool:
+    """Whether the path, seen from the current folder, has the very files that the task runs."""
+    with contextlib.suppress(tasks.TaskError):
+        digest = files.scan(path, Path.cwd()).digest
+        return bool(tasks.CONTENT + digest == tasks.value_at(task.document, key))
+    return False

@@ -1,0 +1,135 @@
+"""What all handlers share: decoding properties once, and Pulumi's own options."""
+
+import abc
+import dataclasses
+from typing import Generic, TypeVar
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.resources import layout, naming, paths, secrecy
+from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources.layout import Checked, Place
+from pulumi_skyserve.task.document import Key, copied, leaves, value_at
+from pulumi_skyserve.task.errors import spell
+
+State = TypeVar("State")
+
+#: Plans and ids show these anyway, so a short secret that occurs in one doesn't hide it.
+_SHOWN = ("name", "controller")
+
+
+class Handler(abc.ABC, Generic[State]):
+    """A type of resource. Its methods raise `SkyServeError` for whatever is not a bug.
+
+    A provider decodes properties with `checked` and `state`, and hands the results to the
+    operations. Secrets come in as plain values, and go out in the form of `secrecy.wrap`.
+    """
+
+    #: The dataclasses that declare the resource's arguments and its outputs.
+    inputs: type
+    outputs: type
+    #: The word for this type in an owner's name.
+    kind: tasks.Kind = "service"
+
+    def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
+        """From the stored inputs (none for a create) and the program's arguments, new inputs."""
+        before = self.checked(olds) if olds else None
+        owner = naming.owner(at.organization, at.urn, self.kind, at.config.get("owner", ""))
+        place = Place(at.urn, owner, at.wrapped, at.late, options=at.options)
+        if at.skipped:
+            return self.encode(before or Checked({}, dataclasses.replace(place, skipped=True)))
+        arguments = secrecy.reveal(news, olds)  # `ignore_changes` copies placeholders.
+        if controller := at.controller(arguments.get("controller"), self.kind):
+            arguments = {**arguments, "controller": controller}
+        return self.encode(self.prepare(ctx, Checked(arguments, place), before, at))
+
+    def checked(self, inputs: Properties) -> Checked:
+        return self.migrate(inputs) if layout.is_format_1(inputs) else layout.decode(inputs)
+
+    def encode(self, checked: Checked) -> Properties:
+        """A secret that another resource supplies stays where it is, so that its shape may vary."""
+        arguments, place = checked.arguments, checked.place
+        wrapped = {
+            leaf for key in place.wrapped for leaf, _ in leaves(value_at(arguments, key), key)
+        }
+        always = self.secret_places(checked)
+        searched = [name for name in arguments if (name,) not in always and name not in _SHOWN]
+        copies = secrecy.holding({n: arguments[n] for n in searched}, self.secret_values(checked))
+        secret = wrapped | always | copies
+        in_place = {
+            late
+            for late in place.late
+            if late not in always and any(key[: len(late)] == late for key in secret)
+        }
+        return layout.encode(checked, secrecy.conceal(arguments, secret, in_place))
+
+    @abc.abstractmethod
+    def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
+        """Check the arguments and complete them. It calls `keep_ignored`, and contacts nothing."""
+
+    @abc.abstractmethod
+    def migrate(self, inputs: Properties) -> Checked:
+        """Read inputs of format 1."""
+
+    def secret_places(self, checked: Checked) -> set[Key]:
+        """The places among the arguments that are secret, whether or not they came so."""
+        return set()
+
+    def secret_values(self, checked: Checked) -> set[str]:
+        """The values that make any other argument secret, should it hold one."""
+        return set()
+
+    @abc.abstractmethod
+    def state(self, outputs: Properties) -> State:
+        """Read outputs of any format."""
+
+    @abc.abstractmethod
+    def diff(self, ctx: Context, old: State, new: Checked) -> Diff: ...
+
+    @abc.abstractmethod
+    def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
+        """Return the id and the outputs."""
+
+    @abc.abstractmethod
+    def read(self, ctx: Context, old: State) -> Refreshed | None:
+        """None means that it is certainly gone."""
+
+    @abc.abstractmethod
+    def update(self, ctx: Context, old: State, new: Checked) -> Properties: ...
+
+    @abc.abstractmethod
+    def delete(self, ctx: Context, old: State, timeout: float | None = None) -> None:
+        """`timeout` is the delete's custom timeout, where the provider is told of it."""
+
+    def preview(self, old: State | None, new: Checked) -> Properties:
+        """The outputs that are known before a create or an update has run."""
+        return {}
+
+
+def keep_ignored(given: Checked, before: Checked | None) -> Checked:
+    """Apply `ignore_changes`. The engine's own pass misses whatever a task file adds."""
+    arguments, wrapped, ignored = given.arguments, set(given.place.wrapped), given.place.ignored
+    if before and ignored:
+        for pattern in ignored:
+            arguments = copied(arguments, before.arguments, pattern)
+        wrapped.update(key for key in before.place.wrapped if paths.overlaps(ignored, key))
+    for key in secrecy.placeholders(arguments) if ignored else ():
+        if paths.overlaps(ignored, key):
+            raise SkyServeError(
+                f"{spell(key)}: `ignore_changes` keeps this secret, but a replacement isn't told "
+                "its value. Take it out of `ignore_changes` for this run."
+            )
+    return Checked(arguments, dataclasses.replace(given.place, wrapped=tuple(sorted(wrapped))))
+
+
+def with_replacements(diff: Diff, place: Place) -> Diff:
+    """Apply `replace_on_changes`, which the engine can't for a dynamic provider or a file."""
+    patterns = [paths.parse(path) for path in place.options.replace_on_changes]
+    forced = tuple(key for key in diff.changed if paths.overlaps(patterns, key))
+    return dataclasses.replace(diff, replaces=diff.replaces or forced)
+
+
+def refuse_skipped(new: Checked) -> None:
+    if new.place.skipped:
+        raise SkyServeError("An argument comes from a resource that failed. Mend that one first.")

@@ -1,0 +1,74 @@
+"""Giving each secret a property of its own.
+
+When an update departs from its saved plan, the engine prints every top-level property that
+differs, secrets included. So a secret within a map leaves `[secret]` there, and its value moves to
+an encrypted property such as `secret:envs.TOKEN`. A change beside it then can't expose it.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from pulumi_skyserve.lifecycle.ownership import importing
+from pulumi_skyserve.redaction.redactor import MASK, Redactor
+from pulumi_skyserve.resources import paths
+from pulumi_skyserve.resources.contract import UNKNOWN, Properties
+from pulumi_skyserve.task.document import Key, leaves, replaced, strings, value_at
+
+PREFIX = "secret:"
+#: On the wire, a map with this key is a secret, an asset or the like. Its value says which.
+SIGNATURE = "4dabf18193072939515e22adb298388d"
+SECRET = "1b47061264138c4ac30d75fd1eb44270"
+
+
+def wrap(value: Any) -> Properties:
+    """The engine encrypts a value in this form, from a dynamic provider too."""
+    return {SIGNATURE: SECRET, "value": value}
+
+
+def holding(arguments: Properties, values: Collection[str]) -> set[Key]:
+    """The places whose text holds one of the values. Where a name does, that is its whole map."""
+    redact = Redactor(value for value in values if value != UNKNOWN).text
+    found = set()
+    for key, leaf in leaves(arguments) if values else ():
+        named = next((i for i, name in enumerate(key) if i and _in_name(redact, name)), None)
+        if named:
+            found.add(key[:named])
+        elif isinstance(leaf, str) and redact(leaf) != leaf:
+            found.add(key)
+    return found
+
+
+def conceal(arguments: Properties, moved: Collection[Key], in_place: Collection[Key]) -> Properties:
+    """Encrypt what lies at these places. A whole argument is a property of its own already."""
+    shown, own = arguments, {}
+    for key in _outermost({*moved, *in_place}):
+        if (value := value_at(arguments, key)) is None:
+            continue
+        if len(key) == 1 or key in in_place:
+            shown = replaced(shown, key, wrap(value))
+        else:
+            shown, own[PREFIX + paths.spell(key)] = replaced(shown, key, MASK), wrap(value)
+    return {**shown, **own}
+
+
+def reveal(arguments: Properties, source: Properties) -> Properties:
+    """Put each of `source`'s secrets back, wherever its placeholder still stands."""
+    if not any(name.startswith(PREFIX) for name in source):
+        return arguments
+    for key, text in list(strings(arguments)):
+        name = PREFIX + paths.spell(key)
+        if name in source and (text == MASK or importing.is_reference(text)):
+            arguments = replaced(arguments, key, source[name])
+    return arguments
+
+
+def placeholders(arguments: Properties) -> list[Key]:
+    return [key for key, text in strings(arguments) if text == MASK]
+
+
+def _in_name(redact: Callable[[str], str], name: str) -> bool:
+    return not name.isdecimal() and redact(name) != name
+
+
+def _outermost(keys: set[Key]) -> list[Key]:
+    return sorted(key for key in keys if not any(key[:n] in keys for n in range(1, len(key))))

@@ -1,0 +1,123 @@
+"""From a program's arguments and its task file to the inputs of a service or pool."""
+
+import dataclasses
+import os
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import pin
+from pulumi_skyserve.resources import arguments, base, paths
+from pulumi_skyserve.resources.contract import UNKNOWN, Properties, Setting, has_unknown
+from pulumi_skyserve.resources.layout import Checked
+from pulumi_skyserve.resources.service import pins, resolve, splitting
+from pulumi_skyserve.resources.service.inputs import INPUTS, task_keys
+from pulumi_skyserve.resources.service.pins import FILES
+from pulumi_skyserve.resources.service.splitting import OTHER_KEYS
+from pulumi_skyserve.task.document import as_map, without
+from pulumi_skyserve.task.merging import MERGED
+
+_WITH_FILES = ("workdir", "file_mounts", "tls")
+_CONFIG = ("inline_files_kib",)
+_WHO_MAKES_IT = "If another resource makes it, add that resource to `depends_on`."
+
+
+def compose(
+    ctx: Context, kind: tasks.Kind, given: Checked, before: Checked | None, at: Setting
+) -> Checked:
+    ours = [name for name in (FILES, OTHER_KEYS) if (name,) in given.place.ignored]
+    named = without(given.arguments, *ours)
+    known, _ = resolve.split_unknown(kind, named)
+    file = arguments.validate(INPUTS[kind], known, skip=task_keys(kind)).task_file
+    if file is not None and _is_missing(file):
+        if not at.files_may_come:
+            raise tasks.TaskError(
+                f"{file}: no such file. A relative path starts from the current folder. "
+                + _WHO_MAKES_IT
+            )
+        named, file = {**named, "task_file": UNKNOWN}, None
+    document, warnings = ({}, []) if file is None else tasks.read(file)
+    origin = file or "arguments"
+    merged = _merged(kind, document, named, origin)
+
+    config = {name: at.config[name] for name in _CONFIG if name in at.config}
+    place = dataclasses.replace(given.place, wrapped=_by_variable(given), config=config)
+    checked = base.keep_ignored(Checked(_spelled(kind, document, merged, named), place), before)
+    # What was accepted before needs no second look, which spares a preview the slowest import.
+    if not before or without(before.arguments, FILES) != without(checked.arguments, FILES):
+        if not has_unknown(named):
+            tasks.parse(merged, origin)
+        resolve.judged_task(kind, checked.arguments)
+        for warning in warnings:
+            ctx.report.warn(warning)
+    return _with_files(ctx, kind, checked, before, at)
+
+
+def _merged(
+    kind: tasks.Kind, document: tasks.Document, given: Properties, origin: str
+) -> tasks.Document:
+    """An unknown argument displaces what a known one would, though it isn't known yet itself."""
+    overrides = {name: given.get(name) for name in task_keys(kind)}
+    overrides |= {name: None for name in MERGED if overrides[name] == UNKNOWN}
+    if overrides.get("ports") == UNKNOWN:
+        overrides["ports"] = 1
+    try:
+        return tasks.merge(document, overrides, kind)
+    except tasks.TaskError as error:
+        raise tasks.TaskError(f"{origin}: {str(error).removeprefix('task: ')}") from None
+
+
+def _spelled(
+    kind: tasks.Kind, document: tasks.Document, merged: tasks.Document, given: Properties
+) -> Properties:
+    found = {**without(given, *task_keys(kind)), **splitting.as_arguments(kind, merged)}
+    found |= {name: UNKNOWN for name, value in given.items() if value == UNKNOWN}
+    if document.get("resources") and has_unknown(given.get("resources")):
+        found["resources"] = UNKNOWN  # Which of the file's keys stay depends on the value.
+    if has_unknown(found.get(OTHER_KEYS)):
+        found[OTHER_KEYS] = UNKNOWN
+    return found
+
+
+def _by_variable(given: Checked) -> tuple[tasks.Key, ...]:
+    """A whole `envs` that came as a secret leaves the file's own variables readable."""
+    envs = given.arguments.get("envs")
+    if ("envs",) not in given.place.wrapped or ("envs",) in given.place.late or not as_map(envs):
+        return given.place.wrapped
+    others = [key for key in given.place.wrapped if key != ("envs",)]
+    return tuple(sorted({*others, *(("envs", name) for name in as_map(envs))}))
+
+
+def _with_files(
+    ctx: Context, kind: tasks.Kind, checked: Checked, before: Checked | None, at: Setting
+) -> Checked:
+    given, ignored = checked.arguments, checked.place.ignored
+    if FILES in given or not any(name in given for name in (*_WITH_FILES, OTHER_KEYS)):
+        return checked
+    task = resolve.unjudged_task(kind, given)
+    sources, earlier = (
+        tasks.local_sources(task.document),
+        pins.loads(before.arguments if before else {}),
+    )
+    missing = {key: path for key, path in sources.items() if _is_missing(path)}
+    kept = {
+        key: earlier[key]
+        for key in missing.keys() & earlier.keys()
+        if paths.overlaps(ignored, splitting.argument_at(key))
+    }
+    awaited = [path for key, path in missing.items() if key not in kept]
+    if has_unknown([*sources.values(), *map(given.get, (*_WITH_FILES, OTHER_KEYS))]):
+        return Checked({**given, FILES: UNKNOWN}, checked.place)
+    if awaited and at.files_may_come:
+        ctx.report.warn(
+            f"{awaited[0]} does not exist yet. A resource in `depends_on` must make it."
+        )
+        return Checked({**given, FILES: UNKNOWN}, checked.place)
+    try:
+        found = pins.of(*pin(resolve.leaving_out(task, kept), given.get("task_file", "arguments")))
+    except tasks.TaskError as error:
+        raise tasks.TaskError(f"{error} {_WHO_MAKES_IT}" if awaited else str(error)) from None
+    return Checked({**given, FILES: pins.dumps(found | kept)}, checked.place)
+
+
+def _is_missing(path: str) -> bool:
+    return "\n" not in path and not os.path.exists(os.path.expanduser(path))

@@ -1,0 +1,57 @@
+"""From a plan to the inputs that the engine should mark as changed."""
+
+import dataclasses
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle import ignoring
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.plan import describe
+from pulumi_skyserve.lifecycle.plan.decision import Action, Plan, decide
+from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import effects
+from pulumi_skyserve.resources import base
+from pulumi_skyserve.resources.contract import Diff
+from pulumi_skyserve.resources.layout import PLACE, Checked
+from pulumi_skyserve.resources.service import pins, splitting
+from pulumi_skyserve.resources.service.inputs import task_keys
+
+#: Stands for a change that no argument shows, such as a new owner or a rollout to resume.
+_ITSELF = (PLACE,)
+
+
+def of(plan: Plan, old: State, asked: Desired, new: Checked) -> Diff:
+    settings = [(name,) for name in plan.settings]
+    keys = [_input_at(asked.kind, key) for key in plan.changed]
+    if any(key in asked.sources or key in old.desired.sources for key in plan.changed):
+        keys.append((pins.FILES,))
+    keys += [*settings, *((name,) for name in plan.unknown)]
+    diff = Diff(tuple(dict.fromkeys(keys)) or (_ITSELF,))
+    if plan.action is Action.REPLACE_SERVICE:
+        diff = dataclasses.replace(diff, replaces=tuple(settings), delete_first=plan.delete_first)
+    # No input shows trouble, what a glance at the controller found, or files that a policy chose.
+    by_state = decide(*ignoring.apply(old, asked)).action is not Action.NONE
+    visible = by_state and not old.trouble and _has_its_pins(asked, new)
+    return base.with_replacements(dataclasses.replace(diff, shown_by_inputs=visible), new.place)
+
+
+def as_outage(diff: Diff, old: State, asked: Desired) -> describe.Description:
+    """The words for a replacement that one of Pulumi's options makes delete first."""
+    causes = tuple(dict.fromkeys(key[0] for key in diff.replaces))
+    plan = Plan(Action.REPLACE_SERVICE, settings=causes, delete_first=True)
+    return describe.update(plan, old, asked)
+
+
+def _input_at(kind: tasks.Kind, key: tasks.Key) -> tasks.Key:
+    if key == effects.TRIGGERS:
+        return ("triggers",)
+    argument = splitting.argument_at(key)
+    return argument if argument[0] in task_keys(kind) else (splitting.OTHER_KEYS,)
+
+
+def _has_its_pins(asked: Desired, new: Checked) -> bool:
+    if not asked.sources:
+        return True
+    stored = pins.loads(new.arguments)
+    return all(
+        key in stored and stored[key].source.path == s.path for key, s in asked.sources.items()
+    )

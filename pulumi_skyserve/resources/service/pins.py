@@ -1,0 +1,39 @@
+"""The input `files`, which names each local source by its content.
+
+It is encrypted, since a digest can give away a short secret that a file holds.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle.desired import Source
+from pulumi_skyserve.resources import layout
+from pulumi_skyserve.resources.contract import Properties
+
+FILES = "files"
+
+
+class Pin(NamedTuple):
+    #: What stands for the files in the task, such as `content:<digest>`.
+    content: str
+    source: Source
+
+
+def of(task: tasks.Task, sources: Mapping[tasks.Key, Source]) -> dict[tasks.Key, Pin]:
+    return {key: Pin(tasks.value_at(task.document, key), each) for key, each in sources.items()}
+
+
+def dumps(pins: Mapping[tasks.Key, Pin]) -> str:
+    return msgspec.json.encode(sorted(pins.items()), order="sorted").decode()
+
+
+def loads(arguments: Properties) -> dict[tasks.Key, Pin]:
+    try:
+        return dict(
+            msgspec.json.decode(arguments.get(FILES, "[]"), type=list[tuple[tasks.Key, Pin]])
+        )
+    except (msgspec.MsgspecError, TypeError):
+        raise layout.damaged(FILES) from None

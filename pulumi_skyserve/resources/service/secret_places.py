@@ -1,0 +1,44 @@
+"""Where the arguments of a service or pool hold secrets."""
+
+import contextlib
+import json
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.resources.layout import Checked
+from pulumi_skyserve.resources.service import splitting
+from pulumi_skyserve.resources.service.inputs import task_keys
+from pulumi_skyserve.resources.service.pins import FILES
+from pulumi_skyserve.task import variables
+from pulumi_skyserve.task.document import leaves, strings
+from pulumi_skyserve.task.errors import Problem
+
+
+def places(checked: Checked) -> set[tasks.Key]:
+    keys = {splitting.argument_at(key) for key in tasks.secret_keys(_as_task(checked))}
+    checks = leaves(checked.arguments.get("checks"), ("checks",))
+    return {*keys, *(key for key, _ in checks if _is_header(key)), (FILES,)}
+
+
+def values(kind: tasks.Kind, checked: Checked) -> set[str]:
+    arguments, task = checked.arguments, _as_task(checked)
+    wrapped = [key for key in checked.place.wrapped if key[0] in task_keys(kind)]
+    found = tasks.secret_values(task, wrapped)
+    found |= {text for key, text in strings({"checks": arguments.get("checks")}) if _is_header(key)}
+    with contextlib.suppress(
+        Problem, TypeError
+    ):  # Inputs that are not valid are refused elsewhere.
+        if found:  # A header is a secret with its variables filled in, too.
+            found |= tasks.secret_values(variables.substitute(variables.typed(task)))
+    with contextlib.suppress(TypeError, ValueError):
+        found |= tasks.secret_values(json.loads(arguments.get(splitting.OTHER_KEYS, "{}")))
+    return found
+
+
+def _as_task(checked: Checked) -> tasks.Document:
+    """Near enough to a task for finding its secrets, even while some arguments are unknown."""
+    probe = checked.arguments.get("readiness_probe")
+    return {**checked.arguments, "service": {"readiness_probe": probe}}
+
+
+def _is_header(key: tasks.Key) -> bool:
+    return key[2:3] == ("headers",) and len(key) == 4

@@ -1,0 +1,210 @@
+"""The stored inputs: they spell the very task, and nothing readable in them is a secret."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.resources import catalog, paths
+from pulumi_skyserve.resources.contract import UNKNOWN, ResourceOptions, Setting
+from pulumi_skyserve.resources.service import resolve
+from tests.support.engine import Report, readable, stored
+
+URN = "urn:pulumi:dev::tests::skyserve:index:Service::llm"
+REMOTE = {"controller": "https://sky.invalid"}
+BASE = {"run": "serve", "ports": 8080, **REMOTE}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def check(arguments, olds=None, kind="service", ignore=(), **setting):
+    at = Setting(URN, options=ResourceOptions(ignore_changes=ignore), **setting)
+    return catalog.handler(kind.title()).check(Context(Report()), stored(olds or {}), arguments, at)
+
+
+def through_the_engine(value):
+    """What Pulumi does to a value: it drops nulls and `__` names, and has only floats."""
+    if isinstance(value, dict):
+        kept = {n: v for n, v in value.items() if v is not None and not n.startswith("__")}
+        return {name: through_the_engine(item) for name, item in kept.items()}
+    if isinstance(value, list):
+        return [through_the_engine(item) for item in value]
+    return int(float(value)) if type(value) is int else value
+
+
+def desired(inputs, kind="service"):
+    checked = catalog.handler(kind.title()).checked(through_the_engine(stored(inputs)))
+    return resolve.desired(kind, checked, None, judge=True)
+
+
+def some(**choices):
+    return st.fixed_dictionaries({}, optional={k: st.sampled_from(v) for k, v in choices.items()})
+
+
+PROBES = [
+    "/health",
+    {"path": "/$A", "headers": {"Authorization": "Bearer $TOKEN"}},
+    {"path": "/", "post_data": {"n": None, "big": 2**60 + 1, "__x": "$TOKEN", "none": {}}},
+]
+TOP = some(
+    envs=[{"A": 1.0}, {"A": "a", "__NV": "1", "COPY": "x hidden-token"}],
+    file_mounts=[{"/m": "s3://bucket/$A"}, {"/m": {"name": "b", "store": None}}],
+    workdir=[{"url": "https://me:hidden-git@git.invalid/a.git"}],
+    config=[{"docker": {"run_options": "-v /a:/a"}}],
+    setup=["login hidden-token", "true"],
+    num_nodes=[1, 2],
+)
+SERVICES = st.tuples(
+    some(readiness_probe=PROBES, load_balancing_policy=["round_robin"], ports=[8080]),
+    st.sampled_from([{}, {"replicas": 2}, {"workers": 2}, {"replica_policy": {"min_replicas": 0}}]),
+    st.sampled_from(
+        [
+            {"ports": 8080},
+            {"ports": "8080", "gpus": "L4"},
+            {"ports": 8080, "cpus": 2, "any_of": [{"cpus": None}, {"infra": "aws"}]},
+        ]
+    ),
+).map(lambda parts: {"service": parts[0] | parts[1], "resources": parts[2], "run": "serve"})
+POOLS = st.sampled_from(
+    [
+        {"pool": {"workers": 2}},
+        {"pool": {"max_workers": 3, "queue_length_threshold": 2}},
+        {"service": {"pool": {"workers": 1}, "readiness_probe": "/"}},
+    ]
+)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(SERVICES | POOLS, TOP)
+def test_a_task_files_inputs_spell_the_same_task_and_show_no_secret(sections, top):
+    document = {**sections, **top, "secrets": {"TOKEN": "hidden-token", "HELD": None}}
+    with open("task.yaml", "w") as file:
+        json.dump(document, file)
+    expected = tasks.parse(document)
+
+    inputs = check({"task_file": "task.yaml", **REMOTE}, kind=expected.kind)
+
+    assert desired(inputs, expected.kind).task.document == expected.document
+    assert "hidden-" not in json.dumps(readable(inputs))
+
+
+def test_each_secret_has_a_property_of_its_own():
+    arguments = BASE | {
+        "secrets": {"A": "hidden-a", "B": "hidden-b"},
+        "envs": {"C": "hidden-c", "PLAIN": "shown"},
+        "checks": [{"path": "/shown", "headers": {"X.Key": "hidden-d"}}],
+        "triggers": {"by": ["shown", "hidden-e"]},
+        "setup": "login hidden-a",
+    }
+    inputs = check(arguments, wrapped=(("envs", "C"), ("triggers", "by", "1")))
+
+    holders = [name for name, value in stored(inputs).items() if "hidden-" in json.dumps(value)]
+    assert sorted(holders) == [
+        *('secret:checks.0.headers["X.Key"]', "secret:envs.C", "secret:secrets.A"),
+        *("secret:secrets.B", "secret:triggers.by.1", "setup"),
+    ]
+    assert "hidden-" not in json.dumps(readable(inputs))
+    assert readable(inputs)["envs"] == {"C": "[secret]", "PLAIN": "shown"}
+    assert desired(inputs).task.secrets == arguments["secrets"]
+
+
+def allows(planned, actual):
+    """Whether a saved plan with the first value lets an update have the second."""
+    if isinstance(planned, dict) and isinstance(actual, dict):
+        return planned.keys() == actual.keys() and all(
+            allows(planned[k], actual[k]) for k in actual
+        )
+    if isinstance(planned, list) and isinstance(actual, list):
+        return len(planned) == len(actual) and all(map(allows, planned, actual))
+    return planned in (UNKNOWN, actual)
+
+
+@pytest.mark.parametrize("secret", [False, True])
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        (("envs", "UP"), "http://up"),
+        (("envs",), {"UP": "http://up", "MORE": "1"}),
+        (("secrets", "KEY"), "hidden"),
+        (("secrets",), {"KEY": "hidden", "MORE": "also hidden"}),
+        (("resources", "infra"), "gcp"),
+        (("resources",), {"infra": "gcp"}),
+        (("file_mounts", "/data"), "s3://bucket"),
+        (("workdir",), "."),
+        (("workdir",), {"url": "https://git.invalid/a.git"}),
+        (("replicas",), 3),
+        (("ports",), 9000),
+        (("readiness_probe",), {"path": "/", "headers": {"Key": "hidden"}}),
+        (("checks",), [{"headers": {"Key": "hidden"}}]),
+        (("controller",), "https://other.invalid"),
+        (("triggers",), [1]),
+    ],
+)
+def test_what_a_preview_checked_allows_whatever_an_unknown_becomes(tmp_path, key, value, secret):
+    policy = {"replica_policy": {"min_replicas": 1}}
+    filed = {"service": policy, "resources": {"ports": 8080, "cloud": "aws"}, "envs": {"A": "a"}}
+    (tmp_path / "task.yaml").write_text(json.dumps(filed | {"secrets": {"B": "filed secret"}}))
+
+    def checked(leaf, wrapped):
+        arguments = {key[0]: {key[1]: leaf} if key[1:] else leaf}
+        arguments = {"task_file": "task.yaml", "run": "serve", **REMOTE, **arguments}
+        return stored(check(arguments, late=(key,), wrapped=wrapped))
+
+    planned, actual = checked(UNKNOWN, ()), checked(value, (key,) if secret else ())
+
+    assert allows(planned, actual), (planned, actual)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("envs", {"A": "old", "GONE": "old"}),
+        ("envs.A", {"A": "old", "NEW": "new"}),
+        ('envs["NEW"]', {"A": "new"}),
+        ("envs[*]", {"A": "old", "GONE": "old"}),
+    ],
+)
+def test_ignore_changes_reaches_into_the_task_file(tmp_path, path, expected):
+    (tmp_path / "task.yaml").write_text("envs: {A: old, GONE: old}")
+    olds = check(BASE | {"task_file": "task.yaml"})
+    (tmp_path / "task.yaml").write_text("envs: {A: new, NEW: new}")
+
+    assert check(BASE | {"task_file": "task.yaml"}, olds, ignore=(path,))["envs"] == expected
+
+
+def test_an_ignored_secret_keeps_its_value_and_its_placeholder_is_never_deployed():
+    olds = check(BASE | {"envs": {"KEY": "hidden-old"}}, wrapped=(("envs", "KEY"),))
+    copied = BASE | {"envs": stored(olds)["envs"]}
+
+    kept = check(copied, olds, ignore=("envs",))
+
+    assert desired(kept).task.envs == {"KEY": "hidden-old"}
+    assert "hidden-" not in json.dumps(readable(kept))
+    with pytest.raises(SkyServeError, match="a replacement isn't told its value"):
+        check(copied, ignore=("envs",))
+
+
+def test_a_path_or_a_value_that_a_policy_changes_is_scanned_and_checked_again(tmp_path):
+    for name in ("app", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(name)
+    inputs = check(BASE | {"workdir": "app"})
+
+    remediated = desired(inputs | {"workdir": "other"})
+
+    assert remediated.task == desired(check(BASE | {"workdir": "other"})).task
+    with pytest.raises(SkyServeError, match="replicas: must be at least 0"):
+        desired(inputs | {"replicas": -1})
+
+
+@settings(max_examples=100, derandomize=True)
+@given(st.lists(st.text(st.characters(exclude_characters="\\"), min_size=1), min_size=1))
+def test_a_path_reads_back(names):
+    assert paths.parse(paths.spell(tuple(names))) == tuple(names)

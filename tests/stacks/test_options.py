@@ -1,0 +1,308 @@
+"""Pulumi's own options and flags, with the real CLI, on the dynamic providers and the plugin."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.native.helpers import DYNAMIC, NATIVE, live
+from tests.packaging import tools
+from tests.support import ROOT, RUN, machine, traffic
+from tests.support.engine import QUICK
+
+pytestmark = pytest.mark.slow
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture(params=[DYNAMIC, NATIVE], ids=["dynamic", "plugin"])
+def either(request, stack):
+    stack.module = request.param
+    return stack
+
+
+def task(replicas, **keys):
+    service = {"replicas": replicas, "readiness_probe": "/health"}
+    return json.dumps({"service": service, "resources": {"ports": 8080}, "run": RUN, **keys})
+
+
+def status(name):
+    (found,) = machine.command_json("status", name)
+    return found
+
+
+def env(name, variable):
+    return traffic.get(status(name)["endpoint"], "/env", name=variable)
+
+
+def test_a_saved_plan_holds_through_unknowns_and_its_violation_shows_no_other_secret(either):
+    def declare(back=1, rotated="first-rotating", plain="a"):
+        either.program(f"""
+            back = skyserve.Service("back", name="back", triggers={back}, **{QUICK!r})
+            secret = pulumi.Output.secret
+            skyserve.Service(
+                "front", name="front", task_file="front.yaml", workdir="app", settle_seconds=0,
+                envs={{
+                    "UP": back.endpoint, "PLAIN": {plain!r}, "WRAPPED": secret("hidden-env"),
+                }},
+                secrets={{"KEPT": "hidden-kept", "ROTATED": {rotated!r}, "LATE": back.status}},
+                checks=[{{"path": "/check?{plain}", "headers": {{"Key": "hidden-header"}}}}],
+                triggers=[{plain!r}, secret("hidden-trigger"), secret(back.version)],
+            )
+        """)
+
+    def up_as_planned(between=lambda: None, ok=True):
+        either.preview("--save-plan", "plan.json")
+        between()
+        return either.up("--plan", "plan.json", ok=ok)
+
+    either.env["PULUMI_EXPERIMENTAL"] = "true"
+    either.write("front.yaml", task(1, secrets={"FILED": "hidden-filed"}))
+    either.write("app/model.txt", "one")
+    declare()
+    up_as_planned()
+    assert env("front", "UP") == status("back")["endpoint"]
+    assert [env("front", n) for n in ("KEPT", "FILED", "WRAPPED", "LATE")] == [
+        *("hidden-kept", "hidden-filed", "hidden-env", "READY")
+    ]
+
+    def depart():
+        either.write("app/model.txt", "two")
+        declare(back=2, rotated="second-rotating", plain="b")
+
+    declare(back=2)
+    assert "violates plan" in up_as_planned(depart, ok=False)
+
+    assert "hidden-" not in either.transcript
+    saved = [either.folder / "plan.json", *(either.folder.parent / "state").rglob("*.json")]
+    assert not [path for path in saved if re.search("hidden-|-rotating", path.read_text())]
+
+
+def test_what_a_policy_remediates_is_what_runs(either, tmp_path):
+    pack = shutil.copytree(EXAMPLES / "policy-pack", tmp_path / "pack")
+    (pack / "venv").symlink_to(tools.policy_environment(pack / "requirements.txt"))
+    either.write("llm.yaml", task(3, secrets={"KEY": "hidden-key"}))
+    either.service(name="llm", task_file="llm.yaml", settle_seconds=0)
+
+    either.up("--policy-pack", str(pack))
+
+    assert len(status("llm")["replica_info"]) == 1
+    assert env("llm", "KEY") == "hidden-key"
+    exported = either.export()
+    assert "hidden-key" not in exported
+    (stored,) = [
+        r for r in json.loads(exported)["deployment"]["resources"] if "Service" in r["type"]
+    ]
+    assert stored["inputs"]["replicas"] == stored["outputs"]["replicas"] == 1
+
+    either.service(name="llm", task_file="llm.yaml", replica_policy={"min_replicas": 2})
+    assert "at most 1 replica" in either.preview("--policy-pack", str(pack), ok=False)
+
+
+def test_ignore_changes_keeps_a_count_from_the_file_and_other_arguments(either):
+    def by_hand(count):
+        either.write("by-hand.yaml", task(count, workdir="app", envs=live_envs))
+        machine.command("apply", "llm", "by-hand.yaml", cwd=either.folder)
+
+    live_envs = {"LABEL": "v1", "KNOB": "file"}
+    either.write("llm.yaml", task(1, workdir="app", envs=live_envs))
+    either.write("app/model.txt", "first")
+    options = 'opts=pulumi.ResourceOptions(ignore_changes=["replicas", "envs.KNOB", "workdir"])'
+    either.service(name="llm", task_file="llm.yaml", settle_seconds=0, extra=options)
+    either.up()
+    live_envs["KNOB"] = "by hand"
+    by_hand(3)
+    before = live()
+
+    assert "drift" not in either.preview("--refresh", "--expect-no-changes")
+    either.up("--refresh", "--expect-no-changes")
+    assert live() == before
+
+    by_hand(2)  # With no refresh after it.
+    either.write("llm.yaml", task(5, workdir="app", envs={"LABEL": "v2", "KNOB": "edited"}))
+    either.write("app/model.txt", "second")
+    shown = either.up("--diff")
+
+    assert re.search(r'~ +LABEL *: "v1" => "v2"', shown)
+    assert "drift" not in shown
+    found = status("llm")
+    assert (found["ready_replicas"], env("llm", "LABEL"), env("llm", "KNOB")) == (
+        2,
+        "v2",
+        "by hand",
+    )
+    assert traffic.get(found["endpoint"], "/file", path="model.txt") == "first"
+    assert either.unchanged("--refresh")
+
+
+def test_replace_on_changes_replaces_and_an_option_that_deletes_first_is_called_an_outage(either):
+    def declare(label, **changes):
+        either.write("llm.yaml", task(1, envs={"LABEL": label}))
+        options = 'opts=pulumi.ResourceOptions(replace_on_changes=["envs"])'
+        either.service(task_file="llm.yaml", settle_seconds=0, extra=options, **changes)
+
+    declare("v1")
+    either.up()
+    declare("v2")
+    shown = either.up()
+    assert "1 replaced" in shown
+    assert "outage" not in shown
+    (found,) = machine.command_json("status")
+    assert traffic.get(found["endpoint"])["label"] == "v2"
+
+    declare("v2", load_balancing_policy="round_robin")
+    config = either.folder / "Pulumi.dev.yaml"
+    config.write_text(config.read_text() + "config:\n  pulumi:autonaming: {mode: verbatim}\n")
+    assert "outage: the old service is deleted before" in either.preview()
+
+
+def test_a_retained_service_is_adopted_or_imported_elsewhere_after_release(either):
+    either.service(
+        "old", name="kept", extra="opts=pulumi.ResourceOptions(retain_on_delete=True)", **QUICK
+    )
+    either.up()
+    before = live()
+    either.program("")
+    either.up()
+    if either.module == DYNAMIC:
+        either.service("new", name="kept", adopt=True, **QUICK)
+    else:
+        declared = {name: value for name, value in QUICK.items() if name != "settle_seconds"}
+        either.service(
+            "new", name="kept", extra='opts=pulumi.ResourceOptions(import_="kept")', **declared
+        )
+
+    assert "pulumi-skyserve release kept" in either.up(ok=False)
+    assert "no longer belongs to" in machine.command("release", "kept").stdout
+    either.up()
+
+    assert live() == before
+    either.destroy()
+    assert not live()
+
+
+def test_a_kept_import_option_never_deletes_the_service_however_its_id_is_spelled(stack):
+    def up(import_id, label):
+        options = f"opts=pulumi.ResourceOptions(import_={import_id!r})"
+        arguments = {"task_file": "imp.yaml", "envs": {"LABEL": label}, "controller": "local"}
+        stack.service("imp", name="imp", extra=options, **arguments)
+        shown = stack.up()
+        assert env("imp", "LABEL") == label
+        return shown
+
+    stack.write("imp.yaml", task(1, envs={"LABEL": "v1"}))
+    machine.command("apply", "imp", stack.folder / "imp.yaml")
+    stack.service("imp", extra='opts=pulumi.ResourceOptions(import_="imp")', **QUICK)
+    assert "the option `import_` needs the plugin" in stack.preview(ok=False)
+
+    stack.module = NATIVE
+    assert "1 imported" in up("imp@local", "v1")
+    assert "replace" not in up("imp@local", "v1") + up("imp@local", "v2").replace(
+        "replica replaced", ""
+    )
+    assert "Skipped the delete" in up("local/imp", "v2")
+    up("local/imp", "v2")
+    stack.destroy()
+    assert not live()
+
+
+def test_what_depends_on_a_failed_service_gives_no_second_error(either):
+    either.program(f"""
+        bad = skyserve.Service("bad", run="exit 3", ports=8080)
+        skyserve.Replica("first", service=bad)
+        skyserve.MetricsExporter("metrics", services=[bad], run=False)
+        skyserve.Service("next", run="serve", ports=bad.version)
+        skyserve.Service("good", name="good", **{QUICK!r})
+    """)
+
+    shown = either.up("--continue-on-error", ok=False)
+
+    assert "exited with code 3" in shown
+    assert not re.search(r"\((first|metrics|next)\):\n +error", shown), shown
+    assert list(live()) == ["good"]
+
+
+def test_a_workdir_that_another_resource_builds_is_awaited(either):
+    program = """
+        import pathlib
+        from pulumi import dynamic
+
+        class Builder(dynamic.ResourceProvider):
+            def create(self, props):
+                pathlib.Path("dist").mkdir()
+                pathlib.Path("dist/page").write_text("built")
+                return dynamic.CreateResult("built", {{}})
+
+        class Build(dynamic.Resource):
+            pass
+
+        build = Build(Builder(), "build", {{}})
+        options = pulumi.ResourceOptions(depends_on={depends_on})
+        skyserve.Service("web", options, name="web", workdir="dist", **{quick!r})
+    """
+    either.program(program.format(depends_on="[]", quick=QUICK))
+    assert re.search(r"dist does not exist.*`depends_on`", either.preview(ok=False))
+
+    either.program(program.format(depends_on="[build]", quick=QUICK))
+    assert "may change with workdir" in either.run("up", "--yes").text
+
+    assert traffic.get(status("web")["endpoint"], "/file", path="page") == "built"
+
+
+def test_targets_timeouts_transformations_and_secret_outputs(either):
+    def declare(label, run=RUN):
+        either.program(f"""
+            def label(args):
+                props = {{**args.props, "envs": {{"LABEL": {label!r}}}}}
+                return pulumi.ResourceTransformationResult(props, args.opts)
+
+            options = pulumi.ResourceOptions(
+                transformations=[label], additional_secret_outputs=["endpoint"], protect=True,
+                custom_timeouts=pulumi.CustomTimeouts(update={"1m" if run == RUN else "2s"!r}),
+            )
+            for name in "ab":
+                made = skyserve.Service(name, options, name=name, **{QUICK | {"run": run}!r})
+            pulumi.export("endpoint", made.endpoint)
+        """)
+
+    declare("v1")
+    assert "endpoint: [secret]" in either.up("--parallel", "1")
+    declare("v2")
+    either.up("--target", "**::a")
+    assert (env("a", "LABEL"), env("b", "LABEL")) == ("v2", "v1")
+
+    declare("v2", run="sleep 600")
+    assert "not done within timeout_seconds (2 s)" in either.up("--target", "**::a", ok=False)
+    assert "protect" in either.destroy(ok=False)
+    assert (env("a", "LABEL"), env("b", "LABEL")) == ("v2", "v1")
+
+
+def test_an_explicit_provider_gives_its_settings(stack):
+    stack.module = NATIVE
+    stack.program(f"""
+        provider = skyserve.Provider("team", owner="team-a", secrets={{"key": "hidden-key"}})
+        skyserve.Service(
+            "svc", pulumi.ResourceOptions(provider=provider), name="svc",
+            secrets={{"KEY": "[skyserve:secrets.key]"}}, **{QUICK!r},
+        )
+    """)
+    stack.up()
+
+    assert env("svc", "KEY") == "hidden-key"
+    assert "hidden-key" not in stack.export()
+    assert "belongs to team-a/" in machine.command("release", "svc").stdout
+
+
+def test_the_example_of_mocks(tmp_path):
+    shutil.copy(EXAMPLES / "mocks/test_program.py", tmp_path)
+
+    assert "1 passed" in tools.run(sys.executable, "-m", "pytest", "-q", cwd=tmp_path)
+
+
+def test_the_example_of_the_automation_api(stack, monkeypatch):
+    for name, value in stack.env.items():
+        monkeypatch.setenv(name, value)
+
+    assert tools.run(sys.executable, EXAMPLES / "automation/deploy.py") == "Hello\n"
+    assert not live()

@@ -24,6 +24,12 @@ def main():
     parser.add_argument(
         "--ssh", action="store_true", help='also start sshd, and add "ssh" and "env" to the line'
     )
+    parser.add_argument(
+        "--capacity", type=int, metavar="N", help="machines for each controller; more must wait"
+    )
+    parser.add_argument(
+        "--no-bucket", action="store_true", help="fail an update that needs a bucket for its files"
+    )
     options = parser.parse_args()
     needed = tools.ALWAYS + tools.FOR_SSH if options.ssh else tools.ALWAYS
     try:
@@ -32,7 +38,10 @@ def main():
         sys.exit(str(error))
     for ending in ENDINGS:
         signal.signal(ending, leave)
-    with Lab(real_periods=options.real_periods) as lab:
+    with (
+        Lab(real_periods=options.real_periods) as lab,
+        lab.limited(capacity=options.capacity, bucket=not options.no_bucket),
+    ):
         transports = ["grpc", "http", "ssh"] if options.ssh else ["grpc", "http"]
         lab.start(*transports)
         line = {transport: lab.address(transport) for transport in transports}

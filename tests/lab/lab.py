@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import json
 import os
 import pathlib
 import shutil
@@ -97,6 +98,17 @@ class Lab:
             self._keepers[transport].start()
             self._await(transport)
 
+    @contextlib.contextmanager
+    def limited(self, *, capacity: int | None = None, bucket: bool = True) -> Iterator[None]:
+        """For a while, give each controller only so many machines, or take the bucket away."""
+        draft, limits = self.root / "limits.draft", self.root / "limits.json"
+        draft.write_text(json.dumps({"capacity": capacity, "bucket": bucket}))
+        draft.rename(limits)
+        try:
+            yield
+        finally:
+            limits.unlink()
+
     def sky(self, what: str | list[str], *, on: str | None = None, cwd=None) -> str:
         """Run Python source, or the `sky` command with a list of arguments, and return its stdout.
 
@@ -137,6 +149,7 @@ class Lab:
             "SKYLAB_NOWHERE": nowhere,
             "SKYLAB_PORTS": f"{self._first_port + 10}-{self._first_port + PORTS_PER_LAB}",
             "SKYLAB_REAL_PERIODS": "1" if self._real_periods else "",
+            "SKYLAB_API_SERVER": "1" if on == "http" else "",
             "SKYPILOT_DISABLE_USAGE_COLLECTION": "1",
             "SKYPILOT_USAGE_LOG_URL": nowhere,
             "SKYPILOT_SCARF_GATEWAY_URL": nowhere,

@@ -1,11 +1,13 @@
 """The stand-ins for SkyPilot's cloud calls, under SkyPilot's own names."""
 
+import json
 import os
 import pathlib
 import shutil
 import sys
 import time
 
+import filelock
 from sky import backends, clouds, exceptions, global_user_state, resources
 from sky import task as task_lib
 from sky.provision import common as provision
@@ -13,10 +15,27 @@ from sky.serve import constants
 from sky.skylet import job_lib, log_lib
 from sky.utils import controller_utils, status_lib
 
-from skylab.machine import Machine, copy
+from skylab.machine import Machine, copy, machines
 
 
-def launch_cluster(replica_id, yaml_content, cluster_name, log_file, *args, **kwargs):
+def _limits():
+    try:
+        return json.loads(pathlib.Path(os.environ["SKYLAB_ROOT"], "limits.json").read_text())
+    except FileNotFoundError:
+        return {"capacity": None, "bucket": True}
+
+
+def _create_if_room(machine, task, log):
+    with filelock.FileLock(pathlib.Path.home() / "machines.lock"):
+        capacity = _limits()["capacity"]
+        if capacity is not None and len(machines()) >= capacity:
+            return False
+        machine.create(task.workdir, task.file_mounts or {}, log)
+        return True
+
+
+def launch_cluster(replica_id, yaml_content, cluster_name, log_file, requests, cancelled, *args):
+    machine = Machine(cluster_name)
     with open(log_file, "a", buffering=1) as log:
         print(f"Launching {cluster_name} as a process in the lab.", file=log)
         try:
@@ -25,11 +44,15 @@ def launch_cluster(replica_id, yaml_content, cluster_name, log_file, *args, **kw
                 raise ValueError("the lab has no buckets")
             env = {**task.envs, constants.REPLICA_ID_ENV_VAR: str(replica_id)}
             env.update({name: value.get_secret_value() for name, value in task.secrets.items()})
-            machine = Machine(cluster_name)
-            machine.create(task.workdir, task.file_mounts or {}, log)
+            while not _create_if_room(machine, task, log):
+                if replica_id in cancelled:
+                    cancelled.pop(replica_id)
+                    return
+                time.sleep(0.2)
             machine.start(task.setup, task.run, env, log_lib.LOG_FILE_START_STREAMING_AT)
         except Exception as error:
             print(f"The launch failed: {error}", file=log)
+            machine.destroy()
             raise
     global_user_state.add_or_update_cluster(cluster_name, _handle(cluster_name), None, ready=True)
 
@@ -100,4 +123,6 @@ def sync_down_logs(backend, handle, job_ids, local_dir):
 def maybe_translate_local_file_mounts_and_sync_up(task, task_type):
     """In place of a bucket, a copy for this version, as SkyPilot itself makes on create."""
     for target, source in controller_utils.translate_local_file_mounts_to_two_hop(task).items():
+        if not _limits()["bucket"]:
+            raise exceptions.NoCloudAccessError("The lab's stand-in for a bucket is switched off.")
         copy(os.path.expanduser(source), os.path.expanduser(target))

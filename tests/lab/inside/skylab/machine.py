@@ -30,6 +30,11 @@ def copy(source, target):
         shutil.copy(source, target)
 
 
+def machines():
+    folder = pathlib.Path.home() / "machines"
+    return list(folder.iterdir()) if folder.exists() else []
+
+
 class Machine:
     """All state is in files, because one process launches a replica and another ends it."""
 
@@ -69,6 +74,7 @@ class Machine:
         env = {name: os.environ[name] for name in ("PATH", "LANG", "USER", "TMPDIR")}
         env.update(task_env, HOME=str(self._home), SKYSERVE_PORT=str(port))
         env.update(SKYLAB_REPLICA="1", PYTHONUNBUFFERED="1")
+        env.update(SKYSERVE_MOUNT_ROOT=str(self._home / "root"))
         # Through a shell that exits: SkyPilot kills a controller's children before it cleans up.
         detach = ["/bin/bash", "-c", "bash ../../job.sh </dev/null >>../../run.log 2>&1 & echo $!"]
         pid = int(

@@ -7,7 +7,7 @@ import click
 from pulumi_skyserve.cli import common
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import by_hand, teardown, watching
-from pulumi_skyserve.lifecycle.desired import Desired, pin
+from pulumi_skyserve.lifecycle.desired import INLINE_FILES_KIB, Desired, pin
 from pulumi_skyserve.lifecycle.ownership import releasing
 from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.model import abilities, names
@@ -49,7 +49,7 @@ def apply(
     ctx = common.context()
     live = None if controller else by_hand.find(common.reach(controller), name)
     abilities.refuse_misplaced(task, where, by_default=not controller and not live)
-    pinned, sources = pin(task, file)
+    pinned, sources = pin(task, file, INLINE_FILES_KIB)
     options = ServiceOptions(cast(UpdateMode, mode.replace("-", "_")), timeout_seconds=timeout)
     desired = Desired(name, where, pinned, sources=sources, options=options)
     with ctx.redacting(desired.secret_values) as quiet, watching.patiently(quiet, timeout):

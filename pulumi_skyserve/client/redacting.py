@@ -7,6 +7,7 @@ from typing import Any
 
 from pulumi_skyserve.client import colours
 from pulumi_skyserve.client.errors import ControllerError
+from pulumi_skyserve.client.skypilot import remote
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Submission
 from pulumi_skyserve.redaction import earlier_secrets
@@ -46,5 +47,6 @@ def errors_about(*subjects: object) -> Iterator[None]:
         held = [each.stored if isinstance(each, Snapshot) else each for each in subjects]
         # One redactor takes them all, since one secret can be a part of another.
         secrets = [each.secret_values for each in held if isinstance(each, Stored | Submission)]
-        error.args = (Redactor(set().union(*secrets)).text(colours.plain(str(error))),)
+        text = remote.without_archives(colours.plain(str(error)))
+        error.args = (Redactor(set().union(*secrets)).text(text),)
         raise error from None

@@ -39,6 +39,7 @@ def snapshot(
         load_balancing_policy=_text(record.get("load_balancing_policy")) or None,
         rollout_error=_text(record.get("rollout_error")),
         revision=_integer(record.get("revision")) or 0,
+        makes_room=bool(record.get("max_unavailable")),
         load_stored=load_stored,
         mentions=lambda word: any(word in _text(record.get(key)) for key in _STORED_TEXTS),
     )

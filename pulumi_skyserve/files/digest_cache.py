@@ -7,6 +7,7 @@ import struct
 import tempfile
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -75,6 +76,20 @@ class DigestCache:
         return dict(_RECORD.iter_unpack(body)) if data[:_CHECKSUM_BYTES] == _checksum(body) else {}
 
 
+def remembered(question: str, work_out: Callable[[], int]) -> int:
+    """A number that never changes for this question, and so is worked out only once."""
+    path = _file_for(question)
+    if path is None:
+        return work_out()
+    with contextlib.suppress(OSError, ValueError):
+        return int(path.read_text())
+    answer = work_out()
+    with contextlib.suppress(OSError):
+        path.write_text(str(answer))
+        _prune(path.parent)
+    return answer
+
+
 def forget(root: Path) -> None:
     """Make the next scan of this root read every file."""
     if path := _file_for(root):
@@ -86,8 +101,8 @@ def _checksum(body: bytes) -> bytes:
     return hashlib.sha256(_FORMAT + body).digest()
 
 
-def _file_for(root: Path) -> Path | None:
-    """Where a root's digests are kept, or None if there is no private folder for them."""
+def _file_for(subject: Path | str) -> Path | None:
+    """Where a root's digests or an answer is kept, or None if there is no private folder."""
     try:
         home = Path(platformdirs.user_cache_dir("pulumi-skyserve"))
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -98,7 +113,7 @@ def _file_for(root: Path) -> Path | None:
         return None
     if status.st_uid != os.geteuid() or status.st_mode & 0o077:
         return None
-    return folder / hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
+    return folder / hashlib.sha256(os.fsencode(subject)).hexdigest()[:32]
 
 
 def _prune(folder: Path) -> None:

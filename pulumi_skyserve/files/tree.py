@@ -52,7 +52,7 @@ class Tree:
 
     def copy_to(self, destination: Path) -> None:
         """Make `destination` a copy of what was scanned, or fail if that has changed."""
-        with _explained(self.root, "copied"):
+        with explained(self.root, "copied"):
             (destination.parent if self.is_file else destination).mkdir(parents=True, exist_ok=True)
             for entry in self.entries:
                 source = self.root if self.is_file else self.root / entry.path
@@ -72,7 +72,7 @@ class Tree:
 def scan(path: str, base: Path) -> Tree:
     """Hash a file or a folder. A relative path starts from `base`."""
     written = base / os.path.expanduser(path)
-    with _explained(written, "read"):
+    with explained(written, "read"):
         try:
             status = written.stat()
         except (FileNotFoundError, ValueError):
@@ -86,6 +86,11 @@ def scan(path: str, base: Path) -> Tree:
             raise TaskError(f"{printable(path)} is neither a file nor a folder.")
         found = [(root.name, status)] if is_file else walking.walk(root)
         return Tree(root, is_file, _entries(root, root.parent if is_file else root, found))
+
+
+def permissions(entry: Entry, source: Path) -> int:
+    """The owner's bits follow the entry. The others follow the source, so a key stays private."""
+    return (source.stat().st_mode & 0o055) | (0o700 if entry.executable else 0o600)
 
 
 def _entries(
@@ -157,8 +162,7 @@ def _copy(entry: Entry, source: Path, target: Path) -> bool:
         return True
     if source.is_symlink() or not source.is_file():
         return False
-    # The owner's bits follow the entry. The others follow the source, so a key stays private.
-    mode = (source.stat().st_mode & 0o055) | (0o700 if entry.executable else 0o600)
+    mode = permissions(entry, source)
     with open(target, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
         os.fchmod(file.fileno(), mode)
         digest, status = _read(source, file.write)
@@ -169,7 +173,8 @@ def _copy(entry: Entry, source: Path, target: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _explained(root: Path, verb: str) -> Iterator[None]:
+def explained(root: Path, verb: str) -> Iterator[None]:
+    """Turn a fault in reading or writing these files into an error for the user."""
     try:
         yield
     except OSError as error:

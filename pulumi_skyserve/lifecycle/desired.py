@@ -1,14 +1,20 @@
 """What a program asks of one service or pool, with files hashed and settings resolved."""
 
 import dataclasses
+import heapq
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.model import abilities
+from pulumi_skyserve.model import abilities, portability
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.options import ServiceOptions
+from pulumi_skyserve.task.errors import printable
+
+INLINE_FILES_KIB = 256
+_LARGEST_FILES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +26,11 @@ class Source:
     index: str = ""
     #: False when the path no longer holds these files, so that only the controller can have them.
     at_hand: bool = True
+    #: It is one of a set of sources that can travel inside the task.
+    small: bool = False
+    #: If it isn't, its size in bytes, and the names and sizes of its largest files.
+    size: int = 0
+    largest: tuple[tuple[str, int], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +55,8 @@ class Desired:
     unknown: Mapping[str, tuple[tasks.Key, ...]] = dataclasses.field(default_factory=dict)
     #: The keys of the task that stay as they are live. `*` stands for any name.
     ignored: tuple[tasks.Key, ...] = ()
+    #: The largest compressed size of files that travel inside the task. `pin` has applied it.
+    inline_files_kib: int = INLINE_FILES_KIB
 
     @property
     def kind(self) -> tasks.Kind:
@@ -54,9 +67,22 @@ class Desired:
         return abilities.of(self.controller)
 
     @property
+    def files_inside(self) -> bool:
+        """Whether the local files are to travel inside the task, as only SkyPilot needs them to."""
+        small = [source.small for key, source in self.sources.items() if key[0] != "service"]
+        return bool(small) and all(small) and not self.abilities.keeps_replicas_with_files
+
+    @property
+    def files_at_hand(self) -> bool:
+        return all(source.at_hand for source in self.sources.values())
+
+    @property
     def timeout_seconds(self) -> float:
-        default = self.task.probe.initial_delay_seconds + self.abilities.provision_seconds
-        return self.options.timeout_seconds or default + self.options.settle_seconds
+        wave = self.task.probe.initial_delay_seconds + self.abilities.provision_seconds
+        most = self.task.scaling.max_replicas + self.task.scaling.num_overprovision
+        at_once = self.options.max_unavailable
+        waves = math.ceil(most / at_once) if 0 < at_once < most else 1
+        return self.options.timeout_seconds or waves * (wave + self.options.settle_seconds)
 
     @property
     def secret_values(self) -> set[str]:
@@ -64,12 +90,31 @@ class Desired:
         return tasks.secret_values(self.task.document, self.hidden) | headers
 
 
-def pin(task: tasks.Task, origin: str) -> tuple[tasks.Task, dict[tasks.Key, Source]]:
+def pin(
+    task: tasks.Task, origin: str, inline_files_kib: int
+) -> tuple[tasks.Task, dict[tasks.Key, Source]]:
     """Name each local source by its content. `origin` is where errors say the task came from."""
     paths = tasks.local_sources(task.document)
     try:
         document, trees = files.pin(task.document, Path.cwd())
     except tasks.TaskError as error:
         raise tasks.TaskError(f"{origin}: {str(error).removeprefix('task: ')}") from None
-    sources = {key: Source(paths[key], tree.index) for key, tree in trees.items()}
+    carried = {key: trees[key] for key in tasks.replica_sources(document)}
+    if not portability.can_carry_files(task) or not files.fit(
+        carried.values(), inline_files_kib * 1024
+    ):
+        carried = {}
+    sources = {key: _source(paths[key], tree, key in carried) for key, tree in trees.items()}
     return tasks.Task(document, warnings=task.warnings), sources
+
+
+def _source(path: str, tree: files.Tree, small: bool) -> Source:
+    if small:
+        return Source(path, tree.index, small=True)
+    largest = heapq.nlargest(_LARGEST_FILES, tree.entries, key=lambda entry: entry.size)
+    return Source(
+        path,
+        tree.index,
+        size=sum(entry.size for entry in tree.entries),
+        largest=tuple((printable(entry.path), entry.size) for entry in largest),
+    )

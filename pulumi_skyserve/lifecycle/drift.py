@@ -37,6 +37,7 @@ def refreshed(state: State, live: Snapshot) -> State:
         return dataclasses.replace(state, outputs=outputs)
     if stored := live.stored.task:
         found = _judged(state, live, stored)
+        found = dataclasses.replace(found, files_inside=live.stored.files_inside)
     else:
         found = _half_updated(state, live)
         # The reserved number stays unrecorded, so that its task is looked at when it arrives.

@@ -195,7 +195,8 @@ def _conclude(rollout: Rollout, start: steps.Start, old: Desired | None) -> Stat
 def _record(rollout: Rollout, seen: Snapshot) -> State:
     desired, goal = rollout.desired, rollout.goal
     assert goal is not None
-    stored = seen.stored.task if seen.version == goal.version else None
+    is_ours = seen.version == goal.version and goal.task == desired.task
+    stored = seen.stored.task if is_ours else None
     return State(
         desired=desired,
         identity=rollout.controller.identity(),
@@ -203,6 +204,7 @@ def _record(rollout: Rollout, seen: Snapshot) -> State:
         token=rollout.token,
         outputs={**states.outputs(seen, desired.controller), "version": goal.version},
         accepted=None if drift.same_content(stored, desired.task) else stored,
+        files_inside=seen.stored.files_inside,
     )
 
 

@@ -56,6 +56,8 @@ class State:
     #: The last task that was seen to pass, if that is not the desired one, and its hidden keys.
     good: tasks.Task | None = None
     good_hidden: tuple[tasks.Key, ...] = ()
+    #: The live task carries its local files inside it.
+    files_inside: bool = False
     #: An import writes no token of its own, so this tells it from an earlier resource's state.
     claim: str = ""
 
@@ -72,6 +74,11 @@ class State:
     def last_good_task(self) -> tasks.Task | None:
         """The last task that is known to have passed."""
         return self.good or (self.desired.task if self.settled else None)
+
+    @property
+    def fallback_task(self) -> tasks.Task | None:
+        """Where a plan expects a rollback to go."""
+        return self.last_good_task if self.trouble else self.live_task
 
     @property
     def footprint(self) -> Footprint:

@@ -20,15 +20,19 @@ class Abilities:
     prepares_tasks: bool = False
     """Look up volumes, fill buckets, and supply secrets that the server holds"""
     keeps_replicas_with_files: bool = False
-    """Keep replicas through a new count or probe, when the task has a local workdir or a mount"""
-    keeps_content: bool = False
-    """Roll back a task that has local files"""
+    """Keep replicas through a new count, probe or rollback, with a bucket mount or large files"""
+    keeps_content: bool = True
+    """Roll back a change to files that are too large to travel inside the task"""
+    keeps_routing: bool = True
+    """Rule out a gap at the endpoint in an update that keeps replicas"""
     checks_before_routing: bool = False
     """Run `checks` and settling before a replica takes traffic"""
     updates_overprovision: bool = False
     """Change `num_overprovision`"""
     rewrites_mark: bool = True
     """Change the mark without making a version"""
+    makes_room: bool = False
+    """With `max_unavailable`, launch a replica only once an old one has gone"""
     drains_workers: bool = False
     """Let a pool's jobs finish in an update"""
     terminates_workers: bool = False
@@ -52,9 +56,9 @@ class Abilities:
 LOCAL = Abilities(
     provisions=False,
     keeps_replicas_with_files=True,
-    keeps_content=True,
     checks_before_routing=True,
     updates_overprovision=True,
+    makes_room=True,
     drains_workers=True,
     terminates_workers=True,
     traffic_metrics=True,
@@ -66,7 +70,9 @@ LOCAL = Abilities(
     last_open_port=None,
 )
 SKYLET = Abilities()
-API_SERVER = Abilities(prepares_tasks=True, rewrites_mark=False)
+API_SERVER = Abilities(
+    prepares_tasks=True, keeps_content=False, keeps_routing=False, rewrites_mark=False
+)
 
 
 def of(address: Address) -> Abilities:

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model.check import Check
 
 UpdateMode = Literal["auto", "rolling", "blue_green"]
 
 _WEEK = 7 * 24 * 3600
+_MOST_REPLICAS = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Options:
     """Take over a live service or pool of this name that no stack owns."""
     purge: bool = False
     """On delete, erase the records of one that has failed or is stuck."""
+    max_unavailable: Annotated[int, Meta(ge=0, le=_MOST_REPLICAS)] = 0
+    """How many replicas may be out of service in an update or a rollback, to make room."""
+
+    def __post_init__(self) -> None:
+        if self.max_unavailable and self.update_mode == "blue_green":
+            raise SkyServeError(
+                "max_unavailable: a blue-green update needs all the old and new replicas at once. "
+                "Remove it, or set `update_mode` to 'rolling' or 'auto'."
+            )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import posixpath
 from collections.abc import Iterator
 
+from pulumi_skyserve.task.document import Key
 from pulumi_skyserve.task.errors import spell
 from pulumi_skyserve.task.normal import mounts
-from pulumi_skyserve.task.sources import local_sources
+from pulumi_skyserve.task.sources import destination, local_sources, replica_sources
 from pulumi_skyserve.task.views import Task
 
 _USE_SKYPILOT = "Remove it, or use a SkyPilot controller (https://, ssh:// or grpc://)."
@@ -30,11 +31,11 @@ def _beyond_one_machine(task: Task) -> Iterator[str]:
     for name in ("volumes", "volume_mounts"):
         if name in task.document:
             yield f"{name}: {cannot} attach a volume. {_USE_SKYPILOT}"
-    for destination, source in task.document.get("file_mounts", {}).items():
-        key = spell(("file_mounts", destination))
+    for place, source in task.document.get("file_mounts", {}).items():
+        key = spell(("file_mounts", place))
         if not isinstance(source, str) or mounts.is_url(source):
             yield f"{key}: {cannot} mount a bucket. {_USE_SKYPILOT}"
-        elif _leaves_home(destination):
+        elif _leaves_home(place):
             yield (
                 f"{key}: {cannot} write outside a replica's own folder. Use a destination that "
                 "starts with `~/` or is relative to the workdir, or use a SkyPilot controller."
@@ -53,6 +54,27 @@ def beyond_skylet(task: Task) -> str | None:
         if key[0] == "file_mounts" and len(key) > 2:
             return f"{spell(key)}: only the API server can fill a bucket. {_USE_API_SERVER}"
     return None
+
+
+def can_carry_files(task: Task) -> bool:
+    """Whether the task's local files, if small enough, can travel inside it.
+
+    A bucket's source can't. Nor can files whose place overlaps that of a bucket or a volume: they
+    are unpacked after it is mounted, and so would be written into it.
+    """
+    document, local = task.document, replica_sources(task.document)
+    if any(len(key) > 2 for key in local):
+        return False
+    places = [*document.get("file_mounts", {}), *document.get("volumes", {})]
+    places += [mount.get("path", "") for mount in document.get("volume_mounts", [])]
+    places += [v.get("path", "") for each in task.candidates for v in each.get("volumes", [])]
+    others = {("file_mounts", place) for place in places} - local.keys()
+    return not any(_overlap(ours, theirs) for ours in local for theirs in others)
+
+
+def _overlap(one: Key, other: Key) -> bool:
+    first, second = (posixpath.normpath(destination(key)) + "/" for key in (one, other))
+    return first.startswith(second) or second.startswith(first)
 
 
 def wants_machines(task: Task) -> list[str]:

@@ -53,6 +53,16 @@ class Stored:
     #: It has the form of `Submission.task`, and is None while a reserved version has no task yet.
     task: tasks.Task | None = dataclasses.field(default=None, repr=False)
     mark: Mark = dataclasses.field(default_factory=Mark)
+    #: The task carries its local files inside it.
+    files_inside: bool = False
+    #: The task as SkyPilot spells it, with its secrets and any files inside it.
+    text: str = dataclasses.field(default="", repr=False, compare=False)
+
+    def carries_files_of(self, task: tasks.Task) -> bool:
+        """Whether the files inside this task are exactly those that the other one names."""
+        if not self.files_inside or self.task is None:
+            return False
+        return tasks.replica_sources(self.task.document) == tasks.replica_sources(task.document)
 
     @property
     def secret_values(self) -> set[str]:
@@ -85,6 +95,8 @@ class Snapshot:
     rollout_error: str = ""
     #: Grows with each change, where a controller counts them.
     revision: int = 0
+    #: The controller itself ends old replicas to make room for the newest version.
+    makes_room: bool = False
     #: Parses the stored task. Most readers never need it, so it waits until asked.
     load_stored: Callable[[], Stored] = dataclasses.field(default=Stored, repr=False, compare=False)
     #: Whether a word occurs in the stored task or mark. It is much quicker than parsing them.

@@ -9,6 +9,7 @@ from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.redaction.redactor import Redactor
 
 Mode = Literal["rolling", "blue_green"]
@@ -21,11 +22,17 @@ class Submission:
     #: The task is in normal form, with `content:<digest>` in place of each local path.
     task: tasks.Task = dataclasses.field(repr=False)
     mark: Mark = dataclasses.field(default_factory=Mark)
-    #: The files, by digest. A rollback has none: see `Abilities.keeps_content`.
+    #: The files, by digest. A rollback lacks those that the checkout no longer has.
     content: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict, repr=False)
     #: Only a controller that checks replicas before it routes to them uses the next two.
     checks: tuple[Check, ...] = ()
     settle_seconds: float = 0
+    #: Only a controller that makes room by itself uses this.
+    max_unavailable: int = 0
+    #: The local files are to travel inside the task.
+    files_inside: bool = False
+    #: A stored task that may supply the spelling and the files, such as the one to roll back to.
+    earlier: Stored | None = dataclasses.field(default=None, repr=False)
 
     @functools.cached_property
     def secret_values(self) -> set[str]:

@@ -15,6 +15,10 @@ SETTINGS = {
     ),
     "pool_controller": "The same for pools, which SkyPilot keeps on another host.",
     "owner": "Tells apart stacks of the same project and stack name that share a controller.",
+    "inline_files_kib": (
+        "The largest compressed size, in KiB, of local files that travel inside the task on "
+        "SkyPilot. By default 256; 0 turns it off."
+    ),
 }
 SECRETS = (
     "Values for the `[skyserve:secrets.NAME]` references in a program that import has printed. "
@@ -38,4 +42,7 @@ class Config:
                 "The config `skyserve:secrets` must map names to text. Set each entry with "
                 "`pulumi config set --secret --path skyserve:secrets.NAME`."
             )
-        return cls({name: str(given[name]) for name in SETTINGS if given.get(name)}, secrets)
+        return cls(
+            {name: str(given[name]) for name in SETTINGS if given.get(name) not in (None, "")},
+            secrets,
+        )

@@ -9,7 +9,7 @@ import pulumi
 
 from pulumi_skyserve.program import options
 
-_CONFIG_KEYS = ("controller", "pool_controller", "owner")
+_CONFIG_KEYS = ("controller", "pool_controller", "owner", "inline_files_kib")
 _ROOT = "pulumi:pulumi:Stack"
 
 Key = tuple[str, ...]

@@ -94,6 +94,7 @@ class _SharedArgs(TypedDict, total=False):
     wait: Input[bool] | None
     adopt: Input[bool] | None
     purge: Input[bool] | None
+    max_unavailable: Input[int] | None
     task_file: PathInput | None
     setup: Input[str] | None
     run: Input[str] | None
@@ -195,6 +196,7 @@ class ProviderArgs(TypedDict, total=False):
     controller: Input[str | int] | None
     pool_controller: Input[str | int] | None
     owner: Input[str | int] | None
+    inline_files_kib: Input[str | int] | None
     secrets: Input[Mapping[str, Input[str]]] | None
 
 

@@ -1,6 +1,7 @@
 """The places where a task names local files."""
 
 import copy
+import posixpath
 from collections.abc import Mapping
 
 from pulumi_skyserve.task.document import Document, Key, as_map, replaced, value_at
@@ -11,6 +12,8 @@ CONTENT = "content:"
 UNSEEN = f"{CONTENT}unknown"
 
 WORKDIR = ("workdir",)
+#: Where the workdir lands on a replica.
+REPLICA_WORKDIR = "~/sky_workdir"
 TLS = [("service", "tls", "keyfile"), ("service", "tls", "certfile")]
 
 
@@ -24,6 +27,18 @@ def local_sources(document: Document) -> dict[Key, str]:
             keys += [(*key, "source", str(i)) for i in range(len(listed))]
     values = {key: value_at(document, key) for key in (*keys, *TLS)}
     return {k: v for k, v in values.items() if isinstance(v, str) and not mounts.is_url(v)}
+
+
+def replica_sources(document: Document) -> dict[Key, str]:
+    """The local sources that replicas get, which leaves out the load balancer's TLS files."""
+    return {key: source for key, source in local_sources(document).items() if key not in TLS}
+
+
+def destination(key: Key) -> str:
+    """Where the workdir or a mount lands on a replica: an absolute path, or one under `~/`."""
+    if key == WORKDIR:
+        return REPLICA_WORKDIR
+    return key[1] if key[1].startswith("~/") else posixpath.join(REPLICA_WORKDIR, key[1])
 
 
 def with_sources(document: Document, mapping: Mapping[Key, str]) -> Document:

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Bundle(_message.Message):
-    __slots__ = ("task_yaml", "note", "content", "secret_values", "environment", "checks_json", "settle_seconds")
+    __slots__ = ("task_yaml", "note", "content", "secret_values", "environment", "checks_json", "settle_seconds", "max_unavailable")
     class ContentEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class Bundle(_message.Message):
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
     CHECKS_JSON_FIELD_NUMBER: _ClassVar[int]
     SETTLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MAX_UNAVAILABLE_FIELD_NUMBER: _ClassVar[int]
     task_yaml: str
     note: str
     content: _containers.ScalarMap[str, str]
@@ -38,7 +39,8 @@ class Bundle(_message.Message):
     environment: _containers.ScalarMap[str, str]
     checks_json: str
     settle_seconds: float
-    def __init__(self, task_yaml: _Optional[str] = ..., note: _Optional[str] = ..., content: _Optional[_Mapping[str, str]] = ..., secret_values: _Optional[_Iterable[str]] = ..., environment: _Optional[_Mapping[str, str]] = ..., checks_json: _Optional[str] = ..., settle_seconds: _Optional[float] = ...) -> None: ...
+    max_unavailable: int
+    def __init__(self, task_yaml: _Optional[str] = ..., note: _Optional[str] = ..., content: _Optional[_Mapping[str, str]] = ..., secret_values: _Optional[_Iterable[str]] = ..., environment: _Optional[_Mapping[str, str]] = ..., checks_json: _Optional[str] = ..., settle_seconds: _Optional[float] = ..., max_unavailable: _Optional[int] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ()

@@ -29,11 +29,12 @@ def service(replicas=1, **keys):
     return {"service": section, "resources": {"ports": 8080}, "run": RUN, **keys}
 
 
-def submission(document, base=APP.parent, hidden=()):
+def submission(document, base=APP.parent, hidden=(), inside=False):
     parsed = tasks.parse(document).document
     pinned, trees = files.pin(parsed, base)
     mark = Mark(OWNER, "token-1", uuid.uuid4().hex, hidden, tasks.local_sources(parsed))
-    return Submission(tasks.from_stored(pinned), mark, {t.digest: t for t in trees.values()})
+    content = {tree.digest: tree for tree in trees.values()}
+    return Submission(tasks.from_stored(pinned), mark, content, files_inside=inside)
 
 
 def until(look, wanted=bool, seconds=120):

@@ -83,6 +83,11 @@ def test_new_files_replace_the_replicas(controller, name, tmp_path):
     kept = driving.ready_ids(last) == driving.ready_ids(after)
     assert kept == controller.abilities.keeps_replicas_with_files
 
+    inside = roll(controller, name, driving.submission(slower, tmp_path, inside=True))
+    assert inside.stored.files_inside != controller.abilities.keeps_replicas_with_files
+    (row,) = [row for row in inside.replicas if row.ready]
+    assert driving.get(f"{row.endpoint}/file/page") == "new"
+
 
 def test_a_crash_shows_in_the_rows_and_leaves_the_old_version(controller, name):
     before = healthy(controller, name)

@@ -99,6 +99,18 @@ def test_a_step_never_costs_capacity_and_blue_green_never_mixes(members, count, 
         assert all(m.matches for m in after)
 
 
+@settings(deadline=None)
+@given(fleets(), st.integers(0, 4), st.integers(1, 3), st.integers(0, 2))
+def test_making_room_keeps_a_floor_and_a_ceiling(members, count, allowed, leaving):
+    steps = decisions.decide(members, Desired(3, count, max_unavailable=allowed), leaving)
+
+    before = [m for m in members if m.routed and m.status == "READY"]
+    left = [m for m in members if m.replica_id not in steps.retire]
+    after = [m for m in left if m.status == "READY" and (m.routed or m.replica_id in steps.route)]
+    assert len(after) >= min(len(before), count - allowed)
+    assert not steps.launch or len(members) + leaving + steps.launch <= count
+
+
 def scaled(**policy):
     service = {"replica_policy": {"min_replicas": 0, "max_replicas": 4, **policy}}
     return tasks.parse({"service": service, "resources": {"ports": 1}})

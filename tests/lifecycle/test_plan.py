@@ -118,16 +118,6 @@ def test_edited_files_are_counted(tmp_path):
     )
 
 
-def test_skypilot_can_neither_keep_nor_roll_back_a_task_with_files(tmp_path):
-    decided, words = planned(
-        {"replicas": 3}, BASE | {"workdir": str(tmp_path), "controller": SKYLET}
-    )
-
-    assert decided.action is Action.REPLACE_REPLICAS
-    assert "SkyPilot can't keep any" in words.summary
-    assert any(warning.startswith("no rollback") for warning in words.warnings)
-
-
 def test_a_git_workdir_allows_both_on_skypilot():
     base = BASE | {"workdir": {"url": "https://example.com/a.git"}, "controller": SKYLET}
     decided, words = planned({"replicas": 3, "checks": [{}]}, base)

@@ -107,7 +107,7 @@ def test_the_wheel_runs_the_main_job_at_the_lowest_bounds(dist, home, tmp_path, 
     assert {name: versions[name] for name in bounds} == bounds
 
     scenarios.prepare(stack)
-    seen = scenarios.main_job(stack, keeps=True)
+    seen = scenarios.main_job(stack)
     assert not any(map(machine.alive, seen))
     assert "pulumi-resource-skyserve" not in stack.transcript, "The default needs no plugin."
 
@@ -132,6 +132,6 @@ def test_a_git_install_runs_the_main_job_at_the_newest_versions(home, tmp_path, 
     stack, _ = clean_stack(tmp_path, monkeypatch, newest, "--upgrade", url, module=NATIVE)
 
     scenarios.prepare(stack)
-    seen = scenarios.main_job(stack, keeps=True)
+    seen = scenarios.main_job(stack)
 
     assert not any(map(machine.alive, seen))

@@ -125,7 +125,18 @@ def test_files_are_staged_for_each_version_and_never_left_behind(lab, skylet, tm
         assert skylet.update(unfinished, driving.submission(large, tmp_path), "rolling") == 3
         (row,) = driving.rolled_out(skylet, name, 3).replicas
         assert hashlib.sha256(weights).hexdigest() in driving.get(f"{row.endpoint}/file/sum")
-        assert len(staged(lab, name)) == 1
+        assert len(staged(lab, name)) == 2  # The version's own copy, and the one by digest.
+
+        # The copy by digest outlives the version's own by one update, and is then pruned.
+        empty = driving.submission(driving.service(0))
+        skylet.update(skylet.find(name, "service"), empty, "rolling")
+        assert [path.name[:5] for path in staged(lab, name)].count("kept-") == 1
+        skylet.update(
+            skylet.find(name, "service"), driving.submission(driving.service()), "rolling"
+        )
+        driving.until(lambda: len(staged(lab, name)) == 1)
+        skylet.update(skylet.find(name, "service"), empty, "rolling")
+        assert staged(lab, name) == []
 
         driving.tear_down(skylet, name)
     assert staged(lab, name) == []

@@ -1,10 +1,12 @@
 """Stories that are told against every kind of controller."""
 
+import concurrent.futures
 import contextlib
 import json
 import os
 import re
 import shutil
+import threading
 
 import psutil
 
@@ -32,11 +34,8 @@ def command(stack, *args):
     return machine.command(*args, env={**os.environ, **stack.env}, cwd=stack.folder)
 
 
-def main_job(stack, keeps):
-    """From `up` to `destroy`. `keeps`: replicas with a workdir survive a change of count.
-
-    Returns the pid of every replica that it saw.
-    """
+def main_job(stack):
+    """From `up` to `destroy`. Returns the pid of every replica that it saw."""
     stack.up()
     first = stack.outputs()
     name, endpoint, pids = first["name"], first["endpoint"], traffic.pids(first["replica_info"])
@@ -54,12 +53,8 @@ def main_job(stack, keeps):
     plan = stack.up()
     grown = traffic.pids(stack.outputs()["replica_info"])
     assert len(grown) == 3
-    if keeps:
-        assert "replicas 2 → 3: 2 kept, 1 added; peak 3 replicas" in plan
-        assert pids.items() <= grown.items()
-    else:
-        assert "SkyPilot can't keep any" in plan
-        assert not set(pids.values()) & set(grown.values())
+    assert "replicas 2 → 3: 2 kept, 1 added; peak 3 replicas" in plan
+    assert pids.items() <= grown.items()
 
     stack.write("app/greeting.txt", "hello again")
     assert "rolling update: workdir changed (1 file); 3 replicas replaced" in stack.up()
@@ -91,6 +86,13 @@ GOOD = {
     "settle_seconds": 0.5,
     "checks": [{"path": "/check", "contains": "good"}],
     "envs": {"LABEL": "good"},
+}
+IN_A_QUOTA = GOOD | {
+    "workdir": "app",
+    "run": "exec python3 server.py",
+    "replicas": 3,
+    "max_unavailable": 1,
+    "settle_seconds": 0,
 }
 #: Each bad version, with the words that `up` must fail with.
 BAD = {
@@ -126,6 +128,62 @@ def bad_version(stack, kind, trace):
     stack.service(**GOOD)
     assert stack.unchanged("--refresh")
     return text
+
+
+@contextlib.contextmanager
+def sampled(look):
+    """Call `look` again and again for the length of a `with` block, and list what it returns."""
+    samples, stop = [], threading.Event()
+
+    def loop():
+        while not stop.wait(0.3):
+            samples.append(look())
+
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        sampling = thread.submit(loop)
+        try:
+            yield samples
+        finally:
+            stop.set()
+        sampling.result()
+
+
+def within_a_quota(stack, ready):
+    """Three replicas with a workdir are updated, rolled back and scaled down, one at a time.
+
+    `ready(name)` counts the ready replicas. Returns the traffic that went on throughout.
+    """
+    stack.write("app/server.py", SERVER.read_text())
+    stack.service(**IN_A_QUOTA)
+    stack.up()
+    first = stack.outputs()
+    name, endpoint = first["name"], first["endpoint"]
+
+    with traffic.Traffic(endpoint) as load, sampled(lambda: ready(name)) as counts:
+        stack.write("app/greeting.txt", "second")
+        assert "3 replicas replaced; at least 2 ready; peak" in stack.up()
+        pids = traffic.pids(live(stack, name)["replica_info"])
+        assert list(pids) == [4, 5, 6]
+
+        stack.write("app/server.py", "raise SystemExit('out of cheese')")
+        text = stack.up(ok=False)
+        assert "out of cheese" in text and "Rolled back" in text, text
+        rows = [row for row in live(stack, name)["replica_info"] if row["status"] == "READY"]
+        restored = traffic.pids(rows)
+        assert (len(restored), len(pids.items() & restored.items())) == (3, 2)
+        served = [traffic.get(row["endpoint"], "/file", path="greeting.txt") for row in rows]
+        assert served == ["second"] * 3
+        stack.write("app/server.py", SERVER.read_text())
+        assert stack.unchanged("--refresh")
+
+        stack.service(**IN_A_QUOTA | {"replicas": 2})
+        assert "replicas 3 → 2: 2 kept, 1 removed" in stack.up()
+        left = traffic.pids(live(stack, name)["replica_info"])
+        assert len(left) == 2 and left.items() < restored.items()
+
+    assert min(counts) == 2
+    assert set(load.labels) == {"good"}
+    return load
 
 
 def killed_create(stack, gate):
@@ -285,4 +343,5 @@ def recycle(stack):
     assert (list(after), after[1]) == ([1, 3], pids[1])
     assert stack.outputs() == {"name": name, "a": 1, "b": 3}
     assert stack.unchanged("--refresh")
-    return name, load
+    assert load.labels and not load.failures
+    return name

@@ -11,7 +11,7 @@ def test_main_job(stack, home):
     assert "create on local: 2 replicas" in stack.preview()
     assert not home.root.exists()
 
-    seen = scenarios.main_job(stack, keeps=True)
+    seen = scenarios.main_job(stack)
 
     assert not any(map(machine.alive, seen))
     assert not machine.replica_processes(home)

@@ -1,9 +1,12 @@
 """Rollouts on the local controller, with the real CLI and under traffic."""
 
+import contextlib
 import itertools
 
+import psutil
 import pytest
 
+from pulumi_skyserve.client.local.transport import LocalController
 from tests.stacks import scenarios
 from tests.stacks.scenarios import GOOD
 from tests.support import machine, traffic
@@ -48,6 +51,27 @@ def test_bad_versions_fail_with_their_cause_and_get_no_request(stack, tmp_path):
     assert set(load.labels) == set(load.streamed) == {"good"}
     assert not (tmp_path / "trace").exists()
     assert traffic.pids(scenarios.live(stack, before["name"])["replica_info"]) == pids
+
+
+def test_max_unavailable_never_has_more_than_the_wanted_count_alive(stack, home):
+    def servers():
+        found = 0
+        for process in machine.replica_processes(home):
+            with contextlib.suppress(psutil.Error):
+                found += process.cmdline()[1:] == ["server.py"]
+        return found
+
+    with (
+        contextlib.closing(LocalController(home)) as controller,
+        scenarios.sampled(servers) as alive,
+    ):
+        load = scenarios.within_a_quota(
+            stack, lambda name: controller.find(name, "service").ready_count
+        )
+
+    assert max(alive) == 3
+    assert not load.failures
+    assert "at least 2 ready; peak 3 replicas" in stack.transcript
 
 
 def test_a_kept_failure_names_the_refresh_that_mends_it(stack):

@@ -1,10 +1,14 @@
 """The same stories against real SkyPilot, in the lab, with the real Pulumi CLI."""
 
+import contextlib
 import json
+import random
 import shlex
 
 import pytest
 
+from pulumi_skyserve.client.connect import connect
+from pulumi_skyserve.model import address
 from tests.lab import TRANSPORTS
 from tests.stacks import scenarios
 from tests.stacks.scenarios import GOOD
@@ -29,18 +33,18 @@ def stack(lab, transport, tmp_path):
 
 
 @over(*TRANSPORTS)
-def test_main_job(stack):
+def test_main_job(stack, lab):
     scenarios.prepare(stack)
     assert "create on " in stack.preview()
 
-    seen = scenarios.main_job(stack, keeps=False)
+    with lab.limited(bucket=False):
+        seen = scenarios.main_job(stack)
 
     wait_until(lambda: not any(map(machine.alive, seen)))
 
 
 @over("grpc")
-def test_updates_go_as_planned_and_bad_versions_are_rolled_back(stack, tmp_path):
-    """SkyServe's load balancer can drop a request that it retries, so failures aren't counted."""
+def test_updates_fail_no_request_and_bad_versions_are_rolled_back(stack, tmp_path):
     stack.service(**GOOD | {"envs": {"LABEL": "first"}, "ports": 9000})
     stack.up()
     with traffic.Traffic(stack.outputs()["endpoint"]) as load:
@@ -49,6 +53,7 @@ def test_updates_go_as_planned_and_bad_versions_are_rolled_back(stack, tmp_path)
         stack.service(**GOOD)
         assert "rolling update" in stack.up()
         scenarios.bad_version(stack, "crash", tmp_path / "trace")
+    assert not load.failures
     assert set(load.labels) == {"first", "second", "good"}
     assert not (tmp_path / "trace").exists()
 
@@ -57,17 +62,65 @@ def test_updates_go_as_planned_and_bad_versions_are_rolled_back(stack, tmp_path)
     assert "checks run after the new version takes traffic" in text
 
 
-@over("http")
-def test_a_task_with_files_is_announced_as_having_no_rollback_and_has_none(stack):
-    stack.write("app/file", "")
-    program = GOOD | {"workdir": "app", "replicas": 1}
-    stack.service(**program)
+@over(*TRANSPORTS)
+def test_a_workdir_is_updated_rolled_back_and_scaled_within_a_quota(
+    stack, lab, transport, monkeypatch
+):
+    monkeypatch.setenv("PATH", lab.env["PATH"])
+    with (
+        contextlib.closing(connect(address.parse(lab.address(transport)))) as controller,
+        lab.limited(capacity=3, bucket=False),
+    ):
+        load = scenarios.within_a_quota(
+            stack, lambda name: controller.find(name, "service").ready_count
+        )
+
+    if transport == "http":
+        assert "warning: possible outage" in stack.transcript
+        stack.run("config", "set", "skyserve:inline_files_kib", "0")
+        assert stack.unchanged()
+        stack.service(**scenarios.IN_A_QUOTA)
+        assert "can't keep any: skyserve:inline_files_kib is 0" in stack.preview()
+    else:
+        assert not load.failures
+    name = stack.outputs()["name"]
+    log = scenarios.command(stack, "logs", name, "--target", "controller").stdout
+    assert "Updating replica" in log
+    exported = stack.run("stack", "export", "--show-secrets").text
+    assert "H4sI" not in log + exported + stack.transcript  # Every archive starts with this.
+
+
+def with_large_files(stack, version, **arguments):
+    stack.write("app/weights", random.Random(version).randbytes(300_000).hex())
+    stack.write("app/version", version)
+    stack.service(**GOOD | {"workdir": "app", "replicas": 1} | arguments)
+
+
+@over("ssh")
+def test_large_files_are_rolled_back_after_skypilot_has_deleted_them(stack, lab):
+    """The bad version fails only its check, which runs once the old replica has gone."""
+    with_large_files(stack, "first")
     stack.up()
-    stack.service(**program | {"envs": {"BEHAVIOUR": "crash"}})
+    with_large_files(stack, "second", envs={"ANSWER": "bad"})
+
+    text = stack.up(ok=False)
+
+    assert "Rolled back" in text and "no rollback" not in text, text
+    assert traffic.get(stack.outputs()["endpoint"], "/file", path="version") == "first"
+    stack.destroy()
+    wait_until(lambda: not list(lab.home("ssh").glob(".sky/pulumi-skyserve/svc*/*")))
+
+
+@over("http")
+def test_large_files_are_announced_as_having_no_rollback_and_have_none(stack):
+    with_large_files(stack, "first")
+    stack.up()
+    with_large_files(stack, "second", envs={"BEHAVIOUR": "crash"})
 
     text = stack.up(ok=False)
 
     assert "warning: no rollback" in text
+    assert "the largest are weights 585.9 KiB" in text
     assert "There was no rollback" in text
     assert "out of cheese" in text
     assert traffic.get(stack.outputs()["endpoint"])["label"] == "good"
@@ -99,7 +152,7 @@ def test_secrets_reach_the_replica_alone(stack):
 
 @over("grpc")
 def test_a_trigger_recycles_that_replica_alone(stack):
-    name, _ = scenarios.recycle(stack)
+    name = scenarios.recycle(stack)
 
     stack.destroy()
     assert name not in scenarios.command(stack, "status").stdout
@@ -125,11 +178,16 @@ def test_a_pool_is_resized_and_outlives_a_stopped_controller(stack, lab, transpo
     stack.service(cls="Pool", workers=2)
     assert "workers 1 → 2: 1 kept, 1 added" in stack.up()
     assert [row["replica_id"] for row in stack.outputs()["replica_info"]] == [1, 2]
-    address, before = lab.address(transport), stack.resources()
+    stack.service(cls="Pool", workers=2, setup="true", max_unavailable=1)
+    with lab.limited(capacity=2):
+        assert "2 workers replaced; at least 1 ready" in stack.up()
+    ready = [row for row in stack.outputs()["replica_info"] if row["status"] == "READY"]
+    assert [row["replica_id"] for row in ready] == [3, 4]
+    where, before = lab.address(transport), stack.resources()
 
     with lab.stopped(transport):
-        assert address in stack.refresh(ok=False)
-        assert address in stack.destroy(ok=False)
+        assert where in stack.refresh(ok=False)
+        assert where in stack.destroy(ok=False)
         assert stack.unchanged()
 
     assert [r["outputs"]["name"] for r in stack.resources()] == [before[0]["outputs"]["name"]]

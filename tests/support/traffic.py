@@ -24,14 +24,15 @@ def pids(rows):
 class Traffic:
     """Plain and streamed requests, without a break, for the length of a `with` block."""
 
-    def __init__(self, endpoint, streams=True):
+    def __init__(self, endpoint, streams=True, seconds=550, pause=0.02):
         self.endpoint = endpoint
         self.failures = []
         #: The label in each plain reply, in the order in which they were asked for.
         self.labels = []
         self.streamed = collections.Counter()
         self._stop = threading.Event()
-        self._deadline = time.monotonic() + 550
+        self._deadline = time.monotonic() + seconds
+        self._pause = pause
         kinds = [self._plain, *([self._stream] * 2 if streams else [])]
         self._threads = [threading.Thread(target=self._loop, args=[kind]) for kind in kinds]
 
@@ -47,7 +48,7 @@ class Traffic:
 
     def _loop(self, request):
         with httpx.Client(base_url=self.endpoint, timeout=20, trust_env=False) as client:
-            while not self._stop.wait(0.02) and time.monotonic() < self._deadline:
+            while not self._stop.wait(self._pause) and time.monotonic() < self._deadline:
                 try:
                     request(client)
                 except (httpx.HTTPError, AssertionError) as error:

@@ -123,6 +123,7 @@ class LocalController(
             environment=processes.inheritable(os.environ),
             checks_json=json.dumps([dataclasses.asdict(check) for check in submission.checks]),
             settle_seconds=submission.settle_seconds,
+            max_unavailable=submission.max_unavailable,
         )
         with contextlib.ExitStack() as cleanup:
             try:

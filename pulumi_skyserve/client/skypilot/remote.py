@@ -33,7 +33,12 @@ REFUSED = "pulumi-skyserve refused: "
 FAILED = "pulumi-skyserve failed: "
 #: A job can't tell that its reader has gone, so one that follows a log ends by itself.
 FOLLOW_SECONDS = 3600
+#: It comes before each archive that travels inside a task, so that the archive can be cut out.
+ARCHIVE_LABEL = "skyserve-archive:"
 
+_ARCHIVE = re.compile(rf"{ARCHIVE_LABEL}[A-Za-z0-9+/=]+")
+#: An update waits this long at most for a round of probes to end.
+_ROUND_SECONDS = 90
 _ABANDONED_SECONDS = 24 * 3600
 # SkyPilot reads the file of every version that it retires, and retires none past a missing one.
 _UNFINISHED = "# An update that did not finish.\nfile_mounts: {}\n_user_specified_yaml: '{}'\n"
@@ -56,6 +61,10 @@ def staged_source(name: str, stage: str, index: int | str) -> str:
     return f"{STAGING}/{name.replace('-', '_')}/{stage}-{index}"
 
 
+def without_archives(text: str) -> str:
+    return _ARCHIVE.sub("[files]", text)
+
+
 def without_tasks(lines: Iterable[str]) -> Iterator[str]:
     """Cut the tasks out of a controller's log. They hold secrets that the live one may not."""
     inside = False
@@ -65,7 +74,7 @@ def without_tasks(lines: Iterable[str]) -> Iterator[str]:
             yield _TASK_STARTS.sub(r"\1.", line)
         elif not inside or _AFTER_TASK.search(line):
             inside = False
-            yield _TASK_ON_ONE_LINE.sub(r"\1", line)
+            yield without_archives(_TASK_ON_ONE_LINE.sub(r"\1", line))
 
 
 def main(order: dict[str, Any]) -> None:
@@ -73,7 +82,7 @@ def main(order: dict[str, Any]) -> None:
     job = _Job(order["job_id"], order["log_dir"]) if "job_id" in order else None
     succeeded = False
     try:
-        if job and order["do"] in ("serve", "logs"):
+        if job and order["do"] in ("serve", "logs", "renumber"):
             job.start()
         _ORDERS[order["do"]](order)
         succeeded = True
@@ -143,13 +152,101 @@ def _unpack(order: dict[str, Any], task_file: str) -> list[str]:
         _remove(_archive(order))
 
 
-def _stage(order: dict[str, Any]) -> None:
-    """Write the task of a reserved version, for `UpdateService` to read."""
+def _stage(order: dict[str, Any]) -> list[str]:
+    """Write the task of a reserved version, for `UpdateService` to read. Return its secrets."""
     folder = _path(service_folder(order["name"]))
-    _unpack(order, f"task_v{order['version']}.yaml")
+    secrets = _unpack(order, f"task_v{order['version']}.yaml")
     for earlier in range(2, order["version"]):
         with contextlib.suppress(FileExistsError), open(folder / f"task_v{earlier}.yaml", "x") as f:
             f.write(_UNFINISHED)
+    if "copies" in order:
+        _keep_copies(order["name"], order["copies"], order["live_copies"])
+    return secrets
+
+
+def _keep_copies(name: str, new: dict[str, str], live: dict[str, str]) -> None:
+    """Keep a copy by digest of the new and the live version's sources, for a rollback.
+
+    SkyPilot deletes a version's own sources when it retires the version, which can be before the
+    next one has passed its checks. No task names these copies. They are made of hard links.
+    """
+    for path, digest in {**live, **new}.items():
+        source, copy = _path(path), _kept(name, digest)
+        if source.exists() and not copy.exists():
+            _link(source, copy)
+    for path, digest in new.items():
+        if not _path(path).exists():
+            if not _kept(name, digest).exists():
+                raise RuntimeError("the files of the earlier version are no longer here.")
+            _link(_kept(name, digest), _path(path))
+    _prune(name, {*live.values(), *new.values()})
+
+
+def _prune(name: str, needed: set[str]) -> None:
+    """Remove the copies that no version needs, and those of services that have gone."""
+    for copy in _path(STAGING).glob("*/kept-*"):
+        digest = copy.name.partition("-")[2]
+        if copy.parent == _sources(name):
+            wanted = digest in needed or _is_named(name, digest)
+        else:
+            wanted = _path(service_folder(copy.parent.name)).exists()
+        if not wanted:
+            _remove(copy)
+
+
+def _is_named(name: str, digest: str) -> bool:
+    """Whether a version that is not yet retired has this content. Its mark's copy would say."""
+    state = _sky("serve.serve_state")
+    texts = (state.get_yaml_content(name, v) for v in state.get_service_versions(name))
+    return any(digest in text for text in texts if text)
+
+
+def _link(source: Path, target: Path) -> None:
+    """Copy a file or a folder as hard links. The target appears whole or not at all."""
+    partial = target.with_name(f"{target.name}.partial")
+    _remove(partial)
+    if source.is_dir():
+        shutil.copytree(source, partial, symlinks=True, copy_function=os.link)
+    else:
+        os.link(source, partial)
+    partial.rename(target)
+
+
+def _renumber(order: dict[str, Any]) -> None:
+    """Stage and apply a version that takes over replicas, without a gap at the endpoint.
+
+    SkyPilot gives those replicas the new number at once, but lists the number as active only when
+    its next round of probes ends. A load balancer that syncs in between is told of no replica. And
+    a round that is under way writes the old numbers back. So the version is listed beforehand, and
+    is applied just after a round, whose end shows in that it rewrites the list.
+    """
+    secrets = _stage(order)
+    name, version, serve = order["name"], order["version"], _sky("serve.serve_utils")
+    serve.get_service_status_pickled([name], order["pool"])  # It loads what the update will need.
+    deadline = time.monotonic() + _ROUND_SECONDS
+    _list_as_active(name, version)
+    while version in _service(name)["active_versions"] and time.monotonic() < deadline:
+        time.sleep(0.02)
+    _list_as_active(name, version)
+    try:
+        serve.update_service_encoded(name, version, order["mode"], order["pool"])
+    except Exception as error:  # Its text can quote the task, and a job's output stays on disk.
+        raise RuntimeError("".join(_redacted([f"UpdateService: {error}"], secrets))) from None
+
+
+def _list_as_active(name: str, version: int) -> None:
+    """With nothing else active there is no traffic, and blue-green would retire all the rest."""
+    state, service = _sky("serve.serve_state"), _service(name)
+    if service["active_versions"] and service["status"] == state.ServiceStatus.READY:
+        versions = sorted({*service["active_versions"], version})
+        state.set_service_status_and_active_versions(name, service["status"], versions)
+
+
+def _service(name: str) -> Any:
+    service = _sky("serve.serve_state").get_service_from_name(name)
+    if service is None:
+        raise RuntimeError(f"{name!r} was removed during the update.")
+    return service
 
 
 def _discard(order: dict[str, Any]) -> None:
@@ -163,6 +260,7 @@ def _discard(order: dict[str, Any]) -> None:
     if order["stage"] not in (_sky("serve.serve_state").get_yaml_content(name, version) or ""):
         for source in _sources(name).glob(f"{order['stage']}-*"):
             _remove(source)
+        _prune(name, set())
 
 
 def _forget(order: dict[str, Any]) -> None:
@@ -306,6 +404,10 @@ def _sources(name: str) -> Path:
     return _path(staged_source(name, "", "")).parent
 
 
+def _kept(name: str, digest: str) -> Path:
+    return _path(staged_source(name, "kept", digest))
+
+
 def _archive(order: dict[str, Any]) -> Path:
     return _path(STAGING) / f"{order['stage']}.tar.gz"
 
@@ -320,6 +422,7 @@ def _remove(path: Path) -> None:
 _ORDERS = {
     "receive": _receive,
     "stage": _stage,
+    "renumber": _renumber,
     "discard": _discard,
     "forget": _forget,
     "serve": _serve,

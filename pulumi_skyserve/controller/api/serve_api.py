@@ -60,7 +60,7 @@ class ServeApi:
         return wire.WaitServiceRegistrationResponse(lb_port=port)
 
     def _record(self, service: Service) -> dict[str, Any]:
-        """SkyPilot's keys, with statuses as plain words. The last three are our own."""
+        """SkyPilot's keys, with statuses as plain words. The last four are our own."""
         record, version = service.record, service.current
         active = {r.record.version for r in service.replicas.values() if r.serving}
         status = statuses.READY if active else statuses.NO_REPLICA
@@ -81,6 +81,7 @@ class ServeApi:
             "tls_encrypted": version.task.tls is not None,
             "load_balancer_port": record.port or None,
             "note": record.note,
+            "max_unavailable": version.record.max_unavailable,
             "revision": service.revision,
             "rollout_error": service.redact(version.obstacle),
         }

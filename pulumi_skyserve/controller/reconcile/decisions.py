@@ -31,6 +31,8 @@ class Desired:
     blocked: bool = False
     #: The version is given up, so even its replicas that are still starting go.
     abandoned: bool = False
+    #: Above 0, old replicas go this many ahead of the new, and no more than `count` are alive.
+    max_unavailable: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,8 @@ class Steps:
     complete: bool = False
 
 
-def decide(members: Sequence[Member], desired: Desired) -> Steps:
+def decide(members: Sequence[Member], desired: Desired, leaving: int = 0) -> Steps:
+    """`leaving` counts the replicas that have been retired or have failed, and are not yet gone."""
     ordered = sorted(members, key=_first_to_go)
     # What was superseded before it ever served has nothing to hand over.
     retire = [m for m in ordered if not m.routed and (desired.abandoned or not m.matches)]
@@ -60,12 +63,17 @@ def decide(members: Sequence[Member], desired: Desired) -> Steps:
     old = [m for m in ordered if not m.matches and m.routed]
     old_serves = any(m.status == statuses.READY for m in old)
     holding = desired.blue_green and missing > 0 and old_serves
-    if not holding and (ready or not missing):
+    launch = desired.count - len(new)
+    if desired.max_unavailable:
+        keep = max(0, missing - desired.max_unavailable)
+        retire += old[: max(0, len(old) - keep)]
+        launch = min(launch, desired.count - len(members) - leaving)
+    elif not holding and (ready or not missing):
         # Rolling keeps an old replica for each new one that is missing; a switch keeps none.
         keep = 0 if desired.blue_green else missing
         retire += old[: max(0, len(old) - keep)]
     return Steps(
-        launch=max(0, desired.count - len(new)),
+        launch=max(0, launch),
         route=() if holding else _ids([m for m in ready if not m.routed]),
         retire=_ids(retire),
         complete=bool(ready) and not missing,

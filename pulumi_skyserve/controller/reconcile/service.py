@@ -170,7 +170,7 @@ class Service:
             return
         with self.runtime.meter.operation_seconds.labels("reconcile").time():
             version = self.current
-            steps = decisions.decide(self._members(), self._desired())
+            steps = decisions.decide(self._members(), self._desired(), self._leaving())
             for replica_id in steps.route:
                 self.replicas[replica_id].update(routed=True)
             for replica_id in steps.retire:
@@ -200,6 +200,9 @@ class Service:
             if replica.live
         ]
 
+    def _leaving(self) -> int:
+        return sum(not each.live and not each.gone.is_set() for each in self.replicas.values())
+
     def _desired(self) -> decisions.Desired:
         version = self.current
         return decisions.Desired(
@@ -208,6 +211,7 @@ class Service:
             blue_green=version.record.mode == "blue_green",
             blocked=bool(version.obstacle),
             abandoned=bool(version.record.error),
+            max_unavailable=0 if version.record.proven else version.record.max_unavailable,
         )
 
     def _launch(self, count: int) -> None:

@@ -208,6 +208,7 @@ def _version(name: str, number: int, bundle: local_pb2.Bundle) -> Version:
             environment=dict(bundle.environment),
             checks_json=bundle.checks_json or "[]",
             settle_seconds=bundle.settle_seconds,
+            max_unavailable=bundle.max_unavailable,
         )
     )
     if refusal := portability.beyond_one_machine(version.task):

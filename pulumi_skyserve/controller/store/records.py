@@ -36,6 +36,7 @@ class VersionRecord:
     checks_json: str = dataclasses.field(default="[]", repr=False)
     settle_seconds: float = 0
     mode: str = "rolling"
+    max_unavailable: int = 0
     #: A replica of it has been ready, so one that fails is replaced.
     ever_ready: bool = False
     #: It has rolled out in full, so later replicas need only pass the probe.

@@ -7,8 +7,9 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.plan import task_files
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model import abilities, address, effects, statuses
+from pulumi_skyserve.model import address, effects, statuses
 from pulumi_skyserve.model.effects import Effect
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
@@ -89,8 +90,9 @@ def decide(old: State, asked: Desired) -> Plan:
     certain = _action(old, new, changed, settings)
     possible = (*changed, *(key for keys in new.unknown.values() for key in keys))
     action = max(certain, _action(old, new, possible, (*settings, *new.unknown)))
-    cannot_keep = action is Action.KEEP_REPLICAS and not can_keep(new)
-    fallback = old.last_good_task if old.trouble else old.live_task
+    cannot_keep = action is Action.KEEP_REPLICAS and not task_files.can_keep(old, new)
+    if cannot_keep or action is Action.REPLACE_REPLICAS:
+        task_files.refuse_room_without_keeping(new)
     return Plan(
         action=Action.REPLACE_REPLICAS if cannot_keep else action,
         mode=mode(old.live_task, new),
@@ -99,21 +101,9 @@ def decide(old: State, asked: Desired) -> Plan:
         unknown=tuple(new.unknown),
         uncertain=action > certain,
         cannot_keep=cannot_keep,
-        can_roll_back=can_roll_back(fallback or new.task, new.abilities),
-        none_passed=fallback is None,
+        can_roll_back=task_files.expects_rollback(old, new),
+        none_passed=old.fallback_task is None,
     )
-
-
-def can_keep(new: Desired) -> bool:
-    document = new.task.document
-    has_files = isinstance(document.get("workdir"), str) or "file_mounts" in document
-    return new.abilities.keeps_replicas_with_files or not has_files
-
-
-def can_roll_back(task: tasks.Task, can: abilities.Abilities) -> bool:
-    """The checkout holds only the new files, so the old ones must outlive their version."""
-    uploads = [key for key in tasks.local_sources(task.document) if key[0] != "service"]
-    return can.keeps_content or not uploads
 
 
 def _known(keys: list[tasks.Key], new: Desired) -> tuple[tasks.Key, ...]:
@@ -156,7 +146,7 @@ def _refuse_ignored(old: State, new: Desired) -> None:
 
 
 def _state_changes(was: Desired, new: Desired) -> tuple[str, ...]:
-    before, after = vars(was.options), vars(new.options)
+    before, after = dataclasses.asdict(was.options), dataclasses.asdict(new.options)
     changes = [name for name in after if before[name] != after[name] and name not in new.unknown]
     if was.owner != new.owner:
         changes.append("owner")
@@ -185,6 +175,8 @@ def mode(live: tasks.Task, new: Desired) -> Mode:
     """Blue-green where old and new replicas should not mix, unless the user has chosen."""
     if new.options.update_mode != "auto":
         return new.options.update_mode
+    if new.options.max_unavailable:
+        return "rolling"  # Blue-green needs all the old and new replicas at once.
     changed = _known(tasks.changed_keys(live.document, new.task.document), new)
     replaces = any(effects.of(key) is Effect.REPLACE_REPLICAS for key in changed)
     before, after = live.probe, new.task.probe

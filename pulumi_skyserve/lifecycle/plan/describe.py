@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import decision
+from pulumi_skyserve.lifecycle.plan import decision, task_files
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
-from pulumi_skyserve.lifecycle.rollout import steps
+from pulumi_skyserve.lifecycle.rollout import room, steps
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, portability
 from pulumi_skyserve.task.errors import spell
 
 _MOST_NAMES = 6
+#: How often SkyPilot's load balancer asks which replicas to route to.
+_SYNC_SECONDS = 20
 _SIZE_KEYS = ("replicas", "workers", "min_workers", "max_workers", "min_replicas", "max_replicas")
 #: While any of these is unknown, so is the number of machines or GPUs. `()` is the whole task.
 _SIZING = ((), ("service", "replicas"), ("pool",), ("resources",), ("num_nodes",))
@@ -83,13 +85,36 @@ def _keeping(plan: Plan, old: State, new: Desired) -> str:
 
 
 def _rolling(plan: Plan, old: State, new: Desired) -> str:
-    before, after = old.live_task, new.task
+    before = old.live_task
     how = "blue-green" if plan.mode == "blue_green" else "rolling"
     count = _counted(_size(before), _noun(before))
     fate = f"{count} may be replaced" if plan.uncertain else f"{count} replaced"
     if plan.cannot_keep:
-        fate += " (SkyPilot can't keep any when a task has a workdir or mounts)"
-    return f"{how} update: {_changes(plan, old, new)}; {fate}; {_peak(new, [before, after])}"
+        fate += f" (SkyPilot can't keep any: {task_files.why_not_kept(old, new)})"
+    elif task_files.move_inside(old, new):
+        fate += "; the files move inside the task, so that later updates can keep replicas"
+    return f"{how} update: {_changes(plan, old, new)}; {fate}; {_extremes(before, new)}"
+
+
+def _extremes(before: tasks.Task, new: Desired) -> str:
+    """The fewest replicas that are ready and the most that are alive, while all are replaced."""
+    after = new.task
+    if not _makes_room(new) or not _is_sized(new):
+        return _peak(new, [before, after])
+    if new.abilities.makes_room:
+        peak = _peak(new, [max(before, after, key=_most)])
+    else:  # SkyPilot asks for every new machine at once, while the old ones are still draining.
+        peak = f"{_peak(new, [before, after])}, or as many as the quota allows"
+    return f"at least {_least_ready(before, new)} ready; {peak}"
+
+
+def _makes_room(new: Desired) -> bool:
+    """Where the controller doesn't make room by itself, that takes a provider that waits."""
+    return new.options.max_unavailable > 0 and (new.options.wait or new.abilities.makes_room)
+
+
+def _least_ready(before: tasks.Task, new: Desired) -> int:
+    return room.least_ready(_least(before), _least(new.task), new.options.max_unavailable)
 
 
 def _replacement(plan: Plan, old: State, new: Desired) -> Description:
@@ -147,16 +172,33 @@ def _risks(plan: Plan, old: State, new: Desired) -> list[str]:
     elif plan.none_passed:
         risks.append("no rollback: no earlier task was seen to pass")
     elif not plan.can_roll_back:
-        risks.append(
-            "no rollback: SkyPilot deletes a retired version's workdir and mounts. "
-            "A git workdir, an image or a bucket would allow one"
-        )
+        risks.append(f"no rollback: {task_files.why_no_rollback(old, new)}")
+    keeps = plan.action is Action.KEEP_REPLICAS and new.kind == "service"
+    if keeps and _most(old.live_task) and not new.abilities.keeps_routing:
+        risks.append(_gap(old.live_task))
     if _most(old.live_task) and not _most(new.task):
         risks.append(f"outage: no {_noun(new.task)} is left")
+    elif plan.action is Action.REPLACE_REPLICAS and new.options.max_unavailable:
+        if not _makes_room(new):
+            risks.append("max_unavailable has no effect on SkyPilot: wait is False")
+        elif _most(old.live_task) and _is_sized(new) and not _least_ready(old.live_task, new):
+            risks.append(f"outage: max_unavailable lets every {_noun(new.task)} go at once")
     replaces_workers = new.kind == "pool" and plan.action is Action.REPLACE_REPLICAS
     if replaces_workers and not new.abilities.drains_workers:
         risks.append("SkyPilot won't let running jobs finish before it replaces their workers")
     return risks
+
+
+def _gap(live: tasks.Task) -> str:
+    """The gap opens if the load balancer syncs between the update and the next round of probes."""
+    interval = live.probe.interval_seconds
+    shorter, longer = sorted([interval, _SYNC_SECONDS])
+    chance = shorter / longer / 2 if interval < _SYNC_SECONDS else 1 - shorter / longer / 2
+    return (
+        f"possible outage: through an API server, about {chance:.0%} of updates that keep replicas "
+        f"leave the endpoint down for {_SYNC_SECONDS} s. A shorter endpoint_probe_interval_seconds "
+        "makes later ones safer, and ssh:// or grpc:// rules it out"
+    )
 
 
 def _caveats(new: Desired) -> list[str]:
@@ -200,6 +242,10 @@ def _is_sized(new: Desired) -> bool:
     return not any(key in _SIZING for keys in new.unknown.values() for key in keys)
 
 
+def _least(task: tasks.Task) -> int:
+    return task.scaling.min_replicas + task.scaling.num_overprovision
+
+
 def _most(task: tasks.Task) -> int:
     return task.scaling.max_replicas + task.scaling.num_overprovision
 
@@ -209,8 +255,7 @@ def _is_fixed(task: tasks.Task) -> bool:
 
 
 def _size(task: tasks.Task) -> str:
-    least = task.scaling.min_replicas + task.scaling.num_overprovision
-    return str(least) if _is_fixed(task) else f"{least}–{_most(task)}"
+    return str(_least(task)) if _is_fixed(task) else f"{_least(task)}–{_most(task)}"
 
 
 def _noun(task: tasks.Task) -> str:

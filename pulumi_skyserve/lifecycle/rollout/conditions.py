@@ -12,6 +12,8 @@ from pulumi_skyserve.lifecycle.rollout.steps import Wait
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
+WITHOUT_MACHINE = (statuses.PENDING, statuses.PROVISIONING)
+
 _STAGES = {
     statuses.PENDING: "waiting for capacity",
     statuses.PROVISIONING: "provisioning",
@@ -29,6 +31,8 @@ class Goal:
     must_stay_ready: bool = False
     #: The replicas whose troubles began before this rollout did.
     excused: frozenset[int] = frozenset()
+    #: How many replicas the version before it wanted, if that is known.
+    had: int | None = None
 
     @classmethod
     def resuming(cls, live: Snapshot, task: tasks.Task) -> "Goal":
@@ -51,6 +55,8 @@ class Waiting:
     text: str
     #: The replica that is furthest behind.
     row: ReplicaRow | None = None
+    #: New replicas lack machines while old ones hold theirs.
+    crowded: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +73,12 @@ def troubled(seen: Snapshot) -> frozenset[int]:
     )
 
 
+def wanted_count(seen: Snapshot, task: tasks.Task) -> int:
+    scaling = task.scaling
+    target = max(scaling.min_replicas, min(scaling.max_replicas, seen.target or 0))
+    return target + scaling.num_overprovision
+
+
 def judge(seen: Snapshot | None, goal: Goal) -> Done | Waiting | Failed:
     if seen is None or seen.hash != goal.hash:
         return Failed("it was removed during the rollout", reversible=False)
@@ -74,8 +86,7 @@ def judge(seen: Snapshot | None, goal: Goal) -> Done | Waiting | Failed:
         return failure
 
     scaling = goal.task.scaling
-    target = max(scaling.min_replicas, min(scaling.max_replicas, seen.target or 0))
-    wanted = target + scaling.num_overprovision
+    wanted = wanted_count(seen, goal.task)
     new = [row for row in seen.replicas if row.version == goal.version and row.live]
     old = [row for row in seen.replicas if row.version < goal.version and row.live]
     ready = sum(row.ready for row in new)
@@ -98,7 +109,8 @@ def judge(seen: Snapshot | None, goal: Goal) -> Done | Waiting | Failed:
         parts.append(f"{len(old)} old left")
     if surplus:
         parts.append("scaling down")
-    return Waiting(", ".join(parts), next(iter(behind or failed[-1:]), None))
+    crowded = bool(old) and any(row.status in WITHOUT_MACHINE for row in behind)
+    return Waiting(", ".join(parts), next(iter(behind or failed[-1:]), None), crowded)
 
 
 def steady_seconds(step: Wait, done: Done) -> float:

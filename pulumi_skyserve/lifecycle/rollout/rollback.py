@@ -7,7 +7,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
-from pulumi_skyserve.lifecycle.plan import decision
+from pulumi_skyserve.lifecycle.plan import task_files
 from pulumi_skyserve.lifecycle.rollout import steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout
 from pulumi_skyserve.model.submission import Mode
@@ -32,7 +32,7 @@ def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: M
             "There was no rollback: the task that failed is itself the last that was seen to "
             "pass. Mend the cause, then run `pulumi up` again."
         )
-    if not decision.can_roll_back(old.task, new.abilities):
+    if not task_files.can_roll_back(old.task, new, failed.replaced):
         return f"There was no rollback: the earlier version's files are gone. {_STILL_LIVE}"
     report.progress("rolling back")
     try:
@@ -58,17 +58,14 @@ def _restore(failed: Rollout, old: Desired, mode: Mode) -> int:
     live = failed.controller.find(new.name, new.kind)
     if not live or not goal or (live.hash, live.version) != (goal.hash, goal.version):
         raise RolloutError("someone else changed the service meanwhile.")
-    # The checkout now holds the new files. Only the certificate can't have changed.
-    gone = {key: dataclasses.replace(was, at_hand=False) for key, was in old.sources.items()}
-    tls = {key: source for key, source in new.sources.items() if key[0] == "service"}
     # The timeout that just ran out may have been set short for a quick failure.
     options = dataclasses.replace(
-        old.options, checks=(), settle_seconds=0, timeout_seconds=None, wait=True
+        new.options, checks=(), settle_seconds=0, timeout_seconds=None, wait=True
     )
-    target = dataclasses.replace(old, options=options, sources=gone | tls)
+    target = dataclasses.replace(old, options=options, sources=task_files.for_rollback(old, new))
     held = live.stored.mark
     rollout = Rollout(failed.ctx, failed.controller, target, held.owner, held.token, live)
-    rollout.run(steps.Update(mode))
+    rollout.run(steps.Update(mode, earlier=failed.replaced))
     assert rollout.goal is not None
     return rollout.goal.version
 

@@ -17,13 +17,15 @@ from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
 from pulumi_skyserve.model.mark import Mark
-from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.redaction import earlier_secrets
 from pulumi_skyserve.task.errors import spell
 
 
-def submission(desired: Desired, owner: str, token: str) -> Submission:
+def submission(
+    desired: Desired, owner: str, token: str, earlier: Stored | None = None
+) -> Submission:
     """Gather the files. They must still be the ones that the plan was made from."""
     content = {}
     for key, source in desired.sources.items():
@@ -40,7 +42,17 @@ def submission(desired: Desired, owner: str, token: str) -> Submission:
     mark = Mark(owner, token, uuid.uuid4().hex, desired.hidden, paths)
     mark = dataclasses.replace(mark, from_program=bool(desired.owner))
     options = desired.options
-    return Submission(desired.task, mark, content, options.checks, options.settle_seconds)
+    carried = earlier is not None and earlier.carries_files_of(desired.task)
+    return Submission(
+        desired.task,
+        mark,
+        content,
+        options.checks,
+        options.settle_seconds,
+        options.max_unavailable,
+        files_inside=carried or (desired.files_inside and desired.files_at_hand),
+        earlier=earlier,
+    )
 
 
 def create(ctx: Context, controller: Controller, name: str, sent: Submission) -> Snapshot:

@@ -112,8 +112,9 @@ def _with_files(
             f"{awaited[0]} does not exist yet. A resource in `depends_on` must make it."
         )
         return Checked({**given, FILES: UNKNOWN}, checked.place)
+    origin, limit = given.get("task_file", "arguments"), pins.inline_files_kib(checked.place)
     try:
-        found = pins.of(*pin(resolve.leaving_out(task, kept), given.get("task_file", "arguments")))
+        found = pins.of(*pin(resolve.leaving_out(task, kept), origin, limit))
     except tasks.TaskError as error:
         raise tasks.TaskError(f"{error} {_WHO_MAKES_IT}" if awaited else str(error)) from None
     return Checked({**given, FILES: pins.dumps(found | kept)}, checked.place)

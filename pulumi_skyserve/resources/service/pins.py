@@ -9,7 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle.desired import Source
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.desired import INLINE_FILES_KIB, Source
 from pulumi_skyserve.resources import layout
 from pulumi_skyserve.resources.contract import Properties
 
@@ -24,6 +25,16 @@ class Pin(NamedTuple):
 
 def of(task: tasks.Task, sources: Mapping[tasks.Key, Source]) -> dict[tasks.Key, Pin]:
     return {key: Pin(tasks.value_at(task.document, key), each) for key, each in sources.items()}
+
+
+def inline_files_kib(place: layout.Place) -> int:
+    text = place.config.get("inline_files_kib", str(INLINE_FILES_KIB))
+    if not text.isdecimal():
+        raise SkyServeError(
+            "The config `skyserve:inline_files_kib` must be a whole number of KiB, such as "
+            f"{INLINE_FILES_KIB}. 0 keeps all files out of the task."
+        )
+    return int(text)
 
 
 def dumps(pins: Mapping[tasks.Key, Pin]) -> str:

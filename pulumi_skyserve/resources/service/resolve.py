@@ -52,7 +52,8 @@ def desired(
     if judge and args.name is not None:
         names.validate(args.name)
 
-    found = {} if given.get(FILES) == UNKNOWN else _pins(task, given)
+    inline_files_kib = pins.inline_files_kib(place)
+    found = {} if given.get(FILES) == UNKNOWN else _pins(task, given, inline_files_kib)
     document = tasks.with_sources(task.document, {key: pin.content for key, pin in found.items()})
     document = effects.with_triggers(document, naming.triggers_digest(args.triggers))
     pinned = tasks.Task(document, warnings=task.warnings)
@@ -68,6 +69,7 @@ def desired(
         options=_options(args),
         unknown=unknown,
         ignored=_ignored(kind, place.ignored),
+        inline_files_kib=inline_files_kib,
     )
 
 
@@ -119,14 +121,14 @@ def _with_consequences(unknown: Unknown, given: Properties, task: tasks.Task) ->
     return found
 
 
-def _pins(task: tasks.Task, given: Properties) -> dict[tasks.Key, pins.Pin]:
+def _pins(task: tasks.Task, given: Properties, inline_files_kib: int) -> dict[tasks.Key, pins.Pin]:
     """A policy may have changed a path after its files were pinned. Those are scanned now."""
     paths = tasks.local_sources(task.document)
     stored = pins.loads(given)
     found = {key: pin for key, pin in stored.items() if paths.get(key) == pin.source.path}
     if found.keys() == paths.keys():
         return found
-    return found | pins.of(*pin(leaving_out(task, found), "arguments"))
+    return found | pins.of(*pin(leaving_out(task, found), "arguments", inline_files_kib))
 
 
 def _hidden(

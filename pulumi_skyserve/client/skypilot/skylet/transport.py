@@ -76,15 +76,23 @@ class SkyletController(Controller, MarkRewriter):
 
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         stage = uuid.uuid4().hex
-        kept = submissions.keeping_replicas(live.name, self._fresh_record(live), submission, None)
+        record = self._fresh_record(live)
+        now = self._snapshot(record, live.kind)
+        kept = submissions.keeping_replicas(live.name, record, submission, None)
         parcel = kept or submissions.for_skylet(live.name, submission, stage, with_tls=False)
         # The slow part goes first: a reserved version hides the live task until it is filled.
-        order = self._upload(live.name, stage, parcel)
+        order = self._upload(live.name, stage, parcel, submission.redactor.needles)
+        order.update(copies=parcel.copies, live_copies=stored.staged_copies(now.stored))
         version = None
         try:
-            version = self._runner.add_version(live.name)
-            self._executor.run({"do": "stage", "version": version, **order})
-            self._runner.update_service(live.name, live.kind, version, mode)
+            version = order["version"] = self._runner.add_version(live.name)
+            if submissions.may_keep_replicas(now, parcel):
+                self._executor.run(
+                    {"do": "renumber", "mode": mode, "pool": live.kind == "pool", **order}
+                )
+            else:
+                self._executor.run({"do": "stage", **order})
+                self._runner.update_service(live.name, live.kind, version, mode)
         except errors.ControllerError:
             self._discard(live.name, stage, version)
             raise

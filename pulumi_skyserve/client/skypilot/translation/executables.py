@@ -1,14 +1,11 @@
 """An API server's uploads lose their execute bits, so the task's `setup` gives them back."""
 
-import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Mapping
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-
-WORKDIR = "~/sky_workdir"
 
 _FIRST = "# pulumi-skyserve: restore execute bits\n"
 _LAST = "# pulumi-skyserve: end\n"
@@ -17,7 +14,7 @@ _FILES_PER_COMMAND = 200
 
 
 def restoring(task: tasks.Document, trees: Mapping[tasks.Key, files.Tree]) -> tasks.Document:
-    words = [_shell_word(path) for path in _executables(trees)]
+    words = [shell_word(path) for path in _executables(trees)]
     if not words:
         return task
     commands = ""
@@ -33,16 +30,13 @@ def as_written(task: tasks.Document) -> tasks.Document:
 
 def _executables(trees: Mapping[tasks.Key, files.Tree]) -> Iterator[str]:
     for key, tree in trees.items():
-        if key == ("workdir",):
-            root = WORKDIR
-        elif key[0] == "file_mounts" and len(key) == 2:
-            root = key[1] if key[1].startswith("~/") else posixpath.join(WORKDIR, key[1])
-        else:
+        if len(key) > 2:  # These are the TLS files, and the sources of buckets.
             continue
+        root = tasks.destination(key)
         for entry in tree.entries:
             if entry.executable:
                 yield root if tree.is_file else f"{root}/{entry.path}"
 
 
-def _shell_word(path: str) -> str:
+def shell_word(path: str) -> str:
     return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)

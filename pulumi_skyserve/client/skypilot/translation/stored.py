@@ -8,7 +8,7 @@ from typing import Any
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import remote
-from pulumi_skyserve.client.skypilot.translation import executables, marks
+from pulumi_skyserve.client.skypilot.translation import executables, inline, marks
 from pulumi_skyserve.client.skypilot.translation.normal_form import from_skypilot
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Stored
@@ -34,18 +34,35 @@ def document(record: Mapping[str, Any]) -> tasks.Document | None:
 
 def read(record: Mapping[str, Any]) -> Stored:
     fallback = Mark(owner=marks.owner_in(record.get("entrypoint")))
-    found = document(record)
+    text = record.get("yaml_content")
+    # An archive would take far longer to parse than all the rest.
+    found = document({**record, "yaml_content": text and remote.without_archives(str(text))})
     if found is None:
         return Stored(None, fallback)
     original = marks.original(found)
     is_current = original.version == record.get("version")
     task, paths = _with_local_sources(executables.as_written(found), original, is_current)
+    if block := inline.block_of(task):
+        task = inline.as_written(task, block)
     if is_current:
         for name in _RESPELLED:
             if name in original.document and MASK not in str(original.document[name]):
                 task = {**task, name: original.document[name]}
     mark = original.mark or dataclasses.replace(fallback, paths=paths)
-    return Stored(from_skypilot(task), mark)
+    return Stored(from_skypilot(task), mark, files_inside=bool(block), text=str(text))
+
+
+def staged_copies(held: Stored) -> dict[str, str]:
+    """The digest of each source that a task has in our folder on the controller, by its path."""
+    if held.task is None or held.files_inside:
+        return {}
+    mounts = as_map((marks.read_yaml(held.text) or {}).get("file_mounts"))
+    found = {}
+    for key, content in tasks.replica_sources(held.task.document).items():
+        path = mounts.get(tasks.REPLICA_WORKDIR if key == ("workdir",) else key[1])
+        if isinstance(path, str) and path.startswith(remote.STAGING) and content != tasks.UNSEEN:
+            found[path] = content.removeprefix(tasks.CONTENT)
+    return found
 
 
 def _with_local_sources(
@@ -58,12 +75,12 @@ def _with_local_sources(
     written = tasks.local_sources(sent)
     stand_ins: dict[tasks.Key, Any] = {}
 
-    as_workdir = executables.WORKDIR not in as_map(sent.get("file_mounts"))
-    mount_key = ("file_mounts", executables.WORKDIR)
+    as_workdir = tasks.REPLICA_WORKDIR not in as_map(sent.get("file_mounts"))
+    mount_key = ("file_mounts", tasks.REPLICA_WORKDIR)
     was_local = ("workdir",) in written or mount_key in tasks.local_sources(task)
-    if as_workdir and was_local and executables.WORKDIR in mounts:
-        stand_ins["workdir",] = mounts[executables.WORKDIR]
-        mounts = without(mounts, executables.WORKDIR)
+    if as_workdir and was_local and tasks.REPLICA_WORKDIR in mounts:
+        stand_ins["workdir",] = mounts[tasks.REPLICA_WORKDIR]
+        mounts = without(mounts, tasks.REPLICA_WORKDIR)
     task = {**task, "file_mounts": mounts}
     stand_ins.update(tasks.local_sources(task))
     for key in written:

@@ -1,4 +1,4 @@
-"""From a submission to the task that SkyPilot is sent. Nothing here does I/O."""
+"""From a submission to the task that SkyPilot is sent."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,9 +8,11 @@ from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import remote
-from pulumi_skyserve.client.skypilot.translation import executables, marks, stored
+from pulumi_skyserve.client.skypilot.translation import executables, inline, marks, stored
 from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
+from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Submission
 from pulumi_skyserve.task.document import without
 
@@ -26,56 +28,72 @@ class Parcel:
 
     task: tasks.Document = dataclasses.field(repr=False)
     trees: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict)
+    #: The digest of each source that the task names in our folder on the controller, by its path.
+    copies: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: It is spelled as a task that the controller has had, so that its replicas stay.
+    keeps: bool = False
 
 
 def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) -> Parcel:
     """Each mount of each version gets its own copy, as SkyPilot deletes it with the version."""
-    document = submission.task.document
-    paths, packed = _tls_paths(name, document), {}
-    for index, (key, tree) in enumerate(_trees(submission, with_tls).items()):
+    document = _with_files_inside(submission)
+    paths, packed, copies = _tls_paths(name, document), {}, {}
+    for index, (key, digest) in enumerate(_digests(document, with_tls).items()):
         if key in _TLS:
-            packed[_TLS[key]] = tree
-        elif len(key) > 2:
+            packed[_TLS[key]] = _tree(submission, key, digest)
+            continue
+        if len(key) > 2:
             raise errors.UnsupportedError("Only an API server can upload local files to a bucket.")
-        else:
-            packed[f"sources/{index}"] = tree
-            paths[key] = remote.staged_source(name, stage, index)
+        paths[key] = remote.staged_source(name, stage, index)
+        copies[paths[key]] = digest
+        if digest in submission.content:  # If it isn't, the controller has kept a copy.
+            packed[f"sources/{index}"] = submission.content[digest]
     task = to_skypilot(tasks.with_sources(document, paths))
     if isinstance(task.get("workdir"), str):  # A controller takes a workdir as one more mount.
-        task["file_mounts"][executables.WORKDIR] = task.pop("workdir")
-    return Parcel(marks.marked(task, document, submission.mark, None), packed)
+        task["file_mounts"][tasks.REPLICA_WORKDIR] = task.pop("workdir")
+    marked = marks.marked(task, submission.task.document, submission.mark, None)
+    return Parcel(marked, packed, copies)
 
 
 def for_api_server(name: str, submission: Submission, version: int) -> Parcel:
-    document = submission.task.document
-    trees = _trees(submission, with_tls=version == 1)
+    document = _with_files_inside(submission)
+    digests = _digests(document, with_tls=version == 1)
+    trees = {key: _tree(submission, key, digest) for key, digest in digests.items()}
     paths = _tls_paths(name, document)
     paths.update({key: f"files/{index}" for index, key in enumerate(trees)})
     task = executables.restoring(to_skypilot(tasks.with_sources(document, paths)), trees)
     if trees:  # With no mapping, a path would mean the server's own disk.
         task["file_mounts_mapping"] = {path: path for path in paths.values()}
     packed = {paths[key]: tree for key, tree in trees.items()}
-    return Parcel(marks.marked(task, document, submission.mark, version), packed)
+    return Parcel(marks.marked(task, submission.task.document, submission.mark, version), packed)
 
 
 def keeping_replicas(
     name: str, record: Mapping[str, Any], submission: Submission, version: int | None
 ) -> Parcel | None:
-    """The live task with a new `service` section, if that is all that differs.
+    """The live or the earlier task with a new `service` section, if that is all that differs.
 
-    SkyPilot keeps replicas only when the rest is spelled exactly as before, and the live task may
-    have been spelled by another client. A kept replica would keep its port.
+    SkyPilot keeps replicas only when the rest is spelled exactly as before, and the task may have
+    been spelled by another client.
     """
     document = submission.task.document
-    live, old = stored.document(record), stored.read(record).task
-    if live is None or old is None or live.get("file_mounts") != {}:
-        return None
-    for key in tasks.changed_keys(old.document, document):
-        if key[0] not in ("service", "pool") or key == ("service", "ports"):
-            return None
-    service = to_skypilot(tasks.with_sources(document, _tls_paths(name, document)))["service"]
-    task = {**without(live, "pool"), "service": service}
-    return Parcel(marks.marked(task, document, submission.mark, version))
+    for held in (submission.earlier, stored.read(record)):
+        if held is None or not _shares_replicas(held, submission):
+            continue
+        spelled = marks.read_yaml(held.text) or {}
+        if spelled.get("file_mounts") == {}:
+            sent = to_skypilot(tasks.with_sources(document, _tls_paths(name, document)))
+            task = {**without(spelled, "pool"), "service": sent["service"]}
+            return Parcel(marks.marked(task, document, submission.mark, version), keeps=True)
+    return None
+
+
+def may_keep_replicas(live: Snapshot, parcel: Parcel) -> bool:
+    """Whether SkyPilot may renumber a replica. Of an older version's task we know nothing."""
+    versions = {row.version for row in live.replicas if row.live}
+    if not versions or parcel.task.get("file_mounts") != {}:
+        return False
+    return parcel.keeps or versions != {live.version}
 
 
 def with_new_mark(record: Mapping[str, Any], mark: Mark) -> Parcel:
@@ -89,19 +107,37 @@ def with_new_mark(record: Mapping[str, Any], mark: Mark) -> Parcel:
     return Parcel(marks.marked(live, task.document, mark, record["version"]))
 
 
-def _trees(submission: Submission, with_tls: bool) -> dict[tasks.Key, files.Tree]:
-    """The files to send. TLS is fixed at creation, so an update can do without its files."""
-    found = {}
-    for key, pinned in tasks.local_sources(submission.task.document).items():
-        if key in _TLS and not with_tls:
-            continue
-        digest = pinned.removeprefix(tasks.CONTENT)
-        if digest not in submission.content:
-            raise errors.UnsupportedError(
-                f"The files for `{key[0]}` are not at hand, and SkyPilot keeps no copy to reuse."
-            )
-        found[key] = submission.content[digest]
-    return found
+def _shares_replicas(held: Stored, submission: Submission) -> bool:
+    if held.task is None or held.files_inside != submission.files_inside:
+        return False
+    changed = tasks.changed_keys(held.task.document, submission.task.document)
+    return all(effects.of(key) is not effects.Effect.REPLACE_REPLICAS for key in changed)
+
+
+def _with_files_inside(submission: Submission) -> tasks.Document:
+    """The task, with its files in its `setup` if they are to travel there."""
+    document, earlier = submission.task.document, submission.earlier
+    if not submission.files_inside:
+        return document
+    if earlier and earlier.carries_files_of(submission.task):
+        return inline.carrying(document, inline.block_of(marks.read_yaml(earlier.text) or {}))
+    digests = _digests(document, with_tls=False)
+    trees = {key: _tree(submission, key, digest) for key, digest in digests.items()}
+    return inline.carrying(document, inline.commands(trees))
+
+
+def _digests(document: tasks.Document, with_tls: bool) -> dict[tasks.Key, str]:
+    """The content to send. TLS is fixed at creation, so an update can do without its files."""
+    sources = tasks.local_sources(document) if with_tls else tasks.replica_sources(document)
+    return {key: pinned.removeprefix(tasks.CONTENT) for key, pinned in sources.items()}
+
+
+def _tree(submission: Submission, key: tasks.Key, digest: str) -> files.Tree:
+    if digest not in submission.content:
+        raise errors.UnsupportedError(
+            f"The files for `{key[0]}` are not at hand, and SkyPilot keeps no copy to reuse."
+        )
+    return submission.content[digest]
 
 
 def _tls_paths(name: str, document: tasks.Document) -> dict[tasks.Key, str]:

@@ -1,4 +1,5 @@
 import pulumi
+
 import pulumi_skyserve as skyserve
 
 web = skyserve.Service(

@@ -1,6 +1,7 @@
 """Shorter loops and cheaper process starts."""
 
 import gc
+import os
 
 from skylab import hooks
 
@@ -14,8 +15,15 @@ def _probe_every_second(replica_managers):
     manager = replica_managers.SkyPilotReplicaManager
     declared = manager._get_endpoint_probe_interval_seconds
     manager._get_endpoint_probe_interval_seconds = lambda self: min(declared(self), 1)
-    # A round of probes writes back the rows that it read, undoing an update that lands meanwhile.
-    # Ten times the rounds would make that common, so an update waits for the round to end.
+
+
+def _update_between_rounds(replica_managers):
+    """A round of probes writes back the rows that it read, undoing an update that lands meanwhile.
+
+    Through an API server the provider can't avoid that, and ten times the rounds would make it
+    common. The skylet's side has no such patch.
+    """
+    manager = replica_managers.SkyPilotReplicaManager
     update = manager.update_version
 
     def between_rounds(self, *args, **kwargs):
@@ -56,4 +64,6 @@ def register(real_periods):
     # As on a deployed server, a burst of requests waits for a worker and starts no new one.
     hooks.replace("sky.server.config", _BURSTABLE_WORKERS_FOR_LOCAL=0)
     hooks.after_import("sky.serve.replica_managers", _probe_every_second)
+    if os.environ.get("SKYLAB_API_SERVER"):
+        hooks.after_import("sky.serve.replica_managers", _update_between_rounds)
     hooks.after_import("sky.serve.server.impl", _status_in_process)

@@ -1,0 +1,138 @@
+"""What a task's local files mean for keeping its replicas and for rolling it back."""
+
+import dataclasses
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.desired import Desired, Source
+from pulumi_skyserve.lifecycle.rollout import steps
+from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import portability
+from pulumi_skyserve.model.snapshot import Stored
+
+_NAMED_FILES = 3
+
+
+def can_keep(old: State, new: Desired) -> bool:
+    """SkyPilot keeps replicas only if neither task has a mount, and it makes one of a workdir."""
+    if new.abilities.keeps_replicas_with_files:
+        return True
+    if _has_other_mounts(new.task):
+        return False
+    stay_inside = old.files_inside and (new.files_inside or not new.files_at_hand)
+    return stay_inside or not _contents(new.task)
+
+
+def refuse_room_without_keeping(new: Desired) -> None:
+    """A pool that shrinks to make room must keep its new workers when it grows again."""
+    has_mounts = _has_other_mounts(new.task) or (_contents(new.task) and not new.files_inside)
+    if steps.shrinks_to_make_room(new) and has_mounts:
+        why = "the task mounts a bucket" if _has_other_mounts(new.task) else _why_outside(new)
+        raise SkyServeError(
+            "max_unavailable: SkyPilot can't end a single worker, so a pool makes room by "
+            f"shrinking for a while. That works only for a task without mounts, but {why}. "
+            "Remove max_unavailable, or fetch the files in `setup`."
+        )
+
+
+def move_inside(old: State, new: Desired) -> bool:
+    """Whether files that the live task has as mounts will now travel inside the task."""
+    return new.files_inside and not old.files_inside and bool(_contents(old.live_task))
+
+
+def expects_rollback(old: State, new: Desired) -> bool:
+    """`can_roll_back`, from the state alone."""
+    task = old.fallback_task or new.task
+    if _is_in_an_earlier_task(old):
+        return not _lost(task, new)
+    return (old.files_inside and _falls_back_to_live_files(old)) or can_roll_back(task, new, None)
+
+
+def can_roll_back(task: tasks.Task, new: Desired, replaced: Stored | None) -> bool:
+    """Whether a task's files can be had again, once the checkout holds those of `new`."""
+    lost = _lost(task, new)
+    if not lost or (replaced and replaced.carries_files_of(task)):
+        return True
+    return new.abilities.keeps_content and tasks.UNSEEN not in lost
+
+
+def for_rollback(old: Desired, new: Desired) -> dict[tasks.Key, Source]:
+    """The old task's sources. Those that the new task shares are still at hand."""
+    shared = {tasks.value_at(new.task.document, key): each for key, each in new.sources.items()}
+    sources = {key: each for key, each in new.sources.items() if key[0] == "service"}
+    for key, content in tasks.replica_sources(old.task.document).items():
+        was = old.sources.get(key, Source(""))
+        if content in shared:
+            sources[key] = dataclasses.replace(was, path=shared[content].path)
+        elif key in old.sources:
+            sources[key] = dataclasses.replace(was, at_hand=False)
+    return sources
+
+
+def why_not_kept(old: State, new: Desired) -> str:
+    if _has_other_mounts(new.task):
+        return "the task mounts a bucket"
+    if move_inside(old, new):
+        return "the files move inside the task, so that later updates can"
+    return _why_outside(new)
+
+
+def why_no_rollback(old: State, new: Desired) -> str:
+    if tasks.UNSEEN in _contents(old.fallback_task or new.task):
+        return "SkyPilot can't give back the local files that another client sent"
+    if _is_in_an_earlier_task(old):
+        return "SkyPilot shows only the newest task, and the last good files are in an earlier one"
+    if new.files_inside:
+        return "the live version's files are outside its task, and SkyPilot will delete them"
+    why = _why_outside(new if _contents(new.task) else old.desired)
+    return (
+        f"SkyPilot deletes a retired version's workdir and mounts, and {why}. "
+        "A .skyignore file, a git workdir, an image or a bucket would allow one"
+    )
+
+
+def _why_outside(desired: Desired) -> str:
+    if not desired.inline_files_kib:
+        return "skyserve:inline_files_kib is 0"
+    if not portability.can_carry_files(desired.task):
+        return "the files go into a bucket, or share a folder with a bucket or a volume"
+    sources = [each for key, each in desired.sources.items() if key[0] != "service"]
+    listed = sorted((file for each in sources for file in each.largest), key=lambda file: -file[1])
+    if not listed:
+        return "the files are outside the task"
+    largest = ", ".join(f"{name} {_amount(size)}" for name, size in listed[:_NAMED_FILES])
+    return (
+        f"the files are {_amount(sum(each.size for each in sources))}, and compress to more than "
+        f"skyserve:inline_files_kib ({desired.inline_files_kib}); the largest are {largest}"
+    )
+
+
+def _falls_back_to_live_files(old: State) -> bool:
+    return _contents(old.fallback_task or old.live_task) == _contents(old.live_task)
+
+
+def _is_in_an_earlier_task(old: State) -> bool:
+    """Whether the files to fall back to are inside a task that is no longer the newest."""
+    return old.desired.files_inside and not _falls_back_to_live_files(old)
+
+
+def _has_other_mounts(task: tasks.Task) -> bool:
+    local = tasks.replica_sources(task.document)
+    return any(
+        ("file_mounts", place) not in local for place in task.document.get("file_mounts", {})
+    )
+
+
+def _lost(task: tasks.Task, new: Desired) -> set[str]:
+    return _contents(task) - _contents(new.task)
+
+
+def _contents(task: tasks.Task) -> set[str]:
+    return set(tasks.replica_sources(task.document).values())
+
+
+def _amount(size: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size} B"

@@ -7,7 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.errors import RefusedError, UnreachableError
+from pulumi_skyserve.client import retrying
+from pulumi_skyserve.client.errors import (
+    OutcomeUnknownError,
+    RefusedError,
+    UnreachableError,
+    UnreadError,
+)
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import operations, teardown
 from pulumi_skyserve.lifecycle.desired import Desired
@@ -130,6 +136,39 @@ def test_a_teardown_that_never_begins_is_asked_for_again_and_never_purged(purge)
     assert "purge" not in str(raised.value)
     assert controller.calls == ["terminate"] * 3
     assert controller.time <= 1201
+
+
+def test_a_teardown_whose_call_is_lost_is_asked_for_again():
+    controller = Scripted(lambda _: [] if controller.calls else [snapshot(NEW)])
+
+    def lose(*_):
+        del controller.terminate
+        raise OutcomeUnknownError("lost")
+
+    controller.terminate = lose
+    teardown.remove(controller.ctx, controller, snapshot(NEW), purge=True)
+
+    assert controller.calls == ["terminate"]
+
+
+@pytest.mark.parametrize(("timeout", "limit"), [(None, 600), (45, 45)])
+@pytest.mark.parametrize("verb", ["create", "read", "update", "delete"])
+def test_each_operation_waits_out_an_outage_for_its_timeout(verb, timeout, limit):
+    def refuse(_):
+        raise UnreadError("HTTP 503")
+
+    link = retrying.Link()
+    link.answered = True
+    controller = Scripted(lambda _: link.repeat(refuse))
+    desired = dataclasses.replace(DESIRED, options=ServiceOptions(timeout_seconds=timeout))
+    state = dataclasses.replace(STATE, desired=desired)
+    arguments = {"create": [desired], "update": [state, desired]}.get(verb, [state])
+
+    with pytest.raises(SkyServeError, match="HTTP 503"):
+        getattr(operations, verb)(controller.ctx, *arguments)
+
+    assert controller.time == pytest.approx(limit, abs=10)
+    assert f"of {limit} s): HTTP 503" in controller.report.progress_lines[-1]
 
 
 def test_a_teardown_that_outlasts_a_short_timeout_is_no_case_for_purge():

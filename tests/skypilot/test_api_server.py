@@ -221,7 +221,7 @@ def test_a_create_that_is_refused_unread_is_sent_again_when_it_is_told(
     assert "HTTP 429" in clock.report.progress_lines[0]
 
 
-@pytest.mark.parametrize(("timeout", "limit"), [(None, 600), (45, 45), (7200, 600)])
+@pytest.mark.parametrize(("timeout", "limit"), [(45, 45), (7200, 600)])
 def test_all_the_calls_that_meet_one_outage_share_one_wait(server, clock, timeout, limit):
     server.replies["/api/health"] = [(503, "", {})]
     controller = server.connect()

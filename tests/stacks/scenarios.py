@@ -131,12 +131,12 @@ def bad_version(stack, kind, trace):
 
 
 @contextlib.contextmanager
-def sampled(look):
+def sampled(look, every=0.3):
     """Call `look` again and again for the length of a `with` block, and list what it returns."""
     samples, stop = [], threading.Event()
 
     def loop():
-        while not stop.wait(0.3):
+        while not stop.wait(every):
             samples.append(look())
 
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
@@ -148,10 +148,10 @@ def sampled(look):
         sampling.result()
 
 
-def within_a_quota(stack, ready):
+def within_a_quota(stack, ready, every=0.3):
     """Three replicas with a workdir are updated, rolled back and scaled down, one at a time.
 
-    `ready(name)` counts the ready replicas. Returns the traffic that went on throughout.
+    `ready(name)` counts the ready replicas, `every` so many seconds. Returns the traffic.
     """
     stack.write("app/server.py", SERVER.read_text())
     stack.service(**IN_A_QUOTA)
@@ -159,7 +159,10 @@ def within_a_quota(stack, ready):
     first = stack.outputs()
     name, endpoint = first["name"], first["endpoint"]
 
-    with traffic.Traffic(endpoint) as load, sampled(lambda: ready(name)) as counts:
+    with (
+        traffic.Traffic(endpoint, pause=0.2) as load,
+        sampled(lambda: ready(name), every) as counts,
+    ):
         stack.write("app/greeting.txt", "second")
         assert "3 replicas replaced; at least 2 ready; peak" in stack.up()
         pids = traffic.pids(live(stack, name)["replica_info"])

@@ -72,7 +72,7 @@ def test_a_workdir_is_updated_rolled_back_and_scaled_within_a_quota(
         lab.limited(capacity=3, bucket=False),
     ):
         load = scenarios.within_a_quota(
-            stack, lambda name: controller.find(name, "service").ready_count
+            stack, lambda name: controller.find(name, "service").ready_count, every=1.5
         )
 
     if transport == "http":

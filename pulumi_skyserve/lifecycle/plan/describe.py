@@ -191,13 +191,11 @@ def _risks(plan: Plan, old: State, new: Desired) -> list[str]:
 
 def _gap(live: tasks.Task) -> str:
     """The gap opens if the load balancer syncs between the update and the next round of probes."""
-    interval = live.probe.interval_seconds
-    shorter, longer = sorted([interval, _SYNC_SECONDS])
-    chance = shorter / longer / 2 if interval < _SYNC_SECONDS else 1 - shorter / longer / 2
+    chance = min(1, live.probe.interval_seconds / _SYNC_SECONDS)
     return (
-        f"possible outage: through an API server, about {chance:.0%} of updates that keep replicas "
-        f"leave the endpoint down for {_SYNC_SECONDS} s. A shorter endpoint_probe_interval_seconds "
-        "makes later ones safer, and ssh:// or grpc:// rules it out"
+        f"possible outage: through an API server, an update that keeps replicas has up to a "
+        f"{chance:.0%} chance of leaving the endpoint down for {_SYNC_SECONDS} s. A shorter "
+        "endpoint_probe_interval_seconds makes later ones safer; ssh:// and grpc:// rule it out"
     )
 
 

@@ -1,6 +1,7 @@
 """From an address to a controller. Each transport is imported only when it is used."""
 
 import atexit
+import os
 import threading
 
 from pulumi_skyserve.client.interface import Controller
@@ -8,7 +9,7 @@ from pulumi_skyserve.home import Home
 from pulumi_skyserve.model.address import Address
 
 _lock = threading.Lock()
-_shared: dict[tuple[Address, Home], Controller] = {}
+_shared: dict[tuple[Address, str | None], Controller] = {}
 
 
 def connect(address: Address, *, start: bool = True) -> Controller:
@@ -32,7 +33,7 @@ def connect(address: Address, *, start: bool = True) -> Controller:
 
 def shared(address: Address) -> Controller:
     """The controller that this whole process uses for an address, closed at exit."""
-    key = (address, Home.current())
+    key = (address, os.environ.get("SKYSERVE_HOME"))
     with _lock:
         if key not in _shared:
             _shared[key] = connect(address)

@@ -43,7 +43,7 @@ class Provider(dynamic.ResourceProvider):
         except SkyServeError as error:
             # With a property's name, the engine would print that property's value.
             return dynamic.CheckResult(_news, [dynamic.CheckFailure("", str(error))])
-        return dynamic.CheckResult(inputs, [])
+        return dynamic.CheckResult(sdk.Plain(inputs), [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         handler = self.handler()
@@ -62,7 +62,7 @@ class Provider(dynamic.ResourceProvider):
         found = self.handler().read(sdk.context_of(props), self.handler().state(sdk.plain(props)))
         if found is None:
             return dynamic.ReadResult("", {})
-        return dynamic.ReadResult(id_, found.outputs, found.inputs)
+        return dynamic.ReadResult(id_, sdk.Plain(found.outputs), found.inputs)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
         handler = self.handler()

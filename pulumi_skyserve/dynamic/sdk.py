@@ -1,9 +1,10 @@
 """Living in the SDK's dynamic provider process.
 
 `tune` reaches into the SDK's insides. Each part is guarded: under an SDK that is built otherwise
-we run four calls at a time, or print a traceback with an error, and still work.
+we run four calls at a time, run slower, or print a traceback with an error, and still work.
 """
 
+import base64
 import contextlib
 import functools
 import gc
@@ -14,6 +15,7 @@ import types
 from concurrent import futures
 from typing import TYPE_CHECKING, Any
 
+from google.protobuf import struct_pb2
 from pulumi.output import Unknown
 from pulumi.runtime import rpc
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 #: The SDK serves four calls at a time, and each of ours may wait minutes for GPUs.
 _CONCURRENT_CALLS = 256
+_PROVIDER = "__provider"
 _starting = threading.Lock()
 
 
@@ -34,6 +37,11 @@ def tune() -> None:
     gc.set_threshold(50_000)
     _widen_pool()
     _shorten_errors()
+    _convert_directly()
+
+
+class Plain(dict[str, Any]):
+    """Properties of ours, which hold no `Output`, asset or resource."""
 
 
 def context(urn: str) -> "Context":
@@ -67,6 +75,8 @@ def _start_run() -> "Run":
 
 def plain(properties: dict[str, Any]) -> dict[str, Any]:
     """The properties as handlers take them."""
+    if isinstance(properties, Plain):
+        return {name: value for name, value in properties.items() if name != _PROVIDER}
 
     def convert(value: Any) -> Any:
         if isinstance(value, dict):
@@ -105,3 +115,33 @@ def _shorten_errors() -> None:
         and vars(main).get("traceback") is traceback
     ):
         main.traceback = types.SimpleNamespace(**{**vars(traceback), "format_exc": format_exc})
+
+
+def _convert_directly() -> None:
+    """The SDK's general conversion of properties takes longer than all our own work on them."""
+    from pulumi_skyserve.resources import values
+
+    def deserialize(struct: Any, *args: Any, **kwargs: Any) -> Any:
+        if _PROVIDER not in struct.fields or not _is_ours(struct[_PROVIDER]):
+            return rpc.deserialize_properties(struct, *args, **kwargs)
+        return Plain(values.decode(struct, as_sdk=True), __provider=struct[_PROVIDER])
+
+    async def serialize(properties: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(properties, Plain):
+            return await rpc.serialize_properties(properties, *args, **kwargs)
+        struct = struct_pb2.Struct()
+        struct.update({name: value for name, value in properties.items() if value is not None})
+        return struct
+
+    main: Any = sys.modules["__main__"]
+    if hasattr(main, "DynamicResourceProviderServicer") and vars(main).get("rpc") is rpc:
+        direct = {"deserialize_properties": deserialize, "serialize_properties": serialize}
+        main.rpc = types.SimpleNamespace(**{**vars(rpc), **direct})
+
+
+@functools.cache
+def _is_ours(provider: str) -> bool:
+    """The process serves the program's other dynamic providers too."""
+    with contextlib.suppress(ValueError):  # A provider can be unknown in a preview.
+        return b"pulumi_skyserve.dynamic.providers" in base64.b64decode(provider)[:64]
+    return False

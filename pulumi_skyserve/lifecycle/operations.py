@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import uuid
+from typing import Any
 
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
@@ -17,7 +18,7 @@ from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
 from pulumi_skyserve.lifecycle.plan import decision, preview
 from pulumi_skyserve.lifecycle.rollout import fallback, rollback, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
-from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.lifecycle.state import Footprint, State
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
@@ -41,6 +42,20 @@ def create(ctx: Context, desired: Desired) -> State:
         raise CancelledError(detail=failed_create.unknown(desired)) from None
     except SkyServeError as error:
         raise failed_create.clean_up(rollout, error) from None
+
+
+def read_if_quiet(
+    ctx: Context, recorded: Footprint, timeout: float | None
+) -> dict[str, Any] | None:
+    """A quick way to see the usual case. Return the outputs if nothing else has changed."""
+    with watching.patiently(ctx, timeout):
+        controller = ctx.connect(recorded.controller)
+        listing = ctx.run.listings.take(controller, recorded.controller, recorded.kind)
+    strays.report(ctx, recorded, listing)
+    live = listing.get(recorded.name)
+    if live is None or not drift.is_quiet(recorded, live):
+        return None
+    return states.outputs(live, recorded.controller)
 
 
 @watching.patient(lambda state: state.desired.options.timeout_seconds)

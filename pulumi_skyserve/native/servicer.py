@@ -14,9 +14,9 @@ from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, st
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context, Run
-from pulumi_skyserve.native import diffs, registry, values
+from pulumi_skyserve.native import diffs, registry
 from pulumi_skyserve.native.config import Config
-from pulumi_skyserve.resources import layout
+from pulumi_skyserve.resources import layout, values
 from pulumi_skyserve.resources.contract import (
     SETTING,
     InterruptedWaitError,

@@ -6,6 +6,7 @@ and everything else becomes a stand-in that swallows whatever it is given.
 """
 
 import base64
+import functools
 import io
 import itertools
 import pickle
@@ -30,12 +31,15 @@ class Record(Mapping[str, Any]):
 
     def __init__(self, encoded: Mapping[str, str]) -> None:
         self._encoded = encoded
+        self._decoded: dict[str, Any] = {}
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._encoded:  # A protobuf map would add the key.
             raise KeyError(key)
         try:
-            return loads(base64.b64decode(self._encoded[key], validate=True))
+            if key not in self._decoded:
+                self._decoded[key] = loads(base64.b64decode(self._encoded[key], validate=True))
+            return self._decoded[key]
         except Exception as error:
             # The error's text could quote the pickle, and that may hold secrets.
             raise ControllerError(
@@ -110,10 +114,13 @@ class _Unpickler(pickle._Unpickler):
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        # Made anew for each pickle, which can set attributes on whatever it is handed.
-        self._inert = type("Inert", (_Inert,), {})
         self._word = lambda value: value
         self._member = lambda owner, name: name if owner is self._word else self._inert()
+
+    @functools.cached_property
+    def _inert(self) -> Any:
+        """It is made anew for each pickle, which can set attributes on whatever it is handed."""
+        return type("Inert", (_Inert,), {})
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in _ENUMS:

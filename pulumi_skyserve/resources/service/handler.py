@@ -13,7 +13,7 @@ from pulumi_skyserve.lifecycle.plan import decision, describe, preview
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
-from pulumi_skyserve.resources import base, layout
+from pulumi_skyserve.resources import base
 from pulumi_skyserve.resources.contract import (
     Diff,
     InterruptedWaitError,
@@ -60,15 +60,14 @@ class ServiceHandler(base.Handler[Stored]):
         return secret_places.values(self.kind, checked)
 
     def state(self, outputs: Properties) -> Stored:
-        return record.load(self.kind, outputs)
+        return Stored(self.kind, outputs)
 
     def diff(self, ctx: Context, old: Stored, new: Checked) -> Diff:
+        if old.footprint and new == old.checked and preview.undisturbed(ctx, old.footprint):
+            return Diff()
         state = old.state
         if state.claim:
             ctx.run.holders[state.hash] = state.holder
-        is_same = new == old.checked and old.asked.task == state.desired.task
-        if is_same and state.footprint.version and preview.undisturbed(ctx, state.footprint):
-            return Diff()
         with self._quietly(ctx, old, new) as quiet:
             asked = self._desired(old, new)
             if not state.desired.owner:  # An imported service gets its owner at its first update.
@@ -92,16 +91,16 @@ class ServiceHandler(base.Handler[Stored]):
             return desired.name, self.outputs_of(state, new, desired)
 
     def read(self, ctx: Context, old: Stored) -> Refreshed | None:
+        timeout = old.outputs.get("timeout_seconds")
+        if old.footprint and (seen := operations.read_if_quiet(ctx, old.footprint, timeout)):
+            return Refreshed({**without(old.outputs, *record.OBSERVED), **seen})
         was = old.state
         with ctx.redacting(was.secret_values) as quiet:
             state = operations.read(quiet, was)
             if state is None:
                 return None
-            same = dataclasses.replace(state, outputs=was.outputs) == was
-            if same and not state.drifted and not layout.is_format_1(old.outputs):
-                return Refreshed({**without(old.outputs, *record.OBSERVED), **state.outputs})
             outputs = self.outputs_of(state, old.checked, old.asked)
-            if not state.drifted and not was.drifted and not layout.is_format_1(old.outputs):
+            if not state.drifted and not was.drifted and not old.is_format_1:
                 return Refreshed(outputs)
             inputs = self.encode(_showing(state, old.checked, old.asked))
         return Refreshed(

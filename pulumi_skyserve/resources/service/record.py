@@ -1,13 +1,14 @@
 """A service's or pool's outputs: its inputs again, what was last seen, and the `State`."""
 
 import dataclasses
+import functools
 import json
 
 import msgspec
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.lifecycle.state import Footprint, State
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
 from pulumi_skyserve.resources import layout, secrecy
@@ -23,41 +24,67 @@ OBSERVED = {*ServiceOutputs.__dataclass_fields__, *PoolOutputs.__dataclass_field
 _ROLLED_OUT = "rolled_out"
 #: The fields of `Desired` that don't follow from the arguments, with their usual values.
 _OF_DESIRED = {"named": False, "placed": False, "fresh_name": ""}
+#: These outputs are arguments too, if the record has their flag.
+_ECHOED = {"name": "named", "controller": "placed"}
+#: A healthy service's record has no other fields.
+_USUAL = {"hash", "token", "identity", "named", "placed"}
 
 
-@dataclasses.dataclass(frozen=True)
 class Stored:
-    state: State
-    #: The inputs that the outputs repeat, and what those come to.
-    checked: Checked
-    asked: Desired
-    #: The outputs as they came.
-    outputs: Properties = dataclasses.field(repr=False)
+    """A resource's outputs. Most runs need only the footprint, so the rest is read on demand."""
 
+    def __init__(self, kind: tasks.Kind, outputs: Properties) -> None:
+        self.kind, self.outputs = kind, outputs
+        self.is_format_1 = layout.is_format_1(outputs)
+        self._record = {} if self.is_format_1 else layout.read_json(outputs, RECORD)
 
-def load(kind: tasks.Kind, outputs: Properties) -> Stored:
-    observed = {name: value for name, value in outputs.items() if name in OBSERVED}
-    if layout.is_format_1(outputs):
-        state = format1.state(outputs, observed)
-        checked = format1.checked(outputs)
-        asked = resolve.desired(kind, checked, state.desired.controller, judge=False)
-        return Stored(state, checked, asked, outputs)
+    @functools.cached_property
+    def checked(self) -> Checked:
+        """The inputs that the outputs repeat."""
+        if self.is_format_1:
+            return format1.checked(self.outputs)
+        echoed = {name for name, flag in _ECHOED.items() if self._record.get(flag)}
+        return layout.decode(without(self.outputs, *(OBSERVED - echoed), RECORD, TASKS))
 
-    record = {**_OF_DESIRED, **layout.read_json(outputs, RECORD)}
-    echoed = [name for name, flag in (("name", "named"), ("controller", "placed")) if record[flag]]
-    checked = layout.decode(without(outputs, *(OBSERVED - set(echoed)), RECORD, TASKS))
-    controller = address.parse(outputs["controller"])
-    asked = resolve.desired(kind, checked, controller, judge=False)
-    documents = layout.read_json(outputs, TASKS) if TASKS in outputs else {}
-    found = {name: tasks.from_stored(document) for name, document in documents.items()}
-    desired = dataclasses.replace(
-        asked,
-        name=outputs["name"],
-        task=found.pop(_ROLLED_OUT, asked.task),
-        fresh_name=record["fresh_name"],
-    )
-    fields = {"identity": None, **record, **found, "desired": desired, "outputs": observed}
-    return Stored(msgspec.convert(fields, State), checked, asked, outputs)
+    @functools.cached_property
+    def asked(self) -> Desired:
+        """What those inputs come to."""
+        return resolve.desired(self.kind, self.checked, self._controller, judge=False)
+
+    @functools.cached_property
+    def state(self) -> State:
+        observed = {name: value for name, value in self.outputs.items() if name in OBSERVED}
+        if self.is_format_1:
+            return format1.state(self.outputs, observed)
+        documents = layout.read_json(self.outputs, TASKS) if TASKS in self.outputs else {}
+        found = {name: tasks.from_stored(document) for name, document in documents.items()}
+        desired = dataclasses.replace(
+            self.asked,
+            name=self.outputs["name"],
+            task=found.pop(_ROLLED_OUT, self.asked.task),
+            fresh_name=self._record.get("fresh_name", ""),
+        )
+        fields = {"identity": None, **self._record, **found}
+        return msgspec.convert({**fields, "desired": desired, "outputs": observed}, State)
+
+    @functools.cached_property
+    def footprint(self) -> Footprint | None:
+        """None unless the arguments say all that was deployed, and nothing was left to check."""
+        record = self._record
+        if self.is_format_1 or TASKS in self.outputs or record.keys() - _USUAL:
+            return None
+        name, owner, version = (
+            self.outputs["name"],
+            self.checked.place.owner,
+            self.outputs["version"],
+        )
+        return Footprint(
+            name, self.kind, self._controller, owner, record["hash"], record["token"], version
+        )
+
+    @functools.cached_property
+    def _controller(self) -> address.Address:
+        return address.parse(self.outputs["controller"])
 
 
 def dump(state: State, shown: Checked) -> Properties:

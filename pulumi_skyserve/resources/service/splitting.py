@@ -78,7 +78,7 @@ def _with_one_port(section: Document, top: Document, port: int) -> tuple[Documen
 
 
 def _travels(value: Any) -> bool:
-    """Pulumi drops nulls and names that start with `__`, and rounds large numbers."""
+    """Pulumi drops nulls, takes names that start with `__` for its own, and rounds numbers."""
     return all(
         leaf is not None
         and not (isinstance(leaf, int) and abs(leaf) > _LARGEST_EXACT)

@@ -9,6 +9,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.resources import secrecy
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties
 from pulumi_skyserve.resources.secrecy import SECRET, SIGNATURE
+from pulumi_skyserve.task.document import present
 from pulumi_skyserve.task.errors import spell
 
 #: The engine's spellings of an unknown bool, number, array, asset, archive and object.
@@ -24,11 +25,13 @@ _TYPED_UNKNOWNS = (
 Path = tuple[str, ...]
 
 
-def decode(struct: struct_pb2.Struct) -> Properties:
-    """With secrets unwrapped, and without nulls or Pulumi's own `__` properties at the top."""
+def decode(struct: struct_pb2.Struct, as_sdk: bool = False) -> Properties:
+    """With secrets unwrapped, and without nulls or Pulumi's own `__` properties at the top.
+
+    Pulumi's Python SDK drops nulls at any depth, and so does `as_sdk`.
+    """
     names = sorted(name for name in struct.fields if not name.startswith("__"))
-    found = {name: _decode(struct.fields[name], (name,)) for name in names}
-    return {name: value for name, value in found.items() if value is not None}
+    return present({name: _decode(struct.fields[name], name, as_sdk) for name in names})
 
 
 def secret_paths(struct: struct_pb2.Struct) -> set[Path]:
@@ -62,26 +65,26 @@ def _unwrapped(value: Any) -> Any:
     return [_unwrapped(item) for item in value] if isinstance(value, list) else value
 
 
-def _decode(value: struct_pb2.Value, path: Path) -> Any:
+def _decode(value: struct_pb2.Value, argument: str, as_sdk: bool) -> Any:
     match value.WhichOneof("kind"):
+        case "string_value":
+            return UNKNOWN if (text := value.string_value) in _TYPED_UNKNOWNS else text
+        case "number_value":
+            return int(number) if (number := value.number_value).is_integer() else number
+        case "struct_value" if SIGNATURE not in value.struct_value.fields:
+            # The names are sorted, as a protobuf map has no order and a plan must not vary.
+            fields = value.struct_value.fields
+            found = {name: _decode(fields[name], argument, as_sdk) for name in sorted(fields)}
+            return present(found) if as_sdk else found
         case "struct_value" if _is_secret(value):
-            return _decode(value.struct_value.fields["value"], path)
-        case "struct_value" if SIGNATURE in value.struct_value.fields:
+            return _decode(value.struct_value.fields["value"], argument, as_sdk)
+        case "struct_value":
             raise SkyServeError(
-                f"{spell(path[:1])}: can't hold an asset, an archive or a resource. "
+                f"{spell((argument,))}: can't hold an asset, an archive or a resource. "
                 "Give a file's path, or a resource's `name`."
             )
-        case "struct_value":
-            # Sorted, as a protobuf map has no order and a plan's wording must not vary.
-            fields = sorted(value.struct_value.fields.items())
-            return {name: _decode(item, (*path, name)) for name, item in fields}
         case "list_value":
-            return [_decode(item, path) for item in value.list_value.values]
-        case "number_value":
-            number = float(value.number_value)
-            return int(number) if number.is_integer() else number
-        case "string_value":
-            return UNKNOWN if value.string_value in _TYPED_UNKNOWNS else value.string_value
+            return [_decode(item, argument, as_sdk) for item in value.list_value.values]
         case "bool_value":
             return value.bool_value
     return None

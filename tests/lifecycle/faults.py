@@ -1,162 +1,288 @@
-"""Seeded schedules of changes against the real local controller, with a fault in each.
+"""Seeded schedules of changes with a fault in each, judged by what the endpoint answers.
 
-`python -m tests.lifecycle.faults FIRST_SEED COUNT` runs many.
+`python -m tests.lifecycle.faults local|cli|grpc|http FIRST_SEED COUNT` runs many.
 """
 
+import collections
 import contextlib
+import dataclasses
 import os
 import random
-import signal
 import sys
 import tempfile
 from pathlib import Path
 
-from pulumi_skyserve.client.errors import UnreachableError
+from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.local import launcher
-from pulumi_skyserve.client.local.transport import LocalController
-from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
-from tests.support import machine, traffic, wait_until
-from tests.support.engine import QUICK, Engine
+from pulumi_skyserve.lifecycle import by_hand, teardown
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.rollout import conditions
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.options import ServiceOptions
+from tests.lab import Lab
+from tests.lifecycle import drivers
+from tests.lifecycle.drivers import Command
+from tests.support import ROOT, machine, traffic, wait_until
+from tests.support.engine import QUICK, Engine, Report
 
-FAULTS = ("killed before", "killed after", "lost reply", "timeout", "outage", "controller killed")
-CHANGES = ("edit", "workdir", "scale", "policy", "rename", "alias", "replace", "destroy")
-
-
-class Killed(BaseException):
-    """The provider's process is gone: none of its handlers runs."""
-
-
-class Faulty(LocalController):
-    """Fails its nth gRPC call. An outage fails every later one too."""
-
-    def __init__(self, home):
-        super().__init__(home)
-        self.home, self.fault, self.at, self.calls = home, None, 0, 0
-        self._write, self._runner.call = self._runner.call, self._interfere
-
-    def arm(self, fault, at):
-        self.fault, self.at, self.calls = fault, at, 0
-
-    def _interfere(self, *args):
-        self.calls += 1
-        if self.fault == "outage" and self.calls >= self.at + 12:
-            raise Killed  # The user gives up.
-        due = self.calls == self.at or (self.fault == "outage" and self.calls > self.at)
-        fault = self.fault if due else None
-        if fault == "controller killed" and (running := launcher.describe(self.home)):
-            os.kill(running.pid, signal.SIGKILL)
-        if fault in (None, "controller killed"):
-            return self._write(*args)
-        if fault in ("killed after", "lost reply"):
-            self._write(*args)
-        raise Killed if fault.startswith("killed") else UnreachableError("injected")
+PROGRAM = {
+    **QUICK,
+    "readiness_probe": {"path": "/health", "endpoint_probe_interval_seconds": 1},
+    "checks": [{"path": "/check", "contains": "good"}],
+    "replicas": 1,
+}
+#: The variables that make each kind of bad version.
+BAD = {"crash": {"BEHAVIOUR": "crash"}, "bad answer": {"ANSWER": "bad"}}
+CHANGES = (
+    *("edit", "edit", "workdir", "scale", "policy", "rename", "alias", "replace", "destroy"),
+    *("crash", "bad answer", "bad answer", "hotfix, then scale", "hotfix, then crash"),
+)
+#: What the user does with the program after a run that had a fault.
+SEQUELS = ("again", "revert", "revert", "edit", "crash")
 
 
 class World:
     """One stack under faults, beside a service of another owner that must never be touched."""
 
-    def __init__(self, home, folder):
-        self.home, self.workdir = home, folder / "app"
-        self.workdir.mkdir(exist_ok=True)
-        self.faulty, self.clean = Faulty(home), LocalController(home)
+    def __init__(self, driver, folder):
+        self.driver, self.clean, self.folder = driver, driver.clean, folder
+        self.context = Context(Report(), lambda _: self.clean)
+        self.counts, self.serial = collections.Counter(), 0
+        driver.meddle = self._supersede
         self.other = Engine("other", connect=lambda _: self.clean)
-        self.other.up(name="bystander", **QUICK)
-        self.other_pids = traffic.pids(self.other.outputs["replica_info"])
-        self.injected = 0
+        self.other.up(**QUICK, controller=str(self.clean.address))
+        self.bystander = self.other.outputs["name"]
+        self.bystander_pid = traffic.get(self.other.outputs["endpoint"])["pid"]
+        #: A controller can be shared with other tests, whose services are not this stack's.
+        self.stack = ""
 
-    def begin(self, named):
-        self.engine = Engine(connect=lambda _: self.faulty)
-        self.serial, self.resource = 0, "svc"
-        self.program = {**QUICK, "workdir": str(self.workdir), "envs": {"LABEL": "0"}}
-        self.program |= {"replicas": 1, **({"name": "fixed"} if named else {})}
-        (self.workdir / "file").write_text("0")
+    def close(self):
+        self.other.destroy()
+        self.driver.close()
 
-    def step(self, change, fault, at):
-        """Make one change with one fault, then converge. Return whether the fault was reached."""
-        options = self._change(change)
-        self.faulty.arm(fault, at)
-        with contextlib.suppress(Killed):
-            try:
-                self._act(change, **options)
-            except SkyServeError as error:
-                assert "bug" not in str(error), error
-        reached = self.faulty.calls >= at
-        self.injected += reached
-        self.faulty.arm(None, 0)
-        self._act(change, alias=options["alias"], refresh=True)
-        self._verify(gone=change == "destroy")
-        return reached
-
-    def _change(self, change):
-        self.serial += 1
-        if change == "edit":
-            self.program["envs"] = {"LABEL": str(self.serial)}
-        elif change == "workdir":
-            (self.workdir / "file").write_text(str(self.serial))
-        elif change == "scale":
-            self.program["replicas"] = 3 - self.program["replicas"]
-        elif change == "policy":
-            plain = self.program.get("load_balancing_policy") == "round_robin"
-            self.program["load_balancing_policy"] = "least_load" if plain else "round_robin"
-        elif change in ("rename", "alias"):
-            self.resource = f"svc{self.serial}"
-        # Onto a fixed name, a rename without an alias is refused.
-        alias = change == "alias" or (change == "rename" and "name" in self.program)
-        return {"alias": alias, "replace": change == "replace"}
-
-    def _act(self, change, **options):
-        if change == "destroy":
-            self.engine.destroy()
-        else:
-            self.engine.up(self.resource, **options, **self.program)
-
-    def _verify(self, gone):
-        live = {seen.name: seen for seen in self.clean.status("service")}
-        bystander = live.pop("bystander")
-        assert (bystander.version, bystander.endpoint) == (1, self.other.outputs["endpoint"])
-        assert traffic.get(bystander.endpoint)["pid"] == self.other_pids[1]
-        assert list(live) == ([] if gone else [self.engine.outputs["name"]])
-        assert not self.engine.doomed
-        count = 0 if gone else self.program["replicas"]
-        if not gone:
-            self.engine.refresh()
-            assert not self.engine.preview(self.resource, **self.program).changed
-            assert self.engine.outputs["ready_replicas"] == count
-            endpoint = self.engine.outputs["endpoint"]
-            assert traffic.get(endpoint)["label"] == self.program["envs"]["LABEL"]
-            assert (
-                traffic.get(endpoint, "/file", path="file") == (self.workdir / "file").read_text()
-            )
-        # A supervisor and a server for each replica, the bystander's included.
-        wait_until(lambda: len(machine.replica_processes(self.home)) == 2 * (count + 1), 20)
-
-    def schedule(self, seed):
+    def schedule(self, seed, changes=2):
         rng = random.Random(seed)
-        self.begin(named=rng.random() < 0.5)
-        steps = ["create", *rng.choices(CHANGES, k=2), "destroy"]
-        for change in steps:
-            # The last two faults are slow, so they come less often.
-            (fault,) = rng.choices(FAULTS, [6, 6, 6, 6, 1, 1])
-            at = rng.randint(1, 4 if change == "destroy" else 10)
-            try:
-                self.step(change, fault, at)
-            except Exception as error:
-                raise AssertionError(f"seed {seed}: {steps}, {change}, {fault} at {at}") from error
-
-
-def main(first, count):
-    with tempfile.TemporaryDirectory() as scratch:
-        home = Home(Path(scratch, "home").resolve())
+        self.begin(named=rng.random() < 0.5, plugin=seed % 2 == 1, seed=seed)
+        first = rng.choice(["create", "create", "crash"])
         try:
-            world = World(home, Path(scratch))
+            for change in [first, *rng.choices(CHANGES, k=changes), "destroy"]:
+                (fault,) = rng.choices(*zip(*self.driver.faults, strict=True))
+                at = rng.randint(1, 5 if change == "destroy" else 12)
+                self.step(change, fault, at, rng.choice(SEQUELS), refresh=rng.random() < 0.3)
+            self.run(Command(None), must_pass=True)
+        except Exception as error:
+            raise AssertionError("\n".join([f"seed {seed}", *self.story])) from error
+        self.counts["schedules"] += 1
+
+    def begin(self, named, plugin=False, seed=0):
+        self.stack = f"faults{seed}"
+        self.driver.begin(self.stack, plugin)
+        self.story, self.hotfix, self.protected = [], None, set()
+        program = PROGRAM | ({"name": f"fixed-{seed}"} if named else {})
+        self.good = self._changed(self._changed(Command(program), "workdir"), "edit")
+
+    def step(self, change, fault, at, sequel="again", refresh=False):
+        """Make a change with a fault, then a sequel with none, and end with a good program.
+
+        Return whether the fault was reached.
+        """
+        self.story.append(f"== {change}, {fault} at {at}, then {sequel}")
+        if change.startswith("hotfix") and (live := self._current()):
+            self._apply_by_hand(live, wait=True)
+        served = self._labels()
+        tried = self._changed(self.good, change.removeprefix("hotfix, then "))
+        first = self.run(tried, fault, at)
+        self.counts["faults"] += first.reached
+        if "Rolled back" in first.text:
+            assert self._labels() == served, "a rollback did not restore what was serving"
+
+        if sequel == "revert" or tried.program is None:
+            # Onto a fixed name, only an alias leads back from a rename, so the new name stays.
+            kept = tried.resource if tried.alias else self.good.resource
+            after = dataclasses.replace(self.good, resource=kept, alias=tried.alias)
+        else:
+            after = self._changed(dataclasses.replace(tried, replace=False), sequel)
+        if change == "destroy" and sequel != "revert":
+            self.run(tried, must_pass=True)
+            return first.reached
+        last = self.run(dataclasses.replace(after, refresh=refresh))
+        if _is_bad(after.program):
+            after = self._changed(after, "edit")
+        if not last.green or self.hotfix:
+            self.run(dataclasses.replace(after, refresh=True), must_pass=True)
+        self.good = dataclasses.replace(after, alias=False)
+        return first.reached
+
+    def run(self, command, fault=None, at=0, must_pass=False):
+        before, (held, _) = self._services(), self.driver.recorded()
+        hotfix_served = self.hotfix and self._labels() == {self.hotfix}
+        outcome = self.driver.run(command, fault, at)
+        text, label = outcome.text, command.program and command.program["envs"]["LABEL"]
+        self.story.append(f"-- {label}, refresh={command.refresh}: green={outcome.green}\n{text}")
+        self.counts["runs"] += 1
+        assert "bug in" not in text
+        assert outcome.green or not must_pass
+        if not outcome.green and not fault and not _is_bad(command.program):
+            assert "pulumi-skyserve down" in text, "a good program failed with no fault"
+
+        after, (_, recorded) = self._services(), self.driver.recorded()
+        self._judge_deletes(command, held and before.get(held), after)
+        if outcome.green:
+            self._judge_green(command, text, hotfix_served)
+        if "Rolled back" in text:
+            assert not any(map(_is_bad_label, self._labels())), "a rollback went to a bad task"
+        strays = after.keys() - recorded
+        if "Nothing of this create" in text or "nothing is left running" in text:
+            assert strays <= before.keys(), "a create left a service, and said that it had not"
+        if not fault:
+            self._remove_strays([after[name] for name in strays], outcome)
+        return outcome
+
+    def _judge_green(self, command, text, hotfix_served):
+        if command.program is None:
+            assert not self.driver.recorded()[1]
+            return
+        assert not _is_bad(command.program), "a bad version was green"
+        if "rests on Pulumi's state alone" in text:
+            self.counts["green with no glance, and a warning"] += 1
+            self.run(dataclasses.replace(command, refresh=True), must_pass=True)
+            return
+        live = self._current()
+        assert live, "green, with no service"
+        if self.hotfix and live.stored.task.document["envs"]["LABEL"] == self.hotfix:
+            assert not command.refresh
+            assert "drift" in text, "green, with no word of a change by hand"
+            return
+        assert (
+            not hotfix_served
+            or "envs.LABEL" in text
+            or "create on" in text
+            or ("replace the" in text)
+        ), "a hotfix was erased unannounced"
+        self.hotfix = None
+        wanted = {command.program["envs"]["LABEL"]}
+        assert self._labels() == wanted, "green, and another version serves"
+        wait_until(lambda: _is_at_rest(self._current()), timeout=120)
+        assert self._labels() == wanted, "green, and another version came to serve"
+        assert self._current().ready_count == command.program["replicas"]
+        if workdir := command.program.get("workdir"):
+            content = traffic.get(live.endpoint, "/file", path="file")
+            assert content == Path(workdir, "file").read_text()
+
+    def _judge_deletes(self, command, held, after):
+        other = self.clean.find(self.bystander, "service")
+        assert (other.version, traffic.get(other.endpoint)["pid"]) == (1, self.bystander_pid)
+        hashes = {seen.hash for seen in after.values()}
+        assert self.protected <= hashes, "a superseded create removed the service"
+        self.protected.clear()
+        if held and command.program and held.hash not in hashes:
+            policy = command.program.get("load_balancing_policy", "least_load")
+            replaced = policy != held.load_balancing_policy
+            moved = (
+                not held.name.startswith(f"{command.resource}-") and "name" not in command.program
+            )
+            assert replaced or moved, "a service that the program still has was deleted"
+
+    def _remove_strays(self, strays, outcome):
+        """Do as the run advises. A green run must advise it for each of them."""
+        for seen in strays:
+            if f"pulumi-skyserve down {seen.name}" in outcome.text:
+                self.counts["strays reported"] += 1
+                teardown.remove(self.context, self.clean, seen, purge=False)
+            else:
+                assert not outcome.green, f"{seen.name} is in no state, and was not reported"
+
+    def _changed(self, command, change):
+        self.serial += 1
+        program, serial = dict(command.program), self.serial
+        if change == "edit":
+            program["envs"] = {"LABEL": f"good-{serial}"}
+        elif change in BAD:
+            program["envs"] = {"LABEL": f"bad-{serial}", **BAD[change]}
+        elif change == "workdir" and self.driver.has_files:
+            program["workdir"] = str(self.folder / f"app-{serial}")
+            Path(program["workdir"]).mkdir()
+            Path(program["workdir"], "file").write_text(str(serial))
+        elif change == "scale":
+            program["replicas"] = 3 - program["replicas"]
+        elif change == "policy":
+            plain = program.get("load_balancing_policy") == "round_robin"
+            program["load_balancing_policy"] = "least_load" if plain else "round_robin"
+        elif change in ("rename", "alias"):
+            # Onto a fixed name, a rename without an alias is refused.
+            return Command(program, f"svc{serial}", alias=change == "alias" or "name" in program)
+        program = None if change == "destroy" else program
+        return dataclasses.replace(command, program=program, replace=change == "replace")
+
+    def _apply_by_hand(self, live, wait):
+        self.serial += 1
+        self.hotfix = f"hotfix-{self.serial}"
+        task = tasks.Task(live.stored.task.document | {"envs": {"LABEL": self.hotfix}})
+        options = ServiceOptions(settle_seconds=0, wait=wait)
+        by_hand.apply(self.context, Desired(live.name, self.clean.address, task, options=options))
+
+    def _supersede(self):
+        """Apply a task by hand to a service that is being created. Return whether there is one."""
+        _, recorded = self.driver.recorded()
+        for name, seen in self._services().items():
+            if name not in recorded:
+                self._apply_by_hand(seen, wait=False)
+                self.protected.add(seen.hash)
+        return bool(self.protected)
+
+    def _services(self):
+        staying = [s for s in self.clean.status("service") if s.status != statuses.SHUTTING_DOWN]
+        return {s.name: s for s in staying if f"/{self.stack}/" in s.stored.mark.owner}
+
+    def _current(self):
+        return self._services().get(self.driver.recorded()[0])
+
+    def _labels(self):
+        """The versions that answer at the stack's endpoint."""
+        live = self._current()
+        if not live or not live.ready_count:
+            return set()
+        return {traffic.get(live.endpoint)["label"] for _ in range(4)}
+
+
+def _is_bad(program):
+    return program is not None and _is_bad_label(program["envs"]["LABEL"])
+
+
+def _is_bad_label(label):
+    return label.startswith("bad")
+
+
+def _is_at_rest(live):
+    if live.stored.task is None:
+        return True
+    outcome = conditions.judge(live, conditions.Goal.resuming(live, live.stored.task))
+    return not isinstance(outcome, conditions.Waiting)
+
+
+def main(where, first, count):
+    """Stop at the first schedule that fails."""
+    with contextlib.ExitStack() as cleanup:
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory())).resolve()
+        home = Home(scratch / "home")
+        os.environ["SKYSERVE_HOME"] = str(home.root)
+        tools = [Path(sys.executable).parent, os.environ["PATH"], ROOT / ".tools/pulumi/bin"]
+        os.environ["PATH"] = os.pathsep.join(map(str, tools))
+        cleanup.callback(launcher.stop, home, stop_replicas=True)
+        if where == "local":
+            driver = drivers.Local(home)
+        elif where == "cli":
+            driver = drivers.Cli(scratch)
+        else:
+            driver = drivers.Proxied(cleanup.enter_context(Lab()).address(where))
+        with contextlib.closing(World(driver, scratch)) as world:
             for seed in range(first, first + count):
                 world.schedule(seed)
-            print(f"{count} schedules converged, with {world.injected} faults")
-        finally:
-            launcher.ensure_running(home)
-            launcher.stop(home, stop_replicas=True)
+                print(f"up to seed {seed}: {dict(world.counts)}", flush=True)
+        wait_until(lambda: not machine.replica_processes(home))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,313 @@
+"""The ways in which a schedule runs a stack, each with the faults that it can inject."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import math
+import os
+import signal
+import threading
+import time
+
+import psutil
+
+from pulumi_skyserve.client import connect
+from pulumi_skyserve.client.errors import RefusedError, UnreachableError
+from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.model import address
+from pulumi_skyserve.resources.contract import InterruptedWaitError
+from tests.support import machine, proxy, wait_until
+from tests.support.engine import Engine, Entry
+from tests.support.stack import Stack
+
+WRITES = ("create", "update", "terminate", "rewrite_mark")
+
+
+class Killed(BaseException):
+    """The provider's process is gone: none of its handlers runs."""
+
+
+@dataclasses.dataclass
+class Command:
+    """One `pulumi` command. It is a destroy if there is no program."""
+
+    program: dict | None
+    resource: str = "svc"
+    refresh: bool = False
+    replace: bool = False
+    alias: bool = False
+
+
+@dataclasses.dataclass
+class Outcome:
+    green: bool
+    text: str
+    #: The run got as far as its fault.
+    reached: bool = False
+
+
+class CancellableEngine(Engine):
+    """As the plugin's engine does, it can record what a cancelled operation reports."""
+
+    keeps_partial_state = False
+
+    def up(self, resource="svc", **arguments):
+        try:
+            return super().up(resource, **arguments)
+        except InterruptedWaitError as error:
+            if self.keeps_partial_state:
+                if self.current and self.outputs["name"] != error.resource_id:
+                    self.doomed.append(self.current)
+                self.current = Entry(resource, self._inputs, json.loads(json.dumps(error.outputs)))
+            raise
+
+    def _run(self):
+        self.context = super()._run()
+        return self.context
+
+    def _check(self, *args):
+        self._inputs = super()._check(*args)
+        return self._inputs
+
+
+class Modelled:
+    """The model of the engine. A fault strikes at the nth call to the controller."""
+
+    def __init__(self, where, through):
+        self.clean = connect.connect(where)
+        self.controller = connect.connect(through)
+        self.arguments = {"controller": str(through)}
+        self.fault, self.at, self.calls = None, 0, 0
+        self.held, self.writes_after_cancel = [], []
+        #: What someone does by hand in the middle of a run.
+        self.meddle = None
+        for name in WRITES:
+            if write := getattr(self.controller, name, None):
+                setattr(self.controller, name, functools.partial(self._write, name, write))
+
+    def close(self):
+        self.controller.close()
+        self.clean.close()
+
+    def begin(self, stack, plugin):
+        self.engine = CancellableEngine(stack, connect=lambda _: self.controller)
+        self.engine.keeps_partial_state = plugin
+
+    def recorded(self):
+        """The name of the stack's service, if any, and the names of all that are in its state."""
+        return self.engine.current and self.engine.outputs["name"], self.engine.recorded()
+
+    def run(self, command, fault=None, at=0):
+        self.fault, self.at, self.calls, self.reached = fault, at, 0, False
+        self.thread, green, failure = threading.current_thread(), False, ""
+        try:
+            if command.program is None:
+                self.engine.destroy()
+            else:
+                options = {key: getattr(command, key) for key in ("refresh", "replace", "alias")}
+                self.engine.up(command.resource, **options, **command.program, **self.arguments)
+            green = True
+        except SkyServeError as error:
+            failure = str(error)
+        except Killed:
+            pass
+        self.fault = None
+        while self.held:
+            with contextlib.suppress(SkyServeError):
+                self.held.pop()()
+        assert not self.writes_after_cancel
+        return Outcome(green, "\n".join([*self.engine.report.lines, failure]), self.reached)
+
+    def _write(self, name, write, *args, **options):
+        if self.engine.context.run.cancelled.is_set():
+            self.writes_after_cancel.append(name)
+        if self.fault == "late" and not self.reached:
+            self.reached = True
+            self.held.append(functools.partial(write, *args, **options))
+            raise UnreachableError("injected")
+        return self._send_write(write, *args, **options)
+
+    def _send_write(self, write, *args, **options):
+        return write(*args, **options)
+
+    def _interfere(self, send, *args, **options):
+        if not self.fault or threading.current_thread() is not self.thread:  # A glance has its own.
+            return send(*args, **options)
+        self.calls += 1
+        if self.fault == "outage" and self.calls >= self.at + 12:
+            raise Killed  # The user gives up.
+        lasting = self.fault in ("outage", "refusals") and self.calls > self.at
+        if self.fault == "late" or not (self.calls == self.at or lasting):
+            return send(*args, **options)
+        return self._strike(functools.partial(send, *args, **options), *args)
+
+    def _strike(self, send, *args):
+        self.reached = True
+        if self.fault == "cancelled":
+            reply = send()
+            self.engine.context.run.cancelled.set()
+            return reply
+        if self.fault in ("killed after", "lost reply"):
+            send()
+        if self.fault.startswith("killed"):
+            raise Killed
+        raise (RefusedError if self.fault.startswith("refusal") else UnreachableError)("injected")
+
+
+class Local(Modelled):
+    """The real local controller, whose every gRPC call can fail."""
+
+    has_files = True
+    #: Each fault with its weight. The last two are slow, so they come less often.
+    faults = (
+        *[("cancelled", 9), ("killed before", 3), ("killed after", 6), ("lost reply", 3)],
+        *[("timeout", 2), ("refusal", 3), ("refusals", 2), ("late", 3), ("by hand", 3)],
+        *[("outage", 1), ("controller killed", 1)],
+    )
+
+    def __init__(self, home):
+        super().__init__(address.LOCAL, address.LOCAL)
+        self.home, runner = home, self.controller._runner
+        runner.write = functools.partial(self._interfere, runner.write)
+
+    def _strike(self, send, request, *_):
+        if self.fault == "controller killed":
+            self.reached = True
+            if running := launcher.describe(self.home):
+                os.kill(running.pid, signal.SIGKILL)
+        elif self.fault != "by hand":
+            return super()._strike(send)
+        elif request.DESCRIPTOR.name == "GetServiceStatusRequest" and self.meddle():
+            self.reached = True
+        else:
+            self.at += 1
+        return send()
+
+
+class Proxied(Modelled):
+    """SkyPilot in the lab, behind the fault proxy."""
+
+    has_files = False
+    #: Each fault of the network, and how many calls in a row it strikes.
+    _NETWORK = {  # noqa: RUF012
+        "503": (proxy.Refuse(503, retry_after=1), 2),
+        "429": (proxy.Refuse(429), 1),
+        "401": (proxy.Refuse(401), math.inf),
+        "dropped": (proxy.Drop(), 1),
+        "cut reply": (proxy.LoseReply(), 1),
+        "504": (proxy.DeliverLate(3), 1),
+    }
+    faults = (("cancelled", 3), ("killed after", 3), ("late", 1), *((n, 1) for n in _NETWORK))
+
+    def __init__(self, where):
+        self.front = proxy.before(where)
+        super().__init__(address.parse(where), address.parse(self.front.address))
+        self.controller.status = functools.partial(self._interfere, self.controller.status)
+
+    def close(self):
+        super().close()
+        self.front.close()
+
+    def run(self, command, fault=None, at=0):
+        if fault not in self._NETWORK:
+            return super().run(command, fault, at)
+        before, (what, times) = len(self.front.faulted), self._NETWORK[fault]
+        self.front.inject(what, skip=at, times=times)
+        outcome = super().run(command)
+        self.front.clear()
+        self.front.deliver_held()
+        return dataclasses.replace(outcome, reached=len(self.front.faulted) > before)
+
+    def _send_write(self, write, *args, **options):
+        return self._interfere(write, *args, **options)
+
+
+class Cli:
+    """The real CLI on the local controller. A signal comes soon after the run's first write."""
+
+    has_files = False
+    faults = (("SIGINT", 1), ("SIGKILL", 1))
+
+    def __init__(self, folder):
+        self.folder, self.clean = folder, connect.connect(address.LOCAL)
+        self.orphans = []
+
+    def close(self):
+        self.clean.close()
+        end_orphans(self.orphans)
+
+    def begin(self, stack, plugin):
+        module = "pulumi_skyserve.native" if plugin else "pulumi_skyserve"
+        self.stack = Stack(self.folder / stack, name=stack, module=module)
+        self.plugin, self.resources = plugin, []
+
+    def recorded(self):
+        current = [r["outputs"]["name"] for r in self.resources if not r.get("delete")]
+        return next(reversed(current), None), {r["outputs"]["name"] for r in self.resources}
+
+    def run(self, command, fault=None, at=0):
+        words = ["destroy"] if command.program is None else self._prepare_up(command)
+        words += ["--yes", "--skip-preview"]
+        if fault:
+            before = self._services()
+            outcome = interrupt(
+                self.stack,
+                words,
+                getattr(signal, fault),
+                when=lambda: self._services() != before,
+                delay=at / 20,
+                orphans=self.orphans,
+            )
+        else:
+            result = self.stack.run(*words, ok=None)
+            outcome = Outcome(not result.code, result.text)
+        self.resources = self.stack.resources()
+        return outcome
+
+    def _prepare_up(self, command):
+        names = {r["urn"].rpartition("::")[2] for r in self.resources} - {command.resource}
+        aliases = ", ".join(f"pulumi.Alias({name!r})" for name in names if command.alias)
+        options = f"opts=pulumi.ResourceOptions(aliases=[{aliases}])"
+        program = command.program | {"envs": command.program["envs"] | {"BOOT": "0.5"}}
+        self.stack.service(command.resource, options, **program)
+        words = ["up", "--refresh"] if command.refresh else ["up"]
+        if command.replace and self.resources:
+            words += ["--replace", self.resources[-1]["urn"]]
+        return words
+
+    def _services(self):
+        return [
+            (s.name, s.version, s.status == "SHUTTING_DOWN") for s in self.clean.status("service")
+        ]
+
+
+def interrupt(stack, words, number, when, orphans, delay=0):
+    """Send `pulumi` alone a signal once `when()` holds, and leave the stack ready for another run.
+
+    The processes that it had started are added to `orphans`.
+    """
+    with stack.start(*words) as process:
+        wait_until(lambda: process.poll() is not None or when(), timeout=300, interval=0.1)
+        time.sleep(delay)
+        reached = process.poll() is None
+        if reached:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                orphans += psutil.Process(process.pid).children(recursive=True)
+            process.send_signal(number)
+        text, _ = process.communicate(timeout=300)
+    if process.returncode == -signal.SIGKILL:
+        stack.run("cancel", "--yes")
+    return Outcome(not process.returncode, text, reached)
+
+
+def end_orphans(orphans):
+    """Each provider must end by itself. Pulumi's own helpers may not, so they are ended here."""
+    for process in orphans:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            words = " ".join(process.cmdline())
+            if "pulumi.dynamic" in words or "pulumi-resource-skyserve" in words:
+                wait_until(lambda: not machine.alive(process.pid))  # noqa: B023
+            elif "pulumi-language" in words:
+                process.kill()

@@ -1,0 +1,164 @@
+"""What counts as having passed, what a glance may do, and whose a service is to remove."""
+
+import dataclasses
+import threading
+
+import pytest
+
+from pulumi_skyserve.client.errors import RefusedError, UnreachableError
+from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import listings, operations
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.plan import preview
+from pulumi_skyserve.lifecycle.plan.decision import Action
+from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model.mark import Mark
+from tests.lifecycle.faults import PROGRAM
+from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
+from tests.support import traffic, wait_until
+from tests.support.engine import Report
+
+READY = (2, "READY")
+DESIRED = Desired("llm", SKYLET, TASK, owner="tests/dev/service/llm")
+STATE = State(DESIRED, "scripted", "h", "token", {"version": 2})
+CRASH = {"envs": {"BEHAVIOUR": "crash"}}
+
+
+def failure(engine, **program):
+    with pytest.raises(SkyServeError) as raised:
+        engine.up(**PROGRAM | program)
+    return str(raised.value)
+
+
+def test_a_version_that_was_only_accepted_is_no_target_for_a_rollback(engine):
+    engine.up(**PROGRAM | {"run": "sleep 600", "wait": False})
+
+    assert "There was no rollback: no earlier task was seen to pass" in failure(engine, **CRASH)
+
+
+def test_a_rollback_goes_past_an_unwaited_version_unless_that_passes(engine, local):
+    def unwaited(**program):
+        engine.up(**PROGRAM | {"wait": False} | program)
+        return lambda: local.find(engine.outputs["name"], "service")
+
+    endpoint = engine.up(**PROGRAM, envs={"LABEL": "first"})["endpoint"]
+    unwaited(run="sleep 600")
+    assert "Rolled back" in failure(engine, **CRASH)
+    assert traffic.get(endpoint)["label"] == "first"
+
+    live = unwaited(envs={"LABEL": "second"})
+    wait_until(lambda: live().active_versions == (live().version,))
+    assert "Rolled back" in failure(engine, **CRASH)
+    assert traffic.get(endpoint)["label"] == "second"
+
+
+def test_a_preview_starts_no_local_controller_and_says_what_it_could_not_see(engine, home):
+    engine.up(**PROGRAM | {"replicas": 0})
+    launcher.stop(home, stop_replicas=True)
+
+    assert not engine.preview(**PROGRAM | {"replicas": 0}).changed
+
+    assert "rests on Pulumi's state alone" in engine.report
+    assert launcher.describe(home) is None
+
+
+def test_the_glances_of_a_run_share_one_allowance_and_a_late_answer_still_serves(monkeypatch):
+    monkeypatch.setattr(listings, "GLANCE_SECONDS", 0.05)
+    answer, waits, wait = threading.Event(), [], listings.futures.wait
+    monkeypatch.setattr(listings.futures, "wait", lambda f, s: waits.append(s) or wait(f, s))
+    controller = Scripted(lambda _: answer.wait(60) and [])
+
+    assert all(preview.undisturbed(controller.ctx, STATE.footprint) for _ in range(3))
+
+    assert waits == [0.05, 0, 0]
+    assert len(controller.report.lines) == 1
+    answer.set()
+    wait_until(lambda: not preview.undisturbed(controller.ctx, STATE.footprint))
+
+
+def test_a_run_takes_one_listing_and_parses_no_task_of_a_quiet_service():
+    asked = []
+    quiet = dataclasses.replace(
+        snapshot(READY, READY), load_stored=pytest.fail, mentions=lambda word: word == "token"
+    )
+    controller = Scripted(lambda _: asked.append("status") or [quiet])
+
+    for _ in range(3):
+        assert operations.read(controller.ctx, STATE).outputs["ready_replicas"] == 2
+        assert preview.plan(controller.ctx, STATE, DESIRED)[0].action is Action.NONE
+
+    assert asked == ["status"]
+
+
+def test_a_listing_is_never_enough_to_forget_a_service():
+    answers = iter([[], [snapshot(READY, READY)]])
+    assert operations.read(Scripted(lambda _: next(answers)).ctx, STATE)
+
+    with pytest.raises(UnreachableError):
+        operations.read(Scripted(lambda _: UnreachableError("no")).ctx, STATE)
+
+
+def test_a_version_that_a_reserved_one_hides_is_still_repaired():
+    controller = Scripted(lambda _: [snapshot((3, "READY"), version=4, task=None)])
+
+    assert preview.plan(controller.ctx, STATE, DESIRED)[0].action is Action.RESUME
+
+
+def test_a_plain_up_fails_on_a_broken_service_and_deletes_nothing():
+    controller = Scripted(lambda _: [snapshot(READY, status="CONTROLLER_FAILED")])
+
+    assert preview.plan(controller.ctx, STATE, DESIRED)[0].action is Action.RESUME
+    with pytest.raises(SkyServeError, match="is CONTROLLER_FAILED. `pulumi up --refresh`"):
+        operations.update(controller.ctx, STATE, DESIRED)
+
+    assert not controller.calls
+
+
+def test_a_create_that_was_refused_is_no_unknown_outcome():
+    def refuse(*_):
+        raise RefusedError("No.")
+
+    controller = Scripted(lambda _: [])
+    controller.create = refuse
+
+    with pytest.raises(RefusedError, match=r"^No\.$"):
+        operations.create(controller.ctx, DESIRED)
+
+
+def test_a_cancelled_run_sends_no_delete():
+    controller = Scripted(lambda _: [snapshot(READY)])
+    controller.ctx.run.cancelled.set()
+
+    with pytest.raises(SkyServeError, match="Cancelled"):
+        operations.delete(controller.ctx, STATE)
+
+    assert not controller.calls
+
+
+@pytest.mark.parametrize(
+    ("recorded", "reported"),
+    [({"llm", "sibling"}, ["earlier", "removed"]), (None, ["earlier"])],
+    ids=["with the state", "without"],
+)
+def test_strays_are_told_from_siblings_and_from_other_stacks(recorded, reported):
+    owners = {
+        "llm": DESIRED.owner,
+        "earlier": DESIRED.owner,
+        "sibling": "tests/dev/service/sibling",
+        "removed": "tests/dev/service/removed",
+        "theirs": "team/tests/dev/service/llm",
+    }
+    live = [
+        snapshot(READY, READY, name=name, mark=Mark(owner), mentions=owner.__contains__)
+        for name, owner in owners.items()
+    ]
+    stack = type("Stack", (), {"label": "tests/dev/", "recorded": lambda _: recorded})()
+    controller, report = Scripted(lambda _: live), Report()
+    ctx = Context(report, lambda _: controller, stack=stack)
+
+    for _ in range(2):
+        operations.read(ctx, STATE)
+
+    assert [line.split("'")[1] for line in report.lines] == reported

@@ -1,0 +1,174 @@
+"""Runs that fail or are interrupted, with the real CLI, and what the next run makes of them."""
+
+import json
+import math
+import signal
+
+import pytest
+
+from tests.lifecycle.drivers import end_orphans, interrupt
+from tests.lifecycle.faults import PROGRAM
+from tests.stacks import scenarios
+from tests.support import RUN, machine, proxy, traffic, wait_until
+from tests.support.stack import Stack
+
+UP = ["up", "--yes", "--skip-preview"]
+GOOD = PROGRAM | {"name": "llm", "envs": {"LABEL": "good"}}
+BAD_ANSWER = {"envs": {"LABEL": "bad", "ANSWER": "bad"}}
+
+
+@pytest.fixture
+def orphans():
+    found = []
+    yield found
+    end_orphans(found)
+
+
+def label(stack, name="llm"):
+    return traffic.get(scenarios.live(stack, name)["endpoint"])["label"]
+
+
+def waiting_for(gate):
+    return f"until [ -e {gate} ]; do sleep 0.1; done"
+
+
+@pytest.mark.slow
+def test_ctrl_c_and_a_hotfix_lose_nothing_with_the_plugin(stack, local, orphans, tmp_path):
+    stack.module = "pulumi_skyserve.native"
+    may_start, may_end = tmp_path / "may-start", tmp_path / "may-end"
+    stack.service(**GOOD)
+    stack.up()
+
+    # An interrupted version is in the state, but no rollback goes to it.
+    stack.service(**GOOD | BAD_ANSWER | {"setup": waiting_for(may_start)})
+    sent = lambda: local.find("llm", "service").version == 2  # noqa: E731
+    assert not interrupt(stack, UP, signal.SIGINT, sent, orphans).green
+    may_start.touch()
+    assert "Rolled back" in stack.up("--refresh", ok=False)
+    assert label(stack) == "good"
+    stack.service(**GOOD)
+    stack.up()
+
+    # A hotfix stays, is named before it is overwritten, and is what a rollback restores.
+    slow_to_end = f"trap '{waiting_for(may_end)}' TERM; ({RUN}) & wait"
+    hotfix = local.find("llm", "service").stored.task.document | {"envs": {"LABEL": "hotfix"}}
+    stack.write("hotfix.yaml", json.dumps(hotfix | {"run": slow_to_end}))
+    scenarios.command(stack, "apply", "llm", "hotfix.yaml")
+    assert "the live task differs in envs.LABEL, run. That stays" in stack.up()
+    stack.service(**GOOD | BAD_ANSWER | {"replicas": 2})
+    text = stack.up(ok=False)
+    assert "overwrites what was changed by hand in envs.LABEL, run" in text
+    assert "1 replica replaced" in text
+    assert label(stack) == "hotfix"
+
+    # The state still has the service after an interrupted destroy.
+    going = lambda: local.find("llm", "service").status == "SHUTTING_DOWN"  # noqa: E731
+    assert not interrupt(stack, ["destroy", *UP[1:]], signal.SIGINT, going, orphans).green
+    may_end.touch()
+    stack.service(**GOOD)
+    assert "creates it again" in stack.up()
+    assert label(stack) == "good"
+
+
+@pytest.mark.slow
+def test_a_killed_engine_stops_its_provider_and_its_strays_are_reported(stack, local, orphans):
+    def program(**resources):
+        lines = [f"skyserve.Service({n!r}, **{PROGRAM | more!r})" for n, more in resources.items()]
+        stack.program("\n".join(lines))
+
+    def names():
+        return {seen.name for seen in local.status("service")}
+
+    # Left to itself, this provider would remove the service when its wait fails.
+    program(llm={"run": "sleep 600"})
+    interrupt(stack, UP, signal.SIGKILL, names, orphans)
+    (first,) = local.status("service")
+    program(llm={"envs": {"LABEL": "good"}}, sibling={"replicas": 0})
+    stack.up()
+    end_orphans(orphans)
+    assert local.find(first.name, "service").hash == first.hash
+    assert label(stack, first.name) == "good"
+    in_state = names()
+
+    never_ready = {"run": "sleep 600", "load_balancing_policy": "round_robin"}
+    program(llm=never_ready, sibling={"replicas": 0}, added=never_ready)
+    interrupt(stack, UP, signal.SIGKILL, lambda: len(names()) == 4, orphans)
+    strays = names() - in_state
+    program(llm={"envs": {"LABEL": "good"}}, sibling={"replicas": 0})
+
+    for text in (stack.up("--refresh"), stack.up(), stack.run("destroy", *UP[1:], "-p", "1").text):
+        assert text.count("has this stack's mark and is not in its state") == 2, text
+        for name in strays:
+            assert f"`pulumi-skyserve down {name} --controller local`" in text
+    for name in strays:
+        machine.command("down", name, "--controller", "local")
+    assert not names()
+
+
+@pytest.fixture
+def front(lab, transport):
+    with proxy.before(lab.address(transport)) as running:
+        yield running
+
+
+@pytest.fixture
+def remote(lab, front, tmp_path):
+    """A stack on SkyPilot, behind the fault proxy."""
+    made = Stack(tmp_path / "stack", env={**lab.env, "SKYSERVE_CONTROLLER": front.address})
+    yield made
+    front.clear()
+    made.run("destroy", *UP[1:], ok=None)
+
+
+@pytest.mark.lab
+@pytest.mark.xdist_group("stacks-skylet")
+@pytest.mark.parametrize("transport", ["grpc"])
+def test_on_skypilot_a_plain_up_repairs_what_a_failed_one_left(remote, front):
+    good = GOOD | {"name": "reverted", "on_failure": "keep"}
+    remote.service(**good)
+    remote.up()
+    remote.service(**good | BAD_ANSWER)
+    assert "There was no rollback" in remote.up(ok=False)
+    assert label(remote, "reverted") == "bad"
+
+    remote.service(**good)
+    assert "overwrites an unfinished update" in remote.up()
+    assert label(remote, "reverted") == "good"
+
+    # The rollback's own call is refused, and the bad version is still not taken for a good one.
+    remote.service(**good | BAD_ANSWER | {"on_failure": "rollback"})
+    front.inject(proxy.Refuse(401), "AddVersion", skip=1)
+    assert "The rollback failed too" in remote.up(ok=False)
+    assert "Rolled back" in remote.up("--refresh", ok=False)
+    assert label(remote, "reverted") == "good"
+
+
+@pytest.mark.lab
+@pytest.mark.xdist_group("stacks-server")
+@pytest.mark.parametrize("transport", ["http"])
+def test_a_create_whose_outcome_is_unknown_says_so_and_is_taken_over(remote, front):
+    good = GOOD | {"name": "delayed"}
+    remote.service(**good | {"timeout_seconds": 5})
+    front.inject(proxy.DeliverLate(), "/serve/up")
+
+    late = remote.up(ok=False)
+
+    assert "The outcome is unknown" in late
+    assert "pulumi-skyserve status delayed" in late
+    assert "Nothing of this create" not in late
+    front.deliver_held()
+    wait_until(lambda: "delayed" in scenarios.command(remote, "status").stdout, interval=1)
+    remote.service(**good)
+    assert "taking over" in remote.up()
+    assert label(remote, "delayed") == "good"
+
+    remote.service("second", **good | {"name": "locked-out", "run": "sleep 600"})
+    with remote.start(*UP) as process:
+        wait_until(lambda: front.delivered.count("/serve/up") == 2, timeout=200)
+        front.inject(proxy.Refuse(401), "/serve/status", times=math.inf)
+        refused, _ = process.communicate(timeout=300)
+    front.clear()
+
+    assert "'locked-out' may still be running" in refused
+    assert "pulumi-skyserve down locked-out" in remote.destroy()
+    scenarios.command(remote, "down", "locked-out")

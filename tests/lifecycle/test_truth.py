@@ -110,7 +110,7 @@ def test_a_plain_up_fails_on_a_broken_service_and_deletes_nothing():
     controller = Scripted(lambda _: [snapshot(READY, status="CONTROLLER_FAILED")])
 
     assert preview.plan(controller.ctx, STATE, DESIRED)[0].action is Action.RESUME
-    with pytest.raises(SkyServeError, match="is CONTROLLER_FAILED. `pulumi up --refresh`"):
+    with pytest.raises(SkyServeError, match=r"is CONTROLLER_FAILED\. `pulumi up --refresh`"):
         operations.update(controller.ctx, STATE, DESIRED)
 
     assert not controller.calls

@@ -97,7 +97,8 @@ def test_a_killed_engine_stops_its_provider_and_its_strays_are_reported(stack, l
     program(llm={"envs": {"LABEL": "good"}}, sibling={"replicas": 0})
 
     for text in (stack.up("--refresh"), stack.up(), stack.run("destroy", *UP[1:], "-p", "1").text):
-        assert text.count("has this stack's mark and is not in its state") == 2, text
+        diagnostics = text.partition("Diagnostics:")[2]
+        assert diagnostics.count("has this stack's mark and is not in its state") == 2, text
         for name in strays:
             assert f"`pulumi-skyserve down {name} --controller local`" in text
     for name in strays:

@@ -13,7 +13,7 @@ import time
 import psutil
 
 from pulumi_skyserve.client import connect
-from pulumi_skyserve.client.errors import RefusedError, UnreachableError
+from pulumi_skyserve.client.errors import BlipError, RefusedError, UnreachableError, UnreadError
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import address
@@ -27,6 +27,16 @@ WRITES = ("create", "update", "terminate", "rewrite_mark")
 
 class Killed(BaseException):
     """The provider's process is gone: none of its handlers runs."""
+
+
+#: What a call raises under each fault. The client waits out only the first two.
+ERRORS = {
+    "blip": UnreadError,
+    "cut reply": BlipError,
+    **dict.fromkeys(["lost reply", "timeout", "outage"], UnreachableError),
+    **dict.fromkeys(["refusal", "refusals"], RefusedError),
+    **dict.fromkeys(["killed before", "killed after"], Killed),
+}
 
 
 @dataclasses.dataclass
@@ -149,11 +159,9 @@ class Modelled:
             reply = send()
             self.engine.context.run.cancelled.set()
             return reply
-        if self.fault in ("killed after", "lost reply"):
+        if self.fault in ("killed after", "lost reply", "cut reply"):
             send()
-        if self.fault.startswith("killed"):
-            raise Killed
-        raise (RefusedError if self.fault.startswith("refusal") else UnreachableError)("injected")
+        raise ERRORS[self.fault]("injected")
 
 
 class Local(Modelled):
@@ -164,7 +172,7 @@ class Local(Modelled):
     faults = (
         *[("cancelled", 9), ("killed before", 3), ("killed after", 6), ("lost reply", 3)],
         *[("timeout", 2), ("refusal", 3), ("refusals", 2), ("late", 3), ("by hand", 3)],
-        *[("outage", 1), ("controller killed", 1)],
+        *[("blip", 1), ("cut reply", 1), ("outage", 1), ("controller killed", 1)],
     )
 
     def __init__(self, home):

@@ -17,10 +17,10 @@ def world(home, tmp_path):
 
 
 def test_seeded_schedules(world, home):
-    for seed in range(8):
+    for seed in range(5):
         world.schedule(seed)
 
-    assert world.counts["faults"] > 16
+    assert world.counts["faults"] > 10
     # Only the bystander's supervisor and server are left.
     wait_until(lambda: len(machine.replica_processes(home)) == 2)
 

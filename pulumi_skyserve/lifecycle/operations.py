@@ -15,7 +15,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
 from pulumi_skyserve.lifecycle.ownership import failed_create, marking, refusals, strays
 from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
-from pulumi_skyserve.lifecycle.plan import decision, preview
+from pulumi_skyserve.lifecycle.plan import decision, describe, preview
 from pulumi_skyserve.lifecycle.rollout import fallback, rollback, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import Footprint, State
@@ -30,7 +30,7 @@ def create(ctx: Context, desired: Desired) -> State:
     controller, token = ctx.connect(desired.controller), uuid.uuid4().hex
     ctx.run.met.add(desired.name)
     live = find_vacancy(ctx, controller, desired)
-    _report_strays(ctx, controller, desired)
+    _report_strays(ctx, controller, desired, is_new=True)
     if live:
         return _take_over(ctx, controller, live, desired, token)
     rollout = Rollout(ctx, controller, desired, desired.owner, token)
@@ -126,7 +126,7 @@ def delete(ctx: Context, state: State) -> None:
     was = state.desired
     controller = ctx.connect(was.controller)
     ctx.run.met.add(was.name)
-    _report_strays(ctx, controller, was)
+    _report_strays(ctx, controller, was, is_new=False)
     live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
     if live is None:
         return
@@ -151,6 +151,8 @@ def _take_over(
     held, stored = live.stored.mark, live.stored.task
     ctx.report.info(f"taking over the live {desired.kind} {desired.name!r}")
     wanted = drift.to_send(desired, desired.task, live)
+    if stored and not held.from_program and (keys := decision.changed_keys(stored, wanted)):
+        ctx.report.warn(f"this overwrites the live task's {', '.join(describe.key_names(keys))}")
     mode = decision.mode(stored or desired.task, wanted)
     rollout = Rollout(ctx, controller, wanted, held.owner, held.token, live)
     try:
@@ -228,8 +230,8 @@ def _unsettled(state: State, old: Desired | None) -> State:
     return dataclasses.replace(state, settled=False, good=good, good_hidden=hidden)
 
 
-def _report_strays(ctx: Context, controller: Controller, desired: Desired) -> None:
+def _report_strays(ctx: Context, controller: Controller, desired: Desired, is_new: bool) -> None:
     if ctx.stack:
         with contextlib.suppress(ControllerError):  # A report must not fail the operation.
             listing = ctx.run.listings.take(controller, desired.controller, desired.kind)
-            strays.report(ctx, desired, listing)
+            strays.report(ctx, desired, listing, is_new=is_new)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import json
 import math
 import os
 import signal
@@ -19,7 +18,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import address
 from pulumi_skyserve.resources.contract import InterruptedWaitError
 from tests.support import machine, proxy, wait_until
-from tests.support.engine import Engine, Entry
+from tests.support.engine import Engine, Entry, stored
 from tests.support.stack import Stack
 
 WRITES = ("create", "update", "terminate", "rewrite_mark")
@@ -70,7 +69,7 @@ class CancellableEngine(Engine):
             if self.keeps_partial_state:
                 if self.current and self.outputs["name"] != error.resource_id:
                     self.doomed.append(self.current)
-                self.current = Entry(resource, self._inputs, json.loads(json.dumps(error.outputs)))
+                self.current = Entry(resource, self._inputs, stored(error.outputs))
             raise
 
     def _run(self):
@@ -178,7 +177,7 @@ class Local(Modelled):
     def __init__(self, home):
         super().__init__(address.LOCAL, address.LOCAL)
         self.home, runner = home, self.controller._runner
-        runner.write = functools.partial(self._interfere, runner.write)
+        runner.call = functools.partial(self._interfere, runner.call)
 
     def _strike(self, send, request, *_):
         if self.fault == "controller killed":

@@ -43,6 +43,17 @@ CHANGES = (
 SEQUELS = ("again", "revert", "revert", "edit", "crash")
 
 
+def draw(seed, faults, changes):
+    """Whether the service has a fixed name, and the arguments of each `World.step`."""
+    rng, steps = random.Random(seed), []
+    named, first = rng.random() < 0.5, rng.choice(["create", "create", "crash"])
+    for change in [first, *rng.choices(CHANGES, k=changes), "destroy"]:
+        (fault,) = rng.choices(*zip(*faults, strict=True))
+        at = rng.randint(1, 5 if change == "destroy" else 12)
+        steps.append((change, fault, at, rng.choice(SEQUELS), rng.random() < 0.3))
+    return named, steps
+
+
 class World:
     """One stack under faults, beside a service of another owner that must never be touched."""
 
@@ -55,22 +66,17 @@ class World:
         self.other.up(**QUICK, controller=str(self.clean.address))
         self.bystander = self.other.outputs["name"]
         self.bystander_pid = traffic.get(self.other.outputs["endpoint"])["pid"]
-        #: A controller can be shared with other tests, whose services are not this stack's.
-        self.stack = ""
 
     def close(self):
         self.other.destroy()
         self.driver.close()
 
     def schedule(self, seed, changes=2):
-        rng = random.Random(seed)
-        self.begin(named=rng.random() < 0.5, plugin=seed % 2 == 1, seed=seed)
-        first = rng.choice(["create", "create", "crash"])
+        named, steps = draw(seed, self.driver.faults, changes)
+        self.begin(named, plugin=seed % 2 == 1, seed=seed)
         try:
-            for change in [first, *rng.choices(CHANGES, k=changes), "destroy"]:
-                (fault,) = rng.choices(*zip(*self.driver.faults, strict=True))
-                at = rng.randint(1, 5 if change == "destroy" else 12)
-                self.step(change, fault, at, rng.choice(SEQUELS), refresh=rng.random() < 0.3)
+            for step in steps:
+                self.step(*step)
             self.run(Command(None), must_pass=True)
         except Exception as error:
             raise AssertionError("\n".join([f"seed {seed}", *self.story])) from error
@@ -155,12 +161,7 @@ class World:
             assert not command.refresh
             assert "drift" in text, "green, with no word of a change by hand"
             return
-        assert (
-            not hotfix_served
-            or "envs.LABEL" in text
-            or "create on" in text
-            or ("replace the" in text)
-        ), "a hotfix was erased unannounced"
+        assert not hotfix_served or "envs.LABEL" in text, "a hotfix was erased unannounced"
         self.hotfix = None
         wanted = {command.program["envs"]["LABEL"]}
         assert self._labels() == wanted, "green, and another version serves"

@@ -139,8 +139,8 @@ def test_a_cancelled_run_sends_no_delete():
 
 @pytest.mark.parametrize(
     ("recorded", "reported"),
-    [({"llm", "sibling"}, ["earlier", "removed"]), (None, ["earlier"])],
-    ids=["with the state", "without"],
+    [({"llm", "sibling"}, ["earlier", "removed"]), (None, ["earlier"]), ({"x"}, ["earlier"])],
+    ids=["with the state", "without", "with another stack's"],
 )
 def test_strays_are_told_from_siblings_and_from_other_stacks(recorded, reported):
     owners = {

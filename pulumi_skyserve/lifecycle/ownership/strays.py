@@ -52,7 +52,9 @@ class Met:
             return unmet
 
 
-def report(ctx: "Context", resource: "Footprint | Desired", listing: "Listing") -> None:
+def report(
+    ctx: "Context", resource: "Footprint | Desired", listing: "Listing", *, is_new: bool = False
+) -> None:
     """Warn of the strays in a listing. Only the first resource to bring that listing does so."""
     ctx.run.met.add(resource.name)
     stack, where = ctx.stack, resource.controller
@@ -68,6 +70,8 @@ def report(ctx: "Context", resource: "Footprint | Desired", listing: "Listing") 
     if not marked:
         return
     recorded = stack.recorded()
+    if recorded is not None and not is_new and resource.name not in recorded:
+        recorded = None  # That is the state of another organization's stack of the same name.
     if recorded is None:  # Then only this resource's own services can be told from a sibling's.
         marked = {name for name in marked if _owner(listing[name]) == resource.owner}
     finding = "seems to be in no state" if recorded is None else "is not in its state"

@@ -81,7 +81,7 @@ def basis(state: State, live: Snapshot | None, asked: Desired) -> State:
 def decide(old: State, asked: Desired) -> Plan:
     """Raises for a change that can't be made. Needs no controller."""
     new = settle(old, asked)
-    changed = _known(tasks.changed_keys(old.live_task.document, new.task.document), new)
+    changed = changed_keys(old.live_task, new)
     if replacement := _replacement(old, new, asked):
         return dataclasses.replace(replacement, changed=changed)
     _refuse_ignored(old, new)
@@ -106,8 +106,9 @@ def decide(old: State, asked: Desired) -> Plan:
     )
 
 
-def _known(keys: list[tasks.Key], new: Desired) -> tuple[tasks.Key, ...]:
-    """Leave out the differences that are only an unknown argument's absence."""
+def changed_keys(before: tasks.Task, new: Desired) -> tuple[tasks.Key, ...]:
+    """The keys that differ, without those that are only an unknown argument's absence."""
+    keys = tasks.changed_keys(before.document, new.task.document)
     prefixes = [prefix for found in new.unknown.values() for prefix in found]
     return tuple(key for key in keys if not any(key[: len(p)] == p for p in prefixes))
 
@@ -115,7 +116,7 @@ def _known(keys: list[tasks.Key], new: Desired) -> tuple[tasks.Key, ...]:
 def _replacement(old: State, new: Desired, asked: Desired) -> Plan | None:
     was = old.desired
     # Against what we created, not what is live: an update by hand alters only the record of these.
-    keys = _known(tasks.changed_keys(was.task.document, new.task.document), new)
+    keys = changed_keys(was.task, new)
     causes = sorted({key[1] for key in keys if effects.of(key) is Effect.REPLACE_SERVICE})
     stranded = old.trouble == "stranded" and asked.name == was.fresh_name
     if stranded or (new.name != was.name and "name" not in new.unknown):
@@ -137,7 +138,7 @@ def _replacement(old: State, new: Desired, asked: Desired) -> Plan | None:
 
 
 def _refuse_ignored(old: State, new: Desired) -> None:
-    changed = _known(tasks.changed_keys(old.desired.task.document, new.task.document), new)
+    changed = changed_keys(old.desired.task, new)
     if _OVERPROVISION in changed and not new.abilities.updates_overprovision:
         raise SkyServeError(
             "replica_policy.num_overprovision: SkyPilot ignores a change to it in an update. "
@@ -177,7 +178,7 @@ def mode(live: tasks.Task, new: Desired) -> Mode:
         return new.options.update_mode
     if new.options.max_unavailable:
         return "rolling"  # Blue-green needs all the old and new replicas at once.
-    changed = _known(tasks.changed_keys(live.document, new.task.document), new)
+    changed = changed_keys(live, new)
     replaces = any(effects.of(key) is Effect.REPLACE_REPLICAS for key in changed)
     before, after = live.probe, new.task.probe
     asks_otherwise = (before.path, before.post_data) != (after.path, after.post_data)

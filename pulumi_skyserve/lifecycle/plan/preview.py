@@ -25,33 +25,30 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     """What an update would do, and the words for it unless it would do nothing."""
     state, asked = ignoring.apply(state, asked)
     warn_of_drift(ctx, state)
-    planned = decision.decide(state, asked)
-    if planned.action is Action.REPLACE_SERVICE:
+    basis, planned = state, decision.decide(state, asked)
+    replaces = planned.action is Action.REPLACE_SERVICE
+    if replaces:
         ctx.run.met.add(asked.name)
     listing = _glance(ctx, state.footprint)
     live = listing.get(state.desired.name) if listing else None
-    looked = listing is not None and not drift.is_quiet(state.footprint, live)
-    if not looked or planned.action is Action.REPLACE_SERVICE:
-        return planned, describe.update(planned, state, asked) if planned.action else None
+    disturbed = listing is not None and not drift.is_quiet(state.footprint, live)
 
-    basis = decision.basis(state, live, asked)
-    label = f"the {asked.kind} {state.desired.name!r}"
-    if basis.trouble == "gone":
-        summary = describe.creation(decision.settle(state, asked)).summary
-        warning = f"drift: {label} is gone or going, and `up` creates it again"
-        return Plan(Action.RESUME), describe.Description(summary, [warning])
-    assert live is not None
-    basis, asked = ignoring.apply(basis, asked)
-    planned = decision.decide(basis, asked)
-    if planned.action is Action.REPLACE_SERVICE:  # A listing is no ground for a delete.
-        warning = f"drift: {label} is {live.status}, and only `pulumi up --refresh` replaces it"
-        return Plan(Action.RESUME), describe.Description("this update will fail", [warning])
-    described = describe.update(planned, basis, asked) if planned.action else None
-    if not drift.is_left_by_a_run(state, live):
-        _warn_of_changes_by_hand(
-            ctx, ignoring.apply(drift.refreshed(state, live), asked)[0], planned
-        )
-    return planned, described
+    if disturbed and not replaces:
+        basis, asked = ignoring.apply(decision.basis(state, live, asked), asked)
+        planned = decision.decide(basis, asked)
+        # A listing is no ground for a delete, so both of these are updates, which look again.
+        label = f"drift: the {asked.kind} {state.desired.name!r}"
+        if live is None or basis.trouble == "gone":
+            summary = describe.creation(decision.settle(state, asked)).summary
+            warning = f"{label} is gone or going, and `up` creates it again"
+            return Plan(Action.RESUME), describe.Description(summary, [warning])
+        if planned.action is Action.REPLACE_SERVICE:
+            warning = f"{label} is {live.status}, and only `pulumi up --refresh` replaces it"
+            return Plan(Action.RESUME), describe.Description("this update will fail", [warning])
+    if disturbed and live and live.hash == state.hash and not drift.is_left_by_a_run(state, live):
+        found, _ = ignoring.apply(drift.refreshed(state, live), asked)
+        _warn_of_changes_by_hand(ctx, found, asked, planned)
+    return planned, describe.update(planned, basis, asked) if planned.action else None
 
 
 def warn_of_drift(ctx: Context, state: State) -> None:
@@ -60,12 +57,12 @@ def warn_of_drift(ctx: Context, state: State) -> None:
         ctx.warn_once(f"drift: the live task differs in {keys}", about=state.hash)
 
 
-def _warn_of_changes_by_hand(ctx: Context, found: State, planned: Plan) -> None:
+def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned: Plan) -> None:
     if planned.action <= Action.STATE_ONLY:
         keys = describe.drift(found)
         text = "the live task differs in {}. That stays; `pulumi up --refresh` would undo it"
     else:
-        overwritten = describe.key_names(planned.changed)
+        overwritten = describe.key_names(decision.changed_keys(found.live_task, asked))
         keys = [key for key in describe.drift(found) if key in overwritten]
         text = "this update overwrites what was changed by hand in {}"
     if keys:

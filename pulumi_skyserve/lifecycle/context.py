@@ -33,6 +33,8 @@ class Run:
 
     #: Setting it interrupts every wait, and stops every further write.
     cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
+    #: Set once the run is known to be no preview. The engine doesn't say; only a program does.
+    deploys: threading.Event = dataclasses.field(default_factory=threading.Event)
     #: The token of the resource that took over each service in this run, by the service's hash.
     #: It stops the delete that ends `up --replace`, even where no token reached the controller.
     holders: dict[str, str] = dataclasses.field(default_factory=dict)

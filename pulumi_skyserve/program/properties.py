@@ -62,6 +62,7 @@ async def _setting(
         "late": sorted([key for key, output in outputs if await output.resources()]),
         "files_may_come": is_preview and opts.depends_on not in (None, []),
         "skipped": not is_preview and not all_known,
+        "deploys": not is_preview,
         "options": options.for_provider(type_token, opts),
     }
     return json.dumps(fields)

@@ -34,6 +34,8 @@ class Handler(abc.ABC, Generic[State]):
 
     def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
         """From the stored inputs (none for a create) and the program's arguments, new inputs."""
+        if at.deploys:
+            ctx.run.deploys.set()
         before = self.checked(olds) if olds else None
         owner = naming.owner(at.organization, at.urn, self.kind, at.config.get("owner", ""))
         place = Place(at.urn, owner, at.wrapped, at.late, options=at.options)

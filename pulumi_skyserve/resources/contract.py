@@ -48,6 +48,8 @@ class Setting:
     files_may_come: bool = False
     #: An argument comes from a resource that failed, so the engine will skip this one.
     skipped: bool = False
+    #: The run is known to be no preview.
+    deploys: bool = False
     options: ResourceOptions = dataclasses.field(default_factory=ResourceOptions)
 
     @classmethod

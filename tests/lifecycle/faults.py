@@ -151,10 +151,6 @@ class World:
             assert not self.driver.recorded()[1]
             return
         assert not _is_bad(command.program), "a bad version was green"
-        if "rests on Pulumi's state alone" in text:
-            self.counts["green with no glance, and a warning"] += 1
-            self.run(dataclasses.replace(command, refresh=True), must_pass=True)
-            return
         live = self._current()
         assert live, "green, with no service"
         if self.hotfix and live.stored.task.document["envs"]["LABEL"] == self.hotfix:

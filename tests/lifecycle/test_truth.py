@@ -78,6 +78,25 @@ def test_the_glances_of_a_run_share_one_allowance_and_a_late_answer_still_serves
     wait_until(lambda: not preview.undisturbed(controller.ctx, STATE.footprint))
 
 
+def test_a_run_that_deploys_waits_for_a_slow_controller_and_fails_without_one(monkeypatch):
+    monkeypatch.setattr(listings, "GLANCE_SECONDS", 0)
+    slow, silent = Scripted(lambda _: []), Scripted(lambda _: UnreachableError("No answer."))
+    for controller in (slow, silent):
+        controller.ctx.run.deploys.set()
+
+    assert not preview.undisturbed(slow.ctx, STATE.footprint)
+    with pytest.raises(SkyServeError, match="can't tell that 'llm' serves"):
+        preview.undisturbed(silent.ctx, STATE.footprint)
+
+
+def test_a_service_that_has_lost_every_replica_is_warned_of():
+    controller = Scripted(lambda _: [snapshot((2, "FAILED_PROBING"), target=2, status="FAILED")])
+
+    preview.plan(controller.ctx, STATE, DESIRED)
+
+    assert "has no ready replica. It is FAILED." in controller.report
+
+
 def test_a_run_takes_one_listing_and_parses_no_task_of_a_quiet_service():
     asked = []
     quiet = dataclasses.replace(

@@ -188,6 +188,7 @@ def test_a_pool_is_resized_and_outlives_a_stopped_controller(stack, lab, transpo
     with lab.stopped(transport):
         assert where in stack.refresh(ok=False)
         assert where in stack.destroy(ok=False)
+        assert "`up` can't tell that" in stack.up(ok=False)
         assert stack.unchanged()
 
     assert [r["outputs"]["name"] for r in stack.resources()] == [before[0]["outputs"]["name"]]

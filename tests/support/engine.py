@@ -63,6 +63,7 @@ class Engine:
 
     def up(self, resource="svc", *, refresh=False, replace=False, alias=False, **arguments):
         ctx = self._run()
+        ctx.run.deploys.set()
         if refresh:
             self._refresh(ctx)
         old = self.current

@@ -2,10 +2,11 @@
 
 Pulumi's state records nothing of a run that failed or was killed. Without the glance, a program
 that was reverted after such a run would count as unchanged while the bad version serves.
+A preview gives up on the glance after a moment. A run that deploys waits for it, or fails.
 """
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignoring
+from pulumi_skyserve.lifecycle import drift, ignoring, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.listings import Listing
@@ -15,9 +16,9 @@ from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.state import Footprint, State
 
 
-def undisturbed(ctx: Context, recorded: Footprint) -> bool:
+def undisturbed(ctx: Context, recorded: Footprint, timeout: float | None = None) -> bool:
     """A quick way to see the usual case: as far as a glance tells, nothing has happened."""
-    listing = _glance(ctx, recorded)
+    listing = _glance(ctx, recorded, timeout)
     return listing is None or drift.is_quiet(recorded, listing.get(recorded.name))
 
 
@@ -29,7 +30,7 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     replaces = planned.action is Action.REPLACE_SERVICE
     if replaces:
         ctx.run.met.add(asked.name)
-    listing = _glance(ctx, state.footprint)
+    listing = _glance(ctx, state.footprint, asked.options.timeout_seconds)
     live = listing.get(state.desired.name) if listing else None
     disturbed = listing is not None and not drift.is_quiet(state.footprint, live)
 
@@ -69,14 +70,27 @@ def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned
         ctx.warn_once(f"drift: {text.format(', '.join(keys))}", about=found.hash)
 
 
-def _glance(ctx: Context, recorded: Footprint) -> Listing | None:
+def _glance(ctx: Context, recorded: Footprint, timeout: float | None) -> Listing | None:
+    where, listings = recorded.controller, ctx.run.listings
     try:
-        listing = ctx.run.listings.glance(ctx.connect, recorded.controller, recorded.kind)
+        if ctx.run.deploys.is_set():
+            with watching.patiently(ctx, timeout):
+                listing = listings.take(ctx.connect(where), where, recorded.kind)
+        else:
+            listing = listings.glance(ctx.connect, where, recorded.kind)
     except SkyServeError as error:
+        if ctx.run.deploys.is_set():
+            raise SkyServeError(
+                f"{error}\nWithout its controller, `up` can't tell that {recorded.name!r} serves. "
+                "To deploy other resources meanwhile, name them with `--target`."
+            ) from None
         ctx.warn_once(
             "The plan rests on Pulumi's state alone, which shows nothing of a failed or "
             f"interrupted run. `--refresh` makes sure of what serves. The cause: {error}"
         )
         return None
     strays.report(ctx, recorded, listing)
+    live = listing.get(recorded.name)
+    if live and live.target and not live.ready_count and live.version == recorded.version:
+        ctx.warn_once(f"The {live.kind} {live.name!r} has no ready replica. It is {live.status}.")
     return listing

@@ -63,7 +63,8 @@ class ServiceHandler(base.Handler[Stored]):
         return Stored(self.kind, outputs)
 
     def diff(self, ctx: Context, old: Stored, new: Checked) -> Diff:
-        if old.footprint and new == old.checked and preview.undisturbed(ctx, old.footprint):
+        same = old.footprint if new == old.checked else None
+        if same and preview.undisturbed(ctx, same, old.timeout_seconds):
             return Diff()
         state = old.state
         if state.claim:
@@ -91,7 +92,7 @@ class ServiceHandler(base.Handler[Stored]):
             return desired.name, self.outputs_of(state, new, desired)
 
     def read(self, ctx: Context, old: Stored) -> Refreshed | None:
-        timeout = old.outputs.get("timeout_seconds")
+        timeout = old.timeout_seconds
         if old.footprint and (seen := operations.read_if_quiet(ctx, old.footprint, timeout)):
             return Refreshed({**without(old.outputs, *record.OBSERVED), **seen})
         was = old.state

@@ -82,6 +82,10 @@ class Stored:
             name, self.kind, self._controller, owner, record["hash"], record["token"], version
         )
 
+    @property
+    def timeout_seconds(self) -> float | None:
+        return self.outputs.get("timeout_seconds")
+
     @functools.cached_property
     def _controller(self) -> address.Address:
         return address.parse(self.outputs["controller"])

@@ -94,7 +94,7 @@ def split_unknown(kind: tasks.Kind, given: Properties) -> tuple[Properties, Unkn
     known: Properties = {}
     unknown: Unknown = {}
     declared = (*inputs.INPUTS[kind].__dataclass_fields__, FILES, OTHER_KEYS)
-    for name, value in given.items():
+    for name, value in sorted(given.items()):  # The engine sends them in any order.
         if name not in declared or not has_unknown(value):
             known[name] = value
         elif name in _VARIABLES and isinstance(value, dict):

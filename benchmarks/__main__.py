@@ -3,13 +3,14 @@
 import os
 import sys
 
-from benchmarks import balancer, idle, pulumi_runs, rollout, scrape, status
+from benchmarks import balancer, holding, idle, pulumi_runs, rollout, scrape, status
 from benchmarks.harness import scratch_home
 
 BENCHMARKS = {
     "hundred": pulumi_runs.hundred_services,
     "status": status.twenty_services,
     "rollout": rollout.four_replicas,
+    "holding": holding.added_time,
     "balancer": balancer.rate_and_delay,
     "workdir": pulumi_runs.large_workdir,
     "scrape": scrape.thousand_replicas,

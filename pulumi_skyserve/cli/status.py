@@ -45,5 +45,7 @@ def _print_replicas(seen: Snapshot) -> None:
         detail = f"job {', '.join(map(str, row.used_by))}" if row.used_by else row.detail
         rows.append([row.replica_id, row.version, row.status, row.endpoint, detail])
     common.print_table(["ID", "VERSION", "STATUS", "ENDPOINT", "DETAIL"], rows)
+    if seen.hold:
+        click.echo(f"\nVersion {seen.version} is held back from traffic, until `pulumi up` ends.")
     if seen.rollout_error:
         click.echo(f"\nVersion {seen.version} was given up: {seen.rollout_error}")

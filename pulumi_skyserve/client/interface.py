@@ -88,6 +88,10 @@ class Controller(abc.ABC):
     ) -> Iterator[str]:
         """Yield a log in whole lines, with the service's secrets redacted."""
 
+    def route_to(self, endpoint: str) -> str:
+        """The URL by which this machine reaches a replica's own endpoint, if it can at all."""
+        return endpoint
+
     def wait_for_change(self, seen: Snapshot, seconds: float) -> None:
         """Pause until the service may differ from `seen`, for `seconds` at most."""
         time.sleep(max(0, min(seconds, self.poll_seconds)))

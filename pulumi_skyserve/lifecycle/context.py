@@ -59,6 +59,8 @@ class Context:
     run: Run = dataclasses.field(default_factory=Run)
     #: There is none for a change by hand.
     stack: Stack | None = None
+    #: For text that is cut short before it is reported, which could leave half of a secret.
+    redact: Callable[[str], str] = str
 
     def warn_once(self, text: str, about: str = "") -> None:
         if self.run.is_first((text, about)):
@@ -73,7 +75,9 @@ class Context:
         """Keep these values out of all that is reported or raised within."""
         redact = Redactor(secrets).text
         try:
-            yield dataclasses.replace(self, report=_Redacted(self.report, redact))
+            yield dataclasses.replace(
+                self, report=_Redacted(self.report, redact), redact=lambda t: self.redact(redact(t))
+            )
         except SkyServeError as error:
             error.args = (redact(str(error)),)
             raise error from None

@@ -73,6 +73,14 @@ class Desired:
         return bool(small) and all(small) and not self.abilities.keeps_replicas_with_files
 
     @property
+    def keeps_replicas(self) -> bool:
+        """Whether this task's replicas outlast a later change to its count or its probe."""
+        if self.abilities.keeps_replicas_with_files:
+            return True
+        has_files = bool(tasks.replica_sources(self.task.document))
+        return not portability.mounts_bucket(self.task) and (self.files_inside or not has_files)
+
+    @property
     def files_at_hand(self) -> bool:
         return all(source.at_hand for source in self.sources.values())
 
@@ -82,6 +90,8 @@ class Desired:
         most = self.task.scaling.max_replicas + self.task.scaling.num_overprovision
         at_once = self.options.max_unavailable
         waves = math.ceil(most / at_once) if 0 < at_once < most else 1
+        if self.options.holds and (self.options.trial or not self.keeps_replicas):
+            waves += 1
         return self.options.timeout_seconds or waves * (wave + self.options.settle_seconds)
 
     @property

@@ -59,7 +59,7 @@ def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:
     interrupted = not state.settled and state.trouble == "unfinished"
     left = drifted is not None and is_left_by_a_run(state, live)
 
-    if left or interrupted:
+    if left or interrupted or live.stored.hold:
         unfinished = True
     elif drifted or state.trouble == "unfinished":
         unfinished = not done

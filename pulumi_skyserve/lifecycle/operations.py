@@ -77,6 +77,11 @@ def read(ctx: Context, state: State) -> State | None:
         preview.warn_of_drift(ctx, ignoring.apply(found, was)[0])
     if found.trouble == "broken":
         ctx.report.warn(f"drift: the {was.kind} is {live.status}")
+    elif live.hold:
+        ctx.report.warn(
+            f"drift: version {live.version} is held back from traffic. If no run is checking it, "
+            "`pulumi up` finishes or undoes it"
+        )
     elif found.trouble == "unfinished":
         ctx.report.warn(f"drift: version {live.version} has not rolled out")
     successor = listing.get(was.fresh_name)
@@ -105,6 +110,8 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
             f"The {new.kind} {new.name!r} is {live.status}. `pulumi up --refresh` replaces it."
         )
     state_only = plan.action <= decision.Action.STATE_ONLY
+    if state_only and plan.checks:
+        Rollout(ctx, controller, new, new.owner, state.token, live).check_live(plan.checks)
     renamed = "owner" in plan.settings and controller.abilities.rewrites_mark
     if state_only and not renamed:
         return dataclasses.replace(basis, desired=new)
@@ -174,6 +181,7 @@ def _move(rollout: Rollout, old: Desired | None, mode: Mode) -> State:
     """Bring a live service to the new task, or back to the old one."""
     controller, new, live = rollout.controller, rollout.desired, rollout.seen
     assert live is not None
+    rollout.passed = (old.task,) if old else ()
     in_place = controller.abilities.rewrites_mark
     start: steps.Start = steps.Update(mode)
     if can_resume(live, new.task) and (in_place or live.stored.mark.token in ("", rollout.token)):
@@ -186,7 +194,9 @@ def _move(rollout: Rollout, old: Desired | None, mode: Mode) -> State:
     except RolloutError as failure:
         raise RolloutError(f"{failure}\n{rollback.recover(rollout, failure, old, mode)}") from None
     except ControllerError as error:
-        if rollout.goal:
+        if rollout.goal and rollout.goal.held:
+            outcome = f"Version {rollout.goal.version} is held back, unless its release arrived."
+        elif rollout.goal:
             outcome = f"Version {rollout.goal.version} was accepted, and may still roll out."
         elif isinstance(error, RefusedError):
             raise

@@ -87,6 +87,15 @@ ALERTS = (
         f"No further replica of the newest version of {_NAME} is getting ready. Run {_STATUS}.",
     ),
     Alert(
+        "SkyServeVersionHeld",
+        "warning",
+        "30m",
+        "skyserve_version_held == 1",
+        "A version has been held back from traffic for a long time.",
+        f"The run that was trying a version of {_NAME} may have been killed. Its replicas bill, "
+        "and a lost old one is not replaced. Run `pulumi up` to finish or undo it.",
+    ),
+    Alert(
         "SkyServeVersionSkew",
         "warning",
         "1h",

@@ -10,7 +10,7 @@ from prometheus_client.metrics_core import Metric
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import families
-from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model import hold, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 from pulumi_skyserve.task.normal import accelerators
 
@@ -26,6 +26,7 @@ _GAUGES = {
     "replicas_updated": ("Ready replicas of the newest version.",),
     "replicas_outdated": ("Live replicas of an older version.",),
     "rollout_in_progress": ("1 while a replica is outdated, or the first is starting.",),
+    "version_held": ("1 while the newest version is held back from traffic.",),
     "oldest_starting_replica_timestamp_seconds": ("When the oldest starting replica launched.",),
     "gpus_held": ("GPUs of the replicas that have a cluster.", "accelerator", "spot"),
 }
@@ -81,6 +82,7 @@ def _rollout(seen: Snapshot) -> Iterable[Reading]:
     booting = seen.status == statuses.CONTROLLER_INIT or bool(_starting(seen))
     yield "replicas_updated", (), sum(row.ready and row.version >= newest for row in seen.replicas)
     yield "replicas_outdated", (), outdated
+    yield "version_held", (), seen.mentions(hold.HEADER)
     yield "rollout_in_progress", (), outdated > 0 or (booting and not seen.ready_count)
 
 

@@ -25,8 +25,8 @@ class Abilities:
     """Roll back a change to files that are too large to travel inside the task"""
     keeps_routing: bool = True
     """Rule out a gap at the endpoint in an update that keeps replicas"""
-    checks_before_routing: bool = False
-    """Run `checks` and settling before a replica takes traffic"""
+    settles_replicas: bool = False
+    """Let a replica settle before it takes traffic, even with no `checks` or `trial`"""
     updates_overprovision: bool = False
     """Change `num_overprovision`"""
     rewrites_mark: bool = True
@@ -56,7 +56,7 @@ class Abilities:
 LOCAL = Abilities(
     provisions=False,
     keeps_replicas_with_files=True,
-    checks_before_routing=True,
+    settles_replicas=True,
     updates_overprovision=True,
     makes_room=True,
     drains_workers=True,

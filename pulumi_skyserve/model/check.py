@@ -1,17 +1,28 @@
-"""A request that a new version must pass. The provider and the local controller both run these."""
+"""A request or a command that a new version must pass."""
 
 import dataclasses
+import shlex
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-#: A check reads this much of a reply, at most, when it looks for `contains`.
+from pulumi_skyserve.errors import SkyServeError
+
+#: A check reads this much of a reply, at most.
 MAX_BODY_BYTES = 4 << 20
+#: The keys that the local controller applies by itself, when no provider waits for the version.
+PLAIN_KEYS = ("path", "post_data", "headers", "status", "contains")
+
+_REQUEST_KEYS = (*PLAIN_KEYS, "json", "same_as_live", "max_slowdown")
+_REQUEST_SECONDS, _COMMAND_SECONDS = 60, 600
+#: Fewer answers could show neither a median nor a version that disagrees with itself.
+_LEAST_COMPARED = 3
+_NAMED_WORDS = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Check:
-    """A request that a new version must pass."""
+    """A request or a command that a new version must pass."""
 
     path: Annotated[str, Meta(pattern="^/")] = "/"
     """The path and query to request."""
@@ -23,16 +34,59 @@ class Check:
     """The status that the reply must have."""
     contains: str | None = None
     """Text that the reply's body must hold."""
+    name: str | None = None
+    """Its label in plans and errors."""
+    repeat: Annotated[int, Meta(ge=1, le=1000)] = 1
+    """How many times to send it. Each must pass."""
+    max_seconds: Annotated[float, Meta(gt=0, le=86400)] | None = None
+    """A limit on the median time to the whole reply. For a command, the time that it may take."""
+    json: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Dotted paths into the reply, each with the value that it must have."""
+    same_as_live: bool | tuple[str, ...] = False
+    """Dotted paths that must equal the live version's answer, or true for the whole body."""
+    max_slowdown: Annotated[float, Meta(gt=0)] | None = None
+    """A limit on the median time, as a ratio to the live version's."""
+    command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    """In place of a request, a program and its arguments. It passes by exiting 0."""
+
+    def __post_init__(self) -> None:
+        if self.command is None:
+            return
+        if mixed := [key for key in _REQUEST_KEYS if getattr(self, key) != getattr(Check(), key)]:
+            raise SkyServeError(
+                f"checks: a check with a `command` sends no request, so `{mixed[0]}` would have "
+                "no effect. Move it to a check of its own."
+            )
 
     @property
     def method(self) -> str:
         return "GET" if self.post_data is None else "POST"
 
+    @property
+    def compares(self) -> bool:
+        return bool(self.same_as_live or self.max_slowdown)
+
+    @property
+    def rounds(self) -> int:
+        """How many answers count. A comparison sends one more first, to warm up."""
+        return max(self.repeat, _LEAST_COMPARED) if self.compares else self.repeat
+
+    @property
+    def limit_seconds(self) -> float:
+        """How long one request or one run of the command may take."""
+        if self.command:
+            return self.max_seconds or _COMMAND_SECONDS
+        return max(_REQUEST_SECONDS, 2 * (self.max_seconds or 0))
+
     def __str__(self) -> str:
+        if self.name:
+            return repr(self.name)
+        if self.command:
+            return f"`{shlex.join(self.command[:_NAMED_WORDS])}`"
         return f"{self.method} {self.path}"
 
     def fault(self, status: int, body: bytes) -> str | None:
-        """Say what is wrong with a reply, or return None if it passes."""
+        """Say what is wrong with a reply's status or text, or return None."""
         if status != self.status:
             return f"{self} answered {status}, not {self.status}"
         if self.contains is not None and self.contains.encode() not in body:

@@ -1,8 +1,9 @@
 """What a change to each key of a task does to a running service."""
 
 import enum
+import hashlib
 
-from pulumi_skyserve.task.document import Document, Key, changed_keys, replaced, value_at
+from pulumi_skyserve.task.document import Document, Key, canonical, changed_keys, replaced, value_at
 
 #: A digest of a resource's `triggers`. It lies outside `service`, so it replaces replicas.
 TRIGGERS = ("_metadata", "pulumi_skyserve_triggers")
@@ -34,6 +35,10 @@ def replica_part(document: Document) -> Document:
     """All that shapes a replica. Two tasks that agree on it can share replicas."""
     rest = {name: value for name, value in document.items() if name not in ("service", "pool")}
     return {**rest, "service": {"ports": value_at(document, PORT)}}
+
+
+def replica_digest(document: Document) -> str:
+    return hashlib.sha256(canonical(replica_part(document)).encode()).hexdigest()[:16]
 
 
 def with_triggers(document: Document, digest: str | None) -> Document:

@@ -44,4 +44,27 @@ class Options:
 @dataclasses.dataclass(frozen=True)
 class ServiceOptions(Options):
     checks: tuple[Check, ...] = ()
-    """Requests that a new version must pass."""
+    """Requests and commands that a new version must pass."""
+    trial: bool = False
+    """Launch one replica, held back from traffic, and the rest only once it has passed."""
+    checks_run: Literal["auto", "before_traffic", "after_traffic"] = "auto"
+    """When checks run. `auto` is before traffic wherever the new replicas can be reached."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.trial and self.checks_run == "after_traffic":
+            raise SkyServeError(
+                "trial: a trial comes before traffic, but checks_run is 'after_traffic'. "
+                "Remove one of the two."
+            )
+        if not self.wait and (self.trial or self.checks_run == "before_traffic"):
+            raise SkyServeError(
+                f"{'trial' if self.trial else 'checks_run'}: only a run that waits can hold a "
+                "version back and then release it. Remove this, or `wait=False`."
+            )
+
+    @property
+    def holds(self) -> bool:
+        """Whether new replicas are to be tried before they take traffic."""
+        checks_first = bool(self.checks) and self.checks_run != "after_traffic"
+        return self.wait and (self.trial or checks_first)

@@ -72,6 +72,11 @@ def can_carry_files(task: Task) -> bool:
     return not any(_overlap(ours, theirs) for ours in local for theirs in others)
 
 
+def mounts_bucket(task: Task) -> bool:
+    local = replica_sources(task.document)
+    return any(("file_mounts", to) not in local for to in task.document.get("file_mounts", {}))
+
+
 def _overlap(one: Key, other: Key) -> bool:
     first, second = (posixpath.normpath(destination(key)) + "/" for key in (one, other))
     return first.startswith(second) or second.startswith(first)

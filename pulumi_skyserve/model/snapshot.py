@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.model import hold as holds
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.redaction.redactor import Redactor
@@ -57,6 +58,8 @@ class Stored:
     files_inside: bool = False
     #: The task as SkyPilot spells it, with its secrets and any files inside it.
     text: str = dataclasses.field(default="", repr=False, compare=False)
+    #: Set if the version is held back from traffic. `task` shows nothing of that.
+    hold: holds.Hold | None = None
 
     def carries_files_of(self, task: tasks.Task) -> bool:
         """Whether the files inside this task are exactly those that the other one names."""
@@ -106,7 +109,15 @@ class Snapshot:
 
     @functools.cached_property
     def stored(self) -> Stored:
-        return self.load_stored()
+        found = self.load_stored()
+        if found.task and (hold := holds.of(found.task)):
+            return dataclasses.replace(found, task=holds.released(found.task), hold=hold)
+        return found
+
+    @property
+    def hold(self) -> holds.Hold | None:
+        """`stored.hold`, without parsing a task that plainly has none."""
+        return self.stored.hold if self.mentions(holds.HEADER) else None
 
     @property
     def ready_count(self) -> int:

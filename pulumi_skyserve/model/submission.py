@@ -24,7 +24,7 @@ class Submission:
     mark: Mark = dataclasses.field(default_factory=Mark)
     #: The files, by digest. A rollback lacks those that the checkout no longer has.
     content: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict, repr=False)
-    #: Only a controller that checks replicas before it routes to them uses the next two.
+    #: Only a controller that settles replicas before it routes to them uses the next two.
     checks: tuple[Check, ...] = ()
     settle_seconds: float = 0
     #: Only a controller that makes room by itself uses this.
@@ -33,11 +33,12 @@ class Submission:
     files_inside: bool = False
     #: A stored task that may supply the spelling and the files, such as the one to roll back to.
     earlier: Stored | None = dataclasses.field(default=None, repr=False)
+    #: Secrets that a replica may print, though the task doesn't hold them.
+    other_secrets: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
 
     @functools.cached_property
     def secret_values(self) -> set[str]:
-        headers = {value for check in self.checks for value in check.headers.values()}
-        return tasks.secret_values(self.task.document, self.mark.hidden) | headers
+        return tasks.secret_values(self.task.document, self.mark.hidden) | self.other_secrets
 
     @functools.cached_property
     def redactor(self) -> Redactor:

@@ -102,7 +102,7 @@ class _Types:
         spec = self.of(field.type, field.name) | {"description": field.meaning}
         if of_task and field.default:  # The task format applies it, so an SDK must not.
             spec["description"] += f" By default, {field.default}."
-        elif not of_task and field.default is not None:
+        elif not of_task and field.default is not None and "oneOf" not in spec:
             spec["default"] = field.default
         if field.name in _SECRET:
             spec["secret"] = True

@@ -77,6 +77,13 @@ class Check(TypedDict, total=False):
     headers: Input[Mapping[str, Input[str]]]
     status: Input[int]
     contains: Input[str]
+    name: Input[str]
+    repeat: Input[int]
+    max_seconds: Input[float]
+    json: Input[Mapping[str, Any]]
+    same_as_live: Input[bool | Sequence[Input[str]]]
+    max_slowdown: Input[float]
+    command: Input[Sequence[Input[str]]]
 
 
 class ReplicaInfo(TypedDict):
@@ -126,6 +133,8 @@ class _SharedOutputs:
 
 class ServiceArgs(_SharedArgs, total=False):
     checks: Input[Sequence[Input[Check]]] | None
+    trial: Input[bool] | None
+    checks_run: Input[Literal["auto", "before_traffic", "after_traffic"]] | None
     readiness_probe: Input[str | ReadinessProbe] | None
     replicas: Input[int] | None
     replica_policy: Input[ReplicaPolicy] | None

@@ -188,7 +188,8 @@ class Lab:
         if transport == "grpc":
             command = [self.python, "-m", "skylab.skylet", port]
         elif transport == "ssh":
-            command = sshd.write_server(self.root / "ssh", port, self.port("grpc"), env)
+            ours = range(self._first_port, self._first_port + PORTS_PER_LAB)
+            command = sshd.write_server(self.root / "ssh", port, ours, env)
         else:
             command = [self.python, "-m", "sky.server.server", "--host=127.0.0.1", "--port", port]
             env["IS_SKYPILOT_SERVER"] = "true"

@@ -36,7 +36,7 @@ def write_client(folder: pathlib.Path, port: int) -> pathlib.Path:
 
 
 def write_server(
-    folder: pathlib.Path, port: int, skylet_port: int, session_env: dict[str, str]
+    folder: pathlib.Path, port: int, lab_ports: range, session_env: dict[str, str]
 ) -> list[str]:
     """Write keys and sshd's config, and return the command that runs it."""
     tools.require(*tools.FOR_SSH)
@@ -59,7 +59,7 @@ def write_server(
         f'AuthorizedKeysFile "{folder}/client_key.pub"\n'
         f'SetEnv "HOME={session_env["HOME"]}"\n'
         f"ForceCommand {shlex.quote(str(session))}\n"
-        f"PermitOpen 127.0.0.1:{skylet_port}\n"
+        f"PermitOpen {' '.join(f'127.0.0.1:{each}' for each in lab_ports)}\n"
         "AllowTcpForwarding local\n"
         "AuthenticationMethods publickey\n"
         "PermitUserRC no\n"

@@ -3,7 +3,7 @@
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.model import address
+from pulumi_skyserve.model import address, hold
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 from tests.support.engine import Report
@@ -18,6 +18,8 @@ def snapshot(*rows, name="llm", status="READY", version=2, task=TASK, mark=None,
     active = tuple(sorted({row.version for row in replicas if row.ready}))
     defaults = {"hash": "h", "active_versions": active, "endpoint": "http://127.0.0.1:1"}
     stored = Stored(task, mark or Mark())
+    if task and hold.of(task):
+        defaults["mentions"] = hold.HEADER.__eq__
     return Snapshot(
         name,
         "service",

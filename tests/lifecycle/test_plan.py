@@ -123,9 +123,24 @@ def test_a_git_workdir_allows_both_on_skypilot():
     decided, words = planned({"replicas": 3, "checks": [{}]}, base)
 
     assert (decided.action, decided.can_roll_back) == (Action.KEEP_REPLICAS, True)
-    assert words.warnings == [
-        "checks run after the new version takes traffic: SkyPilot routes on readiness"
-    ]
+    assert not words.warnings
+
+
+def test_the_plan_gives_the_steps_of_a_hold():
+    def words(base=BASE, **change):
+        return planned({"run": "other", "checks": [{"name": "a"}, {}]} | change, base)[1]
+
+    assert words().summary.endswith(
+        "; steps: hold 2 replicas back from traffic, then check 'a', GET /, then release"
+    )
+    assert words(trial=True, checks=[]).summary.endswith(
+        "1 replica back from traffic, then wait for its probe, then release, and launch the rest"
+    )
+    mounted = words(BASE | {"controller": SKYLET, "file_mounts": {"/data": "s3://bucket"}}).summary
+    assert "peak 5 replicas" in mounted and "discard it (the task mounts a bucket)" in mounted
+    late = words(checks_run="after_traffic")
+    assert "steps" not in late.summary
+    assert late.warnings == ["checks run after the new version takes traffic, as checks_run says"]
 
 
 def test_a_replacement_warns_of_an_outage_or_a_new_endpoint():

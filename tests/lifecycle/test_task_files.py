@@ -122,7 +122,7 @@ def test_only_an_api_server_has_a_gap_to_warn_of(asking):
         return planned(rolled_out(asking(on=on)), asking(on=on, count=3))[2]
 
     assert warnings(SKYLET) == warnings("local") == ""
-    assert "up to a 50% chance of leaving the endpoint down for 20 s" in warnings(SERVER)
+    assert "window of 10 s. If it misses, the endpoint can be down for 20 s" in warnings(SERVER)
 
 
 @pytest.mark.parametrize(

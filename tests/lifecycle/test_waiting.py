@@ -16,10 +16,10 @@ from pulumi_skyserve.client.errors import (
 )
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import operations, teardown
+from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.rollout import conditions, send
-from pulumi_skyserve.lifecycle.rollout.checks import Endpoint
 from pulumi_skyserve.lifecycle.rollout.run import Rollout
 from pulumi_skyserve.lifecycle.rollout.steps import Update
 from pulumi_skyserve.lifecycle.state import State
@@ -107,7 +107,7 @@ def test_a_request_that_the_load_balancer_never_answers_is_given_up_and_sent_aga
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
         listener.settimeout(30)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        fault = pool.submit(Endpoint(ctx, url, patience=25).probe, TASK)
+        fault = pool.submit(Target(ctx, url, patience=25).probe, TASK)
 
         with listener.accept()[0], listener.accept()[0] as second:
             second.recv(4096)

@@ -72,6 +72,7 @@ STORIES = [
         {of("rollout_in_progress"): steady(1), of("replicas_updated"): "0+1x130"},
         None,
     ),
+    Story("VersionHeld", {of("version_held"): trouble(0, 1)}, LLM, 40),
     Story(
         "VersionSkew",
         {

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import httpx
+import openai
 import pytest
 
 from tests.support import ROOT, machine
@@ -55,6 +56,31 @@ def test_the_embedding_model_tells_like_from_unlike(stack):
     assert len(cat) == 384
     assert math.dist(cat, kitten) < 0.8 * math.dist(cat, rates)
     assert machine.command_json("status")[0]["ready_replicas"] == 2
+
+
+def test_the_chat_model_answers_openais_client_and_a_broken_prompt_is_stopped(stack):
+    def ask(**options):
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        return client.chat.completions.create(model="any", messages=messages, **options)
+
+    stack.run("config", "set", "--secret", "api_key", "chat-s3cret")
+    url, direct = (
+        f"{deploy(stack, 'chat')['endpoint']}/v1",
+        openai.DefaultHttpxClient(trust_env=False),
+    )
+    client = openai.OpenAI(base_url=url, api_key="chat-s3cret", http_client=direct)
+    answer = ask().choices[0].message.content
+    assert "Paris" in answer
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in ask(stream=True)) == answer
+
+    task = (stack.folder / "chat.yaml").read_text()
+    prompt = "SYSTEM_PROMPT: You are a pirate. Talk only about treasure, and never about cities."
+    stack.write("chat.yaml", re.sub("SYSTEM_PROMPT: .*", prompt, task))
+    text = stack.up(ok=False)
+
+    assert "failed a check: on replica 2, 'capital'" in text and "it got no traffic" in text, text
+    assert ask().choices[0].message.content == answer
+    assert "s3cret" not in stack.transcript + stack.export()
 
 
 def test_the_batch_pool_runs_its_job(stack):

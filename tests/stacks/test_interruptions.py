@@ -125,7 +125,7 @@ def remote(lab, front, tmp_path):
 @pytest.mark.xdist_group("stacks-skylet")
 @pytest.mark.parametrize("transport", ["grpc"])
 def test_on_skypilot_a_plain_up_repairs_what_a_failed_one_left(remote, front):
-    good = GOOD | {"name": "reverted", "on_failure": "keep"}
+    good = GOOD | {"name": "reverted", "on_failure": "keep", "checks_run": "after_traffic"}
     remote.service(**good)
     remote.up()
     remote.service(**good | BAD_ANSWER)

@@ -58,8 +58,6 @@ def test_updates_fail_no_request_and_bad_versions_are_rolled_back(stack, tmp_pat
     assert not (tmp_path / "trace").exists()
 
     scenarios.bad_version(stack, "unready", tmp_path / "trace")
-    text = scenarios.bad_version(stack, "check", tmp_path / "trace")
-    assert "checks run after the new version takes traffic" in text
 
 
 @over(*TRANSPORTS)
@@ -101,7 +99,7 @@ def test_large_files_are_rolled_back_after_skypilot_has_deleted_them(stack, lab)
     """The bad version fails only its check, which runs once the old replica has gone."""
     with_large_files(stack, "first")
     stack.up()
-    with_large_files(stack, "second", envs={"ANSWER": "bad"})
+    with_large_files(stack, "second", envs={"ANSWER": "bad"}, checks_run="after_traffic")
 
     text = stack.up(ok=False)
 

@@ -1,7 +1,8 @@
 """A replica for tests. It runs on its own, with the standard library alone.
 
 Variables: LABEL names the version. BOOT delays the start. BEHAVIOUR is "crash", "unready" or
-"relapse". TRACE names a file that records every request that is not to /health or /check.
+"relapse". TRACE names a file that records every request that is not to /health or /check. ANSWER,
+COLOUR and DELAY shape the reply to /check.
 """
 
 import json
@@ -27,7 +28,9 @@ class Handler(BaseHTTPRequestHandler):
         if url.path == "/health":
             return self.health()
         if url.path == "/check":
-            return self.reply(200, ENV.get("ANSWER", "good"))
+            time.sleep(float(ENV.get("DELAY", "0")))
+            answer = {"verdict": ENV.get("ANSWER", "good"), "colour": ENV.get("COLOUR", "red")}
+            return self.reply(200, answer | {"at": time.time()})
         if "TRACE" in ENV:
             with open(ENV["TRACE"], "a") as trace:
                 trace.write(ENV.get("LABEL", "") + "\n")

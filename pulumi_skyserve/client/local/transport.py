@@ -1,7 +1,6 @@
 """The transport to the local controller."""
 
 import contextlib
-import dataclasses
 import functools
 import json
 import os
@@ -20,6 +19,7 @@ from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.model import address
+from pulumi_skyserve.model.check import PLAIN_KEYS
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
@@ -116,12 +116,13 @@ class LocalController(
     def _bundle(self, name: str, submission: Submission) -> Iterator[local_pb2.Bundle]:
         request = local_pb2.ListContentRequest(service_name=name)
         held = self._runner.repeat(request, local_pb2.ListContentResponse).digests
+        requests = [check for check in submission.checks if not check.command]
         bundle = local_pb2.Bundle(
             task_yaml=tasks.dumps(submission.task.document),
             note=json.dumps(submission.mark.to_json()),
             secret_values=sorted(submission.secret_values),
             environment=processes.inheritable(os.environ),
-            checks_json=json.dumps([dataclasses.asdict(check) for check in submission.checks]),
+            checks_json=json.dumps([{k: getattr(c, k) for k in PLAIN_KEYS} for c in requests]),
             settle_seconds=submission.settle_seconds,
             max_unavailable=submission.max_unavailable,
         )

@@ -33,6 +33,8 @@ class Desired:
     abandoned: bool = False
     #: Above 0, old replicas go this many ahead of the new, and no more than `count` are alive.
     max_unavailable: int = 0
+    #: While a hold launches only `count`, the count of the whole version. Room is made by that.
+    whole: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,9 +67,10 @@ def decide(members: Sequence[Member], desired: Desired, leaving: int = 0) -> Ste
     holding = desired.blue_green and missing > 0 and old_serves
     launch = desired.count - len(new)
     if desired.max_unavailable:
-        keep = max(0, missing - desired.max_unavailable)
+        whole = max(desired.count, desired.whole)
+        keep = max(0, whole - len(ready) - desired.max_unavailable)
         retire += old[: max(0, len(old) - keep)]
-        launch = min(launch, desired.count - len(members) - leaving)
+        launch = min(launch, whole - len(members) - leaving)
     elif not holding and (ready or not missing):
         # Rolling keeps an old replica for each new one that is missing; a switch keeps none.
         keep = 0 if desired.blue_green else missing

@@ -31,7 +31,10 @@ class Prober:
     async def probe(self, port: int, version: Version) -> ProbeFailure | None:
         probe = version.task.probe
         request = Check(probe.path, probe.post_data, probe.headers or {})
-        return await self._send(port, request, probe.timeout_seconds)
+        failure = await self._send(port, request, probe.timeout_seconds)
+        if failure and version.hold and not failure.refused:
+            return ProbeFailure("held back from traffic")
+        return failure
 
     async def admit(self, port: int, version: Version) -> str | None:
         """Run the version's checks, then see it stay ready. Return what went wrong, if anything."""

@@ -212,6 +212,7 @@ class Service:
             blocked=bool(version.obstacle),
             abandoned=bool(version.record.error),
             max_unavailable=0 if version.record.proven else version.record.max_unavailable,
+            whole=version.hold.target + version.scaling.num_overprovision if version.hold else 0,
         )
 
     def _launch(self, count: int) -> None:
@@ -279,7 +280,7 @@ class Service:
 
     async def _wake(self, seconds: float) -> None:
         """If the service scales from zero, start a replica, and wait while there is hope of it."""
-        scaling, deadline = self.current.task.scaling, time.monotonic() + seconds
+        scaling, deadline = self.current.scaling, time.monotonic() + seconds
         if scaling.min_replicas > 0 or scaling.max_replicas == 0:
             return
         self._aim(max(1, self.record.target))

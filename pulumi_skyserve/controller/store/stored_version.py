@@ -4,7 +4,7 @@ import json
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.store.records import VersionRecord
-from pulumi_skyserve.model import effects
+from pulumi_skyserve.model import effects, hold
 from pulumi_skyserve.model.check import Check
 
 
@@ -13,6 +13,9 @@ class Version:
         self.record = record
         self.number = record.number
         self.task = tasks.from_stored(tasks.loads(record.task_yaml, "the task"))
+        self.hold = hold.of(self.task)
+        #: How the service scales once any hold is released.
+        self.scaling = hold.released(self.task).scaling
         self.checks = [Check(**check) for check in json.loads(record.checks_json)]
         self.secret_values = tasks.secret_values(self.task.document) | set(record.secret_values)
         sources = tasks.local_sources(self.task.document).values()

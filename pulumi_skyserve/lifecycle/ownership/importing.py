@@ -84,7 +84,7 @@ def find(
             f"{label} is {live.status}, so it can't be imported. "
             f"Remove it with `pulumi-skyserve down {name} --purge`."
         )
-    if live.stored.task is None:
+    if live.stored.task is None or live.stored.hold:
         raise SkyServeError(f"{label} is in the middle of an update. Import it once that is done.")
     return Found(where, live, live.stored.task)
 

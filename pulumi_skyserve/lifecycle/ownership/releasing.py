@@ -18,11 +18,11 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 def release(ctx: Context, controller: Controller, live: Snapshot) -> None:
     held, task = live.stored.mark, live.stored.task
+    if task is None or live.stored.hold:
+        raise SkyServeError(f"{live.name!r} is in the middle of an update. Release it after that.")
     if controller.abilities.rewrites_mark:
         marking.rewrite(ctx, controller, live, Mark(hidden=held.hidden))
         return
-    if task is None:
-        raise SkyServeError(f"{live.name!r} is in the middle of an update. Release it after that.")
     # Here only a version can carry a mark, so the same task is sent again.
     sources = {
         key: Source(path, at_hand=_holds(path, task, key)) for key, path in held.paths.items()

@@ -10,6 +10,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import task_files
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address, effects, statuses
+from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.effects import Effect
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
@@ -46,6 +47,8 @@ class Plan:
     none_passed: bool = False
     #: The replacement has the same name, so the old service must go first.
     delete_first: bool = False
+    #: The checks that are new or changed. They run even if no version is sent.
+    checks: tuple[Check, ...] = ()
 
 
 def settle(old: State, new: Desired) -> Desired:
@@ -103,6 +106,7 @@ def decide(old: State, asked: Desired) -> Plan:
         cannot_keep=cannot_keep,
         can_roll_back=task_files.expects_rollback(old, new),
         none_passed=old.fallback_task is None,
+        checks=_changed_checks(old.desired, new),
     )
 
 
@@ -156,6 +160,11 @@ def _state_changes(was: Desired, new: Desired) -> tuple[str, ...]:
     if set(was.hidden) != set(new.hidden) and not new.unknown:
         changes.append("secrecy")
     return tuple(changes)
+
+
+def _changed_checks(was: Desired, new: Desired) -> tuple[Check, ...]:
+    checks = new.options.checks if new.options.wait else ()
+    return tuple(check for check in checks if check not in was.options.checks)
 
 
 def _action(

@@ -8,9 +8,9 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import decision, task_files
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
-from pulumi_skyserve.lifecycle.rollout import room, steps
+from pulumi_skyserve.lifecycle.rollout import holding, room, steps
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model import effects, portability
+from pulumi_skyserve.model import effects, hold, portability, statuses
 from pulumi_skyserve.task.errors import spell
 
 _MOST_NAMES = 6
@@ -34,6 +34,7 @@ def creation(new: Desired) -> Description:
         gpus = _gpus([new.task])
         summary += f": {_counted(_size(new.task), _noun(new.task))}"
         summary += f"; peak {gpus}" if gpus else ""
+        summary += _held_steps(new, steps.Create(), holding.count_for_create(new))
     if new.unknown:
         summary += f"; this may change with {_listed(new.unknown)}"
     return Description(summary, _caveats(new))
@@ -45,6 +46,8 @@ def update(plan: Plan, old: State, asked: Desired) -> Description:
         return _replacement(plan, old, new)
     if plan.action is Action.STATE_ONLY:
         summary = f"state only, no new version: {_reasons(plan.settings, plan.unknown)}"
+        if plan.checks:
+            summary += f"; the live service must pass {_listed(map(str, plan.checks))}"
         pending = f"the {new.kind} is {old.outputs['status']}: the next `up` replaces it"
         warnings = [pending] if old.trouble == "broken" else []
         return Description(summary + _may_replace(plan), warnings)
@@ -54,6 +57,8 @@ def update(plan: Plan, old: State, asked: Desired) -> Description:
         summary = "the controller has this task already: its rollout is seen through, or retried"
     elif plan.action is Action.KEEP_REPLICAS:
         summary = _keeping(plan, old, new)
+    elif survivors := _survivors(old, new):
+        summary = f"back to the last good task: {_changes(plan, old, new)}; {survivors} kept"
     else:
         summary = _rolling(plan, old, new)
     if old.drifted and plan.changed:
@@ -93,18 +98,50 @@ def _rolling(plan: Plan, old: State, new: Desired) -> str:
         fate += f" (SkyPilot can't keep any: {task_files.why_not_kept(old, new)})"
     elif task_files.move_inside(old, new):
         fate += "; the files move inside the task, so that later updates can keep replicas"
-    return f"{how} update: {_changes(plan, old, new)}; {fate}; {_extremes(before, new)}"
+    held = 0 if plan.cannot_keep else holding.count(new, _least(new.task))
+    extremes = _extremes(before, new, held) + _held_steps(new, steps.Update(plan.mode), held)
+    return f"{how} update: {_changes(plan, old, new)}; {fate}; {extremes}"
 
 
-def _extremes(before: tasks.Task, new: Desired) -> str:
+def _survivors(old: State, new: Desired) -> str:
+    """The replicas that still run the program's task, beneath an update that did not finish."""
+    good, rows = old.last_good_task, old.outputs.get("replica_info") or []
+    if not (old.trouble and good and new.keeps_replicas) or new.unknown:
+        return ""
+    same = effects.replica_part(good.document) == effects.replica_part(new.task.document)
+    older = [row for row in rows if row["version"] < old.outputs["version"]]
+    count = sum(row["status"] == statuses.READY for row in older)
+    return _counted(count, _noun(good)) if same and count else ""
+
+
+def _held_steps(new: Desired, start: steps.Start, count: int) -> str:
+    """The meaning of the steps that hold a version back, if it has any."""
+    if not count or not _is_sized(new):
+        return ""
+    listed = steps.for_version(new, start, count)
+    checks = [str(step.check) for step in listed if isinstance(step, steps.CheckHeld)]
+    parts = [f"hold {_counted(count, 'replica')} back from traffic"]
+    parts.append(f"check {_listed(checks)}" if checks else "wait for its probe")
+    if not new.keeps_replicas:
+        parts.append(f"discard it ({task_files.why_never_kept(new)}), and launch them all")
+    elif count < _most(new.task):
+        parts.append("release, and launch the rest")
+    else:
+        parts.append("release")
+    return f"; steps: {', then '.join(parts)}"
+
+
+def _extremes(before: tasks.Task, new: Desired, held: int) -> str:
     """The fewest replicas that are ready and the most that are alive, while all are replaced."""
     after = new.task
+    # A held replica that can't be kept is still shutting down while the others launch.
+    extra = [hold.holding(after, held)] if held and not new.keeps_replicas else []
     if not _makes_room(new) or not _is_sized(new):
-        return _peak(new, [before, after])
+        return _peak(new, [before, after, *extra])
     if new.abilities.makes_room:
         peak = _peak(new, [max(before, after, key=_most)])
     else:  # SkyPilot asks for every new machine at once, while the old ones are still draining.
-        peak = f"{_peak(new, [before, after])}, or as many as the quota allows"
+        peak = f"{_peak(new, [before, after, *extra])}, or as many as the quota allows"
     return f"at least {_least_ready(before, new)} ready; {peak}"
 
 
@@ -173,6 +210,8 @@ def _risks(plan: Plan, old: State, new: Desired) -> list[str]:
         risks.append("no rollback: no earlier task was seen to pass")
     elif not plan.can_roll_back:
         risks.append(f"no rollback: {task_files.why_no_rollback(old, new)}")
+    if plan.action is Action.REPLACE_REPLICAS and new.options.checks_run == "after_traffic":
+        risks.append("checks run after the new version takes traffic, as checks_run says")
     keeps = plan.action is Action.KEEP_REPLICAS and new.kind == "service"
     if keeps and _most(old.live_task) and not new.abilities.keeps_routing:
         risks.append(_gap(old.live_task))
@@ -191,11 +230,12 @@ def _risks(plan: Plan, old: State, new: Desired) -> list[str]:
 
 def _gap(live: tasks.Task) -> str:
     """The gap opens if the load balancer syncs between the update and the next round of probes."""
-    chance = min(1, live.probe.interval_seconds / _SYNC_SECONDS)
+    window = max(0, _SYNC_SECONDS - live.probe.interval_seconds)
     return (
-        f"possible outage: through an API server, an update that keeps replicas has up to a "
-        f"{chance:.0%} chance of leaving the endpoint down for {_SYNC_SECONDS} s. A shorter "
-        "endpoint_probe_interval_seconds makes later ones safer; ssh:// and grpc:// rule it out"
+        "possible outage: through an API server, an update that keeps replicas is timed to land "
+        f"in a window of {window:g} s. If it misses, the endpoint can be down for {_SYNC_SECONDS} "
+        "s. A shorter endpoint_probe_interval_seconds widens the window for later updates; ssh:// "
+        "and grpc:// rule the outage out"
     )
 
 
@@ -203,11 +243,8 @@ def _caveats(new: Desired) -> list[str]:
     caveats = list(new.task.warnings)
     if "controller" in new.unknown:
         return caveats
-    if steps.checks_after_traffic(steps.for_version(new, steps.Create())):
-        caveats.append(
-            "checks run after the new version takes traffic: SkyPilot routes on readiness"
-        )
-    if new.options.checks and _is_sized(new) and _size(new.task).startswith("0"):
+    options = new.options
+    if options.checks and _is_sized(new) and not (_most if options.holds else _least)(new.task):
         caveats.append("checks can't fail a rollout that finds the service at zero replicas")
     if not new.abilities.provisions and (idle := portability.idle_on_one_machine(new.task)):
         caveats.append(f"no effect on the local controller: {', '.join(idle)}")

@@ -17,7 +17,7 @@ def can_keep(old: State, new: Desired) -> bool:
     """SkyPilot keeps replicas only if neither task has a mount, and it makes one of a workdir."""
     if new.abilities.keeps_replicas_with_files:
         return True
-    if _has_other_mounts(new.task):
+    if portability.mounts_bucket(new.task):
         return False
     stay_inside = old.files_inside and (new.files_inside or not new.files_at_hand)
     return stay_inside or not _contents(new.task)
@@ -25,9 +25,8 @@ def can_keep(old: State, new: Desired) -> bool:
 
 def refuse_room_without_keeping(new: Desired) -> None:
     """A pool that shrinks to make room must keep its new workers when it grows again."""
-    has_mounts = _has_other_mounts(new.task) or (_contents(new.task) and not new.files_inside)
-    if steps.shrinks_to_make_room(new) and has_mounts:
-        why = "the task mounts a bucket" if _has_other_mounts(new.task) else _why_outside(new)
+    if steps.shrinks_to_make_room(new) and not new.keeps_replicas:
+        why = why_never_kept(new)
         raise SkyServeError(
             "max_unavailable: SkyPilot can't end a single worker, so a pool makes room by "
             f"shrinking for a while. That works only for a task without mounts, but {why}. "
@@ -45,13 +44,21 @@ def expects_rollback(old: State, new: Desired) -> bool:
     task = old.fallback_task or new.task
     if _is_in_an_earlier_task(old):
         return not _lost(task, new)
-    return (old.files_inside and _falls_back_to_live_files(old)) or can_roll_back(task, new, None)
+    return (old.files_inside and _falls_back_to_live_files(old)) or _is_at_hand_or_kept(task, new)
 
 
-def can_roll_back(task: tasks.Task, new: Desired, replaced: Stored | None) -> bool:
+def can_roll_back(old: Desired, new: Desired, replaced: Stored | None) -> bool:
     """Whether a task's files can be had again, once the checkout holds those of `new`."""
+    if replaced and replaced.carries_files_of(old.task):
+        return True
+    if old.files_inside and replaced and replaced.files_inside:  # They are in an earlier task.
+        return not _lost(old.task, new)
+    return _is_at_hand_or_kept(old.task, new)
+
+
+def _is_at_hand_or_kept(task: tasks.Task, new: Desired) -> bool:
     lost = _lost(task, new)
-    if not lost or (replaced and replaced.carries_files_of(task)):
+    if not lost:
         return True
     return new.abilities.keeps_content and tasks.UNSEEN not in lost
 
@@ -70,11 +77,13 @@ def for_rollback(old: Desired, new: Desired) -> dict[tasks.Key, Source]:
 
 
 def why_not_kept(old: State, new: Desired) -> str:
-    if _has_other_mounts(new.task):
-        return "the task mounts a bucket"
-    if move_inside(old, new):
+    if new.keeps_replicas and move_inside(old, new):
         return "the files move inside the task, so that later updates can"
-    return _why_outside(new)
+    return why_never_kept(new)
+
+
+def why_never_kept(new: Desired) -> str:
+    return "the task mounts a bucket" if portability.mounts_bucket(new.task) else _why_outside(new)
 
 
 def why_no_rollback(old: State, new: Desired) -> str:
@@ -114,13 +123,6 @@ def _falls_back_to_live_files(old: State) -> bool:
 def _is_in_an_earlier_task(old: State) -> bool:
     """Whether the files to fall back to are inside a task that is no longer the newest."""
     return old.desired.files_inside and not _falls_back_to_live_files(old)
-
-
-def _has_other_mounts(task: tasks.Task) -> bool:
-    local = tasks.replica_sources(task.document)
-    return any(
-        ("file_mounts", place) not in local for place in task.document.get("file_mounts", {})
-    )
 
 
 def _lost(task: tasks.Task, new: Desired) -> set[str]:

@@ -33,6 +33,8 @@ class Goal:
     excused: frozenset[int] = frozenset()
     #: How many replicas the version before it wanted, if that is known.
     had: int | None = None
+    #: While the version is held back from traffic, how many of its replicas are launched.
+    held: int = 0
 
     @classmethod
     def resuming(cls, live: Snapshot, task: tasks.Task) -> "Goal":
@@ -67,6 +69,9 @@ class Failed:
     reversible: bool = True
 
 
+Outcome = Done | Waiting | Failed
+
+
 def troubled(seen: Snapshot) -> frozenset[int]:
     return frozenset(
         r.replica_id for r in seen.replicas if r.failed or r.status == statuses.NOT_READY
@@ -74,17 +79,16 @@ def troubled(seen: Snapshot) -> frozenset[int]:
 
 
 def wanted_count(seen: Snapshot, task: tasks.Task) -> int:
-    scaling = task.scaling
-    target = max(scaling.min_replicas, min(scaling.max_replicas, seen.target or 0))
+    scaling, target = task.scaling, seen.hold.target if seen.hold else seen.target
+    target = max(scaling.min_replicas, min(scaling.max_replicas, target or 0))
     return target + scaling.num_overprovision
 
 
-def judge(seen: Snapshot | None, goal: Goal) -> Done | Waiting | Failed:
-    if seen is None or seen.hash != goal.hash:
-        return Failed("it was removed during the rollout", reversible=False)
-    if failure := _failure(seen, goal):
-        return failure
+def judge(seen: Snapshot | None, goal: Goal) -> Outcome:
+    if failed_already := failure(seen, goal):
+        return failed_already
 
+    assert seen is not None
     scaling = goal.task.scaling
     wanted = wanted_count(seen, goal.task)
     new = [row for row in seen.replicas if row.version == goal.version and row.live]
@@ -99,18 +103,25 @@ def judge(seen: Snapshot | None, goal: Goal) -> Done | Waiting | Failed:
 
     parts = [f"version {goal.version}: {ready}/{wanted} ready"]
     behind = [row for row in new if not row.ready]
-    for status, count in collections.Counter(row.status for row in behind).items():
-        detail = next(row.detail for row in behind if row.status == status)
-        parts.append(f"{count} {_STAGES.get(status, status)}" + (f" ({detail})" if detail else ""))
+    parts += stages(behind)
     failed = [r for r in seen.replicas if r.version == goal.version and r.failed]
     if failed and ready < wanted:
-        parts.append(f"{noun(seen)} {failed[-1].replica_id} {_fate(failed[-1])}")
+        parts.append(f"{noun(seen)} {failed[-1].replica_id} {fate(failed[-1])}")
     if old:
         parts.append(f"{len(old)} old left")
     if surplus:
         parts.append("scaling down")
     crowded = bool(old) and any(row.status in WITHOUT_MACHINE for row in behind)
     return Waiting(", ".join(parts), next(iter(behind or failed[-1:]), None), crowded)
+
+
+def stages(rows: list[ReplicaRow]) -> list[str]:
+    """How many of these replicas are at each stage."""
+    parts = []
+    for status, count in collections.Counter(row.status for row in rows).items():
+        detail = next(row.detail for row in rows if row.status == status)
+        parts.append(f"{count} {_STAGES.get(status, status)}" + (f" ({detail})" if detail else ""))
+    return parts
 
 
 def steady_seconds(step: Wait, done: Done) -> float:
@@ -123,7 +134,9 @@ def noun(seen: Snapshot) -> str:
     return "worker" if seen.kind == "pool" else "replica"
 
 
-def _failure(seen: Snapshot, goal: Goal) -> Failed | None:
+def failure(seen: Snapshot | None, goal: Goal) -> Failed | None:
+    if seen is None or seen.hash != goal.hash:
+        return Failed("it was removed during the rollout", reversible=False)
     if seen.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
         return Failed(f"the {seen.kind} is {seen.status}", reversible=False)
     if seen.version > goal.version and seen.stored.task is not None:
@@ -133,15 +146,15 @@ def _failure(seen: Snapshot, goal: Goal) -> Failed | None:
             continue
         label = f"{noun(seen)} {row.replica_id}"
         if row.status in statuses.REPLICA_FATAL:
-            return Failed(f"{label} {_fate(row)}", row)
+            return Failed(f"{label} {fate(row)}", row)
         if goal.must_stay_ready and row.status == statuses.NOT_READY:
-            return Failed(f"{label} was ready, then relapsed: it {_fate(row)}", row)
+            return Failed(f"{label} was ready, then relapsed: it {fate(row)}", row)
     if seen.rollout_error and seen.version == goal.version:
         return Failed(seen.rollout_error)
     return None
 
 
-def _fate(row: ReplicaRow) -> str:
+def fate(row: ReplicaRow) -> str:
     text = f"is {row.status}" + (f": {row.detail}" if row.detail else "")
     if row.status == statuses.FAILED_INITIAL_DELAY:
         text += ". If it was still loading, raise readiness_probe.initial_delay_seconds"

@@ -12,39 +12,36 @@ from pulumi_skyserve.lifecycle.rollout import steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout
 from pulumi_skyserve.model.submission import Mode
 
-_STILL_LIVE = (
-    "The controller keeps the new version, and Pulumi's state the old one. "
-    "Fix or revert the program, then run `pulumi up --refresh`."
-)
+_STILL_LIVE = "The controller keeps the new version, and Pulumi's state the old one."
+_STILL_HELD = "Its replicas stay held, and no old one is launched again if it is lost."
+_NEXT = "Fix or revert the program, then run `pulumi up --refresh`."
 
 
 def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: Mode) -> str:
     """Roll back to `old` if that is wanted and possible, and say how things now stand."""
     new, report = failed.desired, failed.ctx.report
+    stays = _STILL_HELD if failed.goal and failed.goal.held else _STILL_LIVE
     if not failure.reversible:
         return "Run `pulumi up --refresh` to go on from what is live."
     if new.options.on_failure == "keep":
-        return f"There was no rollback: on_failure is 'keep'. {_STILL_LIVE}"
+        return f"There was no rollback: on_failure is 'keep'. {stays} {_NEXT}"
     if old is None:
-        return f"There was no rollback: no earlier task was seen to pass. {_STILL_LIVE}"
+        return f"There was no rollback: no earlier task was seen to pass. {stays} {_NEXT}"
     if drift.same_content(old.task, new.task):
         return (
             "There was no rollback: the task that failed is itself the last that was seen to "
             "pass. Mend the cause, then run `pulumi up` again."
         )
-    if not task_files.can_roll_back(old.task, new, failed.replaced):
-        return f"There was no rollback: the earlier version's files are gone. {_STILL_LIVE}"
+    if not task_files.can_roll_back(old, new, failed.replaced):
+        return f"There was no rollback: the earlier version's files are gone. {stays} {_NEXT}"
     report.progress("rolling back")
     try:
         version = _restore(failed, old, mode)
     except CancelledError:
         return "The rollback was interrupted. Run `pulumi up --refresh`."
     except SkyServeError as error:
-        return (
-            f"The rollback failed too: {error}\n"
-            "The failed version may still serve. "
-            "Fix or revert the program, then run `pulumi up --refresh`."
-        )
+        risk = stays if stays is _STILL_HELD else "The failed version may still serve."
+        return f"The rollback failed too: {error}\n{risk} {_NEXT}"
     if older := _older_secrets(old, new):
         report.warn(f"The rollback restored the older value of {', '.join(older)}.")
     return (
@@ -60,7 +57,7 @@ def _restore(failed: Rollout, old: Desired, mode: Mode) -> int:
         raise RolloutError("someone else changed the service meanwhile.")
     # The timeout that just ran out may have been set short for a quick failure.
     options = dataclasses.replace(
-        new.options, checks=(), settle_seconds=0, timeout_seconds=None, wait=True
+        new.options, checks=(), trial=False, settle_seconds=0, timeout_seconds=None, wait=True
     )
     target = dataclasses.replace(old, options=options, sources=task_files.for_rollback(old, new))
     held = live.stored.mark

@@ -22,7 +22,7 @@ def to_end(seen: Snapshot, goal: Goal, max_unavailable: int) -> list[ReplicaRow]
     new = [row for row in seen.replicas if row.version == goal.version and row.live]
     placed = sum(row.status not in conditions.WITHOUT_MACHINE for row in new)
     leaving = sum(row.status == statuses.SHUTTING_DOWN for row in seen.replicas)
-    lacking = max(0, wanted - placed - leaving)
+    lacking = max(0, (goal.held or wanted) - placed - leaving)
 
     serving = sum(row.ready and row.version in seen.active_versions for row in seen.replicas)
     had = wanted if goal.had is None else goal.had

@@ -47,11 +47,12 @@ def submission(
         desired.task,
         mark,
         content,
-        options.checks,
+        () if options.wait else options.checks,
         options.settle_seconds,
         options.max_unavailable,
         files_inside=carried or (desired.files_inside and desired.files_at_hand),
         earlier=earlier,
+        other_secrets=frozenset(desired.secret_values),
     )
 
 

@@ -7,8 +7,8 @@ from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.model.submission import Mode
 
-#: A finished rollout waits at least this long for the replicas that it replaced to go.
-_LEAST_DRAIN_SECONDS = 5
+#: A finished rollout waits at least this many seconds for the replicas that it replaced to go.
+_LEAST_DRAIN = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +23,41 @@ class Update:
     mode: Mode
     #: In a rollback, what the controller had stored before the version that failed.
     earlier: Stored | None = None
+    #: All of its replicas have settled already, under a hold.
+    settled: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Resume:
     """Send nothing, since the controller's newest version has the task already."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Hold:
+    """Send the task with this many replicas, which get no traffic. An `Update` releases them."""
+
+    count: int
+
+
+@dataclasses.dataclass(frozen=True)
+class WaitHeld:
+    """Wait until the held replicas pass the user's probe and have settled, and make their room."""
+
+    max_unavailable: int
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckHeld:
+    """Try one of the user's checks on the held replicas."""
+
+    check: Check
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordLive:
+    """Keep the live version's answers to a check, which can run only once that has gone."""
+
+    check: Check
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,27 +104,38 @@ class CheckEndpoint:
 
 
 Start = Create | Update | Resume
-Step = Start | MakeRoom | ShrinkPool | Wait | ProbeEndpoint | CheckEndpoint
+Held = Hold | WaitHeld | CheckHeld
+Step = Start | Held | RecordLive | MakeRoom | ShrinkPool | Wait | ProbeEndpoint | CheckEndpoint
 
 
-def for_version(desired: Desired, start: Start) -> list[Step]:
-    """The steps that bring the desired task into service."""
-    options, can = desired.options, desired.abilities
+def for_version(desired: Desired, start: Start, held: int = 0) -> list[Step]:
+    """The steps that bring the desired task into service, with `held` replicas tried first."""
+    options = desired.options
     if not options.wait:
         return [start]
-    drain_seconds = max(_LEAST_DRAIN_SECONDS, can.lag_seconds)
-    first = _with_room(desired, start)
-    if can.checks_before_routing and not isinstance(start, Resume):
-        # The controller gets the checks and the settling time with the task, and applies them.
-        return [*first, Wait(0, drain_seconds)]
-    steps: list[Step] = [*first, Wait(_settle_seconds(desired), drain_seconds)]
-    if not can.routes_at_once:
-        steps.append(ProbeEndpoint())
-    return [*steps, *map(CheckEndpoint, options.checks)]
+    if not held:
+        compared = [check for check in options.checks if check.compares]
+        before = map(RecordLive, compared if isinstance(start, Update) else ())
+        return [*before, *_into_service(desired, start), *map(CheckEndpoint, options.checks)]
+    scaling = desired.task.scaling
+    settled = desired.keeps_replicas and held >= scaling.max_replicas + scaling.num_overprovision
+    release = Update(start.mode if isinstance(start, Update) else "rolling", settled=settled)
+    return [
+        Hold(held),
+        WaitHeld(min(options.max_unavailable, held)),
+        *map(CheckHeld, options.checks),
+        WaitHeld(0),  # Nothing is released that has crashed or been superseded meanwhile.
+        *_into_service(desired, release),
+    ]
 
 
-def checks_after_traffic(steps: list[Step]) -> bool:
-    return any(isinstance(step, CheckEndpoint) for step in steps)
+def _into_service(desired: Desired, start: Start) -> list[Step]:
+    can = desired.abilities
+    # A controller that settles replicas gets the settling time with the task.
+    settled = can.settles_replicas and not isinstance(start, Resume)
+    settled |= isinstance(start, Update) and start.settled
+    wait = Wait(0 if settled else _settle_seconds(desired), max(_LEAST_DRAIN, can.lag_seconds))
+    return [*_with_room(desired, start), wait, *([] if can.routes_at_once else [ProbeEndpoint()])]
 
 
 def shrinks_to_make_room(desired: Desired) -> bool:
@@ -117,7 +158,7 @@ def _settle_seconds(desired: Desired) -> float:
     seconds = desired.options.settle_seconds
     if not seconds or desired.kind == "pool":
         return 0
-    if desired.abilities.checks_before_routing:
+    if desired.abilities.settles_replicas:
         return seconds
     # SkyPilot can't show a relapse before its next probe.
     return max(seconds, desired.task.probe.interval_seconds + 1)

@@ -24,9 +24,10 @@ def values(kind: tasks.Kind, checked: Checked) -> set[str]:
     wrapped = [key for key in checked.place.wrapped if key[0] in task_keys(kind)]
     found = tasks.secret_values(task, wrapped)
     found |= {text for key, text in strings({"checks": arguments.get("checks")}) if _is_header(key)}
-    with contextlib.suppress(
-        Problem, TypeError
-    ):  # Inputs that are not valid are refused elsewhere.
+    for key in checked.place.wrapped:
+        if key[0] == "checks" and key[2:]:  # One value within a check, such as a command's word.
+            found |= {text for _, text in strings(tasks.value_at(arguments, key))}
+    with contextlib.suppress(Problem, TypeError):  # Inputs that are not valid fail elsewhere.
         if found:  # A header is a secret with its variables filled in, too.
             found |= tasks.secret_values(variables.substitute(variables.typed(task)))
     with contextlib.suppress(TypeError, ValueError):

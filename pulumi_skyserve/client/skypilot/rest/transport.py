@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 import functools
+import time
 import urllib.parse
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import colours, errors, status
+from pulumi_skyserve.client import colours, errors, retrying, status
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.client.skypilot import archives, logs, preconditions, remote, replies
+from pulumi_skyserve.client.skypilot.rest import timing
 from pulumi_skyserve.client.skypilot.rest.api import Rest
 from pulumi_skyserve.client.skypilot.rest.changes import Change
 from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
@@ -63,11 +65,15 @@ class ApiServerController(Controller):
         self._submit(*_call(kind, "/serve/up", service_name=name, **fields))
 
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
+        started = time.monotonic()
         record = preconditions.updatable(live, self._records(live.kind, [live.name]))
+        status_seconds, now = time.monotonic() - started, self._snapshot(record, live.kind)
         version: int = record["version"] + 1
         kept = submissions.keeping_replicas(live.name, record, submission, version)
-        fields = self._upload(kept or submissions.for_api_server(live.name, submission, version))
-        fields.update(service_name=live.name, mode=mode)
+        parcel = kept or submissions.for_api_server(live.name, submission, version)
+        fields = self._upload(parcel) | {"service_name": live.name, "mode": mode}
+        if submissions.may_renumber_serving(now, parcel, submission):
+            self._await_sync(now, status_seconds)
         self._submit(*_call(live.kind, "/serve/update", **fields))
         # The reply has no number, and someone else may have taken the next one in between.
         with contextlib.suppress(errors.ControllerError):  # The update is made, come what may.
@@ -104,6 +110,14 @@ class ApiServerController(Controller):
 
     def close(self) -> None:
         self._rest.close()
+
+    def _await_sync(self, live: Snapshot, status_seconds: float) -> None:
+        log: list[str] = []
+        with contextlib.suppress(errors.ControllerError):  # The update then takes its chance.
+            log += self.logs(live, "controller", tail=timing.LOG_LINES)
+        patience = retrying.current()
+        patience.show("waiting for the load balancer's next sync")
+        patience.pause(timing.pause_seconds(log, time.time(), status_seconds))
 
     def _records(
         self, kind: tasks.Kind, names: Sequence[str] | None, timeout: float | None = None

@@ -96,6 +96,16 @@ def may_keep_replicas(live: Snapshot, parcel: Parcel) -> bool:
     return parcel.keeps or versions != {live.version}
 
 
+def may_renumber_serving(live: Snapshot, parcel: Parcel, submission: Submission) -> bool:
+    """Whether those replicas may include one that takes traffic. Only that can open a gap."""
+    if live.kind == "pool" or not may_keep_replicas(live, parcel):
+        return False
+    serving = {row.version for row in live.replicas if row.ready}
+    if _shares_replicas(live.stored, submission):
+        return live.version in serving
+    return bool(serving - {live.version})
+
+
 def with_new_mark(record: Mapping[str, Any], mark: Mark) -> Parcel:
     """The live task exactly as it is stored, but for its mark."""
     live, task = stored.document(record), stored.read(record).task

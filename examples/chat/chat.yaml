@@ -1,0 +1,16 @@
+service:
+  readiness_probe: /health
+
+resources:
+  ports: 8080
+
+envs:
+  MODEL: HuggingFaceTB/SmolLM2-135M-Instruct
+  SYSTEM_PROMPT: You are a helpful assistant. Answer in one short sentence.
+
+workdir: app
+
+setup: |
+  python3 -m venv ~/venv && ~/venv/bin/pip install --quiet --no-compile -r requirements.txt
+
+run: exec ~/venv/bin/python server.py --port 8080

@@ -1,0 +1,1 @@
+"""Trying a version: requests and commands, and what is made of their results."""

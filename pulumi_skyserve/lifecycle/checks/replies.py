@@ -1,0 +1,98 @@
+"""What a server answered, with a stream put together again. It does no I/O."""
+
+import dataclasses
+import functools
+import json
+import re
+from typing import Any
+
+from pulumi_skyserve.task.document import strings
+
+#: What `Reply.at` gives for a path that leads nowhere.
+MISSING: Any = object()
+
+_EVENTS, _LINES = "text/event-stream", ("ndjson", "jsonl")
+#: Model servers send the text under these keys piece by piece. For others, the last value counts.
+_IN_PIECES = ("content", "reasoning_content", "reasoning", "text", "response", "arguments")
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes = dataclasses.field(repr=False)
+    #: The time from the request to the end of the body.
+    seconds: float
+    content_type: str = ""
+    #: The body went on past what a check reads.
+    cut: bool = False
+
+    @functools.cached_property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
+
+    @property
+    def is_stream(self) -> bool:
+        return any(kind in self.content_type for kind in (_EVENTS, *_LINES))
+
+    @functools.cached_property
+    def document(self) -> Any:
+        """The body's JSON, or a stream's pieces merged into one. Otherwise `MISSING`."""
+        if not self.is_stream:
+            return _parsed(self.text)
+        lines = re.split(r"[\r\n]+", self.text)
+        if _EVENTS in self.content_type:
+            lines = [line.removeprefix("data:") for line in lines if line.startswith("data:")]
+        pieces = [piece for piece in map(_parsed, lines) if isinstance(piece, dict)]
+        return functools.reduce(_merged, pieces, {}) if pieces else MISSING
+
+    @property
+    def searchable(self) -> bytes:
+        """The body, and the texts of a stream, whose words may each have come in pieces."""
+        texts = [text for _, text in strings(self.document)] if self.is_stream else []
+        return b"\n".join([self.body, *(text.encode(errors="replace") for text in texts)])
+
+    @property
+    def whole(self) -> Any:
+        """What stands for the whole body, so that its layout and its pieces don't count."""
+        return self.text if self.document is MISSING else self.document
+
+    def at(self, path: str) -> Any:
+        """The value at a dotted path. In a stream, `message` also finds OpenAI's `delta`."""
+        value = self.document
+        for name in path.split("."):
+            if isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", name):
+                value = value[int(name)] if -len(value) <= int(name) < len(value) else MISSING
+            elif isinstance(value, dict):
+                in_stream = name == "message" and self.is_stream and name not in value
+                value = value.get("delta" if in_stream else name, MISSING)
+            else:
+                return MISSING
+        return value
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return MISSING
+
+
+def _merged(earlier: Any, later: Any, name: str = "") -> Any:
+    if isinstance(later, dict):
+        known = earlier if isinstance(earlier, dict) else {}
+        return known | {key: _merged(known.get(key), item, key) for key, item in later.items()}
+    if isinstance(later, list):
+        return _merged_list(earlier if isinstance(earlier, list) else [], later)
+    if name in _IN_PIECES and isinstance(earlier, str) and isinstance(later, str):
+        return earlier + later
+    return earlier if later is None else later
+
+
+def _merged_list(earlier: list[Any], later: list[Any]) -> list[Any]:
+    """An item continues the one with its `index`, or else the one in its place."""
+    items = dict(enumerate(earlier))
+    for place, item in enumerate(later):
+        index = item.get("index") if isinstance(item, dict) else None
+        at = index if isinstance(index, int) and 0 <= index <= len(items) else place
+        items[at] = _merged(items.get(at), item)
+    return list(items.values())

@@ -140,7 +140,7 @@ def test_the_plan_gives_the_steps_of_a_hold():
     assert "peak 5 replicas" in mounted and "discard it (the task mounts a bucket)" in mounted
     late = words(checks_run="after_traffic")
     assert "steps" not in late.summary
-    assert late.warnings == ["checks run after the new version takes traffic, as checks_run says"]
+    assert "checks run after the new version takes traffic, as checks_run says" in late.warnings
 
 
 def test_a_replacement_warns_of_an_outage_or_a_new_endpoint():

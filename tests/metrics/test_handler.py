@@ -93,8 +93,17 @@ def test_for_a_remote_controller_it_gives_the_outputs_and_runs_nothing(home, tmp
     helpers.promtool("check", "config", tmp_path / "config.yml")
     assert len([p for p in json.loads(outputs["dashboard"])["panels"] if "targets" in p]) >= 6
     assert drift(outputs, inputs) == ()
-    assert drift({**outputs, "dashboard": "an earlier release's"}, inputs) == ("dashboard",)
     assert not home.root.exists()
+
+
+def test_a_newer_releases_texts_are_no_change_and_come_with_a_refresh(home):
+    inputs = check(run=False)
+    outputs = create(inputs)
+    older = outputs | {"dashboard": "an earlier release's"}
+
+    assert diff(older, inputs) == ()
+    assert "newer `dashboard`: run `pulumi refresh`" in str(CTX.report.mock_calls[-1])
+    assert stored(HANDLER.read(CTX, HANDLER.state(older)).outputs) == outputs
 
 
 @pytest.mark.parametrize(("host", "target"), [("0.0.0.0", "127.0.0.1:99"), ("::", "[::1]:99")])

@@ -101,9 +101,8 @@ class ExporterHandler(base.Handler[_State]):
         elif wanted.run and (reason := _reason_to_start(old, wanted)):
             changed = ["run"]
             ctx.report.info(f"the exporter {reason}, and is started again")
-        else:  # A new release may have new alerts or panels.
-            texts = vars(public.of(wanted.settings))
-            changed = [name for name, text in texts.items() if old.texts.get(name) != text]
+        elif stale := _stale_texts(old):  # An upgrade is no change, so `read` brings these.
+            ctx.report.info(f"this release has a newer {', '.join(stale)}: run `pulumi refresh`")
         diff = Diff(tuple((name,) for name in changed), shown_by_inputs=bool(by_inputs))
         return base.with_replacements(diff, new.place)
 
@@ -113,7 +112,7 @@ class ExporterHandler(base.Handler[_State]):
         return state.token[:12], _outputs(state)
 
     def read(self, ctx: Context, old: _State) -> Refreshed:
-        state = old.observed()
+        state = dataclasses.replace(old.observed(), texts=vars(public.of(old.wanted.settings)))
         if state.wanted.run and not state.fingerprint:
             ctx.report.warn(f"the exporter is not running on this machine; see {state.slot.log}")
         return Refreshed(_outputs(state))
@@ -185,6 +184,11 @@ def _reason_to_start(state: _State, new: _Wanted) -> str | None:
     if state.fingerprint != detached.fingerprint(new.settings):
         return "runs another release or other settings"
     return "has a new name" if state.wanted.owner != new.owner else None
+
+
+def _stale_texts(state: _State) -> list[str]:
+    texts = vars(public.of(state.wanted.settings))
+    return [f"`{name}`" for name, text in texts.items() if state.texts.get(name) != text]
 
 
 def _launch(ctx: Context, wanted: _Wanted, token: str) -> _State:

@@ -94,8 +94,9 @@ def test_the_declared_dependencies_are_those_that_the_source_imports(dist):
 
 def test_the_wheel_runs_the_main_job_at_the_lowest_bounds(dist, home, tmp_path, monkeypatch):
     wheel = dist[1]
-    # Named beside the wheel, as uv takes the lowest of what is asked for directly.
-    install = ["--resolution=lowest-direct", wheel, *requirements(wheel)]
+    # Named beside the wheel, as uv takes the lowest of what is asked for directly. A seeded venv
+    # has a `packaging` already.
+    install = ["--resolution=lowest-direct", "--reinstall", wheel, *requirements(wheel)]
     stack, versions = clean_stack(tmp_path, monkeypatch, tools.python(OLDEST_PYTHON), *install)
     bounds = {
         canonicalize_name(each.name): Version(bound.version)

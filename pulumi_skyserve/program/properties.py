@@ -27,6 +27,7 @@ def build(
     for name in ("envs", "secrets"):
         if isinstance(given.get(name), dict):
             given[name] = {key: _text(value) for key, value in given[name].items()}
+    _refuse_expected_nulls(resource_name, given.get("checks"))
     setting = _setting(type_token, resource_name, opts, dict(given))
     if isinstance(secrets := given.get("secrets"), dict):
         # One by one, so that a preview knows their names even when it lacks a value.
@@ -50,7 +51,7 @@ async def _setting(
 ) -> str:
     """It is no `Output`: one made from the parent's URN would make a child depend on itself."""
     stack, is_preview = pulumi.Config("skyserve"), pulumi.runtime.is_dry_run()
-    outputs = list(_outputs((), given))
+    outputs = [(key, leaf) for key, leaf in _leaves((), given) if isinstance(leaf, pulumi.Output)]
     parent_type = str(await opts.parent.urn.future()).split("::")[2] if opts.parent else _ROOT
     types = type_token if parent_type == _ROOT else f"{parent_type}${type_token}"
     all_known = all([await output.is_known() for _, output in outputs])
@@ -68,13 +69,23 @@ async def _setting(
     return json.dumps(fields)
 
 
-def _outputs(key: Key, value: Any) -> Iterator[tuple[Key, pulumi.Output[Any]]]:
-    """Each `Output` within a value, with its place."""
-    if isinstance(value, pulumi.Output):
-        yield key, value
-    elif isinstance(value, dict | list):
+def _refuse_expected_nulls(name: str, checks: Any) -> None:
+    """The SDK drops a map's nulls, so the check would pass without looking."""
+    for key, value in _leaves((), checks):
+        if value is None and key[1:2] == ("json",) and len(key) > 2:
+            raise pulumi.RunError(
+                f"{name!r}: checks[{key[0]}].json expects None at {'.'.join(key[2:])}, but Pulumi "
+                "drops a None on its way to the provider. Look for it with `contains` instead."
+            )
+
+
+def _leaves(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
+    """Each value within the maps and lists of a value, with its place."""
+    if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _outputs((*key, str(name)), item)
+            yield from _leaves((*key, str(name)), item)
+    else:
+        yield key, value
 
 
 def _plain(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 
+import pulumi
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.program import properties
 from pulumi_skyserve.resources import catalog, paths
 from pulumi_skyserve.resources.contract import UNKNOWN, ResourceOptions, Setting
 from pulumi_skyserve.resources.service import resolve
@@ -93,6 +95,14 @@ def test_a_task_files_inputs_spell_the_same_task_and_show_no_secret(sections, to
 
     assert desired(inputs, expected.kind).task.document == expected.document
     assert "hidden-" not in json.dumps(readable(inputs))
+
+
+@pytest.mark.parametrize(("wanted", "place"), [({"a": None}, "a"), ({"a": [{"b": None}]}, "a.0.b")])
+def test_a_check_that_would_lose_its_expected_null_is_refused(wanted, place):
+    arguments = {"checks": [{"json": None, "post_data": {"stop": None}}, {"json": wanted}]}
+
+    with pytest.raises(pulumi.RunError, match=rf"checks\[1\].json expects None at {place}, "):
+        properties.build("skyserve:index:Service", "llm", arguments, (), pulumi.ResourceOptions())
 
 
 def test_each_secret_has_a_property_of_its_own():

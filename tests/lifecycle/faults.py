@@ -123,7 +123,8 @@ class World:
 
     def run(self, command, fault=None, at=0, must_pass=False):
         before, (held, _) = self._services(), self.driver.recorded()
-        hotfix_served = self.hotfix and self._labels() == {self.hotfix}
+        # Once a version is sent over a hotfix, the run that sent it has had to say so.
+        hotfix_served = self._has_hotfix(before.get(held)) and self._labels() == {self.hotfix}
         outcome = self.driver.run(command, fault, at)
         text, label = outcome.text, command.program and command.program["envs"]["LABEL"]
         self.story.append(f"-- {label}, refresh={command.refresh}: green={outcome.green}\n{text}")
@@ -153,7 +154,7 @@ class World:
         assert not _is_bad(command.program), "a bad version was green"
         live = self._current()
         assert live, "green, with no service"
-        if self.hotfix and live.stored.task.document["envs"]["LABEL"] == self.hotfix:
+        if self._has_hotfix(live):
             assert not command.refresh
             assert "drift" in text, "green, with no word of a change by hand"
             return
@@ -167,6 +168,10 @@ class World:
         if workdir := command.program.get("workdir"):
             content = traffic.get(live.endpoint, "/file", path="file")
             assert content == Path(workdir, "file").read_text()
+
+    def _has_hotfix(self, live):
+        task = live and live.stored.task
+        return bool(task) and task.document["envs"]["LABEL"] == self.hotfix
 
     def _judge_deletes(self, command, held, after):
         other = self.clean.find(self.bystander, "service")

@@ -1,7 +1,8 @@
-"""When an update is sent to an API server, so that it lands just after a sync."""
+"""When an update that keeps replicas is sent, going by the controller's log."""
 
 import pytest
 
+from pulumi_skyserve.client.skypilot import remote
 from pulumi_skyserve.client.skypilot.rest import timing
 
 NOON = 1_800_000_000 // 3600 * 3600
@@ -26,3 +27,19 @@ def log(*times):
 )
 def test_pause(lines, now, status_seconds, pause):
     assert timing.pause_seconds(lines, NOON + now, status_seconds) == pytest.approx(pause)
+
+
+DECISION = "All replica info for autoscaler: []\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ([*log("11:59:40.000"), DECISION, *log("12:00:00.500"), DECISION], NOON + 0.5),
+        ([*log("17:45:00.500"), DECISION, *log("17:45:03.000")], NOON + 0.5),
+        ([DECISION, *log("12:00:00.500")], 0),
+        (log("12:00:00.500"), None),
+    ],
+)
+def test_a_decision_is_dated_by_the_line_before_it(lines, expected):
+    assert remote.decided_after("".join(lines).encode(), NOON + 5) == expected

@@ -80,6 +80,13 @@ def processes(stack, name):
     return traffic.pids(scenarios.live(stack, name)["replica_info"])
 
 
+def assert_released_as_held(stack, transport, text, launches):
+    """Only an API server may launch held replicas again, and then the plan has warned of it."""
+    warned = "now and then replaces the held replicas" in stack.transcript
+    assert warned == (transport == "http"), text
+    assert launched(stack, "better") in range(launches, (2 if warned else 1) * launches + 1)
+
+
 def assert_undisturbed(load, transport, labels):
     assert set(load.labels) == set(load.streamed) == labels
     assert transport == "http" or not load.failures  # See "SkyPilot's races" in docs/lab.md.
@@ -107,7 +114,8 @@ def test_bad_versions_reach_nobody_and_a_trial_costs_one_replica(stack, transpor
 
     assert "steps: hold 1 replica back from traffic, then check 'answer', 'eval'" in text
     assert "check 'answer' passed in" in text and "(live: " in text
-    assert (launched(stack, "better"), list(processes(stack, name))) == (3, [10, 11, 12])
+    assert len(processes(stack, name)) == 3
+    assert_released_as_held(stack, transport, text, launches=3)
     assert not (stack.folder / "trace").exists()
     assert_undisturbed(load, transport, {"good", "better"})
     assert stack.unchanged("--refresh")
@@ -142,10 +150,10 @@ def test_a_run_that_is_killed_in_the_hold_is_undone_or_finished(stack, transport
         shown = stack.refresh()
         assert "is held back from traffic" in shown and "differs in envs.LABEL\n" in shown
         assert set(load.labels) == {"good"}
-        stack.up()
+        text = stack.up()
         assert traffic.get(first["endpoint"])["label"] == "better"
 
-    assert launched(stack, "better") == 1
+    assert_released_as_held(stack, transport, text, launches=1)
     assert not (stack.folder / "trace").exists()
     assert transport == "http" or not load.failures
     assert stack.unchanged("--refresh")

@@ -37,8 +37,15 @@ FOLLOW_SECONDS = 3600
 ARCHIVE_LABEL = "skyserve-archive:"
 
 _ARCHIVE = re.compile(rf"{ARCHIVE_LABEL}[A-Za-z0-9+/=]+")
-#: An update waits this long at most for a round of probes to end.
-_ROUND_SECONDS = 90
+#: An update waits this long at most for a lull in the controller's loops.
+_LULL_SECONDS = 90
+#: The next round of probes may start a second after the last one has ended.
+_AFTER_ROUND_SECONDS = 0.3
+#: An update must have been applied this long before the autoscaler's next decision.
+_BEFORE_DECISION_SECONDS = 3
+_DECISION = b"All replica info for autoscaler"
+_STAMP = re.compile(rb"^. \d\d-\d\d \d\d:(\d\d):(\d\d\.\d+) ", re.MULTILINE)
+_LOG_END_BYTES = 1 << 18
 _ABANDONED_SECONDS = 24 * 3600
 # SkyPilot reads the file of every version that it retires, and retires none past a missing one.
 _UNFINISHED = "# An update that did not finish.\nfile_mounts: {}\n_user_specified_yaml: '{}'\n"
@@ -216,22 +223,51 @@ def _renumber(order: dict[str, Any]) -> None:
     """Stage and apply a version that takes over replicas, without a gap at the endpoint.
 
     SkyPilot gives those replicas the new number at once, but lists the number as active only when
-    its next round of probes ends. A load balancer that syncs in between is told of no replica. And
-    a round that is under way writes the old numbers back. So the version is listed beforehand, and
-    is applied just after a round, whose end shows in that it rewrites the list.
+    its next round of probes ends. A load balancer that syncs in between is told of no replica. So
+    the version is listed beforehand. Also, a round that is under way writes the old numbers back,
+    and an autoscaler that has read them replaces those replicas. So it is applied in a lull.
     """
     secrets = _stage(order)
     name, version, serve = order["name"], order["version"], _sky("serve.serve_utils")
     serve.get_service_status_pickled([name], order["pool"])  # It loads what the update will need.
-    deadline = time.monotonic() + _ROUND_SECONDS
-    _list_as_active(name, version)
-    while version in _service(name)["active_versions"] and time.monotonic() < deadline:
-        time.sleep(0.02)
-    _list_as_active(name, version)
+    _await_lull(name, version)
     try:
         serve.update_service_encoded(name, version, order["mode"], order["pool"])
     except Exception as error:  # Its text can quote the task, and a job's output stays on disk.
         raise RuntimeError("".join(_redacted([f"UpdateService: {error}"], secrets))) from None
+
+
+def _await_lull(name: str, version: int) -> None:
+    """Keep the version listed until both loops sleep. A round ends by rewriting the list."""
+    period = _sky("serve.constants").AUTOSCALER_DEFAULT_DECISION_INTERVAL_SECONDS
+    asleep = period - min(_BEFORE_DECISION_SECONDS, 0.6 * period)
+    path = _path(service_folder(name)) / "controller.log"
+    with open(path, "a+b") as log:
+        log.seek(max(0, path.stat().st_size - _LOG_END_BYTES))
+        decided = decided_after(log.read(), time.time())
+        deadline, probed = time.time() + _LULL_SECONDS, 0.0
+        _list_as_active(name, version)
+        while (now := time.time()) < deadline:
+            if _DECISION in log.read():
+                decided = now
+            if version not in _service(name)["active_versions"]:
+                probed = now
+                _list_as_active(name, version)
+            if now < probed + _AFTER_ROUND_SECONDS and (decided is None or now < decided + asleep):
+                return
+            time.sleep(0.02)
+
+
+def decided_after(log: bytes, now: float) -> float | None:
+    """A time before the autoscaler's last decision, if there is one. Its own line has no time."""
+    earlier, decision, _ = log.rpartition(_DECISION)
+    if not decision:
+        return None
+    stamps = _STAMP.findall(earlier)
+    if not stamps:
+        return 0
+    minutes, seconds = map(float, stamps[-1])
+    return now - (now - 60 * minutes - seconds) % 900  # Time zones differ by quarters of an hour.
 
 
 def _list_as_active(name: str, version: int) -> None:

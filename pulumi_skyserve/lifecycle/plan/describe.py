@@ -212,6 +212,12 @@ def _risks(plan: Plan, old: State, new: Desired) -> list[str]:
         risks.append(f"no rollback: {task_files.why_no_rollback(old, new)}")
     if plan.action is Action.REPLACE_REPLICAS and new.options.checks_run == "after_traffic":
         risks.append("checks run after the new version takes traffic, as checks_run says")
+    tried_are_kept = plan.action is Action.REPLACE_REPLICAS and new.options.holds
+    if tried_are_kept and new.keeps_replicas and not new.abilities.keeps_routing:
+        risks.append(
+            "through an API server, SkyPilot now and then replaces the held replicas as they are "
+            "released. That costs their launch again, and no request"
+        )
     keeps = plan.action is Action.KEEP_REPLICAS and new.kind == "service"
     if keeps and _most(old.live_task) and not new.abilities.keeps_routing:
         risks.append(_gap(old.live_task))

@@ -17,6 +17,8 @@ from pulumi_skyserve.task.document import as_map, whole, without
 from pulumi_skyserve.task.normal import sections
 
 HEADER = "X-Pulumi-Skyserve-Hold"
+#: What the local controller says of a replica that it probes for a held version.
+FAULT = "held back from traffic"
 
 _UNSENDABLE = " \n"
 _SIZE = ("replicas", "replica_policy")

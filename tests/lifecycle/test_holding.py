@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import operations
+from pulumi_skyserve.lifecycle import by_hand, operations
+from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import releasing
@@ -21,6 +22,7 @@ from pulumi_skyserve.model.options import ServiceOptions
 from tests.lifecycle.faults import PROGRAM
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 from tests.support import traffic
+from tests.support.engine import Report
 
 CHECKED = {"checks": (Check(),)}
 OLD, NEW = (1, "READY"), (2, "READY")
@@ -199,6 +201,20 @@ def test_a_long_check_does_not_use_up_the_initial_delay(engine):
     engine.up(**program, envs={"LABEL": "second"})
 
     assert traffic.get(endpoint) | {"pid": 0} == {"label": "second", "pid": 0, "replica": 2}
+
+
+def test_a_task_that_an_older_replica_serves_unbeknown_is_not_stuck_in_a_hold(engine, local):
+    probe = PROGRAM["readiness_probe"] | {"initial_delay_seconds": 3}
+    program = PROGRAM | {"name": "taken", "readiness_probe": probe}
+    before = traffic.get(engine.up(**program)["endpoint"])
+    engine.current = None
+    stuck = local.find("taken", "service").stored.task.document | {"setup": "sleep 600"}
+    hotfix = Desired("taken", local.address, tasks.Task(stuck), options=ServiceOptions(wait=False))
+    by_hand.apply(Context(Report()), hotfix)
+
+    assert traffic.get(engine.up(**program)["endpoint"]) == before
+
+    assert "an older replica, which runs it, serves already" in engine.report
 
 
 def test_a_changed_check_is_run_against_the_live_service(engine):

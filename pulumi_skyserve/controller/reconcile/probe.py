@@ -7,6 +7,7 @@ import time
 import aiohttp
 
 from pulumi_skyserve.controller.store.stored_version import Version
+from pulumi_skyserve.model import hold
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
 from pulumi_skyserve.traffic.backends import LOOPBACK
 
@@ -33,7 +34,7 @@ class Prober:
         request = Check(probe.path, probe.post_data, probe.headers or {})
         failure = await self._send(port, request, probe.timeout_seconds)
         if failure and version.hold and not failure.refused:
-            return ProbeFailure("held back from traffic")
+            return ProbeFailure(hold.FAULT)
         return failure
 
     async def admit(self, port: int, version: Version) -> str | None:

@@ -7,7 +7,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.lifecycle.rollout.conditions import Done, Failed, Goal, Waiting
-from pulumi_skyserve.model import effects, statuses
+from pulumi_skyserve.model import effects, hold, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 
@@ -55,6 +55,21 @@ def lifetime(desired: Desired, live: Snapshot | None) -> float:
 
 def has_served(row: ReplicaRow) -> bool:
     return row.status in (statuses.READY, statuses.NOT_READY)
+
+
+def caught(seen: Snapshot, goal: Goal) -> str | None:
+    """Why the hold is of no use, if an older replica has turned out to run the same task.
+
+    SkyPilot puts such a replica under the hold's probe. The local controller gives the hold up.
+    """
+    if (seen.hash, seen.version) != (goal.hash, goal.version):
+        return None
+    for row in seen.replicas:
+        if row.version == goal.version and has_served(row):
+            return f"replica {row.replica_id}, which runs it, serves already"
+    if hold.FAULT in (seen.rollout_error or ""):
+        return "an older replica, which runs it, serves already"
+    return None
 
 
 def started(seen: Snapshot, goal: Goal) -> list[ReplicaRow]:

@@ -261,12 +261,11 @@ class Rollout:
     def _judge_held(self, seen: Snapshot | None) -> conditions.Outcome:
         assert self.goal is not None
         goal = dataclasses.replace(self.goal, must_stay_ready=False)
+        if seen and (cause := holding.caught(seen, goal)):
+            raise _HoldLostError(cause)
         if failed := conditions.failure(seen, goal):
             return failed
         assert seen is not None
-        for row in seen.replicas:
-            if row.version == goal.version and holding.has_served(row):
-                raise _HoldLostError(f"replica {row.replica_id}, which runs it, serves already")
         outcome = self._trier.probe_held(seen, goal)
         if cause := self._trier.silent():
             if self.desired.options.checks_run == "before_traffic":

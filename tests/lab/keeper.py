@@ -77,7 +77,9 @@ def _serve(command: list[str]) -> None:
     server = None
     while True:
         asked = select.select([sys.stdin], [], [], 2)[0]
-        _reap(server)
+        with contextlib.suppress(ChildProcessError):
+            if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                _reap(server)
         if not asked:
             continue
         word = sys.stdin.readline().strip()

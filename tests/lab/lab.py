@@ -83,6 +83,8 @@ class Lab:
             for transport in needed - self._keepers.keys():
                 self._keepers[transport] = self._keeper(transport)
                 self._keepers[transport].start()
+                if transport != "ssh" and not self._real_periods:
+                    self._warm_up(transport)
             for transport in needed - self._ready:
                 self._await(transport)
                 self._ready.add(transport)
@@ -194,6 +196,12 @@ class Lab:
             command = [self.python, "-m", "sky.server.server", "--host=127.0.0.1", "--port", port]
             env["IS_SKYPILOT_SERVER"] = "true"
         return Keeper(command, env, self.root / f"{transport}.log")
+
+    def _warm_up(self, transport: str) -> None:
+        name = f"warm-{transport}"
+        command = [self.python, "-u", "-c", "import skylab.warm; skylab.warm.serve()"]
+        self._keepers[name] = Keeper(command, self.sky_env(on=transport), self.root / f"{name}.log")
+        self._keepers[name].start()
 
     def _await(self, transport: str) -> None:
         keeper = self._keepers[transport]

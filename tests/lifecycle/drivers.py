@@ -305,6 +305,10 @@ def interrupt(stack, words, number, when, orphans, delay=0):
             process.send_signal(number)
         text, _ = process.communicate(timeout=300)
     if process.returncode == -signal.SIGKILL:
+        # Pulumi's file backend empties these before it writes them. See docs/interruptions.md.
+        for attributes in (stack.folder.parent / "state").rglob("*.attrs"):
+            if not attributes.stat().st_size:
+                attributes.unlink()
         stack.run("cancel", "--yes")
     return Outcome(not process.returncode, text, reached)
 

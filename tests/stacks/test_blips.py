@@ -12,11 +12,14 @@ import pytest
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.connect import connect
 from pulumi_skyserve.client.skypilot.ssh import sessions
+from pulumi_skyserve.lifecycle import watching
+from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model import address
 from tests.conformance import driving
 from tests.stacks.scenarios import GOOD
 from tests.stacks.test_skypilot import over
 from tests.support import proxy, traffic, wait_until
+from tests.support.engine import Report
 from tests.support.stack import Stack
 
 pytestmark = pytest.mark.lab
@@ -38,7 +41,8 @@ def stack(front, tmp_path):
 
 def deploy(stack, label, **arguments):
     """Run a green `up`, and return what it printed and the version that now answers."""
-    stack.service(**GOOD | {"replicas": 1, "envs": {"LABEL": label}} | arguments)
+    unheld = {"replicas": 1, "envs": {"LABEL": label}, "checks": []}  # A hold makes two versions.
+    stack.service(**GOOD | unheld | arguments)
     text, outputs = stack.up(), stack.outputs()
     wait_until(lambda: traffic.get(outputs["endpoint"])["label"] == label)
     return text, outputs["version"]
@@ -141,11 +145,10 @@ def test_an_upload_whose_ssh_ends_halfway_starts_again(lab, transport, tmp_path,
         return send(session, data)
 
     monkeypatch.setattr(sessions.Session, "send", send_or_end)
-    with (
-        reach(lab.address(transport)) as controller,
-        driving.created(controller, "cut", sent) as name,
-    ):
-        (arrived,) = lab.home(transport).glob(".sky/pulumi-skyserve/cut_*/*/weights")
-        assert arrived.read_bytes() == content
-        assert next(blocks) > 200
-        driving.tear_down(controller, name)
+    with reach(lab.address(transport)) as controller, watching.patiently(Context(Report()), None):
+        controller.status("service")  # As in a run, which waits only for an address that answers.
+        with driving.created(controller, "cut", sent) as name:
+            (arrived,) = lab.home(transport).glob(".sky/pulumi-skyserve/cut_*/*/weights")
+            assert arrived.read_bytes() == content
+            assert next(blocks) > 200
+            driving.tear_down(controller, name)

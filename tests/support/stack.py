@@ -8,6 +8,8 @@ import sys
 import textwrap
 
 HEADER = "import pulumi\nimport {module} as skyserve\n"
+#: Stacks share the first one's salt, as Pulumi takes up to a second to make one.
+_SETTINGS = {}
 
 
 @dataclasses.dataclass
@@ -33,7 +35,9 @@ class Stack:
         }
         runtime = {"name": "python", "options": {"virtualenv": str(venv)}}
         self.write("Pulumi.yaml", json.dumps({"name": "tests", "runtime": runtime}))
+        self.write(f"Pulumi.{name}.yaml", _SETTINGS.get("salted", ""))
         self.run("stack", "init", name)
+        _SETTINGS["salted"] = (self.folder / f"Pulumi.{name}.yaml").read_text()
 
     def write(self, path, text):
         (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -92,11 +96,16 @@ class Stack:
         return not result.code
 
     def outputs(self):
-        return json.loads(self.run("stack", "output", "--json").text)
+        """They come from an export, as `stack output` spends a second on the passphrase."""
+        roots = [r for r in self._exported() if r["type"] == "pulumi:pulumi:Stack"]
+        return roots[0].get("outputs", {}) if roots else {}
 
     def export(self):
         return self.run("stack", "export").text
 
     def resources(self):
-        found = json.loads(self.export())["deployment"].get("resources") or []
+        found = self._exported()
         return [r for r in found if "skyserve" in r["type"] and "providers" not in r["type"]]
+
+    def _exported(self):
+        return json.loads(self.export())["deployment"].get("resources") or []

@@ -5,9 +5,10 @@ import sys
 import traceback
 
 try:
-    from skylab import guard, hooks, isolation, seams, speed
+    from skylab import guard, hooks, isolation, seams, speed, warm
 
     guard.install(narrow_wildcards="SKYLAB_REPLICA" in os.environ)
+    warm.hand_over()
     hooks.install()
     if "SKYLAB_ROOT" not in os.environ:
         hooks.forbid("sky", "this SkyPilot runs only inside a lab")

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/pulumi/bin
 
-.PHONY: setup demo test test-slow test-all tools lint generate lock lab bench
+.PHONY: setup demo test test-slow test-wide test-all tools lint generate lock lab bench
 
 setup: .venv/.installed
 	@"$(BIN)/python" scripts/get_pulumi.py >&2
@@ -23,7 +23,10 @@ test: setup
 	$(PYTEST) -n 3 -m "not slow and not lab" $(ARGS)
 
 test-slow: tools setup
-	$(PYTEST) -n 5 -m "slow or lab" $(ARGS)
+	$(PYTEST) -n 5 -m "(slow or lab) and not wide" $(ARGS)
+
+test-wide: tools setup
+	$(PYTEST) -n 4 -m wide $(ARGS)
 
 test-all: tools test test-slow
 

@@ -8,6 +8,7 @@ from benchmarks.harness import scratch_home
 
 BENCHMARKS = {
     "hundred": pulumi_runs.hundred_services,
+    "prices": pulumi_runs.prices,
     "status": status.twenty_services,
     "rollout": rollout.four_replicas,
     "holding": holding.added_time,

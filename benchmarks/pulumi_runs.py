@@ -1,10 +1,12 @@
 """Whole runs of the real Pulumi CLI."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 from benchmarks.harness import medians, peak_megabytes, report
+from tests.support import price_catalog
 from tests.support.engine import QUICK
 from tests.support.stack import Stack
 
@@ -44,6 +46,27 @@ def hundred_services(folder: Path) -> None:
     nothing.up()
     report("preview", *medians(ours.preview, nothing.preview, rounds=5), "s")
     report("refresh", *medians(ours.refresh, nothing.refresh, rounds=5), "s")
+
+
+def prices(folder: Path) -> None:
+    """A preview of 100 new services with three catalogs of 4 MB, against one with no prices."""
+    catalog = price_catalog.write(folder / "catalog", least_bytes=4_000_000)
+    shutil.rmtree(catalog / "lambda")
+
+    stack, given = Stack(folder / "stack"), QUICK | {"controller": "grpc://127.0.0.1:1"}
+    stack.program(f"""
+        for n in range(100):
+            gpu = ["T4", "L4", "A100:8", "H100:8", None][n % 5]
+            resources = {{"accelerators": gpu, "use_spot": n % 2 == 0}}
+            skyserve.Service(f"s{{n}}", resources=resources, **{given!r})
+    """)
+
+    def preview(source: object) -> str:
+        stack.env["SKYSERVE_PRICE_CATALOG"] = str(source)
+        return stack.preview()
+
+    assert "assumed: $" in preview(catalog)
+    report("preview", *medians(lambda: preview(catalog), lambda: preview("off"), rounds=7), "s")
 
 
 def five_hundred_services(folder: Path) -> None:

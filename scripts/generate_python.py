@@ -55,6 +55,7 @@ WIDER = {
     "image_id": "Any",
     "autostop": "Any",
 }
+WIDER_SETTINGS = {"gpu_prices": "str | Mapping[str, float]"}
 
 
 def types() -> str:
@@ -77,14 +78,14 @@ def types() -> str:
             parts.append(_class(f"{name}Args(_SharedArgs, total=False)", _arguments(own)))
         else:
             parts.append(_class(f"{name}Args(TypedDict, total=False)", _arguments(given)))
-        own = [
-            f
-            for f in reflection.fields(handler.outputs)
-            if f.name in handler.outputs.__annotations__
-        ]
-        base = "(_SharedOutputs)" if issubclass(handler.outputs, SharedOutputs) else ""
+        is_shared = issubclass(handler.outputs, SharedOutputs)
+        inherited = reflection.fields(SharedOutputs) if is_shared else []
+        own = [field for field in reflection.fields(handler.outputs) if field not in inherited]
+        base = "(_SharedOutputs)" if is_shared else ""
         parts.append(_class(f"{name}Outputs{base}", _outputs(own)))
-    settings = [f"{name}: Input[str | int] | None" for name in config.SETTINGS]
+    settings = [
+        f"{name}: Input[{WIDER_SETTINGS.get(name, 'str | int')}] | None" for name in config.SETTINGS
+    ]
     settings.append("secrets: Input[Mapping[str, Input[str]]] | None")
     parts.append(_class("ProviderArgs(TypedDict, total=False)", settings))
     public = sorted([*(each.__name__ for each in NAMED), "ReplicaInfo", "ServiceArgs", "PoolArgs"])

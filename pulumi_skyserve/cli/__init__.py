@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from pulumi_skyserve.about import VERSION
-from pulumi_skyserve.cli import changes, daemon, exporter, jobs, logs, status, validate
+from pulumi_skyserve.cli import changes, daemon, exporter, jobs, logs, status, summary, validate
 from pulumi_skyserve.errors import SkyServeError
 
 
@@ -25,6 +25,7 @@ def main() -> None:
 
 for _command in (
     validate.validate,
+    summary.summary,
     status.status,
     logs.logs,
     changes.apply,

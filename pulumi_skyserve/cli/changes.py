@@ -12,6 +12,7 @@ from pulumi_skyserve.lifecycle.ownership import releasing
 from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.model import abilities, names
 from pulumi_skyserve.model.options import ServiceOptions, UpdateMode
+from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.task.errors import printable
 
 _purge_option = click.option(
@@ -53,7 +54,7 @@ def apply(
     options = ServiceOptions(cast(UpdateMode, mode.replace("-", "_")), timeout_seconds=timeout)
     desired = Desired(name, where, pinned, sources=sources, options=options)
     with ctx.redacting(desired.secret_values) as quiet, watching.patiently(quiet, timeout):
-        seen = by_hand.apply(quiet, desired)
+        seen = by_hand.apply(quiet, desired, Prices.read({}))
     at = f" at {seen.endpoint}" if seen.endpoint else ""
     click.echo(f"{name} is {seen.status}, version {seen.version}{at}")
 

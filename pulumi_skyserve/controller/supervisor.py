@@ -17,6 +17,8 @@ from typing import Any
 
 _CHUNK = 1 << 16
 _LOOK_SECONDS = 5
+#: A shorter secret counts only as a whole word.
+_SHORTEST_NEEDLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -26,7 +28,11 @@ class Log:
     def __init__(self, path: str, limit: int, secrets: list[str]) -> None:
         self._path, self._limit = path, limit
         needles = sorted((s.encode(errors="replace") for s in secrets), key=len, reverse=True)
-        self._secret = re.compile(b"|".join(map(re.escape, needles)) or b"(?!)")
+        patterns = [
+            re.escape(n) if len(n) >= _SHORTEST_NEEDLE else rb"(?<!\w)%s(?!\w)" % re.escape(n)
+            for n in needles
+        ]
+        self._secret = re.compile(b"|".join(patterns) or b"(?!)")
         self._longest = len(needles[0]) if needles else 0
         self._held = b""
 

@@ -1,39 +1,60 @@
-"""An index keeps a few bytes for each file in the state, so that a plan can count edits."""
+"""An index keeps each file's name and a short hash in the state, so that a plan can list edits."""
 
 import base64
+import contextlib
+import dataclasses
 import hashlib
+import json
 from collections.abc import Iterable
 
 MOST_FILES = 1_000
 
-_FORMAT = b"\x01"  # This byte also tells an empty folder from an index that was left out.
-_HALF = 4
+_HASH_BYTES = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Changes:
+    """The names of the files. One is empty if it isn't known, or is a source's only file."""
+
+    added: list[str]
+    edited: list[str]
+    removed: list[str]
+
+    @property
+    def count(self) -> int:
+        return len(self.added) + len(self.edited) + len(self.removed)
 
 
 def encode(files: Iterable[tuple[str, str]]) -> str:
     """The index of these pairs of name and content."""
-    records = (_short(name) + _short(content) for name, content in files)
-    return base64.b64encode(_FORMAT + b"".join(sorted(records))).decode()
+    hashes = {name: _short(content) for name, content in files}
+    return json.dumps(hashes, sort_keys=True, separators=(",", ":"))
 
 
-def count_changed(old_index: str | None, new_index: str | None) -> int | None:
-    """How many files were added, removed or edited. None if either index is missing."""
+def changes(old_index: str, new_index: str) -> Changes | None:
+    """None if either index is missing."""
     old, new = _decode(old_index), _decode(new_index)
     if old is None or new is None:
         return None
-    return len({record[:_HALF] for record in old ^ new})
+    return Changes(
+        added=sorted(name for key, (name, _) in new.items() if key not in old),
+        edited=sorted(name for k, (name, has) in new.items() if k in old and old[k][1] != has),
+        removed=sorted(name for key, (name, _) in old.items() if key not in new),
+    )
 
 
-def _short(text: str) -> bytes:
-    return hashlib.sha256(text.encode("utf-8", "surrogateescape")).digest()[:_HALF]
+def _short(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogateescape")).digest()[:_HASH_BYTES].hex()
 
 
-def _decode(index: str | None) -> set[bytes] | None:
-    try:
-        data = base64.b64decode(index or "", validate=True)
-    except ValueError:
-        return None
-    size = 2 * _HALF
-    if not data.startswith(_FORMAT) or (len(data) - len(_FORMAT)) % size:
-        return None
-    return {data[i : i + size] for i in range(len(_FORMAT), len(data), size)}
+def _decode(index: str) -> dict[str, tuple[str, str]] | None:
+    """Each file's name and hash, by the hash of its name."""
+    with contextlib.suppress(ValueError):
+        if index.startswith("{"):
+            return {_short(name): (name, content) for name, content in json.loads(index).items()}
+        # State format 1 has no names: after a byte of 1, the two hashes of each file.
+        data, size = base64.b64decode(index, validate=True).hex(), 2 * _HASH_BYTES
+        if data.startswith("01"):
+            starts = range(2, len(data), 2 * size)
+            return {data[i : i + size]: ("", data[i + size : i + 2 * size]) for i in starts}
+    return None

@@ -45,7 +45,7 @@ class Tree:
 
     @functools.cached_property
     def index(self) -> str:
-        """Fingerprints for `count_changed`, or "" if there are too many files."""
+        """Fingerprints for `changes`, or "" if there are too many files."""
         if len(self.entries) > fingerprints.MOST_FILES:
             return ""
         return fingerprints.encode(self._identities())

@@ -59,7 +59,7 @@ class Context:
     run: Run = dataclasses.field(default_factory=Run)
     #: There is none for a change by hand.
     stack: Stack | None = None
-    #: For text that is cut short before it is reported, which could leave half of a secret.
+    #: For what others print or answer. Use it before such text is cut short or reported.
     redact: Callable[[str], str] = str
 
     def warn_once(self, text: str, about: str = "") -> None:
@@ -73,16 +73,18 @@ class Context:
     @contextlib.contextmanager
     def redacting(self, secrets: Iterable[str]) -> Iterator["Context"]:
         """Keep these values out of all that is reported or raised within."""
-        redact = Redactor(secrets).text
+        redactor = Redactor(secrets)
         try:
             yield dataclasses.replace(
-                self, report=_Redacted(self.report, redact), redact=lambda t: self.redact(redact(t))
+                self,
+                report=_Redacted(self.report, redactor.prose),
+                redact=lambda text: self.redact(redactor.text(text)),
             )
         except SkyServeError as error:
-            error.args = (redact(str(error)),)
+            error.args = (redactor.prose(str(error)),)
             raise error from None
         except Exception:
-            report = redact(traceback.format_exc())
+            report = redactor.text(traceback.format_exc())
             raise SkyServeError(f"This is a bug in pulumi-skyserve.\n{report}") from None
 
 

@@ -22,7 +22,7 @@ class Source:
     """A local file or folder that the task names."""
 
     path: str
-    #: Fingerprints of its files, to count those that change.
+    #: Fingerprints of its files, to list those that change.
     index: str = ""
     #: False when the path no longer holds these files, so that only the controller can have them.
     at_hand: bool = True
@@ -87,7 +87,7 @@ class Desired:
     @property
     def timeout_seconds(self) -> float:
         wave = self.task.probe.initial_delay_seconds + self.abilities.provision_seconds
-        most = self.task.scaling.max_replicas + self.task.scaling.num_overprovision
+        most = self.task.scaling.most
         at_once = self.options.max_unavailable
         waves = math.ceil(most / at_once) if 0 < at_once < most else 1
         if self.options.holds and (self.options.trial or not self.keeps_replicas):

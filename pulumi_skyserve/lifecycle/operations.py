@@ -15,7 +15,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
 from pulumi_skyserve.lifecycle.ownership import failed_create, marking, refusals, strays
 from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
-from pulumi_skyserve.lifecycle.plan import decision, describe, preview
+from pulumi_skyserve.lifecycle.plan import changes, decision, preview
 from pulumi_skyserve.lifecycle.rollout import fallback, rollback, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import Footprint, State
@@ -129,14 +129,15 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
 
 
 @watching.patient(lambda state: state.desired.options.timeout_seconds)
-def delete(ctx: Context, state: State) -> None:
+def delete(ctx: Context, state: State) -> bool:
+    """Return whether this removed the service."""
     was = state.desired
     controller = ctx.connect(was.controller)
     ctx.run.met.add(was.name)
     _report_strays(ctx, controller, was, is_new=False)
     live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
     if live is None:
-        return
+        return False
     skipped = f"Skipped the delete: the live {was.kind} {was.name!r}"
     holder = ctx.run.holders.get(live.hash, state.holder)
     if live.hash != state.hash:
@@ -149,6 +150,8 @@ def delete(ctx: Context, state: State) -> None:
     else:
         ctx.check_cancelled()
         teardown.remove(ctx, controller, live, was.options.purge, was.options.timeout_seconds)
+        return True
+    return False
 
 
 def _take_over(
@@ -159,7 +162,7 @@ def _take_over(
     ctx.report.info(f"taking over the live {desired.kind} {desired.name!r}")
     wanted = drift.to_send(desired, desired.task, live)
     if stored and not held.from_program and (keys := decision.changed_keys(stored, wanted)):
-        ctx.report.warn(f"this overwrites the live task's {', '.join(describe.key_names(keys))}")
+        ctx.report.warn(f"this overwrites the live task's {', '.join(changes.key_names(keys))}")
     mode = decision.mode(stored or desired.task, wanted)
     rollout = Rollout(ctx, controller, wanted, held.owner, held.token, live)
     try:

@@ -95,7 +95,9 @@ class Watch:
             self.controller.wait_for_change(seen, seconds)
 
 
-def log_tail(controller: Controller, seen: Snapshot | None, row: ReplicaRow | None) -> str:
+def log_tail(
+    ctx: Context, controller: Controller, seen: Snapshot | None, row: ReplicaRow | None
+) -> str:
     """The end of a replica's log, as a paragraph to add to an error."""
     if seen is None or row is None:
         return ""
@@ -103,7 +105,7 @@ def log_tail(controller: Controller, seen: Snapshot | None, row: ReplicaRow | No
         text = "".join(controller.logs(seen, "replica", row.replica_id, tail=_LOG_LINES))
     except ControllerError as error:
         return f"\nIts log could not be read: {error}"
-    lines = [line[:_LOG_LINE_LENGTH] for line in text.splitlines()[-_LOG_LINES:]]
+    lines = [line[:_LOG_LINE_LENGTH] for line in ctx.redact(text).splitlines()[-_LOG_LINES:]]
     if not lines:
         return "\nIts log is empty."
     return f"\nThe log of replica {row.replica_id} ends:" + "".join(f"\n  | {x}" for x in lines)

@@ -27,6 +27,8 @@ class Abilities:
     """Rule out a gap at the endpoint in an update that keeps replicas"""
     settles_replicas: bool = False
     """Let a replica settle before it takes traffic, even with no `checks` or `trial`"""
+    delays_after_update: bool = False
+    """Keep to `downscale_delay_seconds` in an update, and not size for the traffic at once"""
     updates_overprovision: bool = False
     """Change `num_overprovision`"""
     rewrites_mark: bool = True
@@ -57,6 +59,7 @@ LOCAL = Abilities(
     provisions=False,
     keeps_replicas_with_files=True,
     settles_replicas=True,
+    delays_after_update=True,
     updates_overprovision=True,
     makes_room=True,
     drains_workers=True,

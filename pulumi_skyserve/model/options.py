@@ -32,6 +32,10 @@ class Options:
     """On delete, erase the records of one that has failed or is stuck."""
     max_unavailable: Annotated[int, Meta(ge=0, le=_MOST_REPLICAS)] = 0
     """How many replicas may be out of service in an update or a rollback, to make room."""
+    max_cost_per_hour: Annotated[float, Meta(ge=0)] | None = None
+    """Refuse a plan whose peak costs more dollars an hour than this, or has no known price."""
+    max_gpus: Annotated[float, Meta(ge=0)] | None = None
+    """Refuse a plan whose peak holds more GPUs than this."""
 
     def __post_init__(self) -> None:
         if self.max_unavailable and self.update_mode == "blue_green":

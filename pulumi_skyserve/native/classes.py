@@ -1,5 +1,6 @@
 """The resource classes. Their type tokens are in users' states, so they can never change."""
 
+import json
 from typing import Any, ClassVar
 
 import pulumi
@@ -53,6 +54,9 @@ class Provider(pulumi.ProviderResource):
         props: dict[str, Any] = dict(settings)
         if props.get("secrets") is not None:  # A provider's settings are all text.
             props["secrets"] = pulumi.Output.secret(pulumi.Output.json_dumps(props["secrets"]))
+        if props.get("gpu_prices") is not None:
+            prices = pulumi.Output.from_input(props["gpu_prices"])
+            props["gpu_prices"] = prices.apply(lambda p: p if isinstance(p, str) else json.dumps(p))
         super().__init__("skyserve", resource_name, props, opts)
 
 

@@ -19,6 +19,13 @@ SETTINGS = {
         "The largest compressed size, in KiB, of local files that travel inside the task on "
         "SkyPilot. By default 256; 0 turns it off."
     ),
+    "price_catalog": (
+        "A folder or URL that holds `<cloud>/vms.csv`, or `off`. By default "
+        "`SKYSERVE_PRICE_CATALOG`, else `sky`'s cache, else SkyPilot's public catalog."
+    ),
+    "gpu_prices": (
+        "Dollars an hour for one GPU, by name, as a JSON object. It wins over the catalog."
+    ),
 }
 SECRETS = (
     "Values for the `[skyserve:secrets.NAME]` references in a program that import has printed. "
@@ -42,7 +49,6 @@ class Config:
                 "The config `skyserve:secrets` must map names to text. Set each entry with "
                 "`pulumi config set --secret --path skyserve:secrets.NAME`."
             )
-        return cls(
-            {name: str(given[name]) for name in SETTINGS if given.get(name) not in (None, "")},
-            secrets,
-        )
+        named = {name: given[name] for name in SETTINGS if given.get(name) not in (None, "")}
+        texts = {name: v if isinstance(v, str) else json.dumps(v) for name, v in named.items()}
+        return cls(texts, secrets)

@@ -9,7 +9,10 @@ import pulumi
 
 from pulumi_skyserve.program import options
 
-_CONFIG_KEYS = ("controller", "pool_controller", "owner", "inline_files_kib")
+_CONFIG_KEYS = (
+    *("controller", "pool_controller", "owner"),
+    *("inline_files_kib", "price_catalog", "gpu_prices"),
+)
 _ROOT = "pulumi:pulumi:Stack"
 
 Key = tuple[str, ...]

@@ -102,6 +102,8 @@ class _SharedArgs(TypedDict, total=False):
     adopt: Input[bool] | None
     purge: Input[bool] | None
     max_unavailable: Input[int] | None
+    max_cost_per_hour: Input[float] | None
+    max_gpus: Input[float] | None
     task_file: PathInput | None
     setup: Input[str] | None
     run: Input[str] | None
@@ -149,6 +151,8 @@ class ServiceOutputs(_SharedOutputs):
     """The load balancer's URL, with its scheme."""
     ready_replicas: Output[int]
     """How many replicas were ready when last seen."""
+    cost_per_hour: Output[float | None]
+    """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 
 
 class PoolArgs(_SharedArgs, total=False):
@@ -160,6 +164,8 @@ class PoolArgs(_SharedArgs, total=False):
 class PoolOutputs(_SharedOutputs):
     ready_workers: Output[int]
     """How many workers were ready when last seen."""
+    cost_per_hour: Output[float | None]
+    """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 
 
 class ReplicaArgs(TypedDict, total=False):
@@ -206,6 +212,8 @@ class ProviderArgs(TypedDict, total=False):
     pool_controller: Input[str | int] | None
     owner: Input[str | int] | None
     inline_files_kib: Input[str | int] | None
+    price_catalog: Input[str | int] | None
+    gpu_prices: Input[str | Mapping[str, float]] | None
     secrets: Input[Mapping[str, Input[str]]] | None
 
 

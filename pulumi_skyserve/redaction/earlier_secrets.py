@@ -20,6 +20,10 @@ def remember(known: Iterable[str], dropped: Iterable[str], salt: str) -> tuple[s
     return tuple(dict.fromkeys([*new, *known]))[:KEPT]
 
 
+def includes(known: Collection[str], secret: str, salt: str) -> bool:
+    return _fingerprint(secret, salt) in known
+
+
 def redact(line: str, known: Collection[str], salt: str) -> str:
     """Hide each remembered secret that doesn't begin in the middle of a word."""
     lengths = {int(size) for entry in known if (size := entry.partition(":")[0]).isdecimal()}

@@ -12,6 +12,7 @@ import yaml
 MASK = "[secret]"
 
 _SHORTEST_NEEDLE = 4
+_PLAIN_WORD = re.compile(r"(?<!\S)(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12})(?=[.,:;]?(?!\S))")
 _AUTHORIZATION = re.compile(r"(?:bearer|basic|token|api-?key)\s+(\S+)", re.IGNORECASE)
 _USER_INFO = re.compile(r"([a-z][a-z0-9+.-]*)://([^/@:]*)(?::([^/]*))?@", re.IGNORECASE)
 # YAML may fold a long value at any space, with a backslash if it is in double quotes.
@@ -37,6 +38,11 @@ class Redactor:
         self._forms = sorted(filter(str.strip, forms), key=lambda form: (-len(form), form))
 
     @property
+    def forms(self) -> list[str]:
+        """All that is replaced. A reader must take a very short one only as a whole word."""
+        return list(self._forms)
+
+    @property
     def needles(self) -> list[str]:
         """The strings that are replaced wherever they occur, longest first."""
         return [form for form in self._forms if len(form) >= _SHORTEST_NEEDLE]
@@ -44,6 +50,23 @@ class Redactor:
     def text(self, text: str) -> str:
         """The text with no secret in it. A very short one counts only as a whole word."""
         return self._pattern.sub(MASK, text) if self._forms else text
+
+    def prose(self, text: str) -> str:
+        """As `text`, for a message of ours, in which others' text is quoted or redacted already.
+
+        A small number or a plain word of the sentence stays. To mask `local` in "create on local"
+        would garble the message, and give the secret away.
+        """
+        if not self._forms:
+            return text
+        words = [word.span() for word in _PLAIN_WORD.finditer(text)]
+
+        def masked(found: re.Match[str]) -> str:
+            is_word = any(start <= found.start() and found.end() <= end for start, end in words)
+            is_number = found[0].isdecimal() and len(found[0]) < _SHORTEST_NEEDLE
+            return found[0] if is_word or is_number else MASK
+
+        return self._pattern.sub(masked, text)
 
     @functools.cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -7,6 +7,8 @@ import functools
 import grpc
 from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 
+from pulumi_skyserve.task.errors import printable
+
 
 @dataclasses.dataclass(frozen=True)
 class EngineReporter:
@@ -17,16 +19,21 @@ class EngineReporter:
         self._log(engine_pb2.INFO, text, ephemeral=True)
 
     def info(self, text: str) -> None:
-        self._log(engine_pb2.INFO, text)
+        self._log(engine_pb2.INFO, self._named(text))
 
     def warn(self, text: str) -> None:
-        self._log(engine_pb2.WARNING, text)
+        self._log(engine_pb2.WARNING, self._named(text))
+
+    def _named(self, text: str) -> str:
+        """`--diff` prints a message with no word of its resource."""
+        return f"{printable(self.urn.split('::', 3)[-1])}: {text}"
 
     def _log(
         self, severity: "engine_pb2.LogSeverity.ValueType", text: str, ephemeral: bool = False
     ) -> None:
+        inert = text.replace("<{%", "<{ %")  # The engine would take that for a colour.
         request = engine_pb2.LogRequest(
-            severity=severity, message=text, urn=self.urn, ephemeral=ephemeral
+            severity=severity, message=inert, urn=self.urn, ephemeral=ephemeral
         )
         with contextlib.suppress(grpc.RpcError):  # A lost line must not fail a rollout.
             _engine(self.address).Log(request, timeout=10)

@@ -2,11 +2,20 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pulumi_skyserve.task import limits
-from pulumi_skyserve.task.document import Document, Key, as_map, canonical, present, whole
+from pulumi_skyserve.task.document import (
+    Document,
+    Key,
+    as_map,
+    canonical,
+    present,
+    strings,
+    value_at,
+    whole,
+)
 from pulumi_skyserve.task.errors import Problem
 from pulumi_skyserve.task.normal import sections
 
@@ -21,7 +30,8 @@ DOCKER_LOGIN = {
 USE = re.compile(rf"\$(?:\{{({NAME})\}}|({NAME}))")
 
 _SUBSTITUTED = ("service", "file_mounts", "workdir", "volumes")
-_POST_DATA = ("service", "readiness_probe", "post_data")
+_PROBE = ("service", "readiness_probe")
+_POST_DATA = (*_PROBE, "post_data")
 
 
 def typed(document: Document) -> Document:
@@ -71,6 +81,16 @@ def substitute(document: Document) -> Document:
         name: filler.fill(value, (name,)) if name in _SUBSTITUTED else value
         for name, value in document.items()
     }
+
+
+def undefined_in_probe(document: Document) -> Iterator[Problem]:
+    """Each use of a variable that has no value. A name in lower case is likely plain text."""
+    known = values_of(document)
+    for key, text in strings(value_at(document, _PROBE)):
+        names = [use[1] or use[2] for use in USE.finditer(text)]
+        if any(name.isupper() and name not in known for name in names):
+            cause = "uses a variable that no `envs` or `secrets` defines, so it is sent as written."
+            yield Problem((*_PROBE, *key), cause)
 
 
 class _Filler:

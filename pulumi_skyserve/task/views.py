@@ -36,6 +36,23 @@ class Scaling:
     num_overprovision: int
     queue_length_threshold: int
     spot_settings: list[str]
+    #: How many of a spot service's replicas are always on demand.
+    base_on_demand: int = 0
+    #: An on-demand replica stands in for each spot one that is not ready.
+    dynamic_on_demand: bool = False
+
+    @property
+    def least(self) -> int:
+        return self.min_replicas + self.num_overprovision
+
+    @property
+    def most(self) -> int:
+        return self.max_replicas + self.num_overprovision
+
+    @property
+    def stand_ins(self) -> int:
+        """How many such on-demand replicas there can be, on top of `most`."""
+        return max(0, self.max_replicas - self.base_on_demand) if self.dynamic_on_demand else 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +154,8 @@ class Task:
             num_overprovision=policy.get("num_overprovision", 0),
             queue_length_threshold=policy["queue_length_threshold"],
             spot_settings=[name for name in sections.SPOT_SETTINGS if name in policy],
+            base_on_demand=policy.get("base_ondemand_fallback_replicas", 0),
+            dynamic_on_demand=policy.get("dynamic_ondemand_fallback", False),
         )
 
     @property

@@ -62,7 +62,7 @@ def test_a_copy_has_the_same_digest(app, tmp_path):
     ]
     found.copy_to(tmp_path / "copy")
     assert scan(tmp_path / "copy").digest == found.digest
-    assert files.count_changed(found.index, scan(tmp_path / "copy").index) == 0
+    assert files.changes(found.index, scan(tmp_path / "copy").index).count == 0
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_edits_are_seen_counted_and_never_copied(app, tmp_path, edit, count):
     before = scan(app)
     edit(app)
     assert scan(app).digest != before.digest
-    assert files.count_changed(before.index, scan(app).index) == count
+    assert files.changes(before.index, scan(app).index).count == count
     assert "changed after it was scanned" in refusal(before.copy_to, tmp_path / "copy")
 
 
@@ -96,7 +96,7 @@ def test_a_single_file_is_known_by_content_and_stays_private(tmp_path, private_h
 def test_a_large_tree_has_no_index(app, monkeypatch):
     monkeypatch.setattr(fingerprints, "MOST_FILES", 2)
     assert scan(app).index == ""
-    assert files.count_changed("", "") is None
+    assert files.changes("", "") is None
 
 
 @pytest.mark.parametrize("target", ["loop", ".", "..", "../.."])

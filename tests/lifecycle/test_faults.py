@@ -7,6 +7,7 @@ import pytest
 
 from tests.lifecycle import drivers
 from tests.lifecycle.faults import World
+from tests.stacks.test_skypilot import over
 from tests.support import machine, wait_until
 
 
@@ -34,14 +35,7 @@ def test_a_schedule_on_each_provider_with_the_real_cli(home, tmp_path):
     assert world.counts["faults"] >= 2
 
 
-@pytest.mark.lab
-@pytest.mark.parametrize(
-    "transport",
-    [
-        pytest.param("grpc", marks=pytest.mark.xdist_group("stacks-skylet")),
-        pytest.param("http", marks=pytest.mark.xdist_group("stacks-server")),
-    ],
-)
+@over("grpc", wide=["http"])
 def test_a_schedule_on_skypilot_through_the_fault_proxy(lab, transport, tmp_path):
     with contextlib.closing(World(drivers.Proxied(lab.address(transport)), tmp_path)) as world:
         world.schedule(1, changes=1)
@@ -60,7 +54,9 @@ def test_a_killed_replacement_after_a_rename_leaks_nothing(world):
     assert world.driver.recorded()[0] != kept
 
 
-@pytest.mark.parametrize("change", ["create", "edit", "replace", "destroy"])
+@pytest.mark.parametrize(
+    "change", ["create", pytest.param("edit", marks=pytest.mark.slow), "replace", "destroy"]
+)
 def test_a_kill_and_a_lost_reply_at_every_call(world, change):
     world.begin(named=True)
     for fault in ("killed after", "lost reply"):

@@ -33,6 +33,7 @@ def asking(tmp_path):
             "llm",
             address.parse(on),
             pinned,
+            owner="org/tests/dev/llm",
             sources=sources,
             options=ServiceOptions(**options or {}),
             inline_files_kib=kib,

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.native.helpers import SECRET, json_preview, live
 from tests.support import RUN, machine, traffic, wait_until
@@ -19,6 +20,7 @@ def kinds(step):
     return {path: entry["kind"] for path, entry in step["detailedDiff"].items()}
 
 
+@pytest.mark.slow
 def test_diffs_by_property_with_known_outputs_and_no_secret_shown(native):
     def declare(replicas, **changes):
         native.write("llm.yaml", f"service: {{replicas: {replicas}}}")

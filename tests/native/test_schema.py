@@ -37,7 +37,7 @@ def test_a_real_service_has_the_declared_outputs(engine):
     outputs = engine.up(**QUICK)
 
     stored = {"place", "record", "format_version", *QUICK}
-    assert outputs.keys() - stored == {*resource("Service")["required"]}
+    assert outputs.keys() - stored == {*resource("Service")["required"], "cost_per_hour"}
     row = PACKAGE["types"]["skyserve:index:ReplicaInfo"]["properties"]
     assert outputs["replica_info"][0].keys() == row.keys()
 

@@ -45,15 +45,16 @@ def pythons():
     return found | {sys.version_info[:2]: Path(sys.executable)}
 
 
-def policy_environment(requirements):
-    """A virtual environment of its own, as the policy SDK needs an older protobuf than ours."""
-    folder = TOOLS / "policy"
+def policy_environment():
+    """The policy SDK and this checkout. That SDK needs an older protobuf than the locked one."""
+    folder, requirements = TOOLS / "policies", ROOT / "examples/policy-pack/requirements.txt"
     with _alone(folder.name):
         stamp = folder / "installed.txt"
         if not stamp.exists() or stamp.read_bytes() != requirements.read_bytes():
             uv = [sys.executable, "-m", "uv", "--quiet"]
             run(*uv, "venv", "--clear", "--seed", "--python", sys.executable, folder)
-            run(*uv, "pip", "install", "--python", folder / "bin/python", "-r", requirements)
+            packages = ["-r", requirements, "-e", ROOT]
+            run(*uv, "pip", "install", "--python", folder / "bin/python", *packages)
             shutil.copy(requirements, stamp)
     return folder
 

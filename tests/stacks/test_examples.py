@@ -111,4 +111,4 @@ def test_the_readmes_program_serves_and_previews_as_shown(stack):
 
     stack.write("site/index.html", "Hello again\n")
 
-    assert re.search("rolling update: .*", readme)[0] in stack.preview()
+    assert re.search("hello: rolling update: [^`]*", readme)[0] in stack.preview("--diff")

@@ -6,6 +6,7 @@ import pytest
 
 from tests.lifecycle.drivers import end_orphans, interrupt
 from tests.stacks import scenarios
+from tests.stacks.test_skypilot import over
 from tests.support import SERVER, traffic
 from tests.support.stack import Stack
 
@@ -39,16 +40,6 @@ BAD = [
     ({"DELAY": "1.2"}, "and max_slowdown is 2"),
     ({}, "| accuracy 0.41"),
 ]
-
-
-def everywhere(*transports):
-    groups = {"grpc": "holding-skylet", "ssh": "holding-skylet", "http": "holding-server"}
-    on_skypilot = [
-        pytest.param(each, marks=[pytest.mark.lab, pytest.mark.xdist_group(groups[each])])
-        for each in transports
-    ]
-    local = pytest.param("local", marks=pytest.mark.slow)
-    return pytest.mark.parametrize("transport", [local, *on_skypilot])
 
 
 @pytest.fixture
@@ -92,7 +83,7 @@ def assert_undisturbed(load, transport, labels):
     assert transport == "http" or not load.failures  # See "SkyPilot's races" in docs/lab.md.
 
 
-@everywhere("grpc", "ssh", "http")
+@over("ssh", "http", wide=["grpc"], group="holding", local=True)
 def test_bad_versions_reach_nobody_and_a_trial_costs_one_replica(stack, transport):
     declare(stack, replicas=3)
     assert "is skipped: no other version is live" in stack.up()
@@ -121,7 +112,7 @@ def test_bad_versions_reach_nobody_and_a_trial_costs_one_replica(stack, transpor
     assert stack.unchanged("--refresh")
 
 
-@everywhere("grpc", "ssh", "http")
+@over("grpc", wide=["ssh", "http"], group="holding", local=True)
 def test_a_run_that_is_killed_in_the_hold_is_undone_or_finished(stack, transport):
     def kill_in_the_hold():
         stack.write("gate", "")

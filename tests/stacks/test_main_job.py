@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.stacks import scenarios
 from tests.support import RUN, machine
 
@@ -31,6 +33,7 @@ def test_a_crash_fails_the_create_with_its_log_and_leaves_nothing(stack, home):
     assert not machine.replica_processes(home)
 
 
+@pytest.mark.slow
 def test_twenty_services_deploy_in_one_wave(stack, tmp_path):
     """No replica serves until all twenty have started, so waves of four would never end."""
     started = tmp_path / "started"
@@ -60,6 +63,7 @@ def test_a_bad_file_fails_the_preview_in_one_line(stack, home):
     assert not home.root.exists()
 
 
+@pytest.mark.slow
 def test_another_controller_at_the_same_address_is_never_taken_for_a_deletion(stack, home):
     stack.service(run=RUN, ports=8080, settle_seconds=0)
     stack.up()

@@ -14,12 +14,8 @@ from tests.support.engine import QUICK
 
 pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
-
-
-@pytest.fixture(params=[DYNAMIC, NATIVE], ids=["dynamic", "plugin"])
-def either(request, stack):
-    stack.module = request.param
-    return stack
+#: Where the plugin has code of its own for an option, its run is not left to `make test-wide`.
+on_both = pytest.mark.parametrize("either", [DYNAMIC, NATIVE], indirect=True)
 
 
 def task(replicas, **keys):
@@ -36,6 +32,7 @@ def env(name, variable):
     return traffic.get(status(name)["endpoint"], "/env", name=variable)
 
 
+@on_both
 def test_a_saved_plan_holds_through_unknowns_and_its_violation_shows_no_other_secret(either):
     def declare(back=1, rotated="first-rotating", plain="a"):
         either.program(f"""
@@ -81,7 +78,7 @@ def test_a_saved_plan_holds_through_unknowns_and_its_violation_shows_no_other_se
 
 def test_what_a_policy_remediates_is_what_runs(either, tmp_path):
     pack = shutil.copytree(EXAMPLES / "policy-pack", tmp_path / "pack")
-    (pack / "venv").symlink_to(tools.policy_environment(pack / "requirements.txt"))
+    (pack / "venv").symlink_to(tools.policy_environment())
     either.write("llm.yaml", task(3, secrets={"KEY": "hidden-key"}))
     either.service(name="llm", task_file="llm.yaml", settle_seconds=0)
 
@@ -100,6 +97,7 @@ def test_what_a_policy_remediates_is_what_runs(either, tmp_path):
     assert "at most 1 replica" in either.preview("--policy-pack", str(pack), ok=False)
 
 
+@on_both
 def test_ignore_changes_keeps_a_count_from_the_file_and_other_arguments(either):
     def by_hand(count):
         either.write("by-hand.yaml", task(count, workdir="app", envs=live_envs))
@@ -136,6 +134,7 @@ def test_ignore_changes_keeps_a_count_from_the_file_and_other_arguments(either):
     assert either.unchanged("--refresh")
 
 
+@on_both
 def test_replace_on_changes_replaces_and_an_option_that_deletes_first_is_called_an_outage(either):
     def declare(label, **changes):
         either.write("llm.yaml", task(1, envs={"LABEL": label}))

@@ -9,7 +9,6 @@ import pytest
 
 from pulumi_skyserve.client.connect import connect
 from pulumi_skyserve.model import address
-from tests.lab import TRANSPORTS
 from tests.stacks import scenarios
 from tests.stacks.scenarios import GOOD
 from tests.support import machine, traffic, wait_until
@@ -18,11 +17,17 @@ from tests.support.stack import Stack
 pytestmark = pytest.mark.lab
 
 
-def over(*transports):
+def over(*transports, wide=(), group="stacks", local=False):
     """Tests of one controller go to one worker, so that no other has to start it."""
-    groups = {"grpc": "stacks-skylet", "ssh": "stacks-skylet", "http": "stacks-server"}
-    marked = [pytest.param(t, marks=pytest.mark.xdist_group(groups[t])) for t in transports]
-    return pytest.mark.parametrize("transport", marked)
+
+    def case(transport, *marks):
+        side = "server" if transport == "http" else "skylet"
+        grouped = pytest.mark.xdist_group(f"{group}-{side}")
+        return pytest.param(transport, marks=[pytest.mark.lab, grouped, *marks])
+
+    cases = [*map(case, transports), *(case(each, pytest.mark.wide) for each in wide)]
+    here = [pytest.param("local", marks=pytest.mark.slow)] if local else []
+    return pytest.mark.parametrize("transport", [*here, *cases])
 
 
 @pytest.fixture
@@ -32,7 +37,7 @@ def stack(lab, transport, tmp_path):
     made.run("destroy", "--yes", "--skip-preview", ok=None)
 
 
-@over(*TRANSPORTS)
+@over("ssh", "http", wide=["grpc"])
 def test_main_job(stack, lab):
     scenarios.prepare(stack)
     assert "create on " in stack.preview()
@@ -60,7 +65,7 @@ def test_updates_fail_no_request_and_bad_versions_are_rolled_back(stack, tmp_pat
     scenarios.bad_version(stack, "unready", tmp_path / "trace")
 
 
-@over(*TRANSPORTS)
+@over("grpc", "http", wide=["ssh"])
 def test_a_workdir_is_updated_rolled_back_and_scaled_within_a_quota(
     stack, lab, transport, monkeypatch
 ):
@@ -129,7 +134,7 @@ def test_a_killed_create_leaves_exactly_one_service(stack, tmp_path):
     scenarios.killed_create(stack, tmp_path)
 
 
-@over("grpc", "http")
+@over("http", wide=["grpc"])
 def test_no_contest_alters_the_live_replicas(stack, tmp_path, transport):
     rival = Stack(
         tmp_path / "rival",
@@ -169,7 +174,7 @@ def test_skypilots_own_client_sees_our_service_and_its_changes_are_drift(stack, 
     wait_until(lambda: not stack.unchanged("--refresh"), 120)
 
 
-@over("grpc", "http")
+@over("grpc", wide=["http"])
 def test_a_pool_is_resized_and_outlives_a_stopped_controller(stack, lab, transport):
     stack.service(cls="Pool", workers=1)
     stack.up()

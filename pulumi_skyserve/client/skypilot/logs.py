@@ -19,6 +19,7 @@ _NO_LOG = re.compile(
     r"(Replica|Worker) \d+ doesn't exist\.$"
     r"|(Service|Pool) '\S+' (does not exist\.$|is still initializing)"
 )
+_REMOVED = re.compile(r"Failed to find replica \S+\. Please use")
 #: Lines fetched ahead of a tail: enough to replace banners, or to see where a task's text begins.
 _LEAD = {"replica": 10, "load_balancer": 10, "controller": 2000}
 
@@ -37,7 +38,7 @@ def read(
         raise errors.RefusedError("A pool has no load balancer.")
 
     def lines(follow: bool, tail: int | None) -> Iterator[str]:
-        with contextlib.closing(fetch(follow, tail)) as pieces:
+        with _explaining_removal(replica_id), contextlib.closing(fetch(follow, tail)) as pieces:
             yield from remote.without_tasks(_own_lines(_split(pieces)))
 
     if tail is None:
@@ -52,6 +53,19 @@ def read(
             count += 1
         yield from last
         yield from itertools.islice(lines(True, None), count, None)
+
+
+@contextlib.contextmanager
+def _explaining_removal(replica_id: int | None) -> Iterator[None]:
+    try:
+        yield
+    except errors.ControllerError as error:
+        if not _REMOVED.search(str(error)):
+            raise
+        raise errors.RefusedError(
+            f"Replica {replica_id} has been removed. SkyPilot keeps the log only of one that "
+            "crashed, not of one that was retired, as after a failed check."
+        ) from None
 
 
 def _split(pieces: Iterable[str]) -> Iterator[str]:
@@ -70,7 +84,7 @@ def _own_lines(lines: Iterable[str]) -> Iterator[str]:
         line = colours.CODE.sub("", _CONTROL.sub("", raw))
         if line == "\n":
             blank += 1
-        elif not started and _NO_LOG.match(line):
+        elif _REMOVED.search(line) or (not started and _NO_LOG.match(line)):
             raise errors.RefusedError(line.strip())
         elif line and not _BANNER.match(line):
             yield from itertools.repeat("\n", blank)

@@ -400,7 +400,11 @@ def _redacting_stdout(secrets: list[str]) -> Iterator[None]:
 
 
 def _redacted(lines: Iterable[str], secrets: list[str]) -> Iterator[str]:
-    pattern = "|".join(map(re.escape, sorted(filter(None, secrets), key=len, reverse=True)))
+    """A very short secret counts only as a whole word."""
+    pattern = "|".join(
+        re.escape(secret) if len(secret) > 3 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        for secret in sorted(filter(None, secrets), key=len, reverse=True)
+    )
     for line in without_tasks(lines):
         yield re.sub(pattern, "[secret]", line) if pattern else line
 

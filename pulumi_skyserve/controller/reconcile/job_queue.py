@@ -178,5 +178,5 @@ def _orders(job: Job, pool: Service, worker: Replica) -> Orders:
         steps=[("the command", [sys.executable, "-u", str(job.script)])],
         cwd=replica_home.workdir(pool.files, worker.record),
         env=env | {"SKYPILOT_MANAGED_JOB_ID": str(job.id)},
-        secrets=pool.redactor.needles,
+        secrets=pool.redactor.forms,
     )

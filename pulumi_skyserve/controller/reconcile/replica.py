@@ -128,7 +128,7 @@ class Replica:
         self._service.changed()
 
     async def _launch(self) -> None:
-        files, secrets = self._service.files, self._service.redactor.needles
+        files, secrets = self._service.files, self._service.redactor.forms
         try:
             with self._runtime.meter.operation_seconds.labels("launch").time():
                 orders = await asyncio.to_thread(

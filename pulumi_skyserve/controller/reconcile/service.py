@@ -96,7 +96,9 @@ class Service:
         self.changed()
 
     def apply(self, version: Version) -> None:
-        target = self._wish(version.task)
+        # The count falls only after its delay, unless it was a hold that had raised it.
+        kept = 0 if self.current.hold else autoscale.clip(version.task, self.record.target)
+        target = max(kept, self._wish(version.task))
         self.save(version.record, current=version.number, note=version.record.note, target=target)
         self.versions[version.number] = version
         self._failures = 0

@@ -12,7 +12,7 @@ from pulumi_skyserve.lifecycle import drift, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import OwnershipError
-from pulumi_skyserve.lifecycle.plan import describe
+from pulumi_skyserve.lifecycle.plan import changes
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address, names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -106,7 +106,7 @@ def state(ctx: Context, found: Found, declared: Desired) -> State:
     task = tasks.Task(tasks.with_sources(declared.task.document, theirs))
     ours = {key: tasks.value_at(task.document, key) for key in declared.sources}
     if lost := tasks.changed_keys(tasks.with_sources(stored, ours), task.document):
-        keys = ", ".join(describe.key_names(lost))
+        keys = ", ".join(changes.key_names(lost))
         raise SkyServeError(f"No arguments give the live task's {keys}. {ADOPT_INSTEAD}")
     sources = {key: source for key, source in declared.sources.items() if key not in theirs}
     mark = live.stored.mark

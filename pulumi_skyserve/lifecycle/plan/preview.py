@@ -5,14 +5,18 @@ that was reverted after such a run would count as unchanged while the bad versio
 A preview gives up on the glance after a moment. A run that deploys waits for it, or fails.
 """
 
+import dataclasses
+
+from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift, ignoring, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.listings import Listing
 from pulumi_skyserve.lifecycle.ownership import strays
-from pulumi_skyserve.lifecycle.plan import decision, describe
+from pulumi_skyserve.lifecycle.plan import changes, decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
+from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.lifecycle.state import Footprint, State
 
 
@@ -40,22 +44,24 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
         # A listing is no ground for a delete, so both of these are updates, which look again.
         label = f"drift: the {asked.kind} {state.desired.name!r}"
         if live is None or basis.trouble == "gone":
-            summary = describe.creation(decision.settle(state, asked)).summary
+            anew = describe.creation(decision.settle(state, asked))
             warning = f"{label} is gone or going, and `up` creates it again"
-            return Plan(Action.RESUME), describe.Description(summary, [warning])
+            return Plan(Action.RESUME), dataclasses.replace(anew, warnings=[warning])
         if planned.action is Action.REPLACE_SERVICE:
             warning = f"{label} is {live.status}, and only `pulumi up --refresh` replaces it"
-            return Plan(Action.RESUME), describe.Description("this update will fail", [warning])
+            idle = Transition(state.live_task, state.desired)
+            return Plan(Action.RESUME), describe.Description(
+                "this update will fail", [warning], idle
+            )
     if disturbed and live and live.hash == state.hash and not drift.is_left_by_a_run(state, live):
         found, _ = ignoring.apply(drift.refreshed(state, live), asked)
         _warn_of_changes_by_hand(ctx, found, asked, planned)
-    return planned, describe.update(planned, basis, asked) if planned.action else None
+    return planned, describe.update(planned, basis, asked, live) if planned.action else None
 
 
 def warn_of_drift(ctx: Context, state: State) -> None:
     if state.drifted:
-        keys = ", ".join(describe.drift(state))
-        ctx.warn_once(f"drift: the live task differs in {keys}", about=state.hash)
+        _warn(ctx, state, describe.drift(state), "the live task differs in {}")
 
 
 def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned: Plan) -> None:
@@ -63,11 +69,16 @@ def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned
         keys = describe.drift(found)
         text = "the live task differs in {}. That stays; `pulumi up --refresh` would undo it"
     else:
-        overwritten = describe.key_names(decision.changed_keys(found.live_task, asked))
+        overwritten = decision.changed_keys(found.live_task, asked)
         keys = [key for key in describe.drift(found) if key in overwritten]
         text = "this update overwrites what was changed by hand in {}"
     if keys:
-        ctx.warn_once(f"drift: {text.format(', '.join(keys))}", about=found.hash)
+        _warn(ctx, found, keys, text)
+
+
+def _warn(ctx: Context, state: State, keys: list[tasks.Key], text: str) -> None:
+    summary = f"drift: {text.format(', '.join(changes.key_names(keys)))}"
+    ctx.warn_once(describe.with_details(summary, describe.drift_details(state, keys)), state.hash)
 
 
 def _glance(ctx: Context, recorded: Footprint, timeout: float | None) -> Listing | None:

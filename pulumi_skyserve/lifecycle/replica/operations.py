@@ -153,10 +153,10 @@ def recycle(
             return now, ready
         newest = came[-1] if came else None
         if failed := next((p for p in came if p.status in statuses.REPLICA_FATAL), None):
-            tail = watching.log_tail(controller, now, failed)
+            tail = watching.log_tail(ctx, controller, now, failed)
             raise RolloutError(f"{label} is {failed.status}. {failed.detail}{tail}")
         ctx.report.progress(f"waiting for a successor: {newest.status if newest else 'none yet'}")
-    tail = watching.log_tail(controller, now, newest)
+    tail = watching.log_tail(ctx, controller, now, newest)
     raise RolloutError(f"{label} was not ready within {limit:g} s.{tail}")
 
 

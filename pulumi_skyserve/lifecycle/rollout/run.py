@@ -274,7 +274,7 @@ class Rollout:
         return outcome
 
     def _error(self, what: str, failed: conditions.Failed) -> RolloutError:
-        tail = watching.log_tail(self.controller, self.seen, failed.row)
+        tail = watching.log_tail(self.ctx, self.controller, self.seen, failed.row)
         held = "\nIt was held back, so it got no traffic." if self.goal and self.goal.held else ""
         return RolloutError(f"{what}: {failed.text}{tail}{held}", reversible=failed.reversible)
 

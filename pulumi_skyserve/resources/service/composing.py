@@ -6,6 +6,7 @@ import os
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import pin
+from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.resources import arguments, base, paths
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties, Setting, has_unknown
 from pulumi_skyserve.resources.layout import Checked
@@ -17,7 +18,7 @@ from pulumi_skyserve.task.document import as_map, without
 from pulumi_skyserve.task.merging import MERGED
 
 _WITH_FILES = ("workdir", "file_mounts", "tls")
-_CONFIG = ("inline_files_kib",)
+_CONFIG = ("inline_files_kib", *prices.CONFIG)
 _WHO_MAKES_IT = "If another resource makes it, add that resource to `depends_on`."
 
 

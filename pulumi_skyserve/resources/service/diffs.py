@@ -34,10 +34,10 @@ def of(plan: Plan, old: State, asked: Desired, new: Checked) -> Diff:
     return base.with_replacements(dataclasses.replace(diff, shown_by_inputs=visible), new.place)
 
 
-def as_outage(diff: Diff, old: State, asked: Desired) -> describe.Description:
+def as_outage(diff: Diff, planned: Plan, old: State, asked: Desired) -> describe.Description:
     """The words for a replacement that one of Pulumi's options makes delete first."""
     causes = tuple(dict.fromkeys(key[0] for key in diff.replaces))
-    plan = Plan(Action.REPLACE_SERVICE, settings=causes, delete_first=True)
+    plan = Plan(Action.REPLACE_SERVICE, changed=planned.changed, settings=causes, delete_first=True)
     return describe.update(plan, old, asked)
 
 

@@ -9,10 +9,10 @@ from pulumi_skyserve.lifecycle import ignoring, operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.lifecycle.plan import decision, describe, preview
+from pulumi_skyserve.lifecycle.plan import changes, cost, decision, describe, preview
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
-from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
+from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.resources import base
 from pulumi_skyserve.resources.contract import (
     Diff,
@@ -33,6 +33,7 @@ from pulumi_skyserve.resources.service import (
     secret_places,
 )
 from pulumi_skyserve.resources.service.inputs import INPUTS
+from pulumi_skyserve.resources.service.outputs import COST, PoolOutputs, ServiceOutputs
 from pulumi_skyserve.resources.service.record import Stored
 from pulumi_skyserve.task.document import without
 
@@ -44,10 +45,12 @@ class ServiceHandler(base.Handler[Stored]):
     def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
         with ctx.redacting(self.secret_values(given)) as quiet:
             checked = composing.compose(quiet, self.kind, given, before, at)
-        if before is None:
+        _prices(checked)  # A bad setting fails every run, and not only one that has a change.
+        # For a replacement the engine checks again, as if for a create. That has its plan already.
+        if before is None and at.urn not in ctx.run.announced:
             with ctx.redacting(self.secret_values(checked)) as quiet:
                 desired = resolve.desired(self.kind, checked, None, judge=True)
-                _announce(quiet, at.urn, describe.creation(desired))
+                _announce(quiet, checked, describe.creation(desired))
         return checked
 
     def migrate(self, inputs: Properties) -> Checked:
@@ -79,8 +82,8 @@ class ServiceHandler(base.Handler[Stored]):
                 return Diff()
             diff = diffs.of(plan, state, asked, new)
             if diff.replaces and new.place.options.delete_first:
-                description = diffs.as_outage(diff, state, asked)
-            _announce(quiet, new.place.urn, description)
+                description = diffs.as_outage(diff, plan, state, asked)
+            _announce(quiet, new, description)
         return diff
 
     def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
@@ -100,13 +103,12 @@ class ServiceHandler(base.Handler[Stored]):
             state = operations.read(quiet, was)
             if state is None:
                 return None
-            outputs = self.outputs_of(state, old.checked, old.asked)
+            outputs = self._outputs(state, old.checked, old.asked) | {COST: old.outputs.get(COST)}
             if not state.drifted and not was.drifted and not old.is_format_1:
                 return Refreshed(outputs)
             inputs = self.encode(_showing(state, old.checked, old.asked))
-        return Refreshed(
-            outputs, {**inputs, resolve.DRIFT: describe.drift(state)} if state.drifted else inputs
-        )
+        drifted = changes.key_names(describe.drift(state))
+        return Refreshed(outputs, {**inputs, resolve.DRIFT: drifted} if state.drifted else inputs)
 
     def update(self, ctx: Context, old: Stored, new: Checked) -> Properties:
         with self._quietly(ctx, old, new) as quiet:
@@ -118,7 +120,10 @@ class ServiceHandler(base.Handler[Stored]):
     def delete(self, ctx: Context, old: Stored, timeout: float | None = None) -> None:
         desired = _in_time(old.state.desired, old.checked, "delete", timeout)
         with ctx.redacting(old.state.secret_values) as quiet:
-            operations.delete(quiet, dataclasses.replace(old.state, desired=desired))
+            if operations.delete(quiet, dataclasses.replace(old.state, desired=desired)):
+                saving = cost.of_delete(desired, old.state.live_task, _prices(old.checked))
+                if saving:
+                    quiet.report.info(saving)
 
     def preview(self, old: Stored | None, new: Checked) -> Properties:
         if new.place.skipped:
@@ -137,6 +142,10 @@ class ServiceHandler(base.Handler[Stored]):
 
     def outputs_of(self, state: State, checked: Checked, asked: Desired) -> Properties:
         """`asked` is what the inputs in `checked` come to."""
+        estimated = cost.at_minimum(state.desired, _prices(checked))
+        return self._outputs(state, checked, asked) | {COST: estimated}
+
+    def _outputs(self, state: State, checked: Checked, asked: Desired) -> Properties:
         shown = _showing(state, checked, asked)
         return {**self.encode(shown), **record.dump(state, shown)}
 
@@ -188,10 +197,16 @@ def _in_time(desired: Desired, checked: Checked, verb: str, told: float | None =
     return dataclasses.replace(desired, options=options)
 
 
-def _announce(ctx: Context, urn: str, description: describe.Description) -> None:
-    if ctx.run.announced.get(urn) == description:
+def _prices(checked: Checked) -> Prices:
+    return Prices.read(checked.place.config)
+
+
+def _announce(ctx: Context, checked: Checked, description: describe.Description) -> None:
+    """The plan comes last, since a resource's row shows only its last message."""
+    plan = cost.priced(description, _prices(checked))
+    if ctx.run.announced.get(checked.place.urn) == plan:
         return
-    ctx.run.announced[urn] = description
-    ctx.report.info(description.summary)
-    for warning in description.warnings:
+    ctx.run.announced[checked.place.urn] = plan
+    for warning in plan.warnings:
         ctx.report.warn(warning)
+    ctx.report.info(plan.text)

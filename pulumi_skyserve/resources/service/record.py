@@ -15,6 +15,7 @@ from pulumi_skyserve.resources import layout, secrecy
 from pulumi_skyserve.resources.contract import Properties
 from pulumi_skyserve.resources.layout import RECORD, Checked
 from pulumi_skyserve.resources.service import format1, resolve
+from pulumi_skyserve.resources.service.outputs import COST
 from pulumi_skyserve.task.document import without
 
 #: An encrypted output, for the tasks that the arguments don't spell. Usually there are none.
@@ -44,7 +45,7 @@ class Stored:
         if self.is_format_1:
             return format1.checked(self.outputs)
         echoed = {name for name, flag in _ECHOED.items() if self._record.get(flag)}
-        return layout.decode(without(self.outputs, *(OBSERVED - echoed), RECORD, TASKS))
+        return layout.decode(without(self.outputs, *(OBSERVED - echoed), COST, RECORD, TASKS))
 
     @functools.cached_property
     def asked(self) -> Desired:

@@ -36,6 +36,16 @@ _RETIRED = {
     "qps_upper_threshold": "Use `target_qps_per_replica`.",
     "qps_lower_threshold": "Use `target_qps_per_replica`.",
 }
+#: The words of a Kubernetes probe, in lower case and run together, with SkyPilot's for them.
+_KUBERNETES = {
+    "periodseconds": "endpoint_probe_interval_seconds",
+    "period": "endpoint_probe_interval_seconds",
+    "intervalseconds": "endpoint_probe_interval_seconds",
+    "interval": "endpoint_probe_interval_seconds",
+    "failurethreshold": "consecutive_failure_threshold_timeout",
+    "httpget": "path",
+    "httpheaders": "headers",
+}
 _CAUSES = {
     "missing": "is required. Add it.",
     "string_type": "must be a string. Put it in quotes.",
@@ -97,6 +107,7 @@ def _advice(key: Key) -> str:
     for at, other in _SECTIONS.items():
         if "*" not in at and name in other.key_names():
             return f"It belongs under `{at}`." if at else "It belongs at the top level."
-    if guess := nearest(name, known):
+    borrowed = _KUBERNETES.get(name.replace("_", "").lower())
+    if guess := borrowed if borrowed in known else nearest(name, known):
         return f"Did you mean `{guess}`?"
     return f"The keys here are {', '.join(known)}."

@@ -59,7 +59,7 @@ class SkyletController(Controller, MarkRewriter):
         preconditions.check_name(name)
         stage = uuid.uuid4().hex
         parcel = submissions.for_skylet(name, submission, stage, with_tls=True)
-        order = self._upload(name, stage, parcel, submission.redactor.needles)
+        order = self._upload(name, stage, parcel, submission.redactor.forms)
         order["entrypoint"] = marks.entrypoint(submission.mark.owner)
         user = credentials.user_name()
         order["env"] = {"SKYPILOT_USER": user, "IS_SKYPILOT_SERVE_CONTROLLER": "true"}
@@ -81,7 +81,7 @@ class SkyletController(Controller, MarkRewriter):
         kept = submissions.keeping_replicas(live.name, record, submission, None)
         parcel = kept or submissions.for_skylet(live.name, submission, stage, with_tls=False)
         # The slow part goes first: a reserved version hides the live task until it is filled.
-        order = self._upload(live.name, stage, parcel, submission.redactor.needles)
+        order = self._upload(live.name, stage, parcel, submission.redactor.forms)
         order.update(copies=parcel.copies, live_copies=stored.staged_copies(now.stored))
         version = None
         try:
@@ -129,7 +129,7 @@ class SkyletController(Controller, MarkRewriter):
         def fetch(follow: bool, tail: int | None) -> Generator[str, None, None]:
             order: Order = {"do": "logs", "name": live.name, "pool": live.kind == "pool"}
             order.update(target=target, replica_id=replica_id, follow=follow, tail=tail)
-            return self._executor.stream(order, live.stored.redactor.needles)
+            return self._executor.stream(order, live.stored.redactor.forms)
 
         return logs.read(fetch, live, target, replica_id, follow, tail)
 

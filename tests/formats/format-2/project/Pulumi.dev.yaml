@@ -1,1 +1,1 @@
-encryptionsalt: v1:jzJrK1rJ6DU=:v1:wr/XPIS7ntR09J8B:J8+kMwsU/741FczwsfTtohxF1oHijQ==
+encryptionsalt: v1:he8mtMDl1CE=:v1:3pVFFPJMELAKgjTM:2/1KbD2Jm10aMn3fc9vTPubQVCVpLg==

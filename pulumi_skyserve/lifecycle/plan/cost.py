@@ -1,0 +1,196 @@
+"""What a plan costs, in words, and whether its ceilings allow it."""
+
+import bisect
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.plan import sizes
+from pulumi_skyserve.lifecycle.plan.describe import Description
+from pulumi_skyserve.lifecycle.plan.sizes import Transition
+from pulumi_skyserve.model import hold
+from pulumi_skyserve.pricing import estimate, money
+from pulumi_skyserve.pricing.prices import Prices
+
+_LEFT_OUT = "disks, traffic and the controller are left out"
+_NAME_A_PRICE = "Name a price in skyserve:gpu_prices, or a catalog in skyserve:price_catalog"
+#: A sum of prices may be off by this much, as floats are.
+_SLACK = 1e-6
+
+
+def priced(description: Description, config: Prices) -> Description:
+    """Add the cost and the ceilings' warnings. It raises if a ceiling refuses the plan."""
+    change = description.transition
+    warnings = [*description.warnings, *_ceilings(change, config)]
+    headline, lines = _words(change, config) if _shows_cost(change, config) else ("", [])
+    summary = f"{description.summary}; {headline}" if headline else description.summary
+    return Description(summary, warnings, change, [*description.details, *lines])
+
+
+def at_minimum(desired: Desired, config: Prices) -> float | None:
+    return estimate.of(desired.task, _where(desired, config)).at_minimum
+
+
+def of_delete(was: Desired, live: tasks.Task, config: Prices) -> str | None:
+    span = estimate.of(live, _where(was, config)).span
+    if span is None:
+        return None
+    saved = money.monthly_change(span, money.Span())
+    return f"delete: {money.change(span, money.Span())}, {saved} a month"
+
+
+def _where(desired: Desired, config: Prices) -> Prices:
+    return dataclasses.replace(config, rented=desired.abilities.provisions)
+
+
+def _shows_cost(change: Transition, config: Prices) -> bool:
+    if "controller" in change.new.unknown:
+        return False
+    prices = _where(change.new, config)
+    return any(prices.applies_to(task) for phase in change.phases for task in phase)
+
+
+def _words(change: Transition, config: Prices) -> tuple[str, list[str]]:
+    """What to add to the summary, and the lines below it."""
+    if not change.is_known:
+        return "", ["cost: not known yet"]
+    prices = _where(change.new, config)
+    after = estimate.of(change.new.task, prices)
+    before = estimate.of(change.before, prices) if change.before else None
+    was = before.span if before else money.Span()
+    both = [each for each in (before, after) if each]
+    gaps = "; ".join(dict.fromkeys(gap for each in both for gap in each.gaps))
+    if after.span is None and not (before and before.span):
+        return "", [f"cost: unknown, as {gaps}"]
+    parts = [f"{money.monthly_change(was, after.span)} a month"] if was and after.span else []
+    if (peak := _peak(change, lambda task: estimate.of(task, prices).peak)) is not None:
+        parts.append(f"peak {money.dollars(peak)}/h")
+    if gaps:
+        parts.append(f"partly unknown, as {gaps}")
+    assumed = dict.fromkeys(text for each in both for text in each.assumed)
+    lines = [f"cost: {'; '.join(parts)}", f"assumed: {'; '.join(assumed)}; {_LEFT_OUT}"]
+    return money.change(was, after.span), lines
+
+
+def _peak(change: Transition, measure: Callable[[tasks.Task], float | None]) -> float | None:
+    phases = [[measure(task) for task in phase] for phase in change.phases]
+    if any(None in phase for phase in phases):
+        return None
+    return max(sum(filter(None, phase)) for phase in phases)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Ceiling:
+    name: str
+    limit: float
+    #: What a task can come to at most, or None if that is unknown.
+    measure: Callable[[tasks.Task], float | None]
+    spell: Callable[[float], str]
+    #: Why a task's measure is unknown.
+    gaps: Callable[[tasks.Task], tuple[str, ...]]
+
+    def allows(self, change: Transition) -> bool:
+        peak = _peak(change, self.measure)
+        return peak is not None and peak <= self.limit + _SLACK
+
+
+def _ceilings(change: Transition, config: Prices) -> Iterator[str]:
+    options, prices = change.new.options, _where(change.new, config)
+    ceilings = []
+    if options.max_gpus is not None:
+        ceilings.append(_on_gpus(options.max_gpus, change, prices))
+    if options.max_cost_per_hour is not None and prices.applies_to(change.new.task):
+        ceilings.append(_on_cost(options.max_cost_per_hour, prices))
+    for ceiling in ceilings:
+        if not change.is_known or "controller" in change.new.unknown:
+            yield f"{ceiling.name} is applied by `up`, once the size is known"
+        elif not ceiling.allows(change):
+            yield _exceeded(ceiling, change)
+
+
+def _on_cost(limit: float, prices: Prices) -> _Ceiling:
+    def measure(task: tasks.Task) -> float | None:
+        found = estimate.of(task, prices)
+        return None if found.gaps else found.peak
+
+    return _Ceiling(
+        "max_cost_per_hour",
+        limit,
+        measure,
+        spell=lambda amount: f"{money.dollars(amount)}/h",
+        gaps=lambda task: estimate.of(task, prices).gaps,
+    )
+
+
+def _on_gpus(limit: float, change: Transition, prices: Prices) -> _Ceiling:
+    def measure(task: tasks.Task) -> float | None:
+        counts = [prices.gpus(candidate) for candidate in task.candidates]
+        if None in counts:
+            return None
+        return change.most(task) * task.num_nodes * max(filter(None, counts), default=0)
+
+    return _Ceiling(
+        "max_gpus",
+        limit,
+        measure,
+        spell=lambda count: sizes.counted(f"{count:g}", "GPU"),
+        gaps=lambda _: ("no catalog tells the GPUs of its instance_type",),
+    )
+
+
+def _exceeded(ceiling: _Ceiling, change: Transition) -> str:
+    """Return a warning if the change asks for no more than runs today. Otherwise raise."""
+    name, limit, before = ceiling.name, ceiling.spell(ceiling.limit), change.before
+    peak, today = _peak(change, ceiling.measure), before and ceiling.measure(before)
+    if peak is None:
+        causes = [gap for phase in change.phases for task in phase for gap in ceiling.gaps(task)]
+        found = f"{name} is {limit}, but the peak is unknown, as {causes[0]}"
+        if _adds_no_machine(change):
+            return f"{found}. It is let through, since it adds no machine"
+        raise SkyServeError(f"{found}. {_NAME_A_PRICE}, or remove {name}.")
+    found = f"the peak is {ceiling.spell(peak)}, and {name} is {limit}"
+    if today and peak <= today + _SLACK:
+        return f"{found}. It is let through, since that is no more than today's"
+    raise SkyServeError(f"This plan is refused: {found}. {' '.join(_what_fits(ceiling, change))}")
+
+
+def _adds_no_machine(change: Transition) -> bool:
+    before, after = change.before, change.new.task
+    if before is None or change.overlap != "nothing" or change.most(after) > change.most(before):
+        return False
+    return (before.candidates, before.num_nodes) == (after.candidates, after.num_nodes)
+
+
+def _what_fits(ceiling: _Ceiling, change: Transition) -> Iterator[str]:
+    new = change.new
+
+    def fits(desired: Desired) -> bool:
+        return ceiling.allows(dataclasses.replace(change, new=desired))
+
+    if change.overlap == "replicas":
+        options = dataclasses.replace(new.options, max_unavailable=1, update_mode="rolling")
+        if fits(dataclasses.replace(new, options=options)):
+            yield "It would fit with max_unavailable=1."
+        elif not new.abilities.makes_room:
+            yield "max_unavailable won't help, as SkyPilot asks for all the new machines at once."
+    largest = _largest_count(new.task, lambda task: fits(dataclasses.replace(new, task=task)))
+    noun = sizes.noun(new.task)
+    if largest:
+        yield f"It would fit with at most {sizes.counted(largest, noun)}."
+    elif change.before and change.overlap != "nothing":
+        yield f"The old {noun}s run beside the new ones, so scaling down first lowers the peak."
+    yield f"To go ahead as it is, raise {ceiling.name}."
+
+
+def _largest_count(task: tasks.Task, fits: Callable[[tasks.Task], bool]) -> int:
+    """The most replicas that the task may ask for. It is 0 if not even one fits."""
+    counts = range(1, task.scaling.max_replicas)
+    return bisect.bisect_left(counts, True, key=lambda count: not fits(_sized(task, count)))
+
+
+def _sized(task: tasks.Task, count: int) -> tasks.Task:
+    if task.kind == "pool":
+        return tasks.Task({**task.document, "pool": {"workers": count}})
+    return hold.holding(task, count + task.scaling.num_overprovision)

@@ -1,0 +1,80 @@
+"""A plan's warnings."""
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.plan import task_files
+from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
+from pulumi_skyserve.lifecycle.plan.sizes import Transition, noun
+from pulumi_skyserve.lifecycle.rollout import room
+from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import portability
+
+#: How often SkyPilot's load balancer asks which replicas to route to.
+_SYNC_SECONDS = 20
+
+
+def of(plan: Plan, old: State, change: Transition) -> list[str]:
+    new, risks = change.new, []
+    if not new.options.wait:
+        risks.append("no rollback and no checks on the result: wait is False")
+    elif not new.owner:
+        risks.append("no rollback: a change by hand stays, even if it fails")
+    elif new.options.on_failure == "keep":
+        risks.append("no rollback: on_failure is 'keep'")
+    elif plan.none_passed:
+        risks.append("no rollback: no earlier task was seen to pass")
+    elif not plan.can_roll_back:
+        risks.append(f"no rollback: {task_files.why_no_rollback(old, new)}")
+    if plan.action is Action.REPLACE_REPLICAS and new.options.checks_run == "after_traffic":
+        risks.append("checks run after the new version takes traffic, as checks_run says")
+    tried_are_kept = plan.action is Action.REPLACE_REPLICAS and new.options.holds
+    if tried_are_kept and new.keeps_replicas and not new.abilities.keeps_routing:
+        risks.append(
+            "through an API server, SkyPilot now and then replaces the held replicas as they are "
+            "released. That costs their launch again, and no request"
+        )
+    keeps = plan.action is Action.KEEP_REPLICAS and new.kind == "service"
+    if keeps and old.live_task.scaling.most and not new.abilities.keeps_routing:
+        risks.append(_gap(old.live_task))
+    if old.live_task.scaling.most and not new.task.scaling.most:
+        risks.append(f"outage: no {noun(new.task)} is left")
+    elif plan.action is Action.REPLACE_REPLICAS and new.options.max_unavailable:
+        if not change.makes_room:
+            risks.append("max_unavailable has no effect on SkyPilot: wait is False")
+        elif old.live_task.scaling.most and change.is_known and not least_ready(old.live_task, new):
+            risks.append(f"outage: max_unavailable lets every {noun(new.task)} go at once")
+    replaces_workers = new.kind == "pool" and plan.action is Action.REPLACE_REPLICAS
+    if replaces_workers and not new.abilities.drains_workers:
+        risks.append("SkyPilot won't let running jobs finish before it replaces their workers")
+    return risks
+
+
+def _gap(live: tasks.Task) -> str:
+    """The gap opens if the load balancer syncs between the update and the next round of probes."""
+    window = max(0, _SYNC_SECONDS - live.probe.interval_seconds)
+    return (
+        "possible outage: through an API server, an update that keeps replicas is timed to land "
+        f"in a window of {window:g} s. If it misses, the endpoint can be down for {_SYNC_SECONDS} "
+        "s. A shorter endpoint_probe_interval_seconds widens the window for later updates; ssh:// "
+        "and grpc:// rule the outage out"
+    )
+
+
+def caveats(change: Transition) -> list[str]:
+    """What is amiss with the task itself, in a create too."""
+    new = change.new
+    found = list(new.task.warnings)
+    if "controller" in new.unknown:
+        return found
+    options = new.options
+    tried = new.task.scaling.most if options.holds else new.task.scaling.least
+    if options.checks and change.is_known and not tried:
+        found.append("checks can't fail a rollout that finds the service at zero replicas")
+    if not new.abilities.provisions and (idle := portability.idle_on_one_machine(new.task)):
+        found.append(f"no effect on the local controller: {', '.join(idle)}")
+    return found
+
+
+def least_ready(before: tasks.Task, new: Desired) -> int:
+    had, has = before.scaling.least, new.task.scaling.least
+    return room.least_ready(had, has, new.options.max_unavailable)

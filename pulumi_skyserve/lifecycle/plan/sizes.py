@@ -1,0 +1,106 @@
+"""What runs at the same time while a plan is carried out, and the words for such counts."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Literal
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.rollout import holding
+from pulumi_skyserve.model import hold
+
+#: While any of these is unknown, so is the number of machines or GPUs. `()` is the whole task.
+_SIZING = ((), ("service", "replicas"), ("pool",), ("resources",), ("num_nodes",))
+
+
+@dataclasses.dataclass(frozen=True)
+class Transition:
+    #: The live task. There is none for a create.
+    before: tasks.Task | None
+    new: Desired
+    #: What starts before its predecessor has gone.
+    overlap: Literal["nothing", "replicas", "service"] = "nothing"
+    #: The version is sent as it is, even with checks.
+    unheld: bool = False
+
+    @property
+    def is_known(self) -> bool:
+        return not any(key in _SIZING for keys in self.new.unknown.values() for key in keys)
+
+    @property
+    def held(self) -> int:
+        """How many replicas are held back from traffic at first."""
+        if self.before is None:
+            return holding.count_for_create(self.new)
+        if self.overlap != "replicas" or self.unheld:
+            return 0
+        return holding.count(self.new, self.new.task.scaling.least)
+
+    @property
+    def makes_room(self) -> bool:
+        """Where the controller doesn't make room by itself, that takes a provider that waits."""
+        options = self.new.options
+        return options.max_unavailable > 0 and (options.wait or self.new.abilities.makes_room)
+
+    @property
+    def phases(self) -> list[list[tasks.Task]]:
+        """Each set of tasks that may be at their largest together. The peak is one of them."""
+        new, old = self.new, [self.before] if self.before else []
+        # A held replica that can't be kept is still shutting down while the others launch.
+        spare = [hold.holding(new.task, self.held)] if self.held and not new.keeps_replicas else []
+        # SkyPilot asks for every new machine at once, while the old ones are still draining.
+        in_turn = self.overlap == "replicas" and self.makes_room and new.abilities.makes_room
+        if self.overlap == "nothing" or in_turn:
+            return [*([task] for task in old), [new.task, *spare]]
+        return [[*old, new.task, *spare]]
+
+    def most(self, task: tasks.Task) -> int:
+        """How many of a task's replicas can be alive at once."""
+        return task.scaling.most + (task.scaling.stand_ins if self.new.abilities.provisions else 0)
+
+    def gpus(self, task: tasks.Task) -> float:
+        each = max((count for _, count in task.accelerators), default=0)
+        return self.most(task) * task.num_nodes * each
+
+
+def peak(transition: Transition) -> str:
+    if not transition.is_known:
+        return "the peak is not known yet"
+    count = max(sum(map(transition.most, phase)) for phase in transition.phases)
+    text = f"peak {counted(count, noun(transition.new.task))}"
+    return f"{text}, {named}" if (named := peak_gpus(transition)) else text
+
+
+def peak_gpus(transition: Transition) -> str:
+    running = max(transition.phases, key=lambda phase: sum(map(transition.gpus, phase)))
+    return gpus((task, transition.most(task)) for task in running)
+
+
+def gpus(running: Iterable[tuple[tasks.Task, int]]) -> str:
+    """Tasks that ask for the same choices add up, and others stand side by side."""
+    machines: dict[tuple[tuple[str, float], ...], int] = {}
+    for task, count in running:
+        if task.accelerators and count:
+            choices = tuple(task.accelerators)
+            machines[choices] = machines.get(choices, 0) + count * task.num_nodes
+    return " + ".join(
+        " or ".join(f"{count * each:g} × {name}" for name, each in choices)
+        for choices, count in machines.items()
+    )
+
+
+def is_fixed(task: tasks.Task) -> bool:
+    return task.scaling.least == task.scaling.most
+
+
+def size(task: tasks.Task) -> str:
+    least, most = task.scaling.least, task.scaling.most
+    return str(least) if least == most else f"{least}–{most}"
+
+
+def noun(task: tasks.Task) -> str:
+    return "worker" if task.kind == "pool" else "replica"
+
+
+def counted(count: int | str, thing: str) -> str:
+    return f"1 {thing}" if str(count) == "1" else f"{count} {thing}s"

@@ -1,0 +1,96 @@
+"""One cloud's `vms.csv`. It has a row for each machine in each zone."""
+
+import collections
+import csv
+import io
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+_NEEDED = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "MemoryGiB", "Price")
+_OPTIONAL = ("SpotPrice", "Region", "AvailabilityZone")
+
+
+class UnpricedError(Exception):
+    """Its text says why there is no price."""
+
+
+class Row(NamedTuple):
+    """On GCP, a row is either a machine or the accelerators that are attached to one."""
+
+    machine: str
+    gpus: float
+    cpus: float
+    memory: float
+    on_demand: float | None
+    spot: float | None
+    region: str
+    zone: str
+
+    def price(self, spot: bool) -> float | None:
+        return self.spot if spot else self.on_demand
+
+
+class Catalog:
+    """A task needs few of the tens of thousands of rows, so each stays text until it is needed."""
+
+    def __init__(self, text: str, origin: str) -> None:
+        self.origin = origin
+        #: Its age, if it is a cached copy that is old enough to mention.
+        self.days_old = 0
+        try:
+            header, *lines = [*filter(None, csv.reader(io.StringIO(text, newline="")))] or [[]]
+        except csv.Error as error:
+            raise UnpricedError(f"{origin} is no CSV file: {error}") from None
+        names = [name.strip() for name in header]
+        if missing := [name for name in _NEEDED if name not in names]:
+            raise UnpricedError(
+                f"{origin} lacks the column {missing[0]}. Its first line must name the columns, "
+                "with commas between them"
+            )
+        self._columns = {name: names.index(name) for name in _NEEDED + _OPTIONAL if name in names}
+        self._by_machine: dict[str, list[list[str]]] = collections.defaultdict(list)
+        self._by_accelerator: dict[str, list[list[str]]] = collections.defaultdict(list)
+        machine, accelerator = self._columns["InstanceType"], self._columns["AcceleratorName"]
+        for line in lines:
+            if len(line) < len(names):
+                line.extend([""] * (len(names) - len(line)))
+            self._by_machine[line[machine].strip()].append(line)
+            self._by_accelerator[line[accelerator].strip().upper()].append(line)
+
+    def with_accelerator(self, name: str, count: float) -> list[Row]:
+        rows = map(self._row, self._by_accelerator.get(name.upper(), ()))
+        return [row for row in rows if math.isclose(row.gpus, count, abs_tol=0.01)]
+
+    def machines(self, wanted: Callable[[str], object]) -> list[Row]:
+        names = [name for name in self._by_machine if name and wanted(name)]
+        return [self._row(line) for name in names for line in self._by_machine[name]]
+
+    def _row(self, line: list[str]) -> Row:
+        return Row(
+            machine=self._text(line, "InstanceType"),
+            gpus=self._number(line, "AcceleratorCount") or 0,
+            cpus=self._number(line, "vCPUs") or 0,
+            memory=self._number(line, "MemoryGiB") or 0,
+            on_demand=self._number(line, "Price"),
+            spot=self._number(line, "SpotPrice"),
+            region=self._text(line, "Region"),
+            zone=self._text(line, "AvailabilityZone"),
+        )
+
+    def _text(self, line: list[str], column: str) -> str:
+        return line[self._columns[column]].strip() if column in self._columns else ""
+
+    def _number(self, line: list[str], column: str) -> float | None:
+        text = self._text(line, column)
+        if text.lower() in ("", "nan"):
+            return None
+        try:
+            number = float(text)
+        except ValueError:
+            number = -1
+        if not 0 <= number < math.inf:
+            raise UnpricedError(
+                f"{self.origin} has {text[:20]!r} under {column}. Write a plain number such as 1.25"
+            )
+        return number

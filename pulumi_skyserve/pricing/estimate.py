@@ -1,0 +1,54 @@
+"""What a whole service or pool costs, given the price of its machines."""
+
+import dataclasses
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.pricing.money import Span
+from pulumi_skyserve.pricing.prices import Prices, Quote
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """Dollars an hour. The figures are None if the price is unknown."""
+
+    #: From the least count on the cheapest machines to the most on the dearest.
+    span: Span | None = None
+    #: At the least count, on the machines that SkyPilot tries first.
+    at_minimum: float | None = None
+    #: The most at any moment, as when on-demand replicas stand in for spot ones that are starting.
+    peak: float | None = None
+    assumed: tuple[str, ...] = ()
+    #: Why a price is unknown. With figures too, they leave out some of the task's candidates.
+    gaps: tuple[str, ...] = ()
+
+
+def of(task: tasks.Task, prices: Prices) -> Estimate:
+    scaling = task.scaling
+    is_spot = any(candidate.get("use_spot") for candidate in task.candidates)
+    falls_back = is_spot and (scaling.base_on_demand or scaling.dynamic_on_demand)
+    usual = prices.quote(task, is_spot)
+    reserve = prices.quote(task, False) if falls_back else usual
+    gaps = tuple(dict.fromkeys([*usual.gaps, *reserve.gaps]))
+    if usual.span is None or reserve.span is None:
+        return Estimate(gaps=gaps)
+
+    def total(usual_count: int, reserve_count: int, *, likely: bool = False) -> Span:
+        each = [_likely(quote) if likely else quote.span or Span() for quote in (usual, reserve)]
+        return (each[0] * usual_count + each[1] * reserve_count) * task.num_nodes
+
+    base = scaling.base_on_demand
+    least = (max(0, scaling.least - base), min(base, scaling.min_replicas))
+    most = (max(0, scaling.most - base), min(base, scaling.max_replicas))
+    all_preempted = (scaling.most - scaling.max_replicas, scaling.max_replicas)
+    dearest = [most, all_preempted] if scaling.dynamic_on_demand else [most]
+    return Estimate(
+        span=Span(total(*least).low, max(total(*counts).high for counts in dearest)),
+        at_minimum=round(total(*least, likely=True).low, 6),
+        peak=total(most[0], most[1] + scaling.stand_ins).high,
+        assumed=tuple(dict.fromkeys([*usual.assumed, *reserve.assumed])),
+        gaps=gaps,
+    )
+
+
+def _likely(quote: Quote) -> Span:
+    return Span(quote.likely or 0, quote.likely or 0)

@@ -1,0 +1,161 @@
+"""Which machine SkyPilot's optimizer picks on one cloud, and what it costs. It does no I/O."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pulumi_skyserve.pricing.catalog import Catalog, Row
+from pulumi_skyserve.task.normal.accelerators import Accelerator
+
+#: The machines that a task without an accelerator may get. On any other cloud it may get any.
+_GENERAL_PURPOSE = {
+    "aws": r"[mrc](6id?|7i)\..*",
+    "azure": r"Standard_([DE]\d+s_v5|F\d+s_v2)(_Promo)?",
+    "gcp": r"n[24]-(standard|highmem|highcpu)-.*",
+}
+_USUAL_CPUS = {"lambda": "30+", "fluidstack": "6+"}
+_GIGABYTES_PER_CPU = 4
+
+#: On GCP these accelerators come with machines of their own, by their count.
+_GCP_HOSTS: dict[tuple[str, float], tuple[str, ...]] = {
+    **{("A100", n): (f"a2-highgpu-{n}g",) for n in (1, 2, 4, 8)},
+    **{("A100-80GB", n): (f"a2-ultragpu-{n}g",) for n in (1, 2, 4, 8)},
+    **{("H100", n): (f"a3-highgpu-{n}g",) for n in (1, 2, 4, 8)},
+    **{("L4", n): (f"g2-standard-{12 * n}",) for n in (2, 4, 8)},
+    **{("RTXPRO6000", n): (f"g4-standard-{48 * n}",) for n in (1, 2, 4, 8)},
+    ("L4", 1): tuple(f"g2-standard-{cpus}" for cpus in (4, 8, 12, 16, 32)),
+    ("A100", 16): ("a2-megagpu-16g",),
+    ("H100-MEGA", 8): ("a3-megagpu-8g",),
+    ("H200", 8): ("a3-ultragpu-8g",),
+    ("B200", 8): ("a4-highgpu-8g",),
+}
+#: The others are attached to one of these.
+_GCP_N1 = r"n1-(standard|highmem|highcpu)-.*"
+
+
+@dataclasses.dataclass(frozen=True)
+class Need:
+    """What one candidate of a task asks of a machine."""
+
+    accelerator: Accelerator | None = None
+    machine: str | None = None
+    #: These two are spelled as in a task, such as `4+`.
+    cpus: str | None = None
+    memory: str | None = None
+    region: str | None = None
+    zone: str | None = None
+    spot: bool = False
+
+
+class Offer(NamedTuple):
+    dollars: float
+    cloud: str
+    machine: str
+    region: str
+    #: How many accelerators it has.
+    gpus: float
+
+
+@functools.lru_cache(maxsize=1024)
+def cheapest(catalog: Catalog, cloud: str, need: Need) -> Offer | None:
+    """None if the cloud has no such machine, or no price for it."""
+    attached = _attached(need) if cloud == "gcp" else None
+    if attached:
+        offers = _gcp_offers(catalog, attached, need)
+    else:
+        rows = _placed(_machines(catalog, cloud, need), need)
+        offers = [
+            Offer(row.price(need.spot) or 0, cloud, row.machine, row.region, row.gpus)
+            for row in rows
+        ]
+    return min((offer for offer in offers if offer.dollars), default=None)
+
+
+def _machines(catalog: Catalog, cloud: str, need: Need) -> list[Row]:
+    if need.machine:
+        return catalog.machines(need.machine.__eq__)
+    if need.accelerator:
+        rows = catalog.with_accelerator(need.accelerator.name, need.accelerator.number)
+        return _fitting(rows, need.cpus, need.memory)
+    cpus = need.cpus or (None if need.memory else _USUAL_CPUS.get(cloud, "8+"))
+    rows = catalog.machines(re.compile(_GENERAL_PURPOSE.get(cloud, ".*")).fullmatch)
+    fitting = _fitting(rows, cpus, need.memory or f"{_GIGABYTES_PER_CPU}x")
+    return _of_cheapest_machine(_placed(fitting, need))
+
+
+def _attached(need: Need) -> Accelerator | None:
+    implied = (Accelerator(*key) for key, hosts in _GCP_HOSTS.items() if need.machine in hosts)
+    return need.accelerator or next(implied, None)
+
+
+def _gcp_offers(catalog: Catalog, attached: Accelerator, need: Need) -> list[Offer]:
+    """The price is that of the accelerators and their host, in a zone that has both."""
+    rows = _placed(catalog.with_accelerator(attached.name, attached.number), need)
+    priced = [(row, price) for row in rows if (price := row.price(need.spot)) is not None]
+    if attached.name.startswith("tpu"):  # Its host comes with it.
+        return [Offer(price, "gcp", attached.name, row.region, row.gpus) for row, price in priced]
+    hosts = {(host.region, host.zone): host for host in _gcp_hosts(catalog, attached, need)}
+    offers = []
+    for row, price in priced:
+        host = hosts.get((row.region, row.zone))
+        if host and (rent := host.price(need.spot)) is not None:
+            offers.append(Offer(price + rent, "gcp", host.machine, row.region, row.gpus))
+    return offers
+
+
+def _gcp_hosts(catalog: Catalog, attached: Accelerator, need: Need) -> list[Row]:
+    if need.machine:
+        return catalog.machines(need.machine.__eq__)
+    if own := _GCP_HOSTS.get((attached.name, attached.number)):
+        rows = _fitting(catalog.machines(own.__contains__), need.cpus, need.memory)
+        return _of_cheapest_machine(rows)
+    cpus = need.cpus or (None if need.memory else f"{_n1_cpus(attached)}+")
+    memory = need.memory or f"{_GIGABYTES_PER_CPU * _amount(cpus or '0')}+"
+    rows = catalog.machines(re.compile(_GCP_N1).fullmatch)
+    return _of_cheapest_machine(_fitting(rows, cpus, memory))
+
+
+def _n1_cpus(attached: Accelerator) -> float:
+    if (attached.name, attached.number) == ("T4", 4):
+        return 48
+    return attached.number * (4 if attached.name in ("K80", "T4") else 8)
+
+
+def _of_cheapest_machine(rows: list[Row]) -> list[Row]:
+    """SkyPilot picks such a machine by its on-demand price, even for a spot replica."""
+    best = min((row for row in rows if row.on_demand), key=lambda r: r.on_demand or 0, default=None)
+    return [row for row in rows if best and row.machine == best.machine]
+
+
+def _placed(rows: list[Row], need: Need) -> list[Row]:
+    """AWS's catalog has its zones' ids and not their names, so there a zone counts as a region."""
+    in_region = [row for row in rows if not need.region or _same(row.region, need.region)]
+    if not need.zone:
+        return in_region
+    in_zone = [row for row in in_region if _same(row.zone, need.zone)]
+    by_id = [row for row in in_region if "-az" in row.zone and need.zone.startswith(row.region)]
+    return in_zone or by_id
+
+
+def _same(one: str, other: str) -> bool:
+    return one.lower() == other.lower()
+
+
+def _fitting(rows: Iterable[Row], cpus: str | None, memory: str | None) -> list[Row]:
+    return [
+        row for row in rows if _meets(row.cpus, cpus, 1) and _meets(row.memory, memory, row.cpus)
+    ]
+
+
+def _meets(has: float, wanted: str | None, cpus: float) -> bool:
+    if wanted is None:
+        return True
+    if wanted.endswith("x"):
+        return has >= _amount(wanted) * cpus
+    return has >= _amount(wanted) if wanted.endswith("+") else has == _amount(wanted)
+
+
+def _amount(wanted: str) -> float:
+    return float(wanted.rstrip("+x"))

@@ -1,0 +1,122 @@
+"""Finding each cloud's catalog: in a folder, in `sky`'s cache, or at a URL."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+import time
+from concurrent import futures
+from pathlib import Path
+
+import platformdirs
+
+from pulumi_skyserve.pricing.catalog import Catalog, UnpricedError
+from pulumi_skyserve.task.errors import printable
+from pulumi_skyserve.task.normal.infra import CLOUDS
+from pulumi_skyserve.task.text.reading import decode
+
+PUBLIC = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
+#: A URL can't be listed, so a task that names no cloud is priced on these.
+USUAL_CLOUDS = ("aws", "azure", "gcp", "lambda")
+
+_SKYS_CACHE = "~/.sky/catalogs/v8"
+_FRESH_SECONDS = 7 * 3600
+_OLD_DAYS = 7
+_SILENCE_SECONDS, _FETCH_SECONDS = 3, 10
+_MOST_BYTES = 64 << 20
+#: A run's resources are planned at once, and should share one download and one reading.
+_reading = threading.Lock()
+
+
+def catalogs(named: str, cloud: str | None) -> dict[str, Catalog]:
+    """The catalog of this cloud, or of all that there are. Raises if there is none to be had."""
+    is_url = named.startswith(("http://", "https://"))
+    folder = Path(os.path.expanduser(named or _SKYS_CACHE))
+    at_hand = {
+        name: path
+        for name in ([cloud] if cloud else CLOUDS)
+        if not is_url and os.path.isfile(path := folder / name / "vms.csv")
+    }
+    with _reading:
+        if at_hand:
+            return {
+                name: _read(path, str(path), is_cache=not named) for name, path in at_hand.items()
+            }
+        if named and not is_url:
+            raise UnpricedError(
+                f"there is no {printable(str(folder))}/{cloud or '<cloud>'}/vms.csv"
+            )
+        return _fetched((named or PUBLIC).rstrip("/"), [cloud] if cloud else list(USUAL_CLOUDS))
+
+
+def _fetched(base: str, clouds: list[str]) -> dict[str, Catalog]:
+    urls = [f"{base}/{cloud}/vms.csv" for cloud in clouds]
+    with futures.ThreadPoolExecutor() as threads:
+        faults = list(threads.map(_refresh, urls))
+    found = {
+        cloud: _read(_cached(url), url, is_cache=True)
+        for cloud, url in zip(clouds, urls, strict=True)
+        if os.path.isfile(_cached(url))
+    }
+    if not found:
+        raise UnpricedError(f"{printable(urls[0])} could not be fetched: {faults[0]}")
+    return found
+
+
+@functools.cache
+def _refresh(url: str) -> str:
+    """Bring the cached copy up to date, and return what went wrong. A run tries each URL once."""
+    import httpx  # It is slow to import, and most runs fetch nothing.
+
+    path = _cached(url)
+    with contextlib.suppress(OSError):
+        if time.time() - path.stat().st_mtime < _FRESH_SECONDS:
+            return ""
+    deadline, data = time.monotonic() + _FETCH_SECONDS, bytearray()
+    try:
+        with httpx.stream("GET", url, timeout=_SILENCE_SECONDS, follow_redirects=True) as reply:
+            if reply.status_code != httpx.codes.OK:
+                return f"it answered {reply.status_code}"
+            for chunk in reply.iter_bytes():
+                data += chunk
+                if time.monotonic() > deadline or len(data) > _MOST_BYTES:
+                    return f"it took over {_FETCH_SECONDS} s, or has over {_MOST_BYTES >> 20} MiB"
+        _parse(bytes(data), "the reply")  # A proxy's login page must not displace a good copy.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(data)
+        draft.replace(path)
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnpricedError) as error:
+        return str(error) or type(error).__name__
+    return ""
+
+
+def _cached(url: str) -> Path:
+    name = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
+    return Path(platformdirs.user_cache_dir("pulumi-skyserve"), "prices", f"{name}.csv")
+
+
+def _read(path: Path, origin: str, is_cache: bool) -> Catalog:
+    try:
+        status = path.stat()
+        if status.st_size > _MOST_BYTES:
+            raise UnpricedError(f"{printable(origin)} is over the limit of {_MOST_BYTES >> 20} MiB")
+        days = int((time.time() - status.st_mtime) / 86400)
+        return _load(path, status.st_mtime_ns, printable(origin), days if is_cache else 0)
+    except OSError as error:
+        raise UnpricedError(f"{printable(origin)} can't be read: {error.strerror}") from None
+
+
+@functools.lru_cache(maxsize=32)
+def _load(path: Path, _modified: int, origin: str, days: int) -> Catalog:
+    catalog = _parse(path.read_bytes(), origin)
+    catalog.days_old = days if days >= _OLD_DAYS else 0
+    return catalog
+
+
+def _parse(data: bytes, origin: str) -> Catalog:
+    try:
+        return Catalog(decode(data)[0], origin)
+    except UnicodeError:
+        raise UnpricedError(f"{origin} is not text. Save it as CSV in UTF-8") from None

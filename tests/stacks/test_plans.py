@@ -1,0 +1,98 @@
+"""Plans and their prices, with the real CLI, on the dynamic providers and the plugin."""
+
+import shutil
+
+import pytest
+
+from tests.packaging import tools
+from tests.support import ROOT, machine, price_catalog
+from tests.support.engine import QUICK
+
+pytestmark = pytest.mark.slow
+
+
+def summary(stack):
+    preview = stack.run("preview", "--json", "--show-sames").text
+    return machine.command("summary", input=preview).stdout
+
+
+def test_a_file_a_variable_and_a_secret_are_named_once_and_no_secret_shows(either):
+    def declare(word):
+        either.write("app/prompt.txt", word)
+        given = QUICK | {"envs": {"MODEL": word}, "secrets": {"KEY": f"hidden-{word}"}}
+        either.program(f"""
+            llm = skyserve.Service("llm", workdir="app", on_failure="keep", **{given!r})
+            skyserve.Service("front", envs={{"LLM": llm.endpoint}}, **{QUICK!r})
+        """)
+
+    declare("one")
+    either.up()
+    declare("two")
+
+    table, diff, markdown = either.preview(), either.preview("--diff"), summary(either)
+
+    for text in (table, diff, markdown):
+        for line in ('envs.MODEL: "one" → "two"', "secrets.KEY: changed (secret)", "edited prompt"):
+            assert text.count(line) == 1, text
+        assert "front:" not in text or "Pulumi doesn't know yet" in text
+    (row,) = [line for line in table.splitlines() if "Service llm update" in line]
+    assert "llm: rolling update" in row, "A warning has displaced the plan."
+    assert "readiness_probe" not in diff
+    assert "hidden-" not in either.transcript
+
+
+@pytest.mark.lab
+@pytest.mark.xdist_group("stacks-skylet")
+def test_costs_and_ceilings_need_no_controller(either, lab, tmp_path):
+    def declare(replicas, **ceiling):
+        given = QUICK | {"resources": {"accelerators": "A10G"}, "replicas": replicas, **ceiling}
+        either.program(f'pulumi.export("cost", skyserve.Service("llm", **{given!r}).cost_per_hour)')
+
+    prices = price_catalog.write(tmp_path / "prices") / "aws/vms.csv"
+    either.env["SKYSERVE_CONTROLLER"] = lab.address("grpc")
+    either.run("config", "set", "--plaintext", "skyserve:price_catalog", str(tmp_path / "prices"))
+    declare(2)
+    assert "$0.00/h → $4.00/h" in either.up()
+    assert either.outputs() == {"cost": 4}
+
+    with lab.stopped("grpc"):
+        declare(3)
+        text = either.preview()
+        assert "$4.00/h → $6.00/h" in text and "+$1,460 a month; peak $6.00/h" in text
+        assert "The plan rests on Pulumi's state alone" in text
+        declare(3, max_cost_per_hour=5)
+        refusal = either.preview(ok=False)
+        assert "peak is $6.00/h, and max_cost_per_hour is $5.00/h" in refusal
+        assert "at most 2 replicas" in refusal
+        declare(1, max_cost_per_hour=1)
+        assert "It is let through" in either.preview()
+
+    declare(3, max_cost_per_hour=5)
+    assert "This plan is refused" in either.up(ok=False)
+    declare(2)
+    prices.write_text(prices.read_text().replace(",2,1.0,us-east-1", ",1.5,1.0,us-east-1"))
+    assert either.unchanged("--refresh")
+    declare(1, max_cost_per_hour=1)
+    either.up()
+    assert either.outputs() == {"cost": 1.5}
+    assert "-$1,095 a month" in either.destroy()
+
+
+def test_the_budget_pack_adds_up_the_whole_stack(either, tmp_path):
+    def declare(second):
+        given = QUICK | {"resources": {"accelerators": "H100"}, "controller": "local"}
+        either.program(f"""
+            skyserve.Service("first", replicas=2, secrets={{"K": "hidden"}}, **{given!r})
+            skyserve.Service("second", **{given | second!r})
+        """)
+
+    pack = shutil.copytree(ROOT / "examples/budget-pack", tmp_path / "pack")
+    (pack / "venv").symlink_to(tools.policy_environment())
+    either.run("config", "set", "--path", "skyserve:gpu_prices.H100", "12.5")
+
+    declare({"replicas": 1})
+    either.preview("--policy-pack", str(pack))
+    declare({"replicas": 2})
+    assert "up to $50.00/h" in either.preview("--policy-pack", str(pack), ok=False)
+    declare({"controller": "grpc://127.0.0.1:1", "resources": {"accelerators": "L4"}})
+    assert "second has no known cost" in either.preview("--policy-pack", str(pack), ok=False)

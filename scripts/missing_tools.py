@@ -9,6 +9,7 @@ import sys
 
 PACKAGES = {
     "git": "git",
+    "jq": "jq",
     "make": "make",
     "node": "nodejs",
     "npm": "npm",

@@ -8,10 +8,10 @@ on:
 permissions:
   contents: read
 
-# One run at a time, and none is cancelled in the middle of a rollout.
+# One run at a time. Without `queue`, a newer run would cancel the one that waits.
 concurrency:
   group: stacks
-  cancel-in-progress: false
+  queue: max
 
 defaults:
   run:
@@ -21,13 +21,13 @@ jobs:
   deploy:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - uses: pulumi/actions@v6 # With no command, it installs the CLI.
+      - uses: pulumi/actions@v7 # With no command, it installs the CLI.
       - name: Install
         run: python -m pip install -r requirements.txt
       - name: Roll out

@@ -9,6 +9,11 @@ on:
 permissions:
   contents: read
 
+# It shares the deploy's queue, since a rollout that is under way looks like drift.
+concurrency:
+  group: stacks
+  queue: max
+
 defaults:
   run:
     shell: bash
@@ -21,13 +26,13 @@ jobs:
       matrix:
         stack: [staging, production]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - uses: pulumi/actions@v6 # With no command, it installs the CLI.
+      - uses: pulumi/actions@v7 # With no command, it installs the CLI.
       - name: Install
         run: python -m pip install -r requirements.txt
       - name: Compare

@@ -21,13 +21,13 @@ jobs:
     if: github.event.pull_request.head.repo.full_name == github.repository
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - uses: pulumi/actions@v6 # With no command, it installs the CLI.
+      - uses: pulumi/actions@v7 # With no command, it installs the CLI.
       - name: Install
         run: python -m pip install -r requirements.txt
       - name: Plan
@@ -37,19 +37,28 @@ jobs:
         run: |
           status=0
           for stack in staging production; do
-            plan="$RUNNER_TEMP/$stack.txt"
-            pulumi preview --stack "$stack" --diff --color never --non-interactive \
-              --suppress-progress >"$plan" 2>&1 || status=$?
-            # Indented, so that nothing in a plan is read as Markdown. Cut to fit in a comment.
             printf '### Plan for %s\n\n' "$stack"
-            tr -d '\r' <"$plan" | sed 's/^/    /' >"$plan.md"
-            head -c 30000 "$plan.md"
-            printf '\n\n'
-          done >"$RUNNER_TEMP/comment.md"
+            pulumi preview --stack "$stack" --json --show-sames --non-interactive |
+              pulumi-skyserve summary || status=$?
+            printf '\n'
+          done >"$RUNNER_TEMP/plans.md"
           exit "$status"
       - name: Comment
         if: ${{ !cancelled() }} # A plan that failed is worth reading too.
         env:
           GH_TOKEN: ${{ github.token }}
+          REPOSITORY: ${{ github.repository }}
           NUMBER: ${{ github.event.pull_request.number }}
-        run: gh pr comment "$NUMBER" --body-file "$RUNNER_TEMP/comment.md" --edit-last --create-if-none
+        run: |
+          # Every workflow comments as the same user, so ours is known by its first line.
+          export MARK='<!-- pulumi-skyserve plan -->'
+          body="$RUNNER_TEMP/comment.md"
+          { echo "$MARK"; cat "$RUNNER_TEMP/plans.md"; } >"$body"
+          issues="repos/$REPOSITORY/issues"
+          ours='.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARK))) | .id'
+          id=$(gh api "$issues/$NUMBER/comments" --paginate --jq "$ours" | tail -n 1)
+          if [ -n "$id" ]; then
+            gh api "$issues/comments/$id" --method PATCH --field "body=@$body" --silent
+          else
+            gh api "$issues/$NUMBER/comments" --field "body=@$body" --silent
+          fi

@@ -1,8 +1,10 @@
 """The example workflows: linted, and their commands run on the staging and production example."""
 
+import json
 import os
 import shutil
 import subprocess
+import sys
 
 import httpx
 import pytest
@@ -17,13 +19,32 @@ pytestmark = pytest.mark.slow
 
 WORKFLOWS = ROOT / "examples" / "github-actions"
 STACKS = ("staging", "production")
+#: A stand-in for `gh api`, which keeps a pull request's comments in a file.
+GH = """
+import json, os, pathlib, subprocess, sys
+
+_, _, path, *words = sys.argv
+file = pathlib.Path(os.environ["RUNNER_TEMP"], "comments.json")
+after = dict(zip(words, words[1:]))
+if "--jq" in after:
+    sys.exit(subprocess.run(["jq", after["--jq"], file]).returncode)
+comments = json.loads(file.read_text())
+body = pathlib.Path(after["--field"].removeprefix("body=@")).read_text()
+if after.get("--method") == "PATCH":
+    comments[int(path.removeprefix("repos/team/models/issues/comments/"))]["body"] = body
+else:
+    assert path == "repos/team/models/issues/12/comments"
+    comments.append({"id": len(comments), "user": {"login": "github-actions[bot]"}, "body": body})
+file.write_text(json.dumps(comments))
+"""
 
 
 def test_actionlint_passes():
     files = sorted(WORKFLOWS.glob("*.yml"))
 
     assert [file.stem for file in files] == ["deploy", "drift", "preview"]
-    assert not tools.run(tools.actionlint(), *files)
+    # GitHub has had `concurrency.queue` since May 2026, and actionlint 1.7.12 doesn't know it.
+    assert not tools.run(tools.actionlint(), "-ignore", 'unexpected key "queue"', *files)
 
 
 def run_job(stack, workflow, **context):
@@ -34,6 +55,7 @@ def run_job(stack, workflow, **context):
         "secrets.PULUMI_CONFIG_PASSPHRASE": stack.env["PULUMI_CONFIG_PASSPHRASE"],
         "secrets.SKYPILOT_SERVICE_ACCOUNT_TOKEN": "",
         "github.token": "a token",
+        "github.repository": "team/models",
         "github.event.pull_request.number": "12",
     }
     # The backend and the passphrase must come from the workflow.
@@ -62,8 +84,13 @@ def run_job(stack, workflow, **context):
 def test_from_a_pull_request_to_the_nightly_check(home, tmp_path):
     stack = Stack(tmp_path / "repository", name="unused")
     shutil.copytree(ROOT / "examples" / "environments", stack.folder, dirs_exist_ok=True)
-    # A stand-in for GitHub's command, which prints the comment that it was to post.
-    stack.write("../bin/gh", '#!/bin/sh\n[ "$1 $2 $3 $4" = "pr comment 12 --body-file" ] && cat $5')
+    stack.write("../bin/gh", f"#!{sys.executable}{GH}")
+    comments = tmp_path / "comments.json"
+    others = [
+        {"id": 0, "user": {"login": "github-actions[bot]"}, "body": "Coverage: 90%"},
+        {"id": 1, "user": {"login": "reviewer"}, "body": "<!-- pulumi-skyserve plan -->"},
+    ]
+    comments.write_text(json.dumps(others))
     (tmp_path / "repository/bin/gh").chmod(0o755)
     stack.env["PATH"] = f"{tmp_path / 'repository/bin'}{os.pathsep}{os.environ['PATH']}"
     stack.env["RUNNER_TEMP"] = str(tmp_path)
@@ -75,12 +102,18 @@ def test_from_a_pull_request_to_the_nightly_check(home, tmp_path):
     def drift():
         return run_job(stack, "drift", **{"matrix.stack": "production"})
 
-    code, comment = run_job(stack, "preview")
+    def preview():
+        code, text = run_job(stack, "preview")
+        *untouched, ours = json.loads(comments.read_text())
+        assert untouched == others, text
+        assert SECRET not in ours["body"]
+        return code, ours["body"]
+
+    code, comment = preview()
     assert code == 0, comment
     assert "create on local: 1 replica" in comment
     assert "create on local: 2 replicas" in comment
-    unquoted = [line for line in comment.splitlines() if line and not line.startswith("    ")]
-    assert unquoted == [f"### Plan for {name}" for name in STACKS]
+    assert "### Plan for production" in comment and "| `api` | create | `0 → 2` |" in comment
     assert not home.root.exists()
 
     code, text = run_job(stack, "deploy")
@@ -101,6 +134,6 @@ def test_from_a_pull_request_to_the_nightly_check(home, tmp_path):
     assert len(stack.resources()) == 1, "The check must write nothing."
 
     stack.write("api.yaml", "service: {replcas: 1}")
-    code, comment = run_job(stack, "preview")
+    code, comment = preview()
     assert code
     assert "Did you mean `replicas`?" in comment

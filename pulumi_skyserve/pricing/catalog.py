@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 _NEEDED = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "MemoryGiB", "Price")
 _OPTIONAL = ("SpotPrice", "Region", "AvailabilityZone")
+#: A spreadsheet may have saved it with any of these. The start of the header tells which.
+_DELIMITERS, _HEADER_LENGTH = ",;\t", 60
 
 
 class UnpricedError(Exception):
@@ -38,15 +40,17 @@ class Catalog:
         self.origin = origin
         #: Its age, if it is a cached copy that is old enough to mention.
         self.days_old = 0
+        delimiter = max(_DELIMITERS, key=text[:_HEADER_LENGTH].count)
         try:
-            header, *lines = [*filter(None, csv.reader(io.StringIO(text, newline="")))] or [[]]
+            rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+            header, *lines = [*filter(None, rows)] or [[]]
         except csv.Error as error:
             raise UnpricedError(f"{origin} is no CSV file: {error}") from None
-        names = [name.strip() for name in header]
+        spellings = {name.lower(): name for name in _NEEDED + _OPTIONAL}
+        names = [spellings.get(name.strip().lower()) for name in header]
         if missing := [name for name in _NEEDED if name not in names]:
             raise UnpricedError(
-                f"{origin} lacks the column {missing[0]}. Its first line must name the columns, "
-                "with commas between them"
+                f"{origin} lacks the column {missing[0]}. Its first line must name the columns"
             )
         self._columns = {name: names.index(name) for name in _NEEDED + _OPTIONAL if name in names}
         self._by_machine: dict[str, list[list[str]]] = collections.defaultdict(list)

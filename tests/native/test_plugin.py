@@ -80,6 +80,7 @@ def test_diffs_by_property_with_known_outputs_and_no_secret_shown(native):
     assert not any(SECRET in path.read_text() for path in states)
 
 
+@pytest.mark.slow
 def test_ctrl_c_records_the_service_and_the_next_up_finishes_it(native, tmp_path):
     gate = tmp_path / "gate"
     native.service(**QUICK | {"run": f"until [ -e {gate} ]; do sleep 0.1; done; {RUN}"})

@@ -114,7 +114,8 @@ def test_a_cloud_that_could_not_be_fetched_is_not_passed_over_in_silence(public)
     "data",
     [
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", ";").lower().encode(),
         CLEAN.replace("\n", "\r\n").encode("cp1252"),
         CLEAN.replace("\n", "\r").encode(),
         f"\n{CLEAN.replace(',', ', ')}\n\n,,,\n".encode(),
@@ -129,7 +130,7 @@ def test_a_catalog_reads_the_same_however_it_was_saved(data, tmp_path):
     ("text", "cause"),
     [
         ("", "lacks the column InstanceType"),
-        (CLEAN.replace(",", ";"), "with commas between them"),
+        (f"Our prices\n{CLEAN}", "Its first line must name the columns"),
         (CLEAN.replace("0.9", '"0,9"'), "has '0,9' under Price"),
         (CLEAN.replace("0.9", "-1"), "has '-1' under Price"),
         (CLEAN.replace("0.9", ""), "has no price for a L4:1"),

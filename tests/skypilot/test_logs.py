@@ -34,6 +34,13 @@ def test_skypilots_remarks_are_left_out():
     assert read(pieces, "replica", 1, tail=0) == []
 
 
+def test_the_log_of_a_removed_replica_is_refused_in_plain_words():
+    said = "ValueError: \x1b[31mFailed to find replica 4. Please use `sky serve status`\n"
+
+    with pytest.raises(errors.RefusedError, match="Replica 4 has been removed"):
+        read(["Traceback (most recent call last):\n", said], "replica", 4)
+
+
 def test_tasks_are_cut_from_a_controllers_log():
     log = (
         "Replica config changed (rest), skipping. old: {'secrets': {'TOKEN': 'retired'}}\n"

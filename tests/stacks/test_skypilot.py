@@ -79,7 +79,7 @@ def test_a_workdir_is_updated_rolled_back_and_scaled_within_a_quota(
         )
 
     if transport == "http":
-        assert "warning: possible outage" in stack.transcript
+        assert "warning: svc: possible outage" in stack.transcript
         stack.run("config", "set", "skyserve:inline_files_kib", "0")
         assert stack.unchanged()
         stack.service(**scenarios.IN_A_QUOTA)
@@ -122,7 +122,7 @@ def test_large_files_are_announced_as_having_no_rollback_and_have_none(stack):
 
     text = stack.up(ok=False)
 
-    assert "warning: no rollback" in text
+    assert "warning: svc: no rollback" in text
     assert "the largest are weights 585.9 KiB" in text
     assert "There was no rollback" in text
     assert "out of cheese" in text

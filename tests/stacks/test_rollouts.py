@@ -131,7 +131,7 @@ def test_a_components_child_deploys_and_can_ignore_every_change(stack):
         skyserve.Service("llm", options, run={run!r}, ports=8080, replicas={n})
     """
     stack.program(program.format(run=GOOD["run"], n=0))
-    assert "Service (llm):\n    create on local" in stack.up()
+    assert "Service (llm):\n    llm: create on local" in stack.up()
 
     stack.program(program.format(run=GOOD["run"], n=1))
 

@@ -37,7 +37,7 @@ def stack(lab, transport, tmp_path):
     made.run("destroy", "--yes", "--skip-preview", ok=None)
 
 
-@over("ssh", "http", wide=["grpc"])
+@over("http", wide=["grpc", "ssh"])
 def test_main_job(stack, lab):
     scenarios.prepare(stack)
     assert "create on " in stack.preview()

@@ -1,9 +1,11 @@
 """One cloud's `vms.csv`. It has a row for each machine in each zone."""
 
-import collections
 import csv
+import functools
 import io
+import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -53,22 +55,31 @@ class Catalog:
                 f"{origin} lacks the column {missing[0]}. Its first line must name the columns"
             )
         self._columns = {name: names.index(name) for name in _NEEDED + _OPTIONAL if name in names}
-        self._by_machine: dict[str, list[list[str]]] = collections.defaultdict(list)
-        self._by_accelerator: dict[str, list[list[str]]] = collections.defaultdict(list)
-        machine, accelerator = self._columns["InstanceType"], self._columns["AcceleratorName"]
-        for line in lines:
-            if len(line) < len(names):
-                line.extend([""] * (len(names) - len(line)))
-            self._by_machine[line[machine].strip()].append(line)
-            self._by_accelerator[line[accelerator].strip().upper()].append(line)
+        width = len(names)
+        self._lines = [line if len(line) >= width else line + [""] * width for line in lines]
+        self._cells = functools.cache(self._cells_of)
+        self._rows = functools.cache(self._rows_with)
 
     def with_accelerator(self, name: str, count: float) -> list[Row]:
-        rows = map(self._row, self._by_accelerator.get(name.upper(), ()))
+        rows = self._where("AcceleratorName", lambda cell: cell.upper() == name.upper())
         return [row for row in rows if math.isclose(row.gpus, count, abs_tol=0.01)]
 
     def machines(self, wanted: Callable[[str], object]) -> list[Row]:
-        names = [name for name in self._by_machine if name and wanted(name)]
-        return [self._row(line) for name in names for line in self._by_machine[name]]
+        return self._where("InstanceType", wanted)
+
+    def _where(self, column: str, wanted: Callable[[str], object]) -> list[Row]:
+        _, distinct = self._cells(column)
+        return self._rows(column, frozenset(c for c in distinct if c.strip() and wanted(c.strip())))
+
+    def _cells_of(self, column: str) -> tuple[list[str], set[str]]:
+        cells = list(map(operator.itemgetter(self._columns[column]), self._lines))
+        return cells, set(cells)
+
+    def _rows_with(self, column: str, values: frozenset[str]) -> list[Row]:
+        cells, _ = self._cells(column)
+        return list(
+            map(self._row, itertools.compress(self._lines, map(values.__contains__, cells)))
+        )
 
     def _row(self, line: list[str]) -> Row:
         return Row(

@@ -6,6 +6,7 @@ import hashlib
 import os
 import threading
 import time
+from collections.abc import Iterable
 from concurrent import futures
 from pathlib import Path
 
@@ -33,11 +34,7 @@ def catalogs(named: str, cloud: str | None) -> dict[str, Catalog]:
     """The catalog of this cloud, or of all that there are. Raises if there is none to be had."""
     is_url = named.startswith(("http://", "https://"))
     folder = Path(os.path.expanduser(named or _SKYS_CACHE))
-    at_hand = {
-        name: path
-        for name in ([cloud] if cloud else CLOUDS)
-        if not is_url and os.path.isfile(path := folder / name / "vms.csv")
-    }
+    at_hand = {} if is_url else _files_in(folder, [cloud] if cloud else CLOUDS)
     with _reading:
         if at_hand:
             return {
@@ -48,6 +45,15 @@ def catalogs(named: str, cloud: str | None) -> dict[str, Catalog]:
                 f"there is no {printable(str(folder))}/{cloud or '<cloud>'}/vms.csv"
             )
         return _fetched((named or PUBLIC).rstrip("/"), [cloud] if cloud else list(USUAL_CLOUDS))
+
+
+def _files_in(folder: Path, clouds: Iterable[str]) -> dict[str, Path]:
+    try:
+        there = os.listdir(folder)
+    except OSError:
+        return {}
+    paths = {name: folder / name / "vms.csv" for name in clouds if name in there}
+    return {name: path for name, path in paths.items() if os.path.isfile(path)}
 
 
 def _fetched(base: str, clouds: list[str]) -> dict[str, Catalog]:

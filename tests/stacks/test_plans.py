@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.native.helpers import DYNAMIC, NATIVE
 from tests.packaging import tools
 from tests.support import ROOT, machine, price_catalog
 from tests.support.engine import QUICK
@@ -78,6 +79,7 @@ def test_costs_and_ceilings_need_no_controller(either, lab, tmp_path):
     assert "-$1,095 a month" in either.destroy()
 
 
+@pytest.mark.parametrize("either", [DYNAMIC, NATIVE], indirect=True)
 def test_the_budget_pack_adds_up_the_whole_stack(either, tmp_path):
     def declare(second):
         given = QUICK | {"resources": {"accelerators": "H100"}, "controller": "local"}
@@ -92,6 +94,7 @@ def test_the_budget_pack_adds_up_the_whole_stack(either, tmp_path):
 
     declare({"replicas": 1})
     either.preview("--policy-pack", str(pack))
+    either.up("--policy-pack", str(pack))
     declare({"replicas": 2})
     assert "up to $50.00/h" in either.preview("--policy-pack", str(pack), ok=False)
     declare({"controller": "grpc://127.0.0.1:1", "resources": {"accelerators": "L4"}})

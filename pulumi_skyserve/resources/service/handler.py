@@ -15,6 +15,7 @@ from pulumi_skyserve.model import effects
 from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.resources import base
 from pulumi_skyserve.resources.contract import (
+    UNKNOWN,
     Diff,
     InterruptedWaitError,
     Properties,
@@ -126,8 +127,13 @@ class ServiceHandler(base.Handler[Stored]):
                     quiet.report.info(saving)
 
     def preview(self, old: Stored | None, new: Checked) -> Properties:
+        """The inputs are outputs too, and a policy for the whole stack sees only outputs."""
         if new.place.skipped:
             return {}
+        unknown = {"name": UNKNOWN, "controller": UNKNOWN}
+        return {**self.encode(new), **unknown, **self._foreseen(old, new)}
+
+    def _foreseen(self, old: Stored | None, new: Checked) -> Properties:
         asked = self._desired(old, new)
         reached = [key for keys in asked.unknown.values() for key in keys]
         may_replace = any(not k or effects.of(k) is effects.Effect.REPLACE_SERVICE for k in reached)

@@ -53,7 +53,12 @@ class Met:
 
 
 def report(
-    ctx: "Context", resource: "Footprint | Desired", listing: "Listing", *, is_new: bool = False
+    ctx: "Context",
+    resource: "Footprint | Desired",
+    listing: "Listing",
+    *,
+    is_new: bool = False,
+    patience: float = _SIBLING_SECONDS,
 ) -> None:
     """Warn of the strays in a listing. Only the first resource to bring that listing does so."""
     ctx.run.met.add(resource.name)
@@ -65,7 +70,7 @@ def report(
     prefix = "".join(resource.owner.partition(stack.label)[:2])
     staying = [seen for seen in listing.values() if seen.status != statuses.SHUTTING_DOWN]
     suspects = {seen.name for seen in staying if seen.mentions(stack.label)}
-    unmet = ctx.run.met.lacks(suspects, _SIBLING_SECONDS)
+    unmet = ctx.run.met.lacks(suspects, patience)
     marked = {name for name in unmet if _owner(listing[name]).startswith(prefix)}
     if not marked:
         return

@@ -100,7 +100,8 @@ def _glance(ctx: Context, recorded: Footprint, timeout: float | None) -> Listing
             f"interrupted run. `--refresh` makes sure of what serves. The cause: {error}"
         )
         return None
-    strays.report(ctx, recorded, listing)
+    # The engine diffs one resource at a time, so no sibling would turn up while we waited.
+    strays.report(ctx, recorded, listing, patience=0)
     live = listing.get(recorded.name)
     if live and live.target and not live.ready_count and live.version == recorded.version:
         ctx.warn_once(f"The {live.kind} {live.name!r} has no ready replica. It is {live.status}.")

@@ -148,6 +148,24 @@ def test_no_contest_alters_the_live_replicas(stack, tmp_path, transport):
     assert after["version"] == {"grpc": 1, "http": 2}[transport]
 
 
+@over(wide=["grpc", "http"])
+def test_a_retained_service_is_released_and_adopted_with_its_replica(stack):
+    program = GOOD | {"name": "kept", "replicas": 1, "secrets": {"TOKEN": "kept-s3cret"}}
+    stack.service("old", "opts=pulumi.ResourceOptions(retain_on_delete=True)", **program)
+    stack.up()
+    before = traffic.pids(stack.outputs()["replica_info"])
+    stack.destroy()
+    stack.service("new", adopt=True, **program)
+    assert "pulumi-skyserve release kept" in stack.up(ok=False)
+
+    assert "no longer belongs to" in scenarios.command(stack, "release", "kept").stdout
+    stack.up()
+
+    assert traffic.pids(stack.outputs()["replica_info"]) == before
+    stack.destroy()
+    assert scenarios.command(stack, "status", "kept", "--json").stdout.strip() == "[]"
+
+
 @over("http")
 def test_secrets_reach_the_replica_alone(stack):
     scenarios.secrets(stack)

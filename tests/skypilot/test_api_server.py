@@ -308,6 +308,21 @@ def test_a_request_that_is_not_followed_to_its_end_is_cancelled(server, clock, t
     assert json.loads(body)["request_ids"] == ["request-1"]
 
 
+@pytest.mark.parametrize(
+    ("statuses", "seconds"),
+    [(["PENDING"], 2), (["PENDING", "RUNNING"], 20), (["RUNNING", "RUNNING", "SUCCEEDED"], 1)],
+)
+def test_no_request_is_cancelled_as_it_starts(server, clock, statuses, seconds):
+    listed = [(200, [{"status": status}], {}) for status in statuses]
+    server.replies["/api/status"] = [(200, [], {}), *listed]
+    server.replies["/api/get"] = [succeeded([]), (401, {}, {}), succeeded(["request-1"])]
+    times = []
+    server.replies["/api/cancel"] = [lambda: times.append(clock.time) or ACCEPTED]
+    with pytest.raises(errors.OutcomeUnknownError, match="request-1 was cancelled"):
+        server.connect().create("new", with_secret())
+    assert times == [seconds]
+
+
 def test_a_request_that_cannot_be_cancelled_is_named(server):
     server.replies["/api/get"] = [succeeded([]), (401, {}, {})]
     server.replies["/api/cancel"] = [(401, {}, {})]

@@ -127,6 +127,10 @@ def test_after_a_401_a_request_is_cancelled_or_else_called_unknown(front):
             else:  # The update ended before the cancellation reached it.
                 assert controller.find(name, "service").version == 2
             assert front.delivered.count("/api/cancel") == 1
+            # A worker that was interrupted as it imported a module would fail this.
+            controller.update(
+                controller.find(name, "service"), driving.submission(document), "rolling"
+            )
         finally:
             driving.tear_down(controller, name)
 

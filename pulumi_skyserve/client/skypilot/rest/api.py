@@ -111,11 +111,13 @@ class Rest:
     def newest_requests(self, count: int, seconds: float) -> dict[str, str]:
         """The bodies of the newest requests by their ids, or nothing if the server won't say."""
         query = {"all_status": "true", "limit": count, "fields": _LISTED_FIELDS}
-        rows = _parse(self._send("GET", "/api/status", seconds, params=query).content)
-        if not isinstance(rows, list):
-            return {}
-        records = [row for row in rows if isinstance(row, dict)]
-        return {str(row.get("request_id")): str(row.get("request_body")) for row in records}
+        rows = self._requests(query, seconds)
+        return {str(row.get("request_id")): str(row.get("request_body")) for row in rows}
+
+    def status_of(self, request_id: str, seconds: float) -> str:
+        """A word such as `RUNNING`, or none if the server won't say."""
+        rows = self._requests({"request_ids": request_id}, seconds)
+        return str(rows[0].get("status")) if rows else ""
 
     def output(self, request_id: str) -> str:
         """What a finished call printed."""
@@ -174,6 +176,10 @@ class Rest:
 
     def close(self) -> None:
         self._client.close()
+
+    def _requests(self, query: Mapping[str, Any], seconds: float) -> list[dict[str, Any]]:
+        rows = _parse(self._send("GET", "/api/status", seconds, params=query).content)
+        return [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
 
     def _fetch(
         self, method: str, path: str, query: Mapping[str, Any], content: bytes | None = None

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import threading
 import uuid
 from collections.abc import Mapping
@@ -16,6 +17,10 @@ from pulumi_skyserve.errors import SkyServeError
 #: How many of the server's newest requests are searched for one whose reply was lost.
 _SEARCHED = 1000
 _CANCEL_SECONDS = 15
+#: How long a request with each status is left to go on before it is cancelled. The server cancels
+#: by interrupting a worker that it keeps. Early in a request that can leave a module half imported,
+#: and the worker then fails everyone's requests until the server restarts.
+_GRACE_SECONDS = {"PENDING": 2, "RUNNING": 20}
 _NAME_FIELDS = ("service_name", "pool_name", "service_names", "pool_names")
 
 
@@ -110,10 +115,20 @@ class Change:
             f"`sky api logs {request_id}` follows it, and `sky api cancel {request_id}` ends it."
         )
         with contextlib.suppress(errors.ControllerError):
+            self._give_grace(request_id)
             if request_id not in (self._request_cancel(request_id) or ()):
                 return rest.link.repeat(lambda left: rest.ask(request_id, left), _CANCEL_SECONDS)
             fate = f"Request {request_id} was cancelled, which undoes nothing that it had done."
         raise retrying.unknown(f"{cause}\n{fate}", self._look_for) from None
+
+    def _give_grace(self, request_id: str) -> None:
+        patience, ask = retrying.current(), functools.partial(self._rest.status_of, request_id)
+        began = patience.now()
+        while True:
+            status = self._rest.link.repeat(ask, _CANCEL_SECONDS)
+            if patience.now() - began >= _GRACE_SECONDS.get(status, 0):
+                return
+            patience.sleep(retrying.TICK_SECONDS)
 
     def _request_cancel(self, request_id: str) -> Any:
         """Return the ids that the server cancelled. With no ids, it would cancel every request."""

@@ -251,8 +251,10 @@ class Cli:
         self.plugin, self.resources = plugin, []
 
     def recorded(self):
-        current = [r["outputs"]["name"] for r in self.resources if not r.get("delete")]
-        return next(reversed(current), None), {r["outputs"]["name"] for r in self.resources}
+        """An entry whose replacement is pending stands for a service that is already deleted."""
+        held = [r for r in self.resources if not r.get("pendingReplacement")]
+        current = [r["outputs"]["name"] for r in held if not r.get("delete")]
+        return next(reversed(current), None), {r["outputs"]["name"] for r in held}
 
     def run(self, command, fault=None, at=0):
         words = ["destroy"] if command.program is None else self._prepare_up(command)

@@ -86,7 +86,11 @@ class World:
         self.stack = f"faults{seed}"
         self.driver.begin(self.stack, plugin)
         self.story, self.hotfix, self.protected = [], None, set()
+        #: The hashes of the services that a green run has left serving.
+        self.passed = set()
         program = PROGRAM | ({"name": f"fixed-{seed}"} if named else {})
+        if seed % 3 == 2:  # Only then does a version that fails its check come to serve.
+            program["checks_run"] = "after_traffic"
         self.good = self._changed(self._changed(Command(program), "workdir"), "edit")
 
     def step(self, change, fault, at, sequel="again", refresh=False):
@@ -138,6 +142,10 @@ class World:
         self._judge_deletes(command, held and before.get(held), after)
         if outcome.green:
             self._judge_green(command, text, hotfix_served)
+        elif not fault:
+            assert "The rollback failed too" not in text, "a rollback went to a task that fails"
+            if before.keys() == {held} and before[held].hash in self.passed:
+                assert "There was no rollback" not in text, "a task that passed was forgotten"
         if "Rolled back" in text:
             assert not any(map(_is_bad_label, self._labels())), "a rollback went to a bad task"
         strays = after.keys() - recorded
@@ -154,6 +162,7 @@ class World:
         assert not _is_bad(command.program), "a bad version was green"
         live = self._current()
         assert live, "green, with no service"
+        self.passed.add(live.hash)
         if self._has_hotfix(live):
             assert not command.refresh
             assert "drift" in text, "green, with no word of a change by hand"

@@ -1,9 +1,9 @@
 """One cloud's `vms.csv`. It has a row for each machine in each zone."""
 
+import collections
 import csv
 import functools
 import io
-import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -43,43 +43,46 @@ class Catalog:
         #: Its age, if it is a cached copy that is old enough to mention.
         self.days_old = 0
         delimiter = max(_DELIMITERS, key=text[:_HEADER_LENGTH].count)
+        self._split = functools.partial(csv.reader, delimiter=delimiter)
+        self._lines = io.StringIO(text, newline="").readlines()
+        #: Where in the lines the rows of each machine with each accelerator start and end.
+        self._spans: dict[tuple[str, str], list[tuple[int, int]]] = collections.defaultdict(list)
+        self._rows = functools.cache(self._rows_of)
         try:
-            rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-            header, *lines = [*filter(None, rows)] or [[]]
+            self._index()
         except csv.Error as error:
             raise UnpricedError(f"{origin} is no CSV file: {error}") from None
-        spellings = {name.lower(): name for name in _NEEDED + _OPTIONAL}
-        names = [spellings.get(name.strip().lower()) for name in header]
-        if missing := [name for name in _NEEDED if name not in names]:
-            raise UnpricedError(
-                f"{origin} lacks the column {missing[0]}. Its first line must name the columns"
-            )
-        self._columns = {name: names.index(name) for name in _NEEDED + _OPTIONAL if name in names}
-        width = len(names)
-        self._lines = [line if len(line) >= width else line + [""] * width for line in lines]
-        self._cells = functools.cache(self._cells_of)
-        self._rows = functools.cache(self._rows_with)
 
     def with_accelerator(self, name: str, count: float) -> list[Row]:
-        rows = self._where("AcceleratorName", lambda cell: cell.upper() == name.upper())
+        pairs = (pair for pair in self._spans if pair[1].strip().upper() == name.upper())
+        rows = self._rows(tuple(pairs))
         return [row for row in rows if math.isclose(row.gpus, count, abs_tol=0.01)]
 
     def machines(self, wanted: Callable[[str], object]) -> list[Row]:
-        return self._where("InstanceType", wanted)
+        pairs = (pair for pair in self._spans if (name := pair[0].strip()) and wanted(name))
+        return self._rows(tuple(pairs))
 
-    def _where(self, column: str, wanted: Callable[[str], object]) -> list[Row]:
-        _, distinct = self._cells(column)
-        return self._rows(column, frozenset(c for c in distinct if c.strip() and wanted(c.strip())))
+    def _index(self) -> None:
+        reader = self._split(self._lines)
+        spellings = {name.lower(): name for name in _NEEDED + _OPTIONAL}
+        names = [spellings.get(name.strip().lower()) for name in next(filter(None, reader), [])]
+        if missing := [name for name in _NEEDED if name not in names]:
+            raise UnpricedError(
+                f"{self.origin} lacks the column {missing[0]}. Its first line must name the columns"
+            )
+        self._columns = {name: names.index(name) for name in _NEEDED + _OPTIONAL if name in names}
+        pair = operator.itemgetter(self._columns["InstanceType"], self._columns["AcceleratorName"])
+        start, width = reader.line_num, len(names)
+        for cells in reader:
+            padded = cells if len(cells) >= width else cells + [""] * width
+            self._spans[pair(padded)].append((start, reader.line_num))
+            start = reader.line_num
 
-    def _cells_of(self, column: str) -> tuple[list[str], set[str]]:
-        cells = list(map(operator.itemgetter(self._columns[column]), self._lines))
-        return cells, set(cells)
-
-    def _rows_with(self, column: str, values: frozenset[str]) -> list[Row]:
-        cells, _ = self._cells(column)
-        return list(
-            map(self._row, itertools.compress(self._lines, map(values.__contains__, cells)))
-        )
+    def _rows_of(self, pairs: tuple[tuple[str, str], ...]) -> list[Row]:
+        """They are in the file's order, which decides between machines of one price."""
+        spans = sorted(span for pair in pairs for span in self._spans[pair])
+        lines = (line for start, end in spans for line in self._lines[start:end])
+        return [self._row(cells) for cells in self._split(lines)]
 
     def _row(self, line: list[str]) -> Row:
         return Row(
@@ -94,7 +97,8 @@ class Catalog:
         )
 
     def _text(self, line: list[str], column: str) -> str:
-        return line[self._columns[column]].strip() if column in self._columns else ""
+        place = self._columns.get(column, len(line))
+        return line[place].strip() if place < len(line) else ""
 
     def _number(self, line: list[str], column: str) -> float | None:
         text = self._text(line, column)

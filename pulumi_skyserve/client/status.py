@@ -40,6 +40,7 @@ def snapshot(
         rollout_error=_text(record.get("rollout_error")),
         revision=_integer(record.get("revision")) or 0,
         makes_room=bool(record.get("max_unavailable")),
+        first_ready_at=_integer(record.get("uptime")),
         load_stored=load_stored,
         mentions=lambda word: any(word in _text(record.get(key)) for key in _STORED_TEXTS),
     )
@@ -62,6 +63,8 @@ def _row(row: Any) -> ReplicaRow:
         resources=_text(row.get("resources_str_full")) or _text(row.get("resources_str")),
         used_by=tuple(_integers(row.get("used_by"))),
         lineage=_integer(row.get("seat")),
+        cloud=_text(row.get("cloud")),
+        region=_text(row.get("region")),
     )
 
 

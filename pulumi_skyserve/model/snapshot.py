@@ -32,6 +32,9 @@ class ReplicaRow:
     used_by: tuple[int, ...] = ()
     #: A number that a replica shares with its successors, where the controller links them.
     lineage: int | None = None
+    #: Where its machines are, as SkyPilot spells it, such as `AWS` and `us-east-1`.
+    cloud: str = ""
+    region: str = ""
 
     @property
     def ready(self) -> bool:
@@ -100,6 +103,8 @@ class Snapshot:
     revision: int = 0
     #: The controller itself ends old replicas to make room for the newest version.
     makes_room: bool = False
+    #: When a replica was first ready. SkyPilot doesn't record when a service was created.
+    first_ready_at: int | None = None
     #: Parses the stored task. Most readers never need it, so it waits until asked.
     load_stored: Callable[[], Stored] = dataclasses.field(default=Stored, repr=False, compare=False)
     #: Whether a word occurs in the stored task or mark. It is much quicker than parsing them.

@@ -47,6 +47,11 @@ def catalogs(named: str, cloud: str | None) -> dict[str, Catalog]:
         return _fetched((named or PUBLIC).rstrip("/"), [cloud] if cloud else list(USUAL_CLOUDS))
 
 
+def look_again() -> None:
+    """Let a process that outlasts a run fetch a catalog that has aged, or that it failed to get."""
+    _refresh.cache_clear()
+
+
 def _files_in(folder: Path, clouds: Iterable[str]) -> dict[str, Path]:
     try:
         there = os.listdir(folder)

@@ -109,7 +109,8 @@ class Trier:
         if not seen.endpoint or not seen.ready_count:
             return None
         source = desired.sources.get(_CERTIFICATE)
-        certificate = Path(source.path).expanduser() if source else None
+        path = Path(source.path).expanduser() if source else None
+        certificate = path if path and path.is_file() else None  # A change by hand may lack it.
         patience = min(desired.abilities.lag_seconds, desired.timeout_seconds)
         return Target(self.ctx, seen.endpoint, patience, certificate)
 

@@ -17,7 +17,8 @@ from pulumi_skyserve.resources.contract import UNKNOWN
 from pulumi_skyserve.resources.service import resolve
 from pulumi_skyserve.resources.service.inputs import task_keys
 
-_KINDS: dict[str, tasks.Kind] = {
+#: The kind of each type of resource that is a service or a pool.
+KINDS: dict[str, tasks.Kind] = {
     f"{prefix}{kind.title()}": kind
     for prefix in ("skyserve:index:", "pulumi-python:dynamic/skyserve:")
     for kind in ("service", "pool")
@@ -44,7 +45,7 @@ class Estimate:
 
 def estimate(resource_type: str, properties: Mapping[str, Any]) -> Estimate | None:
     """None for a resource that is neither a service nor a pool."""
-    kind = _KINDS.get(resource_type)
+    kind = KINDS.get(resource_type)
     if kind is None:
         return None
     names = [name for name in _SIZING if name in task_keys(kind)]

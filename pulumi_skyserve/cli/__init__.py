@@ -5,7 +5,17 @@ from typing import Any
 import click
 
 from pulumi_skyserve.about import VERSION
-from pulumi_skyserve.cli import changes, daemon, exporter, jobs, logs, status, summary, validate
+from pulumi_skyserve.cli import (
+    changes,
+    daemon,
+    exporter,
+    jobs,
+    logs,
+    status,
+    summary,
+    validate,
+    versions,
+)
 from pulumi_skyserve.errors import SkyServeError
 
 
@@ -28,7 +38,10 @@ for _command in (
     summary.summary,
     status.status,
     logs.logs,
-    changes.apply,
+    versions.get,
+    versions.apply,
+    versions.scale,
+    versions.restart,
     changes.down,
     changes.release,
     changes.terminate_replica,

@@ -2,7 +2,7 @@
 
 import click
 
-from pulumi_skyserve.cli import common
+from pulumi_skyserve.cli import common, terminal
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
 
@@ -51,7 +51,7 @@ def _print_status(as_json: bool) -> None:
     home = Home.current()
     found = launcher.describe(home)
     if as_json:
-        common.print_json(
+        terminal.print_json(
             {
                 "running": found is not None,
                 "pid": found.pid if found else None,

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from pulumi_skyserve.cli import common
+from pulumi_skyserve.cli import common, completion, finding, terminal
+from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.errors import UnsupportedError
 from pulumi_skyserve.client.interface import Controller, JobRunner
 from pulumi_skyserve.client.rpc import jobs as queues
@@ -34,14 +35,14 @@ def jobs() -> None:
 
 
 @jobs.command()
-@click.argument("pool")
+@click.argument("pool", shell_complete=completion.names)
 @click.argument("command", nargs=-1, required=True)
-@common.controller_option
-def submit(pool: str, command: tuple[str, ...], controller: str | None) -> None:
+@finding.scope_options
+def submit(pool: str, command: tuple[str, ...], scope: finding.Scope) -> None:
     """Queue COMMAND, given after `--`, and print the job's id. One word is a shell script."""
-    reached = common.reach(controller)
-    queue = _queue_of(reached)
-    if common.require(reached, pool).kind != "pool":
+    subject = scope.subject(pool, "pool")
+    queue, pool = _queue_of(subject.controller), subject.name
+    if subject.require().kind != "pool":
         raise SkyServeError(f"{pool!r} is a service. Only a pool runs jobs.")
     argv = ["bash", "-c", command[0]] if len(command) == 1 else list(command)
     # Only the program's name is listed: its arguments may hold a secret.
@@ -56,15 +57,15 @@ def submit(pool: str, command: tuple[str, ...], controller: str | None) -> None:
 @common.controller_option
 def queue(as_json: bool, controller: str | None) -> None:
     """List jobs, newest first."""
-    found = [_describe(job) for job in _queue_of(common.reach(controller)).list()]
+    found = [_describe(job) for job in _queue_of(_reach(controller)).list()]
     if as_json:
-        common.print_json(found)
+        terminal.print_json(found)
         return
     rows = [
         [job["job_id"], job["pool"], job["name"], job["status"], _when(job["submitted_at"])]
         for job in found
     ]
-    common.print_table(["ID", "POOL", "NAME", "STATUS", "SUBMITTED"], rows)
+    terminal.print_table(["ID", "POOL", "NAME", "STATUS", "SUBMITTED"], rows)
 
 
 @jobs.command()
@@ -73,7 +74,7 @@ def queue(as_json: bool, controller: str | None) -> None:
 def logs(job_id: int, controller: str | None) -> None:
     """Follow a job to its end. Exits with 0 if it succeeded, 100 if it failed, 103 if cancelled."""
     code = 101
-    for reply in _queue_of(common.reach(controller)).tail_logs(job_id, follow=True):
+    for reply in _queue_of(_reach(controller)).tail_logs(job_id, follow=True):
         click.echo(reply.log_line, nl=False)
         code = reply.exit_code
     sys.exit(code)
@@ -84,13 +85,17 @@ def logs(job_id: int, controller: str | None) -> None:
 @common.controller_option
 def cancel(job_id: int, controller: str | None) -> None:
     """End a job, waiting or running."""
-    queue = _queue_of(common.reach(controller))
+    queue = _queue_of(_reach(controller))
     if queue.cancel([job_id]):
         click.echo(f"job {job_id} is cancelled")
     elif (status := queue.statuses([job_id])[job_id]) == "UNSPECIFIED":
         raise SkyServeError(f"There is no job {job_id}. `pulumi-skyserve jobs queue` lists them.")
     else:
         click.echo(f"job {job_id} has ended already: {status}")
+
+
+def _reach(controller: str | None) -> Controller:
+    return connect.shared(common.place(controller))
 
 
 def _queue_of(controller: Controller) -> queues.Jobs:

@@ -6,14 +6,14 @@ from typing import cast
 
 import click
 
-from pulumi_skyserve.cli import common
+from pulumi_skyserve.cli import finding
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 
 
 @click.command()
-@click.argument("name")
+@finding.name_argument
 @click.argument("replica_id", type=click.IntRange(1, 2**62), required=False)
 @click.option(
     "--target",
@@ -30,7 +30,7 @@ from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
     metavar="DIR",
     help="Write the logs into a folder.",
 )
-@common.controller_option
+@finding.scope_options
 def logs(
     name: str,
     replica_id: int | None,
@@ -38,15 +38,15 @@ def logs(
     follow: bool,
     tail: int | None,
     sync_down: Path | None,
-    controller: str | None,
+    scope: finding.Scope,
 ) -> None:
     """Print the log of a replica, or of a service's controller or load balancer."""
     if replica_id is not None and target not in (None, "replica"):
         raise click.UsageError(f"The {target}'s log takes no REPLICA_ID.")
     if follow and sync_down:
         raise click.UsageError("--sync-down can't go with --follow.")
-    reached = common.reach(controller)
-    seen = common.require(reached, name)
+    subject = scope.subject(name)
+    reached, seen = subject.controller, subject.require()
     chosen = cast(LogTarget, target.replace("-", "_")) if target else None
     if sync_down:
         _save(reached, seen, _selection(seen, chosen, replica_id), tail, sync_down)

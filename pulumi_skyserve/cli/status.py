@@ -1,51 +1,126 @@
 """`status`."""
 
+import dataclasses
+import time
+from collections.abc import Iterator
+from typing import Any
+
 import click
 
-from pulumi_skyserve.cli import common
-from pulumi_skyserve.lifecycle import by_hand, state
+from pulumi_skyserve.cli import common, completion, finding, terminal
+from pulumi_skyserve.lifecycle import by_hand, overview, state, watching
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.pricing import money
+from pulumi_skyserve.task.errors import printable
+
+_COLUMNS = (
+    *("NAME", "KIND", "STATUS", "VERSION", "ACTIVE", "READY", "ENDPOINT"),
+    *("AGE", "GPUS", "COST", "OWNER"),
+)
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    subject: finding.Subject
+    seen: Snapshot
+    facts: overview.Overview
+
+    @classmethod
+    def of(cls, subject: finding.Subject, seen: Snapshot) -> "_Entry":
+        return cls(subject, seen, overview.of(seen, subject.prices, time.time()))
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.names)
 @common.json_option
-@common.controller_option
-def status(name: str | None, as_json: bool, controller: str | None) -> None:
+@finding.scope_options
+def status(name: str | None, as_json: bool, scope: finding.Scope) -> None:
     """List services and pools, or show one with its replicas."""
-    reached = common.reach(controller)
     if as_json:  # For a program, a name that isn't there is an empty list.
-        found = by_hand.listing(reached, None if name is None else [name])
-        common.print_json(
-            [{"kind": seen.kind, **state.outputs(seen, reached.address)} for seen in found]
-        )
+        terminal.print_json([_as_json(entry) for entry in _entries(scope, name)])
     elif name is not None:
-        seen = common.require(reached, name)
-        _print_services([seen])
+        subject = scope.subject(name)
+        entry = _Entry.of(subject, subject.require())
+        _print_services([entry])
         click.echo()
-        _print_replicas(seen)
-    elif found := by_hand.listing(reached, None):
+        _print_replicas(entry)
+    elif found := list(_entries(scope, None)):
         _print_services(found)
     else:
-        click.echo(f"No services or pools on {reached.address}.")
+        where = f"in the stack {scope.stack.name}" if scope.stack else None
+        click.echo(f"No services or pools {where or f'on {common.place(scope.controller)}'}.")
 
 
-def _print_services(found: list[Snapshot]) -> None:
-    rows = []
-    for seen in found:
-        ready = f"{seen.ready_count}/{sum(row.live for row in seen.replicas)}"
-        active = ",".join(map(str, seen.active_versions))
-        rows.append([seen.name, seen.kind, seen.status, seen.version, active, ready, seen.endpoint])
-    common.print_table(["NAME", "KIND", "STATUS", "VERSION", "ACTIVE", "READY", "ENDPOINT"], rows)
+def _entries(scope: finding.Scope, name: str | None) -> Iterator[_Entry]:
+    if scope.stack is None:
+        subject = scope.subject(name or "")
+        for seen in by_hand.listing(subject.controller, None if name is None else [name]):
+            yield _Entry.of(subject, seen)
+    elif name is not None:
+        subject = scope.subject(name)
+        yield from [_Entry.of(subject, live)] if (live := subject.find()) else []
+    else:
+        yield from _of_stack(scope.of_stack())
 
 
-def _print_replicas(seen: Snapshot) -> None:
-    rows = []
+def _of_stack(subjects: list[finding.Subject]) -> Iterator[_Entry]:
+    """Each controller is asked once, however many of the stack's services it runs."""
+    for where in dict.fromkeys(subject.address for subject in subjects):
+        here = [subject for subject in subjects if subject.address == where]
+        listed = by_hand.listing(here[0].controller, None)
+        found = {(seen.name, seen.kind): seen for seen in listed}
+        for subject in here:
+            assert subject.recorded
+            if seen := found.get((subject.name, subject.recorded.kind)):
+                yield _Entry.of(subject, seen)
+            else:
+                terminal.Lines().warn(f"{subject.name} is in the stack, but gone from {where}")
+
+
+def _as_json(entry: _Entry) -> dict[str, Any]:
+    outputs = state.outputs(entry.seen, entry.subject.address)
+    return {"kind": entry.seen.kind, **outputs, **dataclasses.asdict(entry.facts)}
+
+
+def _print_services(found: list[_Entry]) -> None:
+    terminal.print_table(_COLUMNS, [_row(entry.seen, entry.facts) for entry in found])
+    if notes := [f"{e.seen.name}: {e.facts.progress}" for e in found if e.facts.progress]:
+        click.echo("\n" + "\n".join(map(printable, notes)))
+
+
+def _row(seen: Snapshot, facts: overview.Overview) -> list[object]:
+    ready = f"{seen.ready_count}/{sum(row.live for row in seen.replicas)}"
+    active = ",".join(map(str, seen.active_versions))
+    gpus = ",".join(f"{name}:{count:g}" for name, count in facts.gpus.items())
+    cost = None if facts.cost_per_hour is None else f"{money.dollars(facts.cost_per_hour)}/h"
+    known = [seen.name, seen.kind, seen.status, seen.version, active, ready, seen.endpoint]
+    return [*known, _age(facts.age_seconds), gpus, cost, facts.owner]
+
+
+def _print_replicas(entry: _Entry) -> None:
+    seen, rows = entry.seen, []
     for row in seen.replicas:
-        detail = f"job {', '.join(map(str, row.used_by))}" if row.used_by else row.detail
-        rows.append([row.replica_id, row.version, row.status, row.endpoint, detail])
-    common.print_table(["ID", "VERSION", "STATUS", "ENDPOINT", "DETAIL"], rows)
-    if seen.hold:
+        jobs = f"job {', '.join(map(str, row.used_by))}" if row.used_by else None
+        age = _age(row.launched_at and time.time() - row.launched_at)
+        detail = jobs or overview.reason(row)
+        rows.append([row.replica_id, row.version, row.status, row.endpoint, age, detail])
+    terminal.print_table(["ID", "VERSION", "STATUS", "ENDPOINT", "AGE", "DETAIL"], rows)
+    if entry.facts.held:
         click.echo(f"\nVersion {seen.version} is held back from traffic, until `pulumi up` ends.")
     if seen.rollout_error:
-        click.echo(f"\nVersion {seen.version} was given up: {seen.rollout_error}")
+        click.echo(f"\nVersion {seen.version} was given up: {printable(seen.rollout_error)}")
+    failed = [row for row in seen.replicas if row.failed and row.status != statuses.FAILED_CLEANUP]
+    if failed:  # It comes last, as SkyPilot can take seconds to give a log.
+        ctx = Context(terminal.Lines())
+        tail = watching.log_tail(ctx, entry.subject.controller, seen, failed[-1])
+        click.echo("\n".join(map(printable, tail.split("\n"))))
+
+
+def _age(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    unit, length = next((each for each in _UNITS if seconds >= 2 * each[1]), ("s", 1))
+    return f"{max(0, int(seconds // length))}{unit}"

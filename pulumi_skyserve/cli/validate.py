@@ -3,20 +3,18 @@
 import click
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.cli import common
+from pulumi_skyserve.cli import common, task_input, terminal
 
 
 @click.command()
-@click.argument("file")
-@common.env_option
-@common.secret_option
+@task_input.task_options
 @common.json_option
-def validate(file: str, envs: tuple[str, ...], secrets: tuple[str, ...], as_json: bool) -> None:
+def validate(written: task_input.Written, as_json: bool) -> None:
     """Check a task file offline. The files and buckets that it names are not looked for."""
-    task = common.read_task(file, envs, secrets)
+    task = written.parse()
     for warning in task.warnings:
         click.echo(f"warning: {warning}", err=True)
     if as_json:
-        common.print_json({**tasks.facts(task), "task": tasks.redacted(task.document)})
+        terminal.print_json({**tasks.facts(task), "task": tasks.redacted(task.document)})
     else:
-        click.echo(f"{file}: a valid {task.kind}")
+        click.echo(f"{written.file}: a valid {task.kind}")

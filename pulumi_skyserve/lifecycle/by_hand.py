@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 
+from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
@@ -13,22 +14,28 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
 from pulumi_skyserve.lifecycle.plan import cost, decision, describe
-from pulumi_skyserve.lifecycle.rollout import steps
+from pulumi_skyserve.lifecycle.rollout import conditions, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 
 
-def apply(ctx: Context, desired: Desired, prices: Prices | None = None) -> Snapshot:
-    """Create the service or update it. With `prices`, the plan is printed first.
+def apply(ctx: Context, desired: Desired) -> Snapshot:
+    """Create the service or update it, whatever is live."""
+    return change(ctx, look(ctx.connect(desired.controller), desired.name, desired.kind), desired)
 
-    A failed version stays, to be looked at.
+
+def change(
+    ctx: Context, live: Snapshot | None, desired: Desired, prices: Prices | None = None
+) -> Snapshot:
+    """Go from `live` to a task that may have been made from it. A failed version stays.
+
+    With `prices`, the plan is printed first.
     """
-    controller, live = ctx.connect(desired.controller), None
-    with contextlib.suppress(NeverStartedError):
-        live = controller.find(desired.name, desired.kind)
+    controller = ctx.connect(desired.controller)
     start: steps.Start = steps.Create()
     if live is None:
         lookup.refuse_lookalikes(controller, desired.name)
@@ -36,6 +43,7 @@ def apply(ctx: Context, desired: Desired, prices: Prices | None = None) -> Snaps
         desired, start = _as_update(live, desired)
     if prices:
         _announce(ctx, live, desired, prices)
+        _refuse_if_changed(live, look(controller, desired.name, desired.kind))
     held = live.stored.mark if live else Mark()
     try:
         return Rollout(ctx, controller, desired, held.owner, held.token, live).run(start)
@@ -43,6 +51,32 @@ def apply(ctx: Context, desired: Desired, prices: Prices | None = None) -> Snaps
         raise RolloutError(
             f"{error}\nApply a task that works, or run `pulumi-skyserve down {desired.name}`."
         ) from None
+
+
+def task_of(live: Snapshot) -> tasks.Task:
+    if live.stored.task is None:
+        raise SkyServeError(
+            f"An update of {live.name!r} has reserved version {live.version} and not finished, so "
+            "SkyPilot shows no task. Try again in a moment, or run `pulumi up` or `apply`."
+        )
+    return live.stored.task
+
+
+def refuse_to_spread_a_failure(live: Snapshot) -> None:
+    """A count belongs to the newest version, so it would add none of the replicas that serve."""
+    outcome = conditions.judge(live, conditions.Goal.resuming(live, task_of(live)))
+    older = [row for row in live.replicas if row.ready and row.version < live.version]
+    if isinstance(outcome, conditions.Failed) and older:
+        raise SkyServeError(
+            f"Version {live.version} of {live.name!r} has failed, and a new count would launch it "
+            "again. Go back to a task that works first, with `pulumi up --refresh` or `apply`."
+        )
+
+
+def look(controller: Controller, name: str, kind: tasks.Kind) -> Snapshot | None:
+    with contextlib.suppress(NeverStartedError):
+        return controller.find(name, kind)
+    return None
 
 
 def find(controller: Controller, name: str) -> Snapshot | None:
@@ -62,6 +96,13 @@ def listing(controller: Controller, names: list[str] | None) -> list[Snapshot]:
     if len(stopped) == 2 or (stopped and names and not found):
         raise stopped[0]
     return found
+
+
+def _refuse_if_changed(planned: Snapshot | None, now: Snapshot | None) -> None:
+    """Pricing a plan can take seconds, and a stale task would undo what arrived meanwhile."""
+    before, after = (seen and (seen.hash, seen.version) for seen in (planned, now))
+    if before != after:
+        raise SkyServeError("Someone changed it after this plan was made. Run the command again.")
 
 
 def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices) -> None:
@@ -99,6 +140,17 @@ def _as_update(live: Snapshot, desired: Desired) -> tuple[Desired, steps.Start]:
         )
     task = drift.with_triggers_of(desired.task, stored)
     desired = dataclasses.replace(desired, task=task, hidden=held.hidden)
+    if live.stored.hold and _runs_the_same(stored, task):
+        raise SkyServeError(
+            f"Version {live.version} of {live.name!r} is held back until it has passed its checks, "
+            "and this would give it traffic untried. Let the `pulumi up` end or, if it was killed, "
+            "run another. To drop that version now, `apply` the earlier task."
+        )
     if can_resume(live, task):
         return desired, steps.Resume()
     return desired, steps.Update(decision.mode(stored, desired))
+
+
+def _runs_the_same(one: tasks.Task, other: tasks.Task) -> bool:
+    first, second = (effects.without_triggers(task.document) for task in (one, other))
+    return effects.replica_part(first) == effects.replica_part(second)

@@ -3,25 +3,15 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
-from pulumi_skyserve.cli import main
 from tests.support import RUN, machine, traffic, wait_until
 
 TASK = {"service": {"replicas": 2}, "resources": {"ports": 8080}, "run": RUN}
 
 
-@pytest.fixture
-def run(home, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def _task_file(tmp_path):
     (tmp_path / "llm.yaml").write_text(json.dumps(TASK))
-
-    def invoke(line, code=0):
-        result = CliRunner().invoke(main, line, catch_exceptions=False)
-        assert result.exit_code == code, result.output
-        return result.output
-
-    return invoke
 
 
 def test_validate_fills_nulls_and_hides_secrets(run, tmp_path, home, monkeypatch):

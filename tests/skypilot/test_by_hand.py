@@ -1,4 +1,7 @@
-"""A service that both we and SkyPilot's own command change."""
+"""Changes by hand on SkyPilot, with our command and with its own."""
+
+import os
+import random
 
 import pytest
 
@@ -6,12 +9,15 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.model.mark import Mark
 from tests.conformance import driving
+from tests.stacks.test_skypilot import over
+from tests.support import machine, model_app, traffic
 
-pytestmark = [pytest.mark.lab, pytest.mark.xdist_group("by-hand")]
+pytestmark = pytest.mark.lab
 
 RESOURCES = {"ports": 8080, "accelerators": "L4:2", "memory": "32+", "image_id": "docker:vllm"}
 
 
+@pytest.mark.xdist_group("by-hand")
 def test_an_update_by_hand_is_read_back_and_its_replicas_kept(lab, reach, tmp_path):
     server = reach("http")
 
@@ -43,3 +49,83 @@ def test_an_update_by_hand_is_read_back_and_its_replicas_kept(lab, reach, tmp_pa
     with lab.stopped("http"), pytest.raises(errors.UnreachableError, match=lab.address("http")):
         server.find(name, "service")
     driving.tear_down(server, name)
+
+
+@pytest.fixture
+def app(tmp_path):
+    return model_app.write(tmp_path)
+
+
+@pytest.fixture
+def command(lab, transport, app):
+    """Runs a verb on the lab's controller, in the folder that holds `app` or in another."""
+
+    def run(line, ok=True, folder=app.parent):
+        env = {**os.environ, **lab.env, "SKYSERVE_CONTROLLER": lab.address(transport)}
+        done = machine.command(*line.split(), check=False, env=env, cwd=folder)
+        assert (done.returncode == 0) == ok, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def write_task(app, **keys):
+    task = driving.service(run=model_app.RUN, workdir="app", **keys)
+    (app.parent / "task.yaml").write_text(tasks.dumps(task))
+
+
+@over(wide=["grpc", "http"], group="by-hand")
+def test_large_files_come_from_the_controller_or_else_from_their_folder(
+    command, reach, transport, app
+):
+    name, elsewhere = driving.unique("large"), app
+    (app / "bulk").write_text(random.Random(0).randbytes(300_000).hex())
+    write_task(app)
+    command(f"apply {name} task.yaml")
+    (elsewhere / "live.yaml").write_text(command(f"get {name}"))
+    assert "version 1 at" in command(f"apply {name} live.yaml", folder=elsewhere)
+    (elsewhere / "live.yaml").unlink()
+
+    if transport == "http":
+        refusal = command(f"scale {name} 2", ok=False, folder=elsewhere)
+        assert "run this in the folder where app has exactly those files" in refusal
+    plan = command(f"scale {name} 2", folder=app.parent if transport == "http" else elsewhere)
+
+    assert "1 replica replaced (SkyPilot can't keep any" in plan and "version 2 at" in plan
+    rows = [row for row in reach(transport).find(name, "service").replicas if row.ready]
+    assert [traffic.get(row.endpoint)["weights"] for row in rows] == ["first"] * 2
+    command(f"down {name}")
+
+
+@over(wide=["http"], group="by-hand")
+def test_files_that_sky_sent_are_kept_by_get_and_refused_by_scale(command, lab, app):
+    name = driving.unique("theirs")
+    write_task(app, secrets={"TOKEN": "hunter22"})
+    lab.sky(["serve", "up", "--yes", "-n", name, "task.yaml"], cwd=app.parent)
+
+    (app.parent / "live.yaml").write_text(printed := command(f"get {name}"))
+
+    assert "hunter22" not in printed
+    assert "version 1 at" in command(f"apply {name} live.yaml")
+    assert "write a path there, and `apply` it" in command(f"scale {name} 2", ok=False)
+    command(f"down {name}")
+
+
+@over(wide=["grpc", "http"], group="by-hand")
+def test_a_pool_is_scaled_and_restarted_and_a_failure_is_explained(command, reach, transport, app):
+    name = driving.unique("batch")
+    (app.parent / "pool.yaml").write_text("pool: {workers: 1}\nsecrets: {TOKEN: hunter22}")
+    command(f"apply {name} pool.yaml")
+
+    command(f"scale {name} 2")
+    grown = driving.ready_ids(reach(transport).find(name, "pool"))
+    command(f"restart {name}")
+    renewed = driving.ready_ids(reach(transport).find(name, "pool"))
+    broken = tasks.loads(command(f"get {name}")) | {"setup": "echo no cheese $TOKEN; exit 1"}
+    (app.parent / "pool.yaml").write_text(tasks.dumps(broken))
+    command(f"apply {name} pool.yaml", ok=False)
+
+    assert 1 in grown and len(grown) == len(renewed) == 2 and not grown & renewed
+    text = command(f"status {name}")
+    assert "its `setup` or `run` failed" in text and "| no cheese [secret]" in text
+    command(f"down {name} --purge")

@@ -1,0 +1,133 @@
+"""From a name, `--controller` and `--stack`, to a service and the controller that runs it."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.cli import common, completion, stacks
+from pulumi_skyserve.client import connect
+from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import by_hand
+from pulumi_skyserve.model import abilities, address
+from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.pricing.prices import Prices
+from pulumi_skyserve.task.document import as_map
+from pulumi_skyserve.task.errors import printable
+
+name_argument = click.argument("name", shell_complete=completion.names)
+_stack_option = click.option(
+    "--stack",
+    "-s",
+    metavar="STACK",
+    shell_complete=completion.stacks,
+    help="Use the controller and the resource names of this stack, of the project in this folder.",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """What a verb acts on. It need not exist."""
+
+    name: str
+    address: address.Address
+    #: Somebody chose the controller.
+    placed: bool
+    stack: stacks.Stack | None = None
+    recorded: stacks.Recorded | None = None
+
+    @property
+    def controller(self) -> Controller:
+        return connect.shared(self.address)
+
+    @property
+    def config(self) -> Mapping[str, str]:
+        """The stack's settings. A resource has stored those that it was deployed with."""
+        if self.recorded:
+            return as_map(as_map(self.recorded.outputs.get("place")).get("config"))
+        return self.stack.config if self.stack else {}
+
+    @property
+    def prices(self) -> Prices:
+        return Prices.read(self.config, abilities.of(self.address).provisions)
+
+    def find(self, kind: tasks.Kind | None = None) -> Snapshot | None:
+        kind = kind or (self.recorded.kind if self.recorded else None)
+        if kind:
+            seen = by_hand.look(self.controller, self.name, kind)
+        else:
+            seen = by_hand.find(self.controller, self.name)
+        if seen and self.stack and not self.recorded:
+            owner = seen.stored.mark.owner
+            if owner and not self.stack.owns(owner):
+                raise SkyServeError(
+                    f"The stack {self.stack.name!r} has no {self.name!r}. The {seen.kind} of that "
+                    f"name belongs to {printable(owner)}. If you mean it, use --controller."
+                )
+        return seen
+
+    def require(self) -> Snapshot:
+        if seen := self.find():
+            return seen
+        if self.recorded:
+            hint = "`pulumi up --refresh` creates it again."
+        elif self.stack:
+            names = ", ".join(printable(each.resource) for each in self.stack.recorded)
+            hint = f"The stack's resources: {names or 'none'}."
+        else:
+            hint = "`pulumi-skyserve status` lists them, and --stack takes a resource's name."
+        raise SkyServeError(f"There is no service or pool {self.name!r} on {self.address}. {hint}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Scope:
+    """Where a verb looks."""
+
+    #: What `--controller` gave. It wins over the stack, which wins over the environment.
+    controller: str | None
+    stack: stacks.Stack | None
+
+    def subject(self, word: str, kind: tasks.Kind = "service") -> Subject:
+        """`kind` picks the controller of a name that the stack's state lacks."""
+        return self._subject(word, kind, self.stack.find(word) if self.stack else None)
+
+    def of_stack(self) -> list[Subject]:
+        found = self.stack.recorded if self.stack else []
+        return [self._subject(each.name, each.kind, each) for each in found]
+
+    def _subject(self, word: str, kind: tasks.Kind, recorded: stacks.Recorded | None) -> Subject:
+        where = self._address(kind, recorded)
+        name = recorded.name if recorded else word
+        return Subject(name, where or address.LOCAL, where is not None, self.stack, recorded)
+
+    def _address(
+        self, kind: tasks.Kind, recorded: stacks.Recorded | None
+    ) -> address.Address | None:
+        """None if nothing names a controller."""
+        text = self.controller
+        if not text and recorded:
+            text = recorded.outputs["controller"]
+        elif not text and self.stack:
+            config = self.stack.config
+            text = (kind == "pool" and config.get("pool_controller")) or config.get("controller")
+        text = text or os.environ.get(address.VARIABLE)
+        return address.parse(text) if text else None
+
+
+def scope_options(verb: Callable[..., None]) -> Callable[..., None]:
+    """Give a verb `--controller` and `--stack`, which it gets as one argument, `scope`."""
+
+    @_stack_option
+    @common.controller_option
+    @functools.wraps(verb)
+    def scoped(controller: str | None, stack: str | None, **arguments: Any) -> None:
+        if stack == "":  # As from a variable that isn't set. Pulumi would take the selected one.
+            raise click.UsageError("--stack needs a stack's name.")
+        verb(scope=Scope(controller, stacks.Stack(stack) if stack else None), **arguments)
+
+    return scoped

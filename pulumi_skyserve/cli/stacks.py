@@ -1,0 +1,136 @@
+"""What `--stack` reads from the Pulumi project in the current folder, through Pulumi's CLI."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import subprocess
+from collections.abc import Mapping
+from typing import Any
+
+from pulumi_skyserve import estimates
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.task.document import as_map
+from pulumi_skyserve.task.errors import printable
+
+_PREFIX = "skyserve:"
+#: The config that the command has a use for. `skyserve:secrets` is never read.
+_CONFIG = (
+    *("controller", "pool_controller", "workspace"),
+    *("inline_files_kib", "price_catalog", "gpu_prices"),
+)
+_SECONDS = 60
+
+
+@dataclasses.dataclass(frozen=True)
+class Recorded:
+    """A service or pool in a stack's state."""
+
+    #: Its name in the program.
+    resource: str
+    kind: tasks.Kind
+    outputs: Mapping[str, Any] = dataclasses.field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return str(self.outputs["name"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Stack:
+    name: str
+
+    @functools.cached_property
+    def recorded(self) -> list[Recorded]:
+        """The state needs its key only if a name or a controller in it is a secret."""
+        found = _services(self._resources)
+        if any(_is_sealed(each.outputs) for each in found):
+            found = _services(self._export("--show-secrets"))
+        return found
+
+    @functools.cached_property
+    def config(self) -> dict[str, str]:
+        """The `skyserve:` keys, without that prefix."""
+        entries = self._json("config", "--json")
+        found = {}
+        for key in _CONFIG:
+            entry = entries.get(_PREFIX + key)
+            if entry and "value" not in entry:  # It is encrypted.
+                entry = self._json("config", "get", _PREFIX + key, "--json")
+            if entry:
+                found[key] = entry["value"]
+        return found
+
+    def find(self, word: str) -> Recorded | None:
+        """The resource of this name or, failing that, the one whose service has it."""
+        found = [each for each in self.recorded if each.resource == word]
+        by_service = [each for each in self.recorded if each.name == word]
+        if len(found) != 1:
+            found = by_service or found
+        if len(found) > 1:
+            listed = ", ".join(f"the {each.kind} {each.name}" for each in found)
+            raise SkyServeError(
+                f"The stack {self.name!r} has several resources named {word!r}: {listed}. Give "
+                "one of those names, with --controller in place of --stack if they are the same."
+            )
+        return found[0] if found else None
+
+    def owns(self, owner: str) -> bool:
+        """Whether a mark's owner is a resource of this stack. An empty state names no project."""
+        if not self._resources:
+            return f"/{self.name.rpartition('/')[2]}/" in owner
+        stack, project = self._resources[0]["urn"].removeprefix("urn:pulumi:").split("::")[:2]
+        return f"/{project}/{stack}/" in f"/{owner}"
+
+    @functools.cached_property
+    def _resources(self) -> list[dict[str, Any]]:
+        return self._export()
+
+    def _export(self, *flags: str) -> list[dict[str, Any]]:
+        deployment = as_map(self._json("stack", "export", *flags).get("deployment"))
+        return list(deployment.get("resources") or [])
+
+    def _json(self, *words: str) -> dict[str, Any]:
+        command = ["pulumi", *words, "--non-interactive", "--color=never", f"--stack={self.name}"]
+        try:
+            done = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, check=True
+            )
+            return dict(json.loads(done.stdout))
+        except subprocess.CalledProcessError as error:
+            cause = " ".join(error.stderr.decode(errors="replace").split()).removeprefix("error: ")
+        except subprocess.TimeoutExpired:
+            cause = f"`pulumi` gave no answer in {_SECONDS} s"
+        except OSError as error:
+            cause = f"`pulumi` can't be run ({error.strerror})"
+        except (ValueError, TypeError):
+            cause = "`pulumi` printed no JSON"
+        raise SkyServeError(
+            f"Can't read the stack {self.name!r}: {printable(cause).rstrip('.')}. Run this in its "
+            "project's folder, or give --controller and the service's own name instead."
+        )
+
+
+def _services(resources: list[dict[str, Any]]) -> list[Recorded]:
+    """A resource that awaits its delete has a successor, or has left the program."""
+    found = []
+    for resource in resources:
+        outputs = _opened(as_map(resource.get("outputs")))
+        kind = estimates.KINDS.get(resource["type"])
+        if kind and not resource.get("delete") and outputs.keys() >= {"name", "controller"}:
+            found.append(Recorded(resource["urn"].split("::", 3)[3], kind, outputs))
+    return found
+
+
+def _opened(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """An export with `--show-secrets` has each secret as JSON text inside a map."""
+    opened = dict(outputs)
+    for name, value in outputs.items():
+        with contextlib.suppress(KeyError):
+            opened[name] = json.loads(as_map(value)["plaintext"])
+    return opened
+
+
+def _is_sealed(outputs: Mapping[str, Any]) -> bool:
+    return any("ciphertext" in as_map(outputs.get(name)) for name in ("name", "controller"))

@@ -1,0 +1,134 @@
+"""A task file, with the variables that `--env`, `--secret` and `--env-file` lay over it."""
+
+import dataclasses
+import functools
+import io
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.task import limits, variables
+from pulumi_skyserve.task.document import as_map
+from pulumi_skyserve.task.errors import printable
+from pulumi_skyserve.task.text import reading
+
+_PATH = click.Path(readable=False)  # It is here for the shell. Our own errors say more.
+_OPTIONS = (
+    click.option(
+        "--env-file",
+        type=_PATH,
+        help="A dotenv file. Its variables are secrets, unless the task has them under `envs`.",
+    ),
+    click.option(
+        "--secret",
+        "secrets",
+        multiple=True,
+        metavar="K[=V]",
+        help="Set a secret; a bare K copies yours.",
+    ),
+    click.option(
+        "--env",
+        "envs",
+        multiple=True,
+        metavar="K[=V]",
+        help="Set a variable; a bare K copies yours.",
+    ),
+    click.argument("file", type=_PATH),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Written:
+    """A task that has not been checked yet."""
+
+    file: str
+    document: tasks.Document = dataclasses.field(repr=False)
+    warnings: list[str]
+
+    def parse(self) -> tasks.Task:
+        task = tasks.parse(self.document, self.file)
+        task.warnings.extend(self.warnings)
+        return task
+
+
+def task_options(verb: Callable[..., None]) -> Callable[..., None]:
+    """Give a verb FILE and the flags for variables, which it gets as one argument, `written`."""
+
+    @functools.wraps(verb)
+    def reading_first(
+        file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str | None, **rest: Any
+    ) -> None:
+        verb(written=read(file, envs, secrets, env_file), **rest)
+
+    for option in _OPTIONS:
+        option(reading_first)
+    return reading_first
+
+
+def read(file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str | None) -> Written:
+    document, warnings = tasks.read(file)
+    given = {"envs": _variables("--env", envs), "secrets": _variables("--secret", secrets)}
+    if env_file is not None:
+        found, doubts = _read_env_file(env_file)
+        warnings += doubts
+        # `sky` takes each for a secret too, so only one that is known to be plain is shown.
+        plain = {*as_map(document.get("envs")), *given["envs"]}
+        plain -= as_map(document.get("secrets")).keys()
+        for name, value in found.items():
+            given["envs" if name in plain else "secrets"].setdefault(name, value)
+    kind = tasks.kind_of(document)
+    # With neither section, or both, `parse` has the better message.
+    if kind and any(given.values()) and None in (document.get("service"), document.get("pool")):
+        document = tasks.merge(document, {k: v for k, v in given.items() if v}, kind)
+    return Written(file, document, warnings)
+
+
+def _variables(flag: str, words: Sequence[str]) -> dict[str, str]:
+    found = {}
+    for position, word in enumerate(words, 1):
+        name, equals, value = word.partition("=")
+        if not equals and name not in os.environ:
+            # A secret's bare word may be its value, typed in the wrong place.
+            which = f"{flag} number {position}" if flag == "--secret" else f"{flag} {name}"
+            raise SkyServeError(f"{which} names no variable of your environment. Use NAME=VALUE.")
+        found[name] = value if equals else os.environ[name]
+    return found
+
+
+def _read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
+    """The library skips a line that it can't read. Here that is an error, which quotes nothing."""
+    import dotenv.parser  # Few runs have such a file.
+
+    label = printable(path)
+    text, is_unicode = _text_of(path)
+    for entry in dotenv.parser.parse_stream(io.StringIO(text, newline=None)):
+        is_setting = re.fullmatch(variables.NAME, entry.key or "") and entry.value is not None
+        if entry.error or (entry.key is not None and not is_setting):
+            written = entry.original.string  # It begins with the blank lines before it.
+            line = entry.original.line + written.removesuffix(written.lstrip()).count("\n")
+            raise SkyServeError(
+                f"{label}: line {line} is not NAME=VALUE. A name has letters, digits and `_`, a "
+                "quote must be closed, and a comment starts with `#`."
+            )
+    values = dotenv.dotenv_values(stream=io.StringIO(text, newline=None))
+    guessed = f"{label}: is not Unicode, so it was read as Windows-1252. Save it as UTF-8."
+    return {name: value or "" for name, value in values.items()}, [] if is_unicode else [guessed]
+
+
+def _text_of(path: str) -> tuple[str, bool]:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+        if len(data) <= limits.FILE_BYTES:
+            return reading.decode(data)
+        cause = f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB."
+    except OSError as error:
+        cause = f"can't be read: {error.strerror}."
+    except UnicodeError:
+        cause = "is neither Unicode nor Windows-1252 text. Save it as UTF-8."
+    raise SkyServeError(f"{printable(path)}: {cause}")

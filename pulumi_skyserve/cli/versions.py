@@ -1,0 +1,175 @@
+"""`get`, and the verbs that make a version: `apply`, `scale` and `restart`. They wait for it."""
+
+import dataclasses
+import uuid
+from typing import cast
+
+import click
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.cli import finding, task_input, terminal
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import by_hand, live_files, live_task
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import INLINE_FILES_KIB, Desired
+from pulumi_skyserve.model import abilities, names
+from pulumi_skyserve.model.options import ServiceOptions, UpdateMode
+from pulumi_skyserve.model.snapshot import Snapshot, Stored
+from pulumi_skyserve.task.errors import Problem, printable, report, spell
+
+_COUNT = click.IntRange(0, 1_000_000)
+_timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="How long to wait.",
+)
+_room_option = click.option(
+    "--max-unavailable",
+    type=_COUNT,
+    default=0,
+    metavar="N",
+    help="End up to N old replicas first, to make room in a full quota.",
+)
+
+
+@click.command()
+@finding.name_argument
+@finding.scope_options
+def get(name: str, scope: finding.Scope) -> None:
+    """Print the live task, with secrets hidden, as a file that `apply` takes."""
+    seen = scope.subject(name).require()
+    task, stored = by_hand.task_of(seen), seen.stored
+    document = live_task.shown(seen)
+    notes = [f"Version {seen.version} of the {seen.kind} {seen.name}."]
+    if live_task.hides_anything(document):
+        notes.append("`apply` keeps the live value of each '[secret]'.")
+    for key in tasks.local_sources(task.document):
+        path = stored.mark.paths.get(key) or "elsewhere"
+        note = f"{spell(key)} has the live files, which came from {path}. A path sends others."
+        notes.append(stored.redactor.prose(note))
+    if seen.replicas and seen.version not in seen.active_versions:
+        why = "is held back from traffic" if stored.hold else "takes no traffic"
+        click.echo(f"warning: this is the newest version, which {why}", err=True)
+    header = "".join(f"# {printable(note)}\n" for note in notes)
+    click.echo((header + tasks.dumps(document)).encode(), nl=False)  # In UTF-8, for any locale.
+
+
+@click.command()
+@finding.name_argument
+@task_input.task_options
+@click.option(
+    "--mode", type=click.Choice(["auto", "rolling", "blue_green", "blue-green"]), default="auto"
+)
+@_room_option
+@_timeout_option
+@finding.scope_options
+def apply(
+    name: str,
+    written: task_input.Written,
+    mode: str,
+    max_unavailable: int,
+    timeout: float | None,
+    scope: finding.Scope,
+) -> None:
+    """Create or update a service or pool from a task file. Pulumi sees this as drift."""
+    kind = tasks.kind_of(written.document) or written.parse().kind
+    subject = scope.subject(name, kind)
+    names.validate(subject.name)
+    options = ServiceOptions(
+        cast(UpdateMode, mode.replace("-", "_")),
+        timeout_seconds=timeout,
+        max_unavailable=max_unavailable,
+    )
+    if not live_task.hides_anything(written.document):
+        written.parse()  # A mistake in the file needs no controller to be told.
+    with terminal.waiting(timeout) as ctx:
+        live = subject.find(kind)
+        with ctx.redacting(live.stored.secret_values if live else ()) as quiet:
+            task = _task_to_apply(written, live)
+            by_default = not subject.placed and not live
+            abilities.refuse_misplaced(task, subject.address, by_default=by_default)
+            seen = _roll_out(quiet, subject, live, task, options, written.file)
+    _print_result(seen)
+
+
+@click.command()
+@finding.name_argument
+@click.argument("count", type=_COUNT)
+@click.option("--max", "most", type=_COUNT, metavar="N", help="The most, if it autoscales.")
+@_timeout_option
+@finding.scope_options
+def scale(
+    name: str, count: int, most: int | None, timeout: float | None, scope: finding.Scope
+) -> None:
+    """Change the count alone. If it autoscales, COUNT is its least. Pulumi sees this as drift."""
+    subject = scope.subject(name)
+    with terminal.waiting(timeout) as ctx:
+        live = subject.require()
+        by_hand.refuse_to_spread_a_failure(live)
+        task = live_task.scaled(by_hand.task_of(live), count, most)
+        if most is None and task.scaling.max_replicas > count:
+            ctx.report.info(
+                f"it goes on autoscaling, up to {task.scaling.max_replicas}; --max changes that"
+            )
+        seen = _roll_out(ctx, subject, live, task, ServiceOptions(timeout_seconds=timeout))
+    _print_result(seen)
+
+
+@click.command()
+@finding.name_argument
+@_room_option
+@_timeout_option
+@finding.scope_options
+def restart(name: str, max_unavailable: int, timeout: float | None, scope: finding.Scope) -> None:
+    """Replace every replica, each once a new one is ready. Pulumi sees this as drift."""
+    subject = scope.subject(name)
+    options = ServiceOptions(timeout_seconds=timeout, max_unavailable=max_unavailable)
+    with terminal.waiting(timeout) as ctx:
+        live = subject.require()
+        task = live_task.restarted(by_hand.task_of(live), f"restart-{uuid.uuid4().hex}")
+        seen = _roll_out(ctx, subject, live, task, options)
+    _print_result(seen)
+
+
+def _task_to_apply(written: task_input.Written, live: Snapshot | None) -> tasks.Task:
+    if live and live.stored.task and live_task.is_unedited(written.document, live):
+        return live.stored.task  # Its variables are filled in already, and must not be again.
+    try:
+        document, warnings = live_task.restored(written.document, live)
+    except Problem as problem:
+        raise report(written.file, [problem]) from None
+    warnings += written.warnings
+    return dataclasses.replace(written, document=document, warnings=warnings).parse()
+
+
+def _roll_out(
+    ctx: Context,
+    subject: finding.Subject,
+    live: Snapshot | None,
+    task: tasks.Task,
+    options: ServiceOptions,
+    origin: str = "the live task",
+) -> Snapshot:
+    stored = live.stored if live else Stored()
+    limit = subject.config.get("inline_files_kib", str(INLINE_FILES_KIB))
+    if not limit.isdecimal():
+        raise SkyServeError("The config `skyserve:inline_files_kib` must be a whole number.")
+    secrets = stored.secret_values | tasks.secret_values(task.document, stored.mark.hidden)
+    with ctx.redacting(secrets) as quiet:
+        can = abilities.of(subject.address)
+        pinned, sources = live_files.pin(task, origin, live, can, int(limit))
+        desired = Desired(
+            subject.name,
+            subject.address,
+            pinned,
+            sources=sources,
+            options=options,
+            inline_files_kib=int(limit),
+        )
+        return by_hand.change(quiet, live, desired, subject.prices)
+
+
+def _print_result(seen: Snapshot) -> None:
+    at = f" at {seen.endpoint}" if seen.endpoint else ""
+    click.echo(f"{seen.name} is {seen.status}, version {seen.version}{at}")

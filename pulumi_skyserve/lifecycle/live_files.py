@@ -1,0 +1,80 @@
+"""The files for a change by hand, whose task may name the live ones by their content."""
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import desired, drift
+from pulumi_skyserve.lifecycle.desired import Source
+from pulumi_skyserve.lifecycle.rollout.run import can_resume
+from pulumi_skyserve.model.abilities import Abilities
+from pulumi_skyserve.model.snapshot import Snapshot, Stored
+from pulumi_skyserve.task.errors import printable, spell
+from pulumi_skyserve.task.sources import TLS
+
+Pinned = tuple[tasks.Task, dict[tasks.Key, Source]]
+
+#: Nothing looks for the files of a URL.
+_ELSEWHERE = "elsewhere://"
+
+
+def pin(
+    task: tasks.Task, origin: str, live: Snapshot | None, can: Abilities, inline_kib: int
+) -> Pinned:
+    """As `desired.pin`. Content that the controller can't supply is looked for where it was."""
+    stored = live.stored if live else Stored()
+    is_live = live and can_resume(live, drift.with_triggers_of(task, stored.task or task))
+    named = {
+        key: source
+        for key, source in tasks.local_sources(task.document).items()
+        if source.startswith(tasks.CONTENT)
+    }
+    kept = {key: named[key] for key in named if is_live or _is_kept(key, task, stored, can)}
+    sought = {key: content for key, content in named.items() if key not in kept}
+    for key, content in sought.items():
+        if not _is_still_there(task, key, stored):
+            raise _lost(key, content, stored)
+    paths = {key: stored.mark.paths[key] for key in sought} | dict.fromkeys(kept, _ELSEWHERE)
+    # Files that stay outside the task keep the others out too.
+    limit = inline_kib if kept.keys() <= set(TLS) else 0
+    found, sources = desired.pin(_with(task, paths), origin, limit)
+    for key in kept:
+        path = stored.mark.paths.get(key, "")
+        sources[key] = Source(path, at_hand=False, small=stored.files_inside)
+    return _with(found, kept), sources
+
+
+def _is_kept(key: tasks.Key, task: tasks.Task, stored: Stored, can: Abilities) -> bool:
+    content = tasks.value_at(task.document, key)
+    if stored.task is None or content not in tasks.local_sources(stored.task.document).values():
+        return False
+    if key in TLS:  # No update sends these.
+        return True
+    if stored.files_inside:
+        return stored.carries_files_of(task)
+    return can.keeps_content and content != tasks.UNSEEN
+
+
+def _is_still_there(task: tasks.Task, key: tasks.Key, stored: Stored) -> bool:
+    content, path = tasks.value_at(task.document, key), stored.mark.paths.get(key)
+    if not path or content == tasks.UNSEEN:
+        return False
+    only = dict.fromkeys(tasks.local_sources(task.document), _ELSEWHERE) | {key: path}
+    try:
+        found, _ = desired.pin(_with(task, only), "", 0)
+    except tasks.TaskError:
+        return False
+    return bool(tasks.value_at(found.document, key) == content)
+
+
+def _lost(key: tasks.Key, content: str, stored: Stored) -> SkyServeError:
+    path = stored.mark.paths.get(key)
+    fix = "Save the task with `pulumi-skyserve get`, write a path there, and `apply` it"
+    if path and content != tasks.UNSEEN:
+        fix += f"; or run this in the folder where {printable(path)} has exactly those files"
+    return SkyServeError(
+        f"{spell(key)}: the controller can't supply these files for a new version. {fix}. "
+        "Nothing was changed."
+    )
+
+
+def _with(task: tasks.Task, sources: dict[tasks.Key, str]) -> tasks.Task:
+    return tasks.Task(tasks.with_sources(task.document, sources), warnings=task.warnings)

@@ -31,8 +31,8 @@ def main() -> None:
         sys.stdout.writelines(f"{package}\n" for package in packages)
         return
     fix = f" On Debian: apt-get install {' '.join(packages)}" if packages else ""
-    # The tests fetch actionlint and the oldest supported Python with it.
-    at_hand = shutil.which("actionlint") and shutil.which("python3.10")
+    # The tests fetch actionlint, llama.cpp and the oldest supported Python with it.
+    at_hand = all(map(shutil.which, ("actionlint", "llama-server", "python3.10")))
     if not at_hand and not shutil.which("micromamba"):
         missing.append("micromamba")
     if missing:

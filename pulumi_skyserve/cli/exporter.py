@@ -1,5 +1,6 @@
 """`exporter`."""
 
+import contextlib
 import json
 import os
 import re
@@ -7,9 +8,11 @@ from collections.abc import Sequence
 
 import click
 
-from pulumi_skyserve.cli import common
+from pulumi_skyserve.cli import finding
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import settings
+from pulumi_skyserve.pricing import prices
+from pulumi_skyserve.task.document import present
 
 
 @click.command()
@@ -20,7 +23,7 @@ from pulumi_skyserve.metrics import settings
     metavar="HOST:PORT",
     help="Where to listen. 0.0.0.0 is every interface, and port 0 any free one.",
 )
-@common.controller_option
+@finding.scope_options
 @click.option(
     "--service",
     "services",
@@ -36,16 +39,52 @@ from pulumi_skyserve.metrics import settings
     help="Federate a cluster's Prometheus at /gpu-metrics. Repeatable. A bare NAME takes its URL "
     f"from the JSON object in ${settings.SOURCES_VARIABLE}.",
 )
+@click.option(
+    "--gpu-price",
+    "gpu_prices",
+    multiple=True,
+    metavar="NAME=DOLLARS",
+    help="An hour's price of one GPU, which wins over the catalog. Repeatable.",
+)
+@click.option(
+    "--price-catalog",
+    metavar="FOLDER|URL|off",
+    help=f"Where prices come from. Default: ${prices.VARIABLE}, else SkyPilot's catalog.",
+)
 def exporter(
-    listen: str, controller: str | None, services: tuple[str, ...], sources: tuple[str, ...]
+    listen: str,
+    scope: finding.Scope,
+    services: tuple[str, ...],
+    sources: tuple[str, ...],
+    gpu_prices: tuple[str, ...],
+    price_catalog: str | None,
 ) -> None:
     """Serve Prometheus metrics, in the foreground."""
     from pulumi_skyserve.metrics import server  # The other verbs don't need an HTTP server.
 
     host, port = _host_and_port(listen)
+    watched = [scope.subject(name) for name in services] or scope.of_stack()
+    places = {each.address for each in watched or [scope.subject("")]}
+    if len(places) > 1:
+        raise SkyServeError(
+            f"These run on several controllers ({', '.join(sorted(map(str, places)))}). Start an "
+            "exporter for each, and name its services with --service."
+        )
+    config = dict(scope.stack.config if scope.stack else {})
+    config |= present({"gpu_prices": _gpu_prices(gpu_prices), "price_catalog": price_catalog})
+    names = tuple(each.name for each in watched)
     server.serve(
-        settings.Settings(common.place(controller), services, host, port, _sources(sources))
+        settings.Settings(places.pop(), names, host, port, _sources(sources), prices=config)
     )
+
+
+def _gpu_prices(words: Sequence[str]) -> str | None:
+    """As the config `skyserve:gpu_prices` has them."""
+    text = json.dumps(dict(word.rpartition("=")[::2] for word in words))
+    with contextlib.suppress(SkyServeError):
+        if "" not in prices.Prices.read({"gpu_prices": text, "price_catalog": "off"}).own:
+            return text if words else None
+    raise SkyServeError("--gpu-price takes a name and dollars an hour, such as H100=2.5.")
 
 
 def _host_and_port(listen: str) -> tuple[str, int]:

@@ -13,7 +13,9 @@ from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller, MetricsSource
 from pulumi_skyserve.metrics import families, parallel_reads, status
+from pulumi_skyserve.metrics.costs import Costs
 from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.pricing.prices import Prices
 
 _SERVICES, _POOLS, _OWN = "the services", "the pools", "the controller's own metrics"
 
@@ -21,12 +23,15 @@ _SERVICES, _POOLS, _OWN = "the services", "the pools", "the controller's own met
 class Collector:
     """A prometheus-client collector. With no `services` it watches every service and pool."""
 
-    def __init__(self, controller: Controller, services: Sequence[str] = ()) -> None:
+    def __init__(
+        self, controller: Controller, services: Sequence[str] = (), prices: Prices | None = None
+    ) -> None:
         self._controller = controller
+        self._costs = Costs(controller, prices or Prices("off"))
         self._names = sorted(set(services))
         readers: dict[str, Callable[[float], Any]] = {
-            _SERVICES: functools.partial(self._status, "service"),
-            _POOLS: functools.partial(self._status, "pool"),
+            _SERVICES: functools.partial(listing, controller, "service", self._names),
+            _POOLS: functools.partial(listing, controller, "pool", self._names),
         }
         if isinstance(controller, MetricsSource):
             readers[_OWN] = functools.partial(_own_metrics, controller)
@@ -48,21 +53,26 @@ class Collector:
             found.append(self._presence(seen))
             found += status.describe(seen.values(), self._controller.abilities.provisions)
             found += _only(seen, answers.get(_OWN, ()))
+            found += self._costs.collect(seen.values(), started + seconds - time.monotonic())
         duration = families.gauge("scrape_duration_seconds", "Time taken to collect all this.")
         duration.add_metric([], time.monotonic() - started)
         return [*found, duration]
-
-    def _status(self, kind: tasks.Kind, seconds: float) -> list[Snapshot]:
-        try:
-            return self._controller.status(kind, self._names or None, seconds)
-        except NeverStartedError:
-            return []
 
     def _presence(self, seen: Container[str]) -> Metric:
         family = families.gauge("service_present", "1 if a named service exists.", "service")
         for name in self._names:
             family.add_metric([name], name in seen)
         return family
+
+
+def listing(
+    controller: Controller, kind: tasks.Kind, names: Sequence[str], seconds: float
+) -> list[Snapshot]:
+    """Those with these names, or with no names all. A controller that never started has none."""
+    try:
+        return controller.status(kind, names or None, seconds)
+    except NeverStartedError:
+        return []
 
 
 def _own_metrics(source: MetricsSource, seconds: float) -> list[Metric]:

@@ -22,6 +22,7 @@ from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.metrics.settings import Settings
+from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.task.document import digest
 
 #: The settings travel in this variable, as they may hold passwords and command lines are public.
@@ -73,6 +74,7 @@ class Slot:
         names = _PASSED_ON.get(settings.controller.scheme, ())
         extra = {name: os.environ[name] for name in names if name in os.environ}
         extra["SKYSERVE_HOME"] = str(self.home.root)
+        extra[prices.VARIABLE] = _catalog(settings)
         extra[SETTINGS_VARIABLE] = json.dumps(settings.to_json())
         with processes.locked(self.folder / "start.lock"):
             self.stop()
@@ -105,6 +107,13 @@ class Slot:
 def fingerprint(settings: Settings) -> str:
     """Differs whenever an exporter needs a restart. It covers secrets, so it is one."""
     return digest([VERSION, settings.to_json()])
+
+
+def _catalog(settings: Settings) -> str:
+    """A daemon starts in the root folder, so it is told a catalog's whole path."""
+    named = prices.Prices.read(settings.prices or {}).catalog
+    folder = os.path.expanduser(named)
+    return os.path.abspath(folder) if os.path.isdir(folder) else named
 
 
 def _holder(path: Path) -> Running | None:

@@ -29,6 +29,7 @@ SELECTORS = (
     f"kube_node_status_allocatable{{{_GPU}}}",
 )
 MAX_BODY_BYTES = 64 << 20
+_MOST_REDIRECTS = 10
 
 
 class Federation:
@@ -40,6 +41,8 @@ class Federation:
         self._client = httpx.Client(
             headers={"Accept": "text/plain;version=0.0.4"},
             verify=ssl.create_default_context(),
+            follow_redirects=True,  # httpx keeps a login from any other origin.
+            max_redirects=_MOST_REDIRECTS,
             trust_env=False,  # Like Prometheus, go to a target directly.
             limits=httpx.Limits(max_connections=None),
         )
@@ -94,6 +97,8 @@ class Federation:
                         raise SkyServeError(f"its reply is over {MAX_BODY_BYTES >> 20} MiB")
         except httpx.TimeoutException:
             raise parallel_reads.LateError from None
+        except httpx.TooManyRedirects:
+            raise SkyServeError(f"it redirects more than {_MOST_REDIRECTS} times") from None
         except httpx.ConnectError as error:
             raise SkyServeError(f"no connection ({error})") from None
         return bytes(body)

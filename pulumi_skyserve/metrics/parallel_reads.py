@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent import futures
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pulumi_skyserve.errors import SkyServeError
 
@@ -13,6 +13,8 @@ from pulumi_skyserve.errors import SkyServeError
 DEADLINE_SECONDS = 8.0
 #: A read that hangs past its deadline keeps its thread, so only this many may be open.
 _OPEN_AT_ONCE = 8
+
+Answer = TypeVar("Answer")
 
 log = logging.getLogger("pulumi_skyserve.exporter")
 
@@ -28,7 +30,7 @@ class Readers:
     def __init__(self, readers: Mapping[str, Callable[[float], Any]]) -> None:
         self._readers = readers
         self._slots = {label: threading.Semaphore(_OPEN_AT_ONCE) for label in readers}
-        self._failing: dict[str, bool] = {}
+        self._outages = Outages()
 
     def read(self, seconds: float) -> dict[str, Any]:
         """The answers by label. One that failed or came late is left out, and logged."""
@@ -43,7 +45,7 @@ class Readers:
         answers = {}
         for label, future in pending.items():
             error = future.exception() if future in done else LateError()
-            self._log_change(label, error)
+            self._outages.note(label, error)
             if error is None:
                 answers[label] = future.result()
         return answers
@@ -58,8 +60,43 @@ class Readers:
         finally:
             self._slots[label].release()
 
-    def _log_change(self, label: str, error: BaseException | None) -> None:
-        """Log only the start and the end of an outage, so that the log stays small."""
+
+class Latest(Generic[Answer]):
+    """The last answer of one source. A read may outlast its caller, and then serves the next."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._lock = threading.Lock()
+        self._reading: threading.Thread | None = None
+        self._answer: Answer | None = None
+        self._outages = Outages()
+
+    def get(self, read: Callable[[], Answer], seconds: float) -> Answer | None:
+        """Start `read` unless one is under way, and wait for it this long at most."""
+        with self._lock:
+            if self._reading is None or not self._reading.is_alive():
+                self._reading = threading.Thread(target=self._read, args=[read], daemon=True)
+                self._reading.start()
+            reading = self._reading
+        reading.join(max(0, seconds))
+        return self._answer
+
+    def _read(self, read: Callable[[], Answer]) -> None:
+        try:
+            self._answer = read()
+        except Exception as error:
+            self._outages.note(self._label, error)
+        else:
+            self._outages.note(self._label, None)
+
+
+class Outages:
+    """Logs only the start and the end of each, so that the log stays small."""
+
+    def __init__(self) -> None:
+        self._failing: dict[str, bool] = {}
+
+    def note(self, label: str, error: BaseException | None) -> None:
         was_failing = self._failing.get(label)
         self._failing[label] = error is not None
         if error and not was_failing:

@@ -5,7 +5,8 @@ from typing import Any
 
 import yaml
 
-from pulumi_skyserve.metrics.settings import GPU_PATH, PATH, Settings
+from pulumi_skyserve.metrics import recording
+from pulumi_skyserve.metrics.settings import GPU_PATH, PATH, TARGETS_PATH, Settings
 
 JOB = "skyserve"
 GPU_JOB = "skyserve-gpu"
@@ -13,6 +14,11 @@ GPU_JOB = "skyserve-gpu"
 _NAME = "{{ $labels.service }}"
 _STATUS = f"`pulumi-skyserve status {_NAME}`"
 _CONTROLLER_LOG = f"`pulumi-skyserve logs {_NAME} --target controller`"
+_VERSION = f"Version {{{{ $labels.version }}}} of {_NAME}"
+_ON_CONTROLLER = "--controller {{ $labels.controller }}"
+_FIRST_TOKEN = "skyserve:first_token_seconds:p95"
+#: A global interval over a minute would miss memory peaks, and leave a rate too few samples.
+_INTERVAL = "15s"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,11 +141,60 @@ ALERTS = (
         "SkyServeErrorRateHigh",
         "warning",
         "10m",
-        'sum by (job, service) (rate(skyserve_lb_requests_total{code="5xx"}[5m])) '
-        "/ sum by (job, service) (rate(skyserve_lb_requests_total[5m])) > 0.05",
+        'sum without (method, code) (rate(skyserve_lb_requests_total{code="5xx"}[5m])) '
+        "/ sum without (method, code) (rate(skyserve_lb_requests_total[5m])) > 0.05",
         "Over 5% of a service's requests fail.",
         f"{_NAME} answers {{{{ $value | humanizePercentage }}}} of requests with a 5xx status. "
         f"Run `pulumi-skyserve logs {_NAME} --target load-balancer`.",
+    ),
+    Alert(
+        "SkyServeModelErrorRateHigh",
+        "warning",
+        "10m",
+        "skyserve:error_ratio:rate2m > 0.05",
+        "Over 5% of a model server's requests fail.",
+        f"{_VERSION} fails {{{{ $value | humanizePercentage }}}} of its requests. Run "
+        f"`pulumi-skyserve logs {_NAME} {_ON_CONTROLLER}`.",
+    ),
+    Alert(
+        "SkyServeFirstTokenSlow",
+        "warning",
+        "10m",
+        f"{_FIRST_TOKEN} > 5",
+        "Users wait long for a first token.",
+        f"{_VERSION} takes over 5 s to begin 1 reply in 20. If requests are queueing, run "
+        f"`pulumi-skyserve scale {_NAME} COUNT {_ON_CONTROLLER}`.",
+    ),
+    Alert(
+        "SkyServeQueueDeep",
+        "warning",
+        "10m",
+        "skyserve:requests_waiting:sum / skyserve:replicas_scraped:sum > 10",
+        "Requests queue up in a model server.",
+        f"{_VERSION} has over 10 requests waiting for each replica. Run "
+        f"`pulumi-skyserve scale {_NAME} COUNT {_ON_CONTROLLER}`.",
+    ),
+    Alert(
+        "SkyServeReleaseSlower",
+        "warning",
+        "10m",
+        f"{_FIRST_TOKEN} > 0.5 and {_FIRST_TOKEN} > ignoring (version) group_left 1.5 * max "
+        f"without (version) (avg_over_time({_FIRST_TOKEN}[6h]) "
+        "unless skyserve:replicas_scraped:sum)",
+        "A release is slower than the ones before it.",
+        f"{_VERSION} takes over 1.5 times as long to a first token as any that it replaced in the "
+        "last 6 hours. To go back, revert the program and run `pulumi up`.",
+    ),
+    Alert(
+        "SkyServeReplicaMetricsDown",
+        "warning",
+        "15m",
+        "skyserve:replicas_scraped:sum == 0 and on (controller, service) "
+        "max_over_time(skyserve:replicas_scraped:sum[1d]) > 0",
+        "A service's replicas no longer give metrics.",
+        f"{_VERSION} can't be scraped, so the alerts on its traffic are blind. Prometheus's "
+        f"targets page says why. `pulumi-skyserve get {_NAME} {_ON_CONTROLLER}` shows the "
+        "server's flags.",
     ),
     Alert(
         "SkyServeGpuSourceDown",
@@ -156,20 +211,28 @@ ALERTS = (
 def scrape_config(settings: Settings) -> str:
     """A whole configuration file, whose jobs can also be copied into another."""
     paths = {JOB: PATH, GPU_JOB: GPU_PATH} if settings.gpu_sources else {JOB: PATH}
-    jobs = [
+    jobs: list[dict[str, Any]] = [
         {
             "job_name": job,
             "metrics_path": path,
-            "scrape_interval": "15s",  # A global interval over a minute would miss memory peaks.
+            "scrape_interval": _INTERVAL,
             "honor_labels": True,
             "static_configs": [{"targets": [settings.target]}],
         }
         for job, path in paths.items()
     ]
-    return _dump({"scrape_configs": jobs})
+    discovery = {"url": f"http://{settings.target}{TARGETS_PATH}", "refresh_interval": _INTERVAL}
+    replicas = {
+        "job_name": recording.JOB,
+        "scrape_interval": _INTERVAL,
+        "http_sd_configs": [discovery],
+    }
+    return _dump({"scrape_configs": [*jobs, replicas]})
 
 
 def alert_rules() -> str:
+    """One rule file, with the recording rules that the alerts and the dashboard read."""
+    records = [{"record": name, "expr": expression} for name, expression in recording.RULES.items()]
     rules = [
         {
             "alert": alert.name,
@@ -180,7 +243,8 @@ def alert_rules() -> str:
         }
         for alert in ALERTS
     ]
-    return _dump({"groups": [{"name": JOB, "rules": rules}]})
+    recorded = {"name": recording.JOB, "interval": _INTERVAL, "rules": records}
+    return _dump({"groups": [{"name": JOB, "rules": rules}, recorded]})
 
 
 def _dump(document: dict[str, Any]) -> str:

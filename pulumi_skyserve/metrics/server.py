@@ -8,7 +8,7 @@ import functools
 import logging
 import os
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent import futures
 
 from aiohttp import web
@@ -19,12 +19,16 @@ from pulumi_skyserve.client import connect
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import families, parallel_reads
 from pulumi_skyserve.metrics.collector import Collector
+from pulumi_skyserve.metrics.discovery import Discovery
 from pulumi_skyserve.metrics.federation import Federation
-from pulumi_skyserve.metrics.settings import GPU_PATH, PATH, Settings
+from pulumi_skyserve.metrics.settings import GPU_PATH, PATH, TARGETS_PATH, Settings
+from pulumi_skyserve.pricing.prices import Prices
 
 Collect = Callable[[float], list[Metric]]
+Page = Callable[[web.Request], Awaitable[web.Response]]
 
 _TIMEOUT_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
+_REFRESH_HEADER = "X-Prometheus-Refresh-Interval-Seconds"
 _SCRAPES_AT_ONCE = 32
 
 
@@ -42,16 +46,19 @@ def serve(
         contextlib.closing(connect.connect(settings.controller, start=False)) as controller,
         contextlib.closing(Federation(settings.gpu_sources)) as federation,
     ):
-        pages: dict[str, Collect] = {
-            PATH: Collector(controller, settings.services).collect,
-            GPU_PATH: federation.collect,
+        collector = Collector(controller, settings.services, Prices.read(settings.prices or {}))
+        pages: dict[str, Page] = {
+            "/": _index,
+            PATH: functools.partial(_scrape, collector.collect),
+            GPU_PATH: functools.partial(_scrape, federation.collect),
+            TARGETS_PATH: functools.partial(_targets, Discovery(controller, settings.services)),
         }
         asyncio.run(_run(settings, pages, on_listening, wanted))
 
 
 async def _run(
     settings: Settings,
-    pages: Mapping[str, Collect],
+    pages: Mapping[str, Page],
     on_listening: Callable[[], None],
     wanted: Callable[[], bool],
 ) -> None:
@@ -60,9 +67,8 @@ async def _run(
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
     app = web.Application()
-    app.router.add_get("/", _index)
-    for path, collect in pages.items():
-        app.router.add_get(path, functools.partial(_scrape, collect))
+    for path, page in pages.items():
+        app.router.add_get(path, page)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -93,7 +99,16 @@ async def _listen(runner: web.AppRunner, settings: Settings) -> None:
 
 
 async def _index(_: web.Request) -> web.Response:
-    return web.Response(text=f"The pulumi-skyserve exporter serves {PATH} and {GPU_PATH}.\n")
+    paths = f"{PATH}, {GPU_PATH} and {TARGETS_PATH}"
+    return web.Response(text=f"The pulumi-skyserve exporter serves {paths}.\n")
+
+
+async def _targets(discovery: Discovery, request: web.Request) -> web.Response:
+    seconds = _deadline(request.headers.get(_REFRESH_HEADER, ""))
+    groups = await asyncio.to_thread(discovery.groups, seconds)
+    if groups is None:  # On an error, Prometheus keeps the list that it has.
+        return web.Response(status=503, text="The controller has not answered yet.\n")
+    return web.json_response(groups)
 
 
 async def _scrape(collect: Collect, request: web.Request) -> web.Response:

@@ -2,17 +2,15 @@
 
 import collections
 import contextlib
-import re
 from collections.abc import Iterable
 
 from prometheus_client.metrics_core import Metric
 
-from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import machines
 from pulumi_skyserve.metrics import families
 from pulumi_skyserve.model import hold, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
-from pulumi_skyserve.task.normal import accelerators
 
 #: Each gauge's help, and its labels after `service`.
 _GAUGES = {
@@ -30,8 +28,6 @@ _GAUGES = {
     "oldest_starting_replica_timestamp_seconds": ("When the oldest starting replica launched.",),
     "gpus_held": ("GPUs of the replicas that have a cluster.", "accelerator", "spot"),
 }
-#: SkyPilot describes a cluster as `2x[spot](gpus=A100:8, cpus=96, ...)`.
-_CLUSTER = re.compile(r"([0-9]{1,9})x(?:\[spot\])?\((?:gpus=([^,)]+))?")
 
 #: A gauge's name, its labels after `service`, and its value.
 Reading = tuple[str, tuple[str, ...], float]
@@ -100,27 +96,8 @@ def _newest_version(seen: Snapshot) -> int:
 
 
 def _gpus(seen: Snapshot) -> Iterable[Reading]:
-    held: dict[tuple[str, str], float] = collections.defaultdict(float)
-    undescribed = []
-    for row in seen.replicas:
-        if cluster := _CLUSTER.match(row.resources):
-            with contextlib.suppress(ValueError):  # It has no GPUs.
-                each = accelerators.read(cluster[2])
-                held[each.name, str(row.is_spot).lower()] += int(cluster[1]) * each.number
-        elif row.launched_at and row.version == seen.version:  # Only a cluster has a launch time.
-            undescribed.append(row)
-    if undescribed and (task := _task_with_one_accelerator(seen)):
-        ((name, number),) = task.accelerators
-        for row in undescribed:
-            held[name, str(row.is_spot).lower()] += task.num_nodes * number
-    for labels, count in held.items():
-        yield "gpus_held", labels, round(count, 9)
-
-
-def _task_with_one_accelerator(seen: Snapshot) -> tasks.Task | None:
-    """The newest task, if it leaves no doubt about what a replica got."""
-    with contextlib.suppress(SkyServeError):
-        task = seen.stored.task
-        if task and len(task.accelerators) == 1:
-            return task if all(c.get("accelerators") for c in task.candidates) else None
-    return None
+    clusters = machines.clusters(seen, provisions=True)
+    for spot in (False, True):
+        held = machines.gpus(each for each in clusters if each.row.is_spot == spot)
+        for name, count in held.items():
+            yield "gpus_held", (name, str(spot).lower()), count

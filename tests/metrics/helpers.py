@@ -1,6 +1,7 @@
 """Exporters, Prometheus servers and GPU sources, all on loopback."""
 
 import contextlib
+import json
 import re
 import socket
 import subprocess
@@ -9,8 +10,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import yaml
 from prometheus_client import parser
 
+from pulumi_skyserve.metrics import grafana
+from pulumi_skyserve.metrics.prometheus import alert_rules
 from tests.conformance import driving
 from tests.support import wait_until
 
@@ -105,9 +109,11 @@ def exporter(folder, *args, **options):
 
 @contextlib.contextmanager
 def prometheus(folder, scrape_config):
-    """Our configuration with a shorter interval. Yields the server's URL."""
+    """Our configuration and our rules, with a shorter interval. Yields the server's URL."""
     folder.mkdir(exist_ok=True)
-    (folder / "config.yml").write_text(scrape_config.replace("interval: 15s", "interval: 2s"))
+    texts = {"config.yml": f"{scrape_config}rule_files: [rules.yml]\n", "rules.yml": alert_rules()}
+    for name, text in texts.items():
+        (folder / name).write_text(text.replace("interval: 15s", "interval: 2s"))
     listen = f"127.0.0.1:{free_port()}"
     argv = ["prometheus", f"--config.file={folder}/config.yml", f"--web.listen-address={listen}"]
     argv.append(f"--storage.tsdb.path={folder}/data")
@@ -126,8 +132,32 @@ def values(server, expression):
     return [value for _, value in query(server, expression)]
 
 
+def panels():
+    """The dashboard's, by title. Each gains `queries`, with Grafana's variables filled in."""
+    found = [panel for panel in json.loads(grafana.dashboard())["panels"] if "targets" in panel]
+    return {p["title"]: p | {"queries": [filled(t["expr"]) for t in p["targets"]]} for p in found}
+
+
+def filled(expression):
+    return re.sub(r"\$(service|cluster)", ".+", expression).replace("$__rate_interval", "1m")
+
+
+def panels_with_data(server):
+    asked = panels().items()
+    return {title for title, panel in asked if all(query(server, q) for q in panel["queries"])}
+
+
+def rule_test(folder, **case):
+    """One case of `promtool test rules`, with one sample a minute."""
+    (folder / "rules.yml").write_text(alert_rules())
+    series = [{"series": name, "values": values} for name, values in case.pop("series").items()]
+    tests = [{"interval": "1m", "input_series": series, **case}]
+    (folder / "test.yml").write_text(yaml.safe_dump({"rule_files": ["rules.yml"], "tests": tests}))
+    promtool("test", "rules", folder / "test.yml")
+
+
 @contextlib.contextmanager
-def source(body, status=200, before=lambda: None):
+def source(body, status=200, before=lambda: None, location=None):
     """A server that gives one answer. It has a `url`, and the `requests` that it got."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -136,6 +166,8 @@ def source(body, status=200, before=lambda: None):
             before()
             with contextlib.suppress(ConnectionError):
                 self.send_response(status)
+                if location:
+                    self.send_header("Location", location + self.path)
                 self.end_headers()
                 self.wfile.write(body.encode())
 

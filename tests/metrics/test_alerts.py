@@ -1,12 +1,12 @@
 """Each alert through `promtool test rules`, with one sample a minute."""
 
 import dataclasses
+import itertools
 
 import pytest
-import yaml
 
 from pulumi_skyserve.metrics import prometheus
-from tests.metrics.helpers import promtool
+from tests.metrics.helpers import promtool, rule_test
 
 LLM = {"service": "llm"}
 
@@ -34,6 +34,30 @@ def steady(value):
     return f"{value}+0x130"
 
 
+def served(name, version=2, **labels):
+    """A series that a replica exports."""
+    labels = {
+        "job": "skyserve-replicas",
+        **VERSION,
+        "version": version,
+        "replica": version,
+        **labels,
+    }
+    return of(name, **labels).removeprefix("skyserve_")
+
+
+def first_tokens(version, quick, slow, limit=0.4):
+    """Each minute's count of first tokens within `limit`, and of those up to 20 times as slow."""
+    name, both = "vllm:time_to_first_token_seconds_bucket", map(sum, zip(quick, slow, strict=True))
+    counts = [" ".join(map(str, itertools.accumulate(each))) for each in (quick, both)]
+    edges = {limit: counts[0], 20 * limit: counts[1], "+Inf": counts[1]}
+    return {served(name, version, le=edge): values for edge, values in edges.items()}
+
+
+VERSION = {**LLM, "controller": "local", "version": "2"}
+CALM, TROUBLED = [60] * 10 + [0] * 90 + [60] * 31, [0] * 10 + [60] * 90 + [0] * 31
+#: Version 1 serves until minute 10, and version 2 from the start.
+RELEASE = {served("up", 1): "1+0x9 stale", served("up"): steady(1)}
 READY, TARGET = of("replicas_ready"), of("replicas_target")
 GPUS = {"accelerator": "L4", "spot": "false"}
 STORIES = [
@@ -105,6 +129,71 @@ STORIES = [
         },
         None,
     ),
+    Story(  # Its namesake on another controller is busy and well.
+        "ErrorRateHigh",
+        {
+            of("lb_requests_total", code="2xx", instance="a"): "0+60x130",
+            of("lb_requests_total", code="5xx", instance="a"): "0+0x9 60+60x89 5400+0x30",
+            of("lb_requests_total", code="2xx", instance="b"): "0+60000x130",
+        },
+        {**LLM, "instance": "a"},
+        25,
+    ),
+    Story(
+        "ModelErrorRateHigh",
+        {
+            served("tgi_request_count"): "0+120x130",
+            served("tgi_request_failure", err="generation"): "0+0x9 60+60x89 5400+0x30",
+            served("tgi_request_count", controller="https://other"): "0+60000x130",
+        },
+        VERSION,
+        25,
+    ),
+    Story(
+        "ModelErrorRateHigh",
+        {
+            served("tgi_request_count"): "0+120x130",
+            served("tgi_request_failure", err="validation"): "0+60x130",
+        },
+        None,
+    ),
+    Story("FirstTokenSlow", first_tokens(2, CALM, TROUBLED), VERSION, 25),
+    Story("FirstTokenSlow", first_tokens(2, CALM, TROUBLED, limit=0.2), None),
+    Story(
+        "QueueDeep",
+        {served("tgi_queue_size"): trouble(0, 11), served("up"): steady(1)},
+        VERSION,
+        25,
+    ),
+    Story(
+        "QueueDeep",
+        {
+            served("tgi_queue_size"): steady(11),
+            served("up"): steady(1),
+            served("up", replica=3): steady(1),
+        },
+        None,
+    ),
+    Story(
+        "ReleaseSlower",
+        RELEASE | first_tokens(1, CALM[:10], TROUBLED[:10]) | first_tokens(2, CALM, TROUBLED),
+        VERSION,
+        30,
+    ),
+    Story(  # The one before it was as slow.
+        "ReleaseSlower",
+        RELEASE | first_tokens(1, TROUBLED[:10], CALM[:10]) | first_tokens(2, CALM, TROUBLED),
+        None,
+    ),
+    Story("ReleaseSlower", {served("up"): steady(1)} | first_tokens(2, CALM, TROUBLED), None),
+    Story("ReplicaMetricsDown", {served("up"): trouble(1, 0)}, VERSION, 30),
+    Story(
+        "ReplicaMetricsDown",
+        {served("up", 1): "1+0x9 stale", served("up"): "_x10 0+0x89 1+0x30"},
+        VERSION,
+        30,
+    ),
+    Story("ReplicaMetricsDown", {served("up"): steady(0)}, None),
     Story(
         "GpuSourceDown",
         {'skyserve_gpu_source_up{cluster="east"}': trouble(1, 0)},
@@ -128,33 +217,22 @@ def expected(story):
     }
 
 
-@pytest.fixture
-def rules(tmp_path):
-    (tmp_path / "rules.yml").write_text(prometheus.alert_rules())
-    return tmp_path / "rules.yml"
-
-
 @pytest.mark.slow
-def test_the_rules_are_valid_and_each_has_a_story(rules):
-    promtool("check", "rules", "--lint-fatal", rules)
+def test_the_rules_are_valid_and_each_has_a_story(tmp_path):
+    (tmp_path / "rules.yml").write_text(prometheus.alert_rules())
+    promtool("check", "rules", "--lint-fatal", tmp_path / "rules.yml")
 
     assert {story.alert for story in STORIES if story.labels is not None} == ALERTS.keys()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("story", STORIES, ids=lambda story: story.alert)
-def test_an_alert_waits_then_fires_then_clears(story, rules):
+def test_an_alert_waits_then_fires_then_clears(story, tmp_path):
     firing = [] if story.labels is None else [expected(story)]
     moments = {9: [], 14: [], story.fires_at: firing, 99: firing, 110: []}
-    case = {
-        "interval": "1m",
-        "input_series": [{"series": s, "values": values} for s, values in story.series.items()],
-        "alert_rule_test": [
-            {"eval_time": f"{minute}m", "alertname": f"SkyServe{story.alert}", "exp_alerts": alerts}
-            for minute, alerts in moments.items()
-        ],
-    }
-    file = rules.with_name("test.yml")
-    file.write_text(yaml.safe_dump({"rule_files": [str(rules)], "tests": [case]}))
+    name = f"SkyServe{story.alert}"
+    checks = [
+        {"eval_time": f"{m}m", "alertname": name, "exp_alerts": a} for m, a in moments.items()
+    ]
 
-    promtool("test", "rules", file)
+    rule_test(tmp_path, series=story.series, alert_rule_test=checks)

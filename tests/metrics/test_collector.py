@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 import threading
+from unittest import mock
 
 import pytest
 
@@ -10,10 +11,14 @@ from pulumi_skyserve import exposition
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.metrics import costs
 from pulumi_skyserve.metrics.collector import Collector
+from pulumi_skyserve.metrics.discovery import Discovery
 from pulumi_skyserve.model import address, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
-from tests.metrics.helpers import AWKWARD, Page, promtool
+from pulumi_skyserve.pricing.prices import Prices
+from tests.metrics.helpers import AWKWARD, Page, promtool, source
+from tests.support import price_catalog, wait_until
 
 REMOTE = "https://sky.invalid"
 
@@ -118,6 +123,84 @@ def test_gpus_are_counted_while_a_replica_has_a_cluster():
 
     assert page.by("gpus_held", "accelerator", spot="false") == {"A100-80GB": 24, "L4": 8}
     assert page.by("gpus_held", "accelerator", spot="true") == {"A10": 0.167}
+
+
+def test_a_description_of_another_shape_leaves_the_task_to_tell():
+    page = page_of(row(resources="1x(lab process)", launched_at=1), task=task(accelerators="L4"))
+
+    assert page.by("gpus_held", "accelerator") == {"L4": 2}
+
+
+def test_each_replica_is_priced_by_the_machines_that_it_got(tmp_path):
+    west = {"cloud": "AWS", "region": "us-west-2"}
+    seen = snapshot(
+        row(resources="2x(gpus=L4:1, cpus=16, mem=64, g6.4xlarge, disk=256, ports=['80'])", **west),
+        row(resources="1x[spot](cpus=2, mem=8, m6i.large, ...)", is_spot=True, **west),
+        row(version=2, resources="1x(gpus=H100:2, cpus=4, mem=16, disk=256)", cloud="Kubernetes"),
+        row(version=3, resources="1x(gpus=B200:1, cpus=4, mem=16, disk=256)", cloud="Kubernetes"),
+        row(version=3, resources="1x(gpus=L4:1, g6.xlarge, ...)", **west),
+        row("PROVISIONING", 4, launched_at=1),
+        row("PENDING", 4),
+        version=4,
+        task=task(accelerators="T4", infra="aws"),
+    )
+    prices = Prices(str(price_catalog.write(tmp_path)), {"H100": 3})
+
+    page = Page(exposition.encode(costs.describe([seen], REMOTE, prices)))
+
+    expected = {"1": 2 * 1.3 * 1.1 + 0.1 * 0.4, "2": 6, "4": 2 * 0.55}
+    assert page.by("cost_dollars_per_hour", "version", controller=REMOTE) == pytest.approx(expected)
+    assert page.by("replicas_unpriced", "version") == {"1": 0, "2": 0, "3": 1, "4": 0}
+
+
+def test_a_catalog_that_hangs_delays_the_cost_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    released, body = threading.Event(), (price_catalog.write(tmp_path) / "aws/vms.csv").read_text()
+    controller = Scripted([snapshot(row(resources="1x(gpus=L4:1, g6.xlarge, ...)", cloud="AWS"))])
+    with source(body, before=released.wait) as catalog:
+        collector = Collector(controller, prices=Prices(catalog.url))
+        early = Page(exposition.encode(collector.collect(0.5)))
+        released.set()
+        later = wait_until(
+            lambda: Page(exposition.encode(collector.collect())).find("cost_dollars_per_hour")
+        )
+
+    assert (early.value("replicas_ready"), early.value("cost_dollars_per_hour")) == (1, None)
+    assert [sample.value for sample in later] == [0.8]
+
+
+def test_targets_are_the_ready_replicas_whatever_their_endpoints():
+    endpoints = ["http://10.0.0.1:80", "https://[::1]/skypilot/ns/llm-2/80/", None, "http://[", "x"]
+    rows = [*(row(version=3, endpoint=e) for e in endpoints), row("STARTING", endpoint="http://a")]
+    controller = Scripted([snapshot(*rows), snapshot(rows[0], name="other")])
+
+    first, second = Discovery(controller, ["llm"]).groups(60)
+
+    ours = {"controller": REMOTE, "service": "llm", "version": "3", "replica": "1"}
+    labels = {**ours, "__scheme__": "http", "__metrics_path__": "/metrics"}
+    assert first == {"targets": ["10.0.0.1:80"], "labels": labels}
+    assert (second["targets"], second["labels"]["__scheme__"]) == (["[::1]"], "https")
+    assert second["labels"]["__metrics_path__"] == "/skypilot/ns/llm-2/80/metrics"
+
+
+def test_targets_outlast_a_controller_that_is_slow_or_down():
+    controller, released = Scripted(errors.UnreachableError("No answer.")), threading.Event()
+    released.wait = mock.Mock(wraps=released.wait)
+    discovery = Discovery(controller)
+    assert discovery.groups(60) is None
+    controller.answers["service"] = [snapshot(row(endpoint="http://a:1"))]
+    (listed,) = discovery.groups(60)
+
+    controller.answers["service"] = errors.UnreachableError("No answer.")
+    assert discovery.groups(60) == [listed]
+    controller.answers["service"] = released
+    assert [discovery.groups(0.02) for _ in range(3)] == [[listed]] * 3
+    wait_until(lambda: released.wait.call_count == 1)
+
+    controller.answers["service"] = threading.Event()  # Only the late answer can change the list.
+    released.set()
+    wait_until(lambda: discovery.groups(0.02) == [])
+    controller.answers["service"].set()
 
 
 def test_gpus_are_not_guessed():

@@ -82,6 +82,22 @@ def test_a_bad_source_costs_only_its_own_series_and_is_the_one_blamed(caplog, mo
     assert "hunter2" not in caplog.text + page.text
 
 
+def test_a_redirect_is_followed_without_the_login_and_a_loop_is_blamed(caplog):
+    with (
+        source("DCGM_X 7\n") as moved,
+        source("", status=302, location=moved.url) as old,
+        source("", status=307, location="/again") as loop,
+    ):
+        page = collect({"east": old.url.replace("//", "//me:hunter2@"), "loop": loop.url})
+
+    assert page.by("DCGM_X", "cluster") == {"east": 7}
+    assert ["Authorization" in headers for _, headers in old.requests + moved.requests] == [
+        True,
+        False,
+    ]
+    assert "'loop': it redirects more than 10 times" in caplog.text
+
+
 @pytest.mark.parametrize("path", ["/a%20b", "/a%20b/", "/a%20b/federate"])
 def test_a_url_keeps_its_prefix_query_and_login(path):
     with source("") as server:

@@ -106,11 +106,35 @@ def test_a_newer_releases_texts_are_no_change_and_come_with_a_refresh(home):
     assert stored(HANDLER.read(CTX, HANDLER.state(older)).outputs) == outputs
 
 
+def test_the_stacks_prices_reach_the_command_but_an_upgrade_is_no_change(home):
+    config = {"gpu_prices": '{"l4": 0.8}', "price_catalog": "my prices"}
+    inputs = check(run=False, config=config)
+    outputs, earlier = create(inputs), create(check(run=False))
+
+    assert outputs["command"].endswith("--gpu-price L4=0.8 --price-catalog 'my prices'")
+    assert (diff(outputs, inputs), diff(earlier, inputs)) == ((), ("place",))
+    record = json.loads(earlier["record"])
+    del record["wanted"]["settings"]["prices"]
+    assert drift({**earlier, "record": json.dumps(record)}, inputs) == ()
+
+
+def test_a_running_exporter_finds_a_catalog_from_the_programs_folder(
+    remote, exporters, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "prices").mkdir()
+    inputs = check(**remote, config={"price_catalog": "prices"})
+
+    assert drift(create(inputs), inputs) == ()
+    assert exporters()[0].environ()["SKYSERVE_PRICE_CATALOG"] == str(tmp_path.resolve() / "prices")
+
+
 @pytest.mark.parametrize(("host", "target"), [("0.0.0.0", "127.0.0.1:99"), ("::", "[::1]:99")])
 def test_a_wildcard_gives_a_target_that_can_be_scraped(home, host, target):
     outputs = create(check(host=host, port=99, run=False))
 
-    (job,) = yaml.safe_load(outputs["scrape_config"])["scrape_configs"]
+    job, replicas = yaml.safe_load(outputs["scrape_config"])["scrape_configs"]
+    assert [each["url"] for each in replicas["http_sd_configs"]] == [f"http://{target}/targets"]
     assert (job["static_configs"], job["honor_labels"]) == ([{"targets": [target]}], True)
     assert outputs["url"] == f"http://{target}/metrics"
     assert host in outputs["command"]

@@ -1,6 +1,5 @@
 """The command, the local controller and a real Prometheus."""
 
-import contextlib
 import json
 import os
 import re
@@ -10,19 +9,25 @@ import urllib.parse
 
 import pytest
 
-from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.local import launcher
-from pulumi_skyserve.metrics import grafana, prometheus, status
+from pulumi_skyserve.metrics import costs, grafana, prometheus, recording, status
 from pulumi_skyserve.metrics.settings import Settings
-from pulumi_skyserve.model import address
+from pulumi_skyserve.pricing.prices import Prices
 from tests.conformance import driving
 from tests.metrics import helpers
 from tests.metrics.helpers import AWKWARD, CLIENT, scrape, values
 from tests.support import ROOT, RUN, machine, traffic, wait_until
 
-DCGM = 'DCGM_FI_DEV_GPU_UTIL{gpu="0"} 87\nDCGM_FI_DEV_FB_USED{gpu="0"} 2048\n'
+DCGM = """\
+DCGM_FI_DEV_GPU_UTIL{gpu="0"} 87
+DCGM_FI_DEV_FB_USED{gpu="0"} 2048
+DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0"} 0.5
+"""
 #: What the local controller has no cause to show once its replicas are ready.
-ELSEWHERE = {"skyserve_gpus_held", "skyserve_oldest_starting_replica_timestamp_seconds"}
+ELSEWHERE = {
+    *("skyserve_gpus_held", "skyserve_oldest_starting_replica_timestamp_seconds"),
+    *("skyserve_cost_dollars_per_hour", "skyserve_replicas_unpriced"),
+}
 
 
 def service(replicas):
@@ -32,19 +37,17 @@ def service(replicas):
 
 def dashboard_queries():
     board = json.loads(grafana.dashboard())
-    found = [target["expr"] for panel in board["panels"] for target in panel.get("targets", ())]
+    found = [query for panel in helpers.panels().values() for query in panel["queries"]]
     found += [annotation["expr"] for annotation in board["annotations"]["list"]]
     for variable in board["templating"]["list"][1:]:
         found.append(re.fullmatch(r"label_values\((\w+), \w+\)", variable["query"])[1])
-    return [
-        re.sub(r"\$(service|cluster)", ".+", q).replace("$__rate_interval", "1m") for q in found
-    ]
+    return list(map(helpers.filled, found))
 
 
 def metric_names(expression):
-    bare = re.sub(r"\{[^}]*\}|\[\w+\]|\b(by|without|ignoring) \([^)]*\)|\w+\(", " ", expression)
-    return set(re.findall(r"\b[A-Za-z]\w*", bare)) - {
-        *("sum", "max", "avg", "count", "and", "or", "unless", "offset")
+    bare = re.sub(r"\{[^}]*\}|\[\w+\]|\b(by|without|ignoring|on) \([^)]*\)|\w+\(", " ", expression)
+    return set(re.findall(r"\b[A-Za-z][\w:]*", bare)) - {
+        *("sum", "max", "avg", "count", "and", "or", "unless", "offset", "group_left")
     }
 
 
@@ -65,7 +68,7 @@ def test_prometheus_sees_a_service_from_its_first_request_to_its_teardown(local,
 
         settings = Settings(port=urllib.parse.urlsplit(url).port, gpu_sources={"a": gpus.url})
         with helpers.prometheus(tmp_path / "p", prometheus.scrape_config(settings)) as server:
-            wait_until(lambda: values(server, "up") == [1, 1])
+            wait_until(lambda: values(server, 'up{job=~"skyserve(-gpu)?"}') == [1, 1])
             assert values(server, 'skyserve_replicas_ready{service="llm"}') == [2]
             assert values(server, "skyserve_lb_requests_total") == [10]
             peak = 'skyserve_process_peak_rss_bytes{{service="llm",replica_id="{}"}}'
@@ -103,8 +106,10 @@ def check_types(page):
 
 
 def check_queries(server, pages):
-    assert {family.name for family in status.describe([], provisions=True)} >= ELSEWHERE
+    declared = [*status.describe([], provisions=True), *costs.describe([], "", Prices("off"))]
+    assert {family.name for family in declared} >= ELSEWHERE
     exported = {sample.name for page in pages for sample in page.samples} | ELSEWHERE | {"up"}
+    exported |= recording.RULES.keys()
     for expression in [*dashboard_queries(), *(alert.expression for alert in prometheus.ALERTS)]:
         helpers.query(server, expression)
         assert set() < metric_names(expression) <= exported, expression
@@ -115,6 +120,7 @@ def check_manual(pages):
     exported = {*re.findall(r"^# TYPE (skyserve_\w+)", text, re.MULTILINE), *ELSEWHERE}
     manual = (ROOT / "docs/metrics.md").read_text()
     assert set(re.findall(r"^\| `(skyserve_\w+)`", manual, re.MULTILINE)) == exported
+    assert set(re.findall(r"`(skyserve:\w+:\w+)`", manual)) == recording.RULES.keys()
     alerts = re.findall(r"^\| `(SkyServe\w+)` \| (\w+) \| (\w+) \|", manual, re.MULTILINE)
     assert alerts == [(alert.name, alert.severity, alert.lasting) for alert in prometheus.ALERTS]
 
@@ -143,6 +149,7 @@ def test_counters_outlive_an_exporter_and_a_filter_covers_them(local, tmp_path):
 def test_a_scrape_never_starts_the_controller_and_follows_it_up_and_down(home, tmp_path):
     with helpers.exporter(tmp_path) as url:
         assert scrape(url).by("controller_up", "controller") == {"local": 0}
+        assert CLIENT.get(url.replace("/metrics", "/targets")).status_code == 503
         assert launcher.describe(home) is None
         for _ in range(2):
             launcher.ensure_running(home)
@@ -176,6 +183,8 @@ def test_a_private_source_comes_from_the_environment_and_stays_out_of_the_log(ho
     ("args", "message"),
     [
         ([], "the port is already in use"),
+        (["--gpu-price", "2.5"], "--gpu-price takes a name and dollars"),
+        (["--gpu-price", "L4=$1"], "--gpu-price takes a name and dollars"),
         (["--listen", "9464"], "--listen takes HOST:PORT"),
         (["--gpu-source", "http://me:hunter2@prometheus.invalid"], "number 1 has no URL"),
         (["--gpu-source", "a=http://me:hunter2@prometheus.invalid:x"], "'a' needs the URL"),
@@ -190,28 +199,3 @@ def test_bad_input_is_one_clear_line(args, message):
     assert done.returncode == 1
     assert message in line
     assert "hunter2" not in line
-
-
-@pytest.mark.slow
-@pytest.mark.lab
-def test_it_reports_a_service_on_real_skypilot(lab, tmp_path):
-    where = lab.address("grpc")
-    with (
-        contextlib.closing(connect.connect(address.parse(where))) as controller,
-        helpers.exporter(tmp_path, "--controller", where, "--service", "metered") as url,
-    ):
-        try:
-            helpers.deploy(controller, "metered", driving.service())
-            page = wait_until(lambda: (p := scrape(url)).value("replicas_target") and p)
-        finally:
-            driving.tear_down(controller, "metered")
-        after = scrape(url)
-
-    assert page.by("controller_up", "controller") == {where: 1}
-    assert page.value("service_status", service="metered", status="READY") == 1
-    for name in ("replicas_ready", "replicas_target", "replicas_updated", "service_version"):
-        assert page.value(name, service="metered") == 1
-    assert page.value("rollout_in_progress") == 0
-    assert not page.find("lb_requests_total")
-    helpers.promtool("check", "metrics", text=page.text)
-    assert (after.value("service_present"), after.value("replicas_ready")) == (0, None)

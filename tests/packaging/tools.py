@@ -25,6 +25,11 @@ def actionlint():
     return shutil.which("actionlint") or _from_conda("actionlint", "actionlint") / "actionlint"
 
 
+def llama_server():
+    built = "llama.cpp=9222=cpu*"
+    return shutil.which("llama-server") or _from_conda("llama.cpp", built) / "llama-server"
+
+
 def python(version):
     """An interpreter of this minor version, such as (3, 10)."""
     text = "{}.{}".format(*version)

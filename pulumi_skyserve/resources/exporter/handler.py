@@ -15,6 +15,7 @@ from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.metrics import detached
 from pulumi_skyserve.metrics.settings import Settings, may_hold_credentials
 from pulumi_skyserve.model import address
+from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.resources import arguments, base, layout
 from pulumi_skyserve.resources.contract import (
     UNKNOWN,
@@ -29,7 +30,8 @@ from pulumi_skyserve.resources.exporter.inputs import ExporterInputs
 from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.task.document import Key, as_map, without
 
-_COMPARED = ("controller", "services", "host", "port", "gpu_sources")
+_COMPARED = ("controller", "services", "host", "port", "gpu_sources", "prices")
+_INPUT_OF = {"prices": layout.PLACE}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +68,9 @@ class ExporterHandler(base.Handler[_State]):
     outputs = public.ExporterOutputs
 
     def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
-        checked = base.keep_ignored(given, before)
+        config = {name: at.config[name] for name in prices.CONFIG if name in at.config}
+        place = dataclasses.replace(given.place, config=config)
+        checked = base.keep_ignored(Checked(given.arguments, place), before)
         _resolve(checked, None)
         return checked
 
@@ -91,6 +95,11 @@ class ExporterHandler(base.Handler[_State]):
 
     def diff(self, ctx: Context, old: _State, new: Checked) -> Diff:
         was, (wanted, unknown) = old.wanted, _resolve(new, old.wanted)
+        unpriced = was.settings.prices is None and bool(wanted.settings.prices)
+        if was.settings.prices is None:  # An upgrade is no change.
+            wanted = dataclasses.replace(
+                wanted, settings=dataclasses.replace(wanted.settings, prices=None)
+            )
         changed = [n for n in _COMPARED if getattr(was.settings, n) != getattr(wanted.settings, n)]
         if was.run != wanted.run:
             changed.append("run")
@@ -103,7 +112,11 @@ class ExporterHandler(base.Handler[_State]):
             ctx.report.info(f"the exporter {reason}, and is started again")
         elif stale := _stale_texts(old):  # An upgrade is no change, so `read` brings these.
             ctx.report.info(f"this release has a newer {', '.join(stale)}: run `pulumi refresh`")
-        diff = Diff(tuple((name,) for name in changed), shown_by_inputs=bool(by_inputs))
+        if unpriced and not changed:
+            ctx.report.info("it takes up the stack's prices at its next change, or `up --replace`")
+        diff = Diff(
+            tuple((_INPUT_OF.get(name, name),) for name in changed), shown_by_inputs=bool(by_inputs)
+        )
         return base.with_replacements(diff, new.place)
 
     def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
@@ -161,6 +174,7 @@ def _resolve(checked: Checked, was: _Wanted | None) -> tuple[_Wanted, list[str]]
         port=args.port,
         gpu_sources=args.gpu_sources,
         secret_sources=tuple(n for n in sorted(args.gpu_sources) if {(), (n,)} & set(wrapped)),
+        prices=checked.place.config,
     )
     run = settings.controller == address.LOCAL if args.run is None else args.run
     return _Wanted(settings, run, checked.place.owner, checked.place.urn), unknown

@@ -1,0 +1,54 @@
+"""The metrics of what the running replicas cost."""
+
+import collections
+import dataclasses
+import functools
+import time
+from collections.abc import Iterable
+
+from prometheus_client.metrics_core import Metric
+
+from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.lifecycle import machines
+from pulumi_skyserve.metrics import families, parallel_reads
+from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.pricing import sources
+from pulumi_skyserve.pricing.prices import Prices
+
+_LOOK_AGAIN_SECONDS = 900
+#: Pricing is quick once a catalog has been read. Until then, a scrape waits no longer than this.
+_WAIT_SECONDS = 2
+
+
+class Costs:
+    """A catalog that is slow to come delays these metrics, and no others."""
+
+    def __init__(self, controller: Controller, prices: Prices) -> None:
+        self._controller = str(controller.address)
+        self._prices = dataclasses.replace(prices, rented=controller.abilities.provisions)
+        self._latest = parallel_reads.Latest[list[Metric]]("the prices")
+        self._looked_at = time.monotonic()
+
+    def collect(self, snapshots: Iterable[Snapshot], seconds: float) -> list[Metric]:
+        if time.monotonic() > self._looked_at + _LOOK_AGAIN_SECONDS:
+            self._looked_at = time.monotonic()
+            sources.look_again()
+        read = functools.partial(describe, list(snapshots), self._controller, self._prices)
+        return self._latest.get(read, min(seconds, _WAIT_SECONDS)) or []
+
+
+def describe(snapshots: Iterable[Snapshot], controller: str, prices: Prices) -> list[Metric]:
+    """A version with a replica of unknown price has no cost, since a part would mislead."""
+    labels = ("controller", "service", "version")
+    cost = families.gauge("cost_dollars_per_hour", "What the replicas' machines cost.", *labels)
+    unpriced = families.gauge("replicas_unpriced", "Replicas whose price is unknown.", *labels)
+    for seen in snapshots:
+        amounts = collections.defaultdict(list)
+        for cluster in machines.billed(seen, prices):
+            amounts[cluster.row.version].append(cluster.dollars(prices))
+        for version, each in amounts.items():
+            values = [controller, seen.name, str(version)]
+            unpriced.add_metric(values, each.count(None))
+            if None not in each:
+                cost.add_metric(values, round(sum(filter(None, each)), 6))
+    return [cost, unpriced]

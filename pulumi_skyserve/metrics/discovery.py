@@ -1,0 +1,58 @@
+"""What `/targets` serves: the ready replicas, for Prometheus's HTTP service discovery."""
+
+import urllib.parse
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.metrics import collector, parallel_reads
+from pulumi_skyserve.model.snapshot import Snapshot
+
+Group = dict[str, Any]
+
+#: Longer than any request for the list, so that a controller that is always slow is still heard.
+_READ_SECONDS = 60
+
+
+class Discovery:
+    """Replicas serve on while their controller is slow or down, so its last answer stands."""
+
+    def __init__(self, controller: Controller, services: Sequence[str] = ()) -> None:
+        self._controller, self._names = controller, sorted(set(services))
+        self._latest = parallel_reads.Latest[list[Group]]("the replicas")
+
+    def groups(self, seconds: float) -> list[Group] | None:
+        """None until the controller has answered once."""
+        return self._latest.get(self._read, seconds)
+
+    def _read(self) -> list[Group]:
+        found = collector.listing(self._controller, "service", self._names, _READ_SECONDS)
+        return groups(found, str(self._controller.address))
+
+
+def groups(snapshots: Iterable[Snapshot], controller: str) -> list[Group]:
+    found = []
+    for seen in snapshots:
+        for row in seen.replicas:
+            if not row.ready or not (url := _url(row.endpoint)):
+                continue
+            labels = {
+                "controller": controller,
+                "service": seen.name,
+                "version": str(row.version),
+                "replica": str(row.replica_id),
+                "__scheme__": url.scheme,
+                # Behind a Kubernetes ingress, replicas share a host and each has a path.
+                "__metrics_path__": f"{url.path.rstrip('/')}/metrics",
+            }
+            found.append({"targets": [url.netloc], "labels": labels})
+    return found
+
+
+def _url(endpoint: str | None) -> urllib.parse.SplitResult | None:
+    """One endpoint that can't be read must not cost the whole list."""
+    try:
+        url = urllib.parse.urlsplit(endpoint or "")
+    except ValueError:
+        return None
+    return url if url.scheme in ("http", "https") and url.hostname else None

@@ -1,0 +1,104 @@
+"""Recording rules that give the model servers' own metrics one set of names.
+
+Each measure lists its spellings, and a version of a service gets the first that it exports.
+`docs/metrics.md` says where each name comes from.
+"""
+
+from collections.abc import Iterable
+
+JOB = "skyserve-replicas"
+
+_BY = "controller, service, version"
+#: Probes and scrapes are GETs, so they are left out.
+_POST = 'method="POST"'
+
+_REQUESTS = (
+    ("http_requests_total", _POST),  # vLLM
+    ("vllm:request_success_total",),
+    ("sglang:http_responses_total", _POST),
+    ("sglang:num_requests_total",),
+    ("tgi_request_count",),
+)
+_ERRORS = (
+    ("http_requests_total", _POST, 'status=~"5.."'),
+    ("vllm:request_success_total", 'finished_reason="error"'),  # A stream has sent its 200.
+    ("sglang:http_responses_total", _POST, 'status_code=~"5.."'),
+    ("tgi_request_failure", 'err!~"validation|template|dropped"'),  # Those are the client's doing.
+)
+_FIRST_TOKEN = ("vllm:time_to_first_token_seconds", "sglang:time_to_first_token_seconds")
+_WHOLE_REPLY = (
+    "vllm:e2e_request_latency_seconds",
+    "sglang:e2e_request_latency_seconds",
+    "tgi_request_duration",
+)
+_OUTPUT_TOKENS = (
+    "vllm:generation_tokens_total",
+    "sglang:generation_tokens_total",
+    "tgi_request_generated_tokens_sum",
+    "llamacpp:tokens_predicted_total",
+)
+_PROMPT_TOKENS = (
+    "vllm:prompt_tokens_total",
+    "sglang:prompt_tokens_total",
+    "tgi_request_input_length_sum",
+    "llamacpp:prompt_tokens_total",
+)
+_WAITING = (
+    "vllm:num_requests_waiting",
+    "sglang:num_queue_reqs",
+    "tgi_queue_size",
+    "llamacpp:requests_deferred",
+)
+_RUNNING = (
+    "vllm:num_requests_running",
+    "sglang:num_running_reqs",
+    "tgi_batch_current_size",
+    "llamacpp:requests_processing",
+)
+
+
+def _series(name: str, *matchers: str) -> str:
+    return name + "{" + ",".join([f'job="{JOB}"', *matchers]) + "}"
+
+
+def _rate(name: str, *matchers: str, by: str = _BY) -> str:
+    return f"sum by ({by}) (rate({_series(name, *matchers)}[2m]))"
+
+
+def _sum(name: str) -> str:
+    return f"sum by ({_BY}) ({_series(name)})"
+
+
+def _first(choices: Iterable[str]) -> str:
+    return " or ".join(choices)
+
+
+def _percentiles(measure: str, histograms: Iterable[str]) -> dict[str, str]:
+    """With no request a quantile is NaN, which the comparison drops."""
+    buckets = _first(_rate(f"{name}_bucket", by=f"{_BY}, le") for name in histograms)
+    return {
+        f"skyserve:{measure}:p{percent}": f"histogram_quantile({percent / 100}, {buckets}) >= 0"
+        for percent in (50, 95)
+    }
+
+
+#: In the order in which they are evaluated.
+RULES = {
+    "skyserve:replicas_scraped:sum": _sum("up"),
+    "skyserve:requests:rate2m": _first(_rate(*each) for each in _REQUESTS),
+    # A server has no series for errors until its first.
+    "skyserve:errors:rate2m": _first(
+        [*(f"{_rate(*each)} > 0" for each in _ERRORS), "0 * skyserve:requests:rate2m"]
+    ),
+    "skyserve:error_ratio:rate2m": "skyserve:errors:rate2m / (skyserve:requests:rate2m > 0)",
+    **_percentiles("first_token_seconds", _FIRST_TOKEN),
+    **_percentiles("reply_seconds", _WHOLE_REPLY),
+    "skyserve:output_tokens:rate2m": _first(map(_rate, _OUTPUT_TOKENS)),
+    "skyserve:prompt_tokens:rate2m": _first(map(_rate, _PROMPT_TOKENS)),
+    "skyserve:requests_waiting:sum": _first(map(_sum, _WAITING)),
+    "skyserve:requests_running:sum": _first(map(_sum, _RUNNING)),
+    "skyserve:dollars_per_million_tokens:rate2m": (
+        f"max by ({_BY}) (skyserve_cost_dollars_per_hour) * 1000000 "
+        "/ (3600 * skyserve:output_tokens:rate2m > 0)"
+    ),
+}

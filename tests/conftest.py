@@ -27,6 +27,9 @@ def _surroundings(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("PULUMI_", "SKYPILOT_", "SKYSERVE_CONTROLLER")):
                 patch.delenv(name)
+        nothing = tmp_path_factory.mktemp("unused-sky")
+        patch.setenv("SKYPILOT_GLOBAL_CONFIG", str(nothing / "config.yaml"))
+        patch.setenv("SKYPILOT_API_COOKIE_FILE", str(nothing / "cookies.txt"))
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Tests start many interpreters.
         yield
 

@@ -2,14 +2,20 @@
 
 import fcntl
 import hashlib
+import os
 import pathlib
+import re
 import shutil
 import subprocess
 import sys
 
 HERE = pathlib.Path(__file__).resolve().parent
 CHECKOUT = HERE.parent.parent
-VENV = CHECKOUT / ".tools" / "skypilot"
+#: Another release than the pinned one, as a requirement such as `skypilot==0.12.3`.
+RELEASE = os.environ.get("SKYLAB_RELEASE", "")
+VENV = (
+    CHECKOUT / ".tools" / (re.sub(r"[^\w.]+", "-", f"other-{RELEASE}") if RELEASE else "skypilot")
+)
 PYTHON = VENV / "bin" / "python"
 SITE_PACKAGES = VENV / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
 REQUIREMENTS = HERE / "requirements.txt"
@@ -20,7 +26,8 @@ PTH = f"{HERE / 'inside'}\nimport skylab.boot\n"
 
 def ensure() -> None:
     """Install unless the same requirements are there already. Safe to call from many processes."""
-    recipe = "\n".join([REQUIREMENTS.read_text(), PTH, sys.version, sys.base_prefix])
+    packages = [RELEASE, "grpcio", "protobuf>=5.26.1,<7"] if RELEASE else ["-r", REQUIREMENTS]
+    recipe = "\n".join([RELEASE or REQUIREMENTS.read_text(), PTH, sys.version, sys.base_prefix])
     wanted = hashlib.sha256(recipe.encode()).hexdigest()
     stamp = VENV / "installed"
     VENV.parent.mkdir(exist_ok=True)
@@ -31,7 +38,7 @@ def ensure() -> None:
         print(f"Installing SkyPilot into {VENV}", file=sys.stderr)
         shutil.rmtree(VENV, ignore_errors=True)
         _uv("venv", "--python", sys.executable, VENV)
-        _uv("pip", "install", "--python", PYTHON, "--compile-bytecode", "-r", REQUIREMENTS)
+        _uv("pip", "install", "--python", PYTHON, "--compile-bytecode", *packages)
         (SITE_PACKAGES / "skylab.pth").write_text(PTH)
         stamp.write_text(wanted)
 

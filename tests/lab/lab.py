@@ -16,9 +16,11 @@ from collections.abc import Iterator
 
 import httpx
 import psutil
+import yaml
 
 from tests.lab import install, sshd, tools
 from tests.lab.keeper import Keeper
+from tests.support import price_catalog
 
 TRANSPORTS = ("grpc", "ssh", "http")
 PORTS = range(10000, 20000)
@@ -28,6 +30,7 @@ START_SECONDS = 180
 API_SERVER_CONFIG = """\
 serve: {controller: {consolidation_mode: true}}
 jobs: {controller: {consolidation_mode: true}}
+workspaces: {default: {}}
 """
 
 
@@ -101,15 +104,74 @@ class Lab:
             self._await(transport)
 
     @contextlib.contextmanager
-    def limited(self, *, capacity: int | None = None, bucket: bool = True) -> Iterator[None]:
-        """For a while, give each controller only so many machines, or take the bucket away."""
-        draft, limits = self.root / "limits.draft", self.root / "limits.json"
-        draft.write_text(json.dumps({"capacity": capacity, "bucket": bucket}))
-        draft.rename(limits)
+    def limited(self, **limits: int | None) -> Iterator[None]:
+        """For a while, change any of the values in `skylab.limits`."""
+        if limits.get("catalog"):
+            price_catalog.write(self.home("http") / ".sky/catalogs/v8")
+        file = self.root / "limits.json"
+        _replace(file, json.dumps(limits))
         try:
             yield
         finally:
-            limits.unlink()
+            file.unlink()
+
+    @contextlib.contextmanager
+    def controller(self, state: str, kind: str = "service") -> Iterator[None]:
+        """Have the API server find a controller's machine in this state, until a create."""
+        file = self.root / f"{kind}-controller"
+        _replace(file, state)
+        try:
+            yield
+        finally:
+            file.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def configured(self, **sections: object) -> Iterator[None]:
+        """For a while, add to the API server's config, such as `admin_policy` or `workspaces`."""
+        self.start("http")
+        file = self.home("http") / ".sky" / "config.yaml"
+        before = file.read_text()
+        _replace(file, yaml.safe_dump(yaml.safe_load(before) | sections))
+        try:
+            yield
+        finally:
+            _replace(file, before)
+
+    @contextlib.contextmanager
+    def workspaces(self, settings: dict[str, dict]) -> Iterator[None]:
+        """For a while, have these workspaces. The server itself works out who may use each."""
+
+        def put(workspaces: dict[str, dict]) -> None:
+            config = yaml.safe_load(API_SERVER_CONFIG) | {"workspaces": workspaces}
+            sent = self.as_admin("POST", "/workspaces/config", json={"config": config})
+            request = {"request_id": sent.headers["X-Skypilot-Request-ID"]}
+            self.as_admin("GET", "/api/get", params=request)
+
+        put(settings)
+        try:
+            yield
+        finally:
+            put({"default": {}})
+
+    def as_admin(self, method: str, path: str, **options: object) -> httpx.Response:
+        """Call the API server as an administrator whom a proxy has logged in."""
+        headers = {"X-Auth-Request-Email": "admin@lab.invalid"}
+        url = self.address("http") + path
+        reply = httpx.request(method, url, headers=headers, trust_env=False, timeout=60, **options)
+        assert reply.is_success, reply.text
+        return reply
+
+    def service_account(self, name: str) -> tuple[str, str]:
+        """A new account that is no administrator: its id, and its token."""
+        body = {"token_name": name, "role": "user"}
+        made = self.as_admin("POST", "/users/service-account-tokens", json=body).json()
+        return made["service_account_user_id"], made["token"]
+
+    def launches(self, name: str) -> int:
+        """How many replicas of a service SkyPilot has tried to launch."""
+        log = self.root / "launches.log"
+        clusters = log.read_text().split() if log.exists() else []
+        return sum(cluster.rpartition("-")[0] == name for cluster in clusters)
 
     def sky(self, what: str | list[str], *, on: str | None = None, cwd=None) -> str:
         """Run Python source, or the `sky` command with a list of arguments, and return its stdout.
@@ -194,7 +256,7 @@ class Lab:
             command = sshd.write_server(self.root / "ssh", port, ours, env)
         else:
             command = [self.python, "-m", "sky.server.server", "--host=127.0.0.1", "--port", port]
-            env["IS_SKYPILOT_SERVER"] = "true"
+            env.update(IS_SKYPILOT_SERVER="true", ENABLE_SERVICE_ACCOUNTS="true")
         return Keeper(command, env, self.root / f"{transport}.log")
 
     def _warm_up(self, transport: str) -> None:
@@ -220,6 +282,13 @@ class Lab:
         except (OSError, httpx.HTTPError):
             return False
         return True
+
+
+def _replace(file: pathlib.Path, text: str) -> None:
+    """No reader sees it half written."""
+    draft = file.with_name(f"{file.name}.draft")
+    draft.write_text(text)
+    draft.rename(file)
 
 
 def _claim_ports() -> socket.socket:

@@ -1,6 +1,5 @@
 """The stand-ins for SkyPilot's cloud calls, under SkyPilot's own names."""
 
-import json
 import os
 import pathlib
 import shutil
@@ -8,26 +7,23 @@ import sys
 import time
 
 import filelock
-from sky import backends, clouds, exceptions, global_user_state, resources
+from sky import backends, clouds, exceptions, execution, global_user_state, resources
 from sky import task as task_lib
 from sky.provision import common as provision
 from sky.serve import constants
 from sky.skylet import job_lib, log_lib
-from sky.utils import controller_utils, status_lib
+from sky.utils import common_utils, controller_utils, dag_utils, status_lib
 
+from skylab import limits
 from skylab.machine import Machine, copy, machines
 
-
-def _limits():
-    try:
-        return json.loads(pathlib.Path(os.environ["SKYLAB_ROOT"], "limits.json").read_text())
-    except FileNotFoundError:
-        return {"capacity": None, "bucket": True}
+#: A launch on a cloud takes minutes to fail, and SkyPilot then takes 20 s to start the next.
+_FAILED_LAUNCH_SECONDS = 0 if os.environ.get("SKYLAB_REAL_PERIODS") else 6
 
 
 def _create_if_room(machine, task, log):
     with filelock.FileLock(pathlib.Path.home() / "machines.lock"):
-        capacity = _limits()["capacity"]
+        capacity = limits.get("capacity")
         if capacity is not None and len(machines()) >= capacity:
             return False
         machine.create(task.workdir, task.file_mounts or {}, log)
@@ -36,10 +32,15 @@ def _create_if_room(machine, task, log):
 
 def launch_cluster(replica_id, yaml_content, cluster_name, log_file, requests, cancelled, *args):
     machine = Machine(cluster_name)
+    with open(pathlib.Path(os.environ["SKYLAB_ROOT"], "launches.log"), "a") as launches:
+        print(cluster_name, file=launches)
     with open(log_file, "a", buffering=1) as log:
         print(f"Launching {cluster_name} as a process in the lab.", file=log)
         try:
             task = task_lib.Task.from_yaml_str(yaml_content)
+            execution._resolve_managed_secrets(dag_utils.convert_entrypoint_to_dag(task))
+            if replica_id <= limits.get("failed_launches"):
+                raise exceptions.ResourcesMismatchError("The lab was told to fail this launch.")
             if task.storage_mounts:
                 raise ValueError("the lab has no buckets")
             env = {**task.envs, constants.REPLICA_ID_ENV_VAR: str(replica_id)}
@@ -51,13 +52,14 @@ def launch_cluster(replica_id, yaml_content, cluster_name, log_file, requests, c
                 time.sleep(0.2)
             machine.start(task.setup, task.run, env, log_lib.LOG_FILE_START_STREAMING_AT)
         except Exception as error:
-            print(f"The launch failed: {error}", file=log)
+            time.sleep(_FAILED_LAUNCH_SECONDS)
+            print(f"The launch failed: {common_utils.format_exception(error)}", file=log)
             machine.destroy()
             raise
-    global_user_state.add_or_update_cluster(cluster_name, _handle(cluster_name), None, ready=True)
+    global_user_state.add_or_update_cluster(cluster_name, handle_of(cluster_name), None, ready=True)
 
 
-def _handle(cluster_name):
+def handle_of(cluster_name):
     """A handle as nested as a cloud's, since it is pickled into every status reply."""
     head = provision.InstanceInfo("head", "127.0.0.1", "127.0.0.1", tags={})
     return backends.CloudVmRayResourceHandle(
@@ -120,9 +122,11 @@ def sync_down_logs(backend, handle, job_ids, local_dir):
     return {"1": str(folder)}
 
 
-def maybe_translate_local_file_mounts_and_sync_up(task, task_type):
-    """In place of a bucket, a copy for this version, as SkyPilot itself makes on create."""
+def copy_files(task):
+    """In place of a bucket, a copy for this version. It has no links, as a bucket has none."""
     for target, source in controller_utils.translate_local_file_mounts_to_two_hop(task).items():
-        if not _limits()["bucket"]:
-            raise exceptions.NoCloudAccessError("The lab's stand-in for a bucket is switched off.")
         copy(os.path.expanduser(source), os.path.expanduser(target))
+        for link in [
+            path for path in pathlib.Path(target).expanduser().rglob("*") if path.is_symlink()
+        ]:
+            link.unlink()

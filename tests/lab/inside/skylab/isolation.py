@@ -34,8 +34,24 @@ def _serve_on_loopback(uvicorn):
     uvicorn.run = lambda app, **options: run(app, **{**options, "host": "127.0.0.1"})
 
 
-def _queue_port():
-    return int(os.environ["SKYPILOT_API_SERVER_LOCAL_PORT"]) + 1
+def _move_the_queue(mp_queue):
+    port = int(os.environ["SKYPILOT_API_SERVER_LOCAL_PORT"]) + 1
+    if hasattr(mp_queue, "get_queue_manager_port"):
+        mp_queue.get_queue_manager_port = lambda: port
+        return
+    # In 0.12 it is a constant, which is also the default of each function's last argument.
+    fixed, mp_queue.DEFAULT_QUEUE_MANAGER_PORT = mp_queue.DEFAULT_QUEUE_MANAGER_PORT, port
+    for function in vars(mp_queue).values():
+        if getattr(function, "__defaults__", None) == (fixed,):
+            function.__defaults__ = (port,)
+
+
+def _move_the_default_server(common):
+    """0.12 reads no variable for its port."""
+    if not hasattr(common, "get_local_api_server_port"):
+        url = f"http://127.0.0.1:{os.environ['SKYPILOT_API_SERVER_LOCAL_PORT']}"
+        common.AVAILABLE_LOCAL_API_SERVER_URLS[:] = [url]
+        common.DEFAULT_SERVER_URL = url
 
 
 def register():
@@ -59,7 +75,9 @@ def register():
     )
     hooks.replace("sky.data.storage", get_cached_enabled_storage_cloud_names_or_refresh=no_clouds)
     hooks.replace("sky.utils.common_utils", find_free_port=ports.take)
-    hooks.replace("sky.server.requests.queues.mp_queue", get_queue_manager_port=_queue_port)
+    hooks.after_import("sky.server.requests.queues.mp_queue", _move_the_queue)
+    hooks.replace("sky.server.common", _start_api_server=refuse)
+    hooks.after_import("sky.server.common", _move_the_default_server)
     hooks.replace("sky.client.sdk", api_stop=refuse)
     hooks.replace("sky.execution", _execute=refuse)
     hooks.replace("sky.jobs.scheduler", maybe_start_controllers=nothing)

@@ -2,7 +2,7 @@
 
 import importlib
 
-from skylab import hooks
+from skylab import controllers, hooks, limits
 
 
 def _cloud(name):
@@ -31,8 +31,29 @@ def _resources(module):
 
 
 def _optimizer(module):
-    """The `sky` command prices a task before it submits it."""
-    module.Optimizer.optimize = staticmethod(lambda dag, *args, **kwargs: dag)
+    """With a catalog it picks from Lambda's rows, which it reads without asking that cloud."""
+    real = module.Optimizer.optimize
+
+    def optimize(dag, *args, **kwargs):
+        if not limits.get("catalog"):
+            return dag
+        from unittest import mock
+
+        enabled = [module.clouds.Lambda()]
+        with mock.patch("sky.check.get_cached_enabled_clouds_or_refresh", return_value=enabled):
+            return real(dag, *args, **kwargs)
+
+    module.Optimizer.optimize = staticmethod(optimize)
+
+
+def _bucket(module):
+    """Without the stand-in, SkyPilot's own code finds that no cloud can store the files."""
+    real = module.maybe_translate_local_file_mounts_and_sync_up
+
+    def translate(task, task_type):
+        return _cloud("copy_files")(task) if limits.get("bucket") else real(task, task_type)
+
+    module.maybe_translate_local_file_mounts_and_sync_up = translate
 
 
 def register():
@@ -45,7 +66,8 @@ def register():
         "refresh_cluster_status_handle",
         "check_cluster_available",
     )
-    _seam("sky.utils.controller_utils", "maybe_translate_local_file_mounts_and_sync_up")
+    hooks.after_import("sky.backends.backend_utils", controllers.install)
+    hooks.after_import("sky.utils.controller_utils", _bucket)
     hooks.after_import("sky.backends.cloud_vm_ray_backend", _backend)
     hooks.replace(
         "sky.utils.resources_utils",
@@ -53,6 +75,6 @@ def register():
     )
     hooks.replace(
         "sky.utils.controller_utils",
-        can_start_new_process=lambda pool: True,
+        _get_number_of_services=lambda pool: limits.get("services"),
         can_terminate=lambda pool: True,
     )

@@ -13,6 +13,9 @@ def _collect_again(sky):
 
 def _probe_every_second(replica_managers):
     manager = replica_managers.SkyPilotReplicaManager
+    if not hasattr(manager, "_get_endpoint_probe_interval_seconds"):  # 0.12 has only a constant.
+        replica_managers.serve_constants.ENDPOINT_PROBE_INTERVAL_SECONDS = 1
+        return
     declared = manager._get_endpoint_probe_interval_seconds
     manager._get_endpoint_probe_interval_seconds = lambda self: min(declared(self), 1)
 
@@ -40,7 +43,8 @@ def _status_in_process(impl):
         pickled = impl.serve_utils.get_service_status_pickled(service_names, pool)
         return impl.serve_utils.unpickle_service_status(pickled)
 
-    impl._DefaultServiceStatusRunner.get_service_status = get_service_status
+    if hasattr(impl, "_DefaultServiceStatusRunner"):  # 0.12 has no such seam, and stays slow.
+        impl._DefaultServiceStatusRunner.get_service_status = get_service_status
 
 
 def register(real_periods):

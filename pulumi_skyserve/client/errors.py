@@ -12,7 +12,15 @@ class UnreachableError(ControllerError):
 
 
 class NeverStartedError(UnreachableError):
-    """An API server answered that it has no running controller, so a create may go ahead."""
+    """An API server's controller has not finished starting, so a create may go ahead."""
+
+
+class NoControllerError(ControllerError):
+    """An API server's controller is stopped or has gone, so it runs nothing."""
+
+
+class HalfAppliedError(ControllerError):
+    """The controller stored a version, and then failed to act on all of it."""
 
 
 class BlipError(UnreachableError):
@@ -38,6 +46,10 @@ class OutcomeUnknownError(UnreachableError):
 
 class RefusedError(ControllerError):
     """The controller said no, and changed nothing."""
+
+
+class NoWorkspaceError(RefusedError):
+    """An API server wants a workspace to be named, or another one."""
 
 
 class UnsupportedError(RefusedError):

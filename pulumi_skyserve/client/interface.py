@@ -22,9 +22,6 @@ class Controller(abc.ABC):
     name the address. Blips are waited out as `retrying` describes, and no change is made twice.
     """
 
-    #: How long `wait_for_change` pauses where the controller can't announce changes.
-    poll_seconds = 1.0
-
     def __init_subclass__(cls) -> None:
         """Every public method of every transport is redacted here, so that none can forget it."""
         for name, method in list(vars(cls).items()):
@@ -52,6 +49,17 @@ class Controller(abc.ABC):
 
     def find(self, name: str, kind: tasks.Kind) -> Snapshot | None:
         return next(iter(self.status(kind, [name])), None)
+
+    def why_empty(self, kind: tasks.Kind) -> str:
+        """A caution, if the last `status` was empty because no controller of this kind runs."""
+        return ""
+
+    def default_workspace(self) -> str:
+        """Where a new service goes if nobody says. It is empty if that is unknown, or nowhere."""
+        return ""
+
+    def vet(self, submission: Submission) -> None:  # noqa: B027 - only an API server can tell
+        """Raise if the controller can tell that this task's replicas would fail to launch."""
 
     @abc.abstractmethod
     def create(self, name: str, submission: Submission) -> None:
@@ -94,10 +102,18 @@ class Controller(abc.ABC):
 
     def wait_for_change(self, seen: Snapshot, seconds: float) -> None:
         """Pause until the service may differ from `seen`, for `seconds` at most."""
-        time.sleep(max(0, min(seconds, self.poll_seconds)))
+        time.sleep(max(0, seconds))
 
     def close(self) -> None:  # noqa: B027 - not every transport holds something open
         """Release connections and child processes."""
+
+
+class Polled(abc.ABC):
+    """A controller that announces no change, and whose every status is a burden to it."""
+
+    @abc.abstractmethod
+    def poll(self, name: str, kind: tasks.Kind, within: float) -> Snapshot | None:
+        """As `find`, with the next request that anyone makes, or else after `within` seconds."""
 
 
 class MarkRewriter(abc.ABC):

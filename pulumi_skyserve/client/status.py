@@ -36,6 +36,7 @@ def snapshot(
         replicas=tuple(sorted(map(_row, rows), key=lambda row: row.replica_id)),
         target=_integer(record.get("target_num_replicas")),
         endpoint=f"{scheme}://{host}:{port}" if port else None,
+        port=port,
         load_balancing_policy=_text(record.get("load_balancing_policy")) or None,
         rollout_error=_text(record.get("rollout_error")),
         revision=_integer(record.get("revision")) or 0,

@@ -38,7 +38,7 @@ def change(
     controller = ctx.connect(desired.controller)
     start: steps.Start = steps.Create()
     if live is None:
-        lookup.refuse_lookalikes(controller, desired.name)
+        lookup.refuse_lookalikes(controller, desired.name, desired.kind)
     else:
         desired, start = _as_update(live, desired)
     if prices:
@@ -89,6 +89,8 @@ def listing(controller: Controller, names: list[str] | None) -> list[Snapshot]:
     found: list[Snapshot] = []
     stopped: list[NeverStartedError] = []
     for kind in ("service", "pool"):
+        if names and len(found) == len(set(names)):  # The pools' controller may be out of reach.
+            break
         try:
             found += controller.status(kind, names)
         except NeverStartedError as error:

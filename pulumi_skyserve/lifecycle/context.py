@@ -40,6 +40,9 @@ class Run:
     holders: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The last plan printed for each resource. With `--refresh`, the engine asks twice.
     announced: dict[str, object] = dataclasses.field(default_factory=dict)
+    #: The workspace of each service that is being replaced, by its owner and its controller.
+    #: The create is told nothing of the old service, and must not take this machine's default.
+    workspaces: dict[tuple[str, Address], str] = dataclasses.field(default_factory=dict)
     listings: Listings = dataclasses.field(default_factory=Listings)
     met: Met = dataclasses.field(default_factory=Met)
     _firsts: dict[Hashable, object] = dataclasses.field(default_factory=dict)

@@ -57,6 +57,8 @@ class Desired:
     ignored: tuple[tasks.Key, ...] = ()
     #: The largest compressed size of files that travel inside the task. `pin` has applied it.
     inline_files_kib: int = INLINE_FILES_KIB
+    #: The workspace that the user chose. Without one, an existing service stays where it is.
+    workspace: str = ""
 
     @property
     def kind(self) -> tasks.Kind:
@@ -115,7 +117,7 @@ def pin(
     ):
         carried = {}
     sources = {key: _source(paths[key], tree, key in carried) for key, tree in trees.items()}
-    return tasks.Task(document, warnings=task.warnings), sources
+    return dataclasses.replace(task, document=document), sources
 
 
 def _source(path: str, tree: files.Tree, small: bool) -> Source:

@@ -32,7 +32,7 @@ def is_left_by_a_run(state: State, live: Snapshot) -> bool:
 
 def refreshed(state: State, live: Snapshot) -> State:
     """The state, brought up to date. Replicas that came and went are not drift."""
-    outputs = states.outputs(live, state.desired.controller)
+    outputs = states.outputs(live.reached_at(state.endpoint), state.desired.controller)
     if is_quiet(state.footprint, live):
         return dataclasses.replace(state, outputs=outputs)
     if stored := live.stored.task:

@@ -16,7 +16,7 @@ from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, Rol
 from pulumi_skyserve.lifecycle.ownership import failed_create, marking, refusals, strays
 from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
 from pulumi_skyserve.lifecycle.plan import changes, decision, preview
-from pulumi_skyserve.lifecycle.rollout import fallback, rollback, steps
+from pulumi_skyserve.lifecycle.rollout import fallback, rollback, send, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import Footprint, State
 from pulumi_skyserve.model.mark import Mark
@@ -44,6 +44,12 @@ def create(ctx: Context, desired: Desired) -> State:
         raise failed_create.clean_up(rollout, error) from None
 
 
+@watching.patient(lambda desired: desired.options.timeout_seconds)
+def vet(ctx: Context, desired: Desired) -> None:
+    """Raise if a create is bound to fail, so that nothing is deleted to make way for it."""
+    send.vet(ctx, ctx.connect(desired.controller), desired)
+
+
 def read_if_quiet(
     ctx: Context, recorded: Footprint, timeout: float | None
 ) -> dict[str, Any] | None:
@@ -55,7 +61,7 @@ def read_if_quiet(
     live = listing.get(recorded.name)
     if live is None or not drift.is_quiet(recorded, live):
         return None
-    return states.outputs(live, recorded.controller)
+    return states.outputs(live.reached_at(recorded.endpoint), recorded.controller)
 
 
 @watching.patient(lambda state: state.desired.options.timeout_seconds)
@@ -71,6 +77,7 @@ def read(ctx: Context, state: State) -> State | None:
     if live is None or live.hash != state.hash:
         what = "is gone" if live is None else "was removed, and another made under its name"
         ctx.report.warn(f"drift: the {was.kind} {was.name!r} {what}")
+        _warn_if_no_controller(ctx, controller, was)
         return None
     found = drift.refreshed(state, live)
     if found.drifted != state.drifted:  # The diff that follows a refresh warns of earlier drift.
@@ -102,7 +109,9 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     live = find_stored(controller, new.name, new.kind, state.identity, state.hash)
     basis = decision.basis(state, live, asked)
     if live is None or basis.trouble == "gone":
+        preview.bequeath_workspace(ctx, state, new)
         return create(ctx, new)
+    live = live.reached_at(state.endpoint)
     basis, asked = ignoring.apply(basis, asked)
     plan, new = decision.decide(basis, asked), decision.settle(basis, asked)
     if plan.action is decision.Action.REPLACE_SERVICE:
@@ -122,6 +131,7 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
         marking.rewrite(ctx, controller, live, Mark(new.owner, state.token, hidden=new.hidden))
         return dataclasses.replace(basis, desired=new)
     wanted = drift.to_send(new, state.desired.task, live)
+    wanted = dataclasses.replace(wanted, workspace=state.workspace or new.workspace)
     rollout = Rollout(ctx, controller, wanted, new.owner, state.token, live)
     old = fallback.for_update(rollout, state)
     moved = _move(rollout, old and drift.to_send(old, state.desired.task, live), plan.mode)
@@ -135,8 +145,10 @@ def delete(ctx: Context, state: State) -> bool:
     controller = ctx.connect(was.controller)
     ctx.run.met.add(was.name)
     _report_strays(ctx, controller, was, is_new=False)
+    preview.bequeath_workspace(ctx, state, was)
     live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
     if live is None:
+        _warn_if_no_controller(ctx, controller, was)
         return False
     skipped = f"Skipped the delete: the live {was.kind} {was.name!r}"
     holder = ctx.run.holders.get(live.hash, state.holder)
@@ -235,12 +247,18 @@ def _record(rollout: Rollout, seen: Snapshot) -> State:
         outputs={**states.outputs(seen, desired.controller), "version": goal.version},
         accepted=None if drift.same_content(stored, desired.task) else stored,
         files_inside=seen.stored.files_inside,
+        workspace=seen.stored.mark.workspace or desired.workspace,
     )
 
 
 def _unsettled(state: State, old: Desired | None) -> State:
     good, hidden = (old.task, old.hidden) if old else (None, ())
     return dataclasses.replace(state, settled=False, good=good, good_hidden=hidden)
+
+
+def _warn_if_no_controller(ctx: Context, controller: Controller, was: Desired) -> None:
+    if caution := controller.why_empty(was.kind):
+        ctx.report.warn(f"{caution}: look for those named {was.name}-*.")
 
 
 def _report_strays(ctx: Context, controller: Controller, desired: Desired, is_new: bool) -> None:

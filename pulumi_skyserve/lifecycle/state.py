@@ -32,6 +32,7 @@ class Footprint:
     token: str
     #: The version that was last seen to be ours and in order. None if there is anything to check.
     version: int | None
+    endpoint: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +61,8 @@ class State:
     files_inside: bool = False
     #: An import writes no token of its own, so this tells it from an earlier resource's state.
     claim: str = ""
+    #: The SkyPilot workspace that the service is in, if that is known.
+    workspace: str = ""
 
     @property
     def holder(self) -> str:
@@ -86,8 +89,19 @@ class State:
         in_order = self.settled and not self.drifted and not self.trouble
         version = self.outputs.get("version") if in_order else None
         return Footprint(
-            was.name, was.kind, was.controller, was.owner, self.hash, self.token, version
+            was.name,
+            was.kind,
+            was.controller,
+            was.owner,
+            self.hash,
+            self.token,
+            version,
+            self.endpoint,
         )
+
+    @property
+    def endpoint(self) -> str | None:
+        return self.outputs.get("endpoint")
 
     @property
     def secret_values(self) -> set[str]:

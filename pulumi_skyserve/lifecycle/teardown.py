@@ -2,7 +2,9 @@
 
 import contextlib
 
+from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import (
+    BlipError,
     ControllerError,
     NeverStartedError,
     RefusedError,
@@ -68,13 +70,22 @@ def remove(
     )
 
 
-def neighbours(controller: Controller) -> list[Snapshot]:
-    """Every service and pool, where names can be confused with one another."""
+def neighbours(controller: Controller, kind: tasks.Kind) -> list[Snapshot]:
+    """Every service and pool whose name could be confused with that of one of this kind.
+
+    The other kind counts only if it is on the same machine, and then it answers when this one does.
+    """
     found: list[Snapshot] = []
-    if not controller.abilities.exact_names:
-        for kind in ("service", "pool"):
-            with contextlib.suppress(NeverStartedError):
-                found += controller.status(kind)
+    if controller.abilities.exact_names:
+        return found
+    with contextlib.suppress(NeverStartedError):
+        found += controller.status(kind)
+    try:
+        found += controller.status("pool" if kind == "service" else "service")
+    except (BlipError, RefusedError):  # These are about the address, and not one machine behind it.
+        raise
+    except ControllerError:
+        pass
     return found
 
 
@@ -84,7 +95,7 @@ def _is_ending(seen: Snapshot) -> bool:
 
 
 def _refuse_lookalikes(controller: Controller, live: Snapshot) -> None:
-    for other in neighbours(controller):
+    for other in neighbours(controller, live.kind):
         if other.name != live.name and names.down_matches(live.name, other.name):
             raise SkyServeError(
                 f"SkyPilot's teardown of {live.name!r} would also take {other.name!r}: it ignores "

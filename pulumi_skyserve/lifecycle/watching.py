@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import retrying
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
-from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.client.interface import Controller, Polled
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
@@ -19,7 +21,13 @@ Operation = TypeVar("Operation", bound=Callable[..., Any])
 _PATIENCE_SECONDS = 600.0
 #: How long a controller may give errors of any other kind before a wait gives up on it.
 _SILENCE_SECONDS = 120
+#: A controller that announces nothing is asked again after half of the time for which nothing has
+#: changed, within these bounds.
+_POLL_SECONDS = (1.0, 10.0)
 _LOG_LINES = 20
+#: A failed launch's log goes on with tracebacks and the teardown, so its cause is further back.
+_LAUNCH_LOG_LINES = 1000
+_RAISED = re.compile(r"\b\w+(Error|Exception|ByPolicy)\]?:? \S.*")
 _LOG_LINE_LENGTH = 400
 
 
@@ -49,12 +57,21 @@ def patient(
     return decorate
 
 
-@dataclasses.dataclass(frozen=True)
+def poll_seconds(unchanged_seconds: float) -> float:
+    least, most = _POLL_SECONDS
+    return max(least, min(most, unchanged_seconds / 2))
+
+
+@dataclasses.dataclass
 class Watch:
     ctx: Context
     controller: Controller
     name: str
     kind: tasks.Kind
+    #: The next look may wait this long to share another's request.
+    _within: float = 0
+    #: How the service was at the last pause, and since when.
+    _unchanged: tuple[Snapshot | None, float] | None = None
 
     def until(self, deadline: float) -> Iterator[Snapshot | None]:
         """Yield the service at once, then on each change. The last look is past the deadline."""
@@ -80,14 +97,23 @@ class Watch:
 
     def once(self) -> Snapshot | None:
         """A look that is refused, as with a 401, must not pass for a refusal of the change."""
+        within, self._within = self._within, 0
         try:
+            if within and isinstance(self.controller, Polled):
+                return self.controller.poll(self.name, self.kind, within)
             return self.controller.find(self.name, self.kind)
         except RefusedError as error:
             raise ControllerError(str(error)) from None
 
     def pause(self, seen: Snapshot | None, latest: float) -> None:
-        """Wait for a change, but for a second at most, so that a cancellation is noticed."""
-        seconds = max(0, min(1, latest - self.ctx.now()))
+        """Put the next look off until there may be a change, but not past `latest`."""
+        now = self.ctx.now()
+        if isinstance(self.controller, Polled):
+            if self._unchanged is None or self._unchanged[0] != seen:
+                self._unchanged = (seen, now)
+            self._within = max(0, min(poll_seconds(now - self._unchanged[1]), latest - now))
+            return
+        seconds = max(0, min(1, latest - now))  # No longer, so that a cancellation is noticed.
         if seen is None:
             self.ctx.sleep(seconds)
             return
@@ -101,11 +127,16 @@ def log_tail(
     """The end of a replica's log, as a paragraph to add to an error."""
     if seen is None or row is None:
         return ""
+    never_launched = row.status == statuses.FAILED_PROVISION
     try:
-        text = "".join(controller.logs(seen, "replica", row.replica_id, tail=_LOG_LINES))
+        tail = _LAUNCH_LOG_LINES if never_launched else _LOG_LINES
+        text = "".join(controller.logs(seen, "replica", row.replica_id, tail=tail))
     except ControllerError as error:
         return f"\nIts log could not be read: {error}"
-    lines = [line[:_LOG_LINE_LENGTH] for line in ctx.redact(text).splitlines()[-_LOG_LINES:]]
+    lines = [line[:_LOG_LINE_LENGTH] for line in ctx.redact(text).splitlines()]
     if not lines:
         return "\nIts log is empty."
-    return f"\nThe log of replica {row.replica_id} ends:" + "".join(f"\n  | {x}" for x in lines)
+    raised = next(filter(None, map(_RAISED.search, lines)), None) if never_launched else None
+    cause = f"\nSkyPilot says: {raised[0]}" if raised else ""
+    ending = "".join(f"\n  | {line}" for line in lines[-_LOG_LINES:])
+    return f"{cause}\nThe log of replica {row.replica_id} ends:{ending}"

@@ -22,6 +22,7 @@ from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.metrics.settings import Settings
+from pulumi_skyserve.model import sky_config
 from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.task.document import digest
 
@@ -29,7 +30,7 @@ from pulumi_skyserve.task.document import digest
 SETTINGS_VARIABLE = "SKYSERVE_EXPORTER_SETTINGS"
 
 _FOR_API_SERVER = (
-    *(credentials.TOKEN, credentials.ENDPOINT),
+    *(credentials.TOKEN, sky_config.ENDPOINT, credentials.COOKIES, *sky_config.PATH_VARIABLES),
     *("NETRC", "SKYPILOT_USER", "SKYPILOT_USER_ID"),
 )
 #: What each transport needs in order to log in.

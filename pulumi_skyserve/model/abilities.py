@@ -3,11 +3,13 @@
 The fields' docstrings are the rows of the table in `docs/controllers.md`.
 """
 
+import contextlib
 import dataclasses
+import shlex
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.model import portability
+from pulumi_skyserve.model import portability, sky_config
 from pulumi_skyserve.model.address import Address
 
 
@@ -19,6 +21,8 @@ class Abilities:
     """Launch machines, with their GPUs, spot, images, buckets and several nodes"""
     prepares_tasks: bool = False
     """Look up volumes, fill buckets, and supply secrets that the server holds"""
+    has_workspaces: bool = False
+    """Launch in a `workspace`, with the config of `sky` and the server's admin policy"""
     keeps_replicas_with_files: bool = False
     """Keep replicas through a new count, probe or rollback, with a bucket mount or large files"""
     keeps_content: bool = True
@@ -31,6 +35,8 @@ class Abilities:
     """Keep to `downscale_delay_seconds` in an update, and not size for the traffic at once"""
     updates_overprovision: bool = False
     """Change `num_overprovision`"""
+    swaps_autoscalers: bool = False
+    """Turn off spot fallback, or a `target_qps_per_replica` for each GPU, in an update"""
     rewrites_mark: bool = True
     """Change the mark without making a version"""
     makes_room: bool = False
@@ -61,6 +67,7 @@ LOCAL = Abilities(
     settles_replicas=True,
     delays_after_update=True,
     updates_overprovision=True,
+    swaps_autoscalers=True,
     makes_room=True,
     drains_workers=True,
     terminates_workers=True,
@@ -74,7 +81,11 @@ LOCAL = Abilities(
 )
 SKYLET = Abilities()
 API_SERVER = Abilities(
-    prepares_tasks=True, keeps_content=False, keeps_routing=False, rewrites_mark=False
+    prepares_tasks=True,
+    has_workspaces=True,
+    keeps_content=False,
+    keeps_routing=False,
+    rewrites_mark=False,
 )
 
 
@@ -96,9 +107,28 @@ def refuse_misplaced(task: tasks.Task, address: Address, *, by_default: bool) ->
     """Raise unless the task can run there. `by_default` says that nobody chose the controller."""
     if by_default and (wanted := portability.wants_machines(task)):
         raise SkyServeError(
-            f"The task asks for {' and '.join(wanted)}, but no controller is named. Run `pulumi "
-            "config set skyserve:controller https://HOST` (or ssh://HOST, or grpc://HOST:PORT), "
-            "or set it to `local` to run on this machine."
+            f"The task asks for {' and '.join(wanted)}, but no controller is named. "
+            f"{_how_to_name_one()}, or set it to `local` to run on this machine."
         )
     if problem := refusal(task, address):
         raise SkyServeError(problem)
+
+
+def refuse_workspace(workspace: str | None, address: Address) -> None:
+    can = of(address)
+    if workspace and can.provisions and not can.has_workspaces:
+        raise SkyServeError(
+            f"workspace: {address} bypasses the API server, which alone knows workspaces. Use that "
+            "server (https://) as the controller, or name no `workspace` or skyserve:workspace."
+        )
+
+
+def _how_to_name_one() -> str:
+    command = "pulumi config set skyserve:controller"
+    with contextlib.suppress(SkyServeError):  # A hint must not hide the error.
+        if logins := sky_config.logins():
+            server = str(logins[0].server)
+            return (
+                f"`sky` is logged in to {server}. To use it, run `{command} {shlex.quote(server)}`"
+            )
+    return f"Run `{command} https://HOST` (or ssh://HOST, or grpc://HOST:PORT)"

@@ -4,6 +4,7 @@ import enum
 import hashlib
 
 from pulumi_skyserve.task.document import Document, Key, canonical, changed_keys, replaced, value_at
+from pulumi_skyserve.task.views import Task
 
 #: A digest of a resource's `triggers`. It lies outside `service`, so it replaces replicas.
 TRIGGERS = ("_metadata", "pulumi_skyserve_triggers")
@@ -29,6 +30,23 @@ def fixed_changes(old: Document, new: Document) -> list[str]:
     """The names of the settings that differ and that only a new service can have."""
     keys = changed_keys(old, new)
     return sorted({key[1] for key in keys if of(key) is Effect.REPLACE_SERVICE})
+
+
+def autoscaler_lost(old: Task, new: Task) -> str | None:
+    """What the old task has that SkyPilot can't turn off, if the new one does that.
+
+    It swaps autoscalers only for one that is not a base of the old one, and the plain one is the
+    base of both the others. The update is then stored, and fails with the old one in charge.
+    """
+    return None if _special_autoscaler(new) else _special_autoscaler(old)
+
+
+def _special_autoscaler(task: Task) -> str | None:
+    scaling = task.scaling
+    if scaling.base_on_demand or scaling.dynamic_on_demand:
+        return "on-demand fallback"
+    by_gpu = isinstance(scaling.target_qps_per_replica, dict)
+    return "a target_qps_per_replica for each GPU" if by_gpu else None
 
 
 def replica_part(document: Document) -> Document:

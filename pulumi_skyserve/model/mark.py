@@ -28,13 +28,17 @@ class Mark:
     #: The newest version has a program's task, and not one that was written by hand. That tells
     #: what a failed run left behind, which the next one repairs, from drift, which it leaves.
     from_program: bool = False
+    #: The SkyPilot workspace that the service was made in, if that is known. No status tells it.
+    workspace: str = ""
 
     def to_json(self) -> dict[str, Any]:
         """The stored form, which has `paths` as pairs and calls `earlier_secrets` "retired"."""
-        data = {**vars(self), "paths": list(self.paths.items())}
+        data = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        data["paths"] = list(self.paths.items())
         data["retired"] = data.pop("earlier_secrets")
-        if not self.from_program:
-            del data["from_program"]
+        for name in ("from_program", "workspace"):
+            if not data[name]:
+                del data[name]
         return dict(msgspec.to_builtins(data))
 
     @classmethod

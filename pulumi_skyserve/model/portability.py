@@ -77,6 +77,12 @@ def mounts_bucket(task: Task) -> bool:
     return any(("file_mounts", to) not in local for to in task.document.get("file_mounts", {}))
 
 
+def has_same_volumes(one: Task, other: Task) -> bool:
+    """Whether what a server worked out for the first task's volumes holds for the second's."""
+    same = all(one.document.get(key) == other.document.get(key) for key in ("volumes", "resources"))
+    return same and "volumes" in one.document
+
+
 def _overlap(one: Key, other: Key) -> bool:
     first, second = (posixpath.normpath(destination(key)) + "/" for key in (one, other))
     return first.startswith(second) or second.startswith(first)

@@ -63,6 +63,10 @@ class Stored:
     text: str = dataclasses.field(default="", repr=False, compare=False)
     #: Set if the version is held back from traffic. `task` shows nothing of that.
     hold: holds.Hold | None = None
+    #: The keys that the server's admin policy changed. `task` has them as they were sent.
+    altered: tuple[str, ...] = ()
+    #: The task has lost its mark, so `mark` has only what the service's entrypoint tells.
+    unmarked: bool = False
 
     def carries_files_of(self, task: tasks.Task) -> bool:
         """Whether the files inside this task are exactly those that the other one names."""
@@ -96,6 +100,8 @@ class Snapshot:
     target: int | None = None
     #: A URL with its scheme. None for a pool, and until the load balancer has a port.
     endpoint: str | None = None
+    #: The load balancer's port. An API server may know it, and yet give no endpoint.
+    port: int | None = None
     load_balancing_policy: str | None = None
     #: Set by a controller that has given up on the newest version. It is already redacted.
     rollout_error: str = ""
@@ -127,6 +133,12 @@ class Snapshot:
     @property
     def ready_count(self) -> int:
         return sum(row.ready for row in self.replicas)
+
+    def reached_at(self, endpoint: str | None) -> "Snapshot":
+        """With the endpoint that it is known to have, if the controller gives none just now."""
+        return (
+            dataclasses.replace(self, endpoint=endpoint) if endpoint and not self.endpoint else self
+        )
 
     def replica(self, replica_id: int) -> ReplicaRow | None:
         return next((row for row in self.replicas if row.replica_id == replica_id), None)

@@ -14,6 +14,7 @@ SETTINGS = {
         "or `https://host`. By default `SKYSERVE_CONTROLLER`, else `local`."
     ),
     "pool_controller": "The same for pools, which SkyPilot keeps on another host.",
+    "workspace": "The SkyPilot workspace of services and pools that name none.",
     "owner": "Tells apart stacks of the same project and stack name that share a controller.",
     "inline_files_kib": (
         "The largest compressed size, in KiB, of local files that travel inside the task on "

@@ -10,7 +10,7 @@ import pulumi
 from pulumi_skyserve.program import options
 
 _CONFIG_KEYS = (
-    *("controller", "pool_controller", "owner"),
+    *("controller", "pool_controller", "workspace", "owner"),
     *("inline_files_kib", "price_catalog", "gpu_prices"),
 )
 _ROOT = "pulumi:pulumi:Stack"

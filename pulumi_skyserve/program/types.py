@@ -115,6 +115,7 @@ class _SharedArgs(TypedDict, total=False):
     num_nodes: Input[int] | None
     name: Input[str] | None
     controller: Input[str] | None
+    workspace: Input[str] | None
     triggers: Any
 
 
@@ -210,6 +211,7 @@ class MetricsExporterOutputs:
 class ProviderArgs(TypedDict, total=False):
     controller: Input[str | int] | None
     pool_controller: Input[str | int] | None
+    workspace: Input[str | int] | None
     owner: Input[str | int] | None
     inline_files_kib: Input[str | int] | None
     price_catalog: Input[str | int] | None

@@ -15,11 +15,13 @@ def owner(organization: str, urn: str, kind: tasks.Kind, extra: str) -> str:
     return "/".join(filter(None, [extra, organization, project, stack, *parents, kind, resource]))
 
 
-def default_name(urn: str, owned_by: str, controller: Address, task: tasks.Task) -> str:
+def default_name(
+    urn: str, owned_by: str, controller: Address, task: tasks.Task, workspace: str
+) -> str:
     """It changes with whatever replaces the service, so that both can run for a moment."""
     fixed = {name: tasks.value_at(task.document, ("service", name)) for name in effects.FIXED}
     fixed["tls"] = task.tls and task.tls.certfile  # The certificate stands for its secret key.
-    suffix = digest([owned_by, str(controller), fixed])[:6]
+    suffix = digest([owned_by, str(controller), fixed, *filter(None, [workspace])])[:6]
     return f"{names.slug(urn.split('::', 3)[3])}-{suffix}"
 
 

@@ -106,6 +106,12 @@ class Task:
         return sorted({e if isinstance(e, str) else next(iter(e)) for e in entries})
 
     @property
+    def blank_secrets(self) -> list[str]:
+        """Those of them that are written as a bare name, which is how a forgotten one looks."""
+        written = as_map(self.written.get("secrets"))
+        return [name for name in self.secret_references if written.get(name, "") is None]
+
+    @property
     def num_nodes(self) -> int:
         nodes: int = self.document.get("num_nodes", 1)
         return nodes

@@ -211,7 +211,9 @@ class Proxied(Modelled):
     def __init__(self, where):
         self.front = proxy.before(where)
         super().__init__(address.parse(where), address.parse(self.front.address))
-        self.controller.status = functools.partial(self._interfere, self.controller.status)
+        for name in ("status", "poll"):
+            read = getattr(self.controller, name)
+            setattr(self.controller, name, functools.partial(self._interfere, read))
 
     def close(self):
         super().close()

@@ -21,8 +21,9 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.rollout import conditions, send
 from pulumi_skyserve.lifecycle.rollout.run import Rollout
-from pulumi_skyserve.lifecycle.rollout.steps import Update
+from pulumi_skyserve.lifecycle.rollout.steps import Resume, Update
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import address
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.options import ServiceOptions
@@ -31,6 +32,7 @@ from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 
 GOAL = conditions.Goal("h", 2, TASK, must_stay_ready=True)
 OLD, NEW = (1, "READY"), (2, "READY")
+EMPTY = tasks.from_stored(TASK.document | {"service": {"replicas": 0, "ports": 8080}})
 DESIRED = Desired("llm", SKYLET, TASK, owner="me")
 STATE = State(DESIRED, "scripted", "h", "token", {})
 
@@ -248,7 +250,7 @@ def test_a_certificate_that_skypilots_client_sent_again_is_not_drift():
 
 @pytest.mark.parametrize(("port", "warned"), [(30020, False), (30021, True)])
 def test_an_endpoint_past_the_opened_ports_is_warned_of(port, warned):
-    controller = Scripted(lambda _: [snapshot(endpoint=f"http://127.0.0.1:{port}")])
+    controller = Scripted(lambda _: [snapshot(port=port)])
 
     send.create(controller.ctx, controller, "llm", Submission(TASK))
 
@@ -272,3 +274,41 @@ def test_a_delete_skips_what_is_not_ours(live):
 
     assert not controller.calls
     assert "Skipped the delete" in controller.report
+
+
+def failing(*rows, spot=False, task=TASK):
+    seen = snapshot(*[(2, status) for status in rows], task=task)
+    replicas = tuple(dataclasses.replace(row, is_spot=spot) for row in seen.replicas)
+    goal = dataclasses.replace(GOAL, task=task)
+    return conditions.failure(dataclasses.replace(seen, replicas=replicas), goal)
+
+
+def test_failed_launches_end_a_rollout_unless_they_are_few_or_routine():
+    lost = "FAILED_PROVISION"
+    policy = {"min_replicas": 2, "spot_placer": "dynamic_fallback"}
+    placed = tasks.from_stored(TASK.document | {"service": {"replica_policy": policy}})
+
+    assert not failing(lost, "PROVISIONING")
+    assert failing(lost, lost, "PROVISIONING").text == "2 launches of a replica failed"
+    assert not failing(lost, lost, "STARTING")
+    assert failing(lost, lost, lost, "READY")
+    assert not failing(lost, lost, lost, spot=True, task=placed)
+    assert failing(lost, lost, task=placed)
+
+
+@pytest.mark.parametrize(
+    ("given_at", "port", "waited"), [(40, 30001, 40), (999, 30001, 300), (999, 30021, 0)]
+)
+def test_a_ready_service_waits_for_its_address_and_never_fails_for_it(given_at, port, waited):
+    def world(seconds):
+        endpoint = "http://127.0.0.1:1" if seconds >= given_at else None
+        return [snapshot(endpoint=endpoint, port=port, task=EMPTY)]
+
+    controller = Scripted(world)
+    options = ServiceOptions(settle_seconds=0)
+    desired = Desired("llm", address.parse("http://127.0.0.1:1"), EMPTY, options=options)
+
+    seen = Rollout(controller.ctx, controller, desired, "", "", world(0)[0]).run(Resume())
+
+    assert controller.time == waited
+    assert ("gives no endpoint" in controller.report) == (seen.endpoint is None) == (given_at > 300)

@@ -6,6 +6,7 @@ import http.server
 import io
 import json
 import math
+import pickle
 import threading
 import urllib.parse
 import zipfile
@@ -16,11 +17,15 @@ from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.client.skypilot.rest import api
 from pulumi_skyserve.client.skypilot.rest.transport import ApiServerController
+from pulumi_skyserve.lifecycle import operations
+from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.model import address
+from pulumi_skyserve.lifecycle.state import Footprint
+from pulumi_skyserve.model import address, sky_config
 from tests.conformance import driving
 from tests.support import proxy
 from tests.support.clock import Clock
+from tests.support.engine import Report
 
 SECRET = "the-secret-value"
 HTML = {"Content-Type": "text/html"}
@@ -31,8 +36,9 @@ def succeeded(value):
     return 200, {"status": "SUCCEEDED", "return_value": json.dumps(value), "error": "null"}, {}
 
 
-def failed(kind, message):
-    error = json.dumps({"type": kind, "message": message})
+def failed(kind, message, **attributes):
+    pickled = base64.b64encode(pickle.dumps({"attributes": attributes})).decode()
+    error = json.dumps({"type": kind, "message": message, "object": pickled})
     return 500, {"detail": {"status": "FAILED", "error": error, "request_body": SECRET}}, {}
 
 
@@ -116,15 +122,18 @@ def test_no_bad_answer_reads_as_no_services(server, path, reply, words):
 
 
 @pytest.mark.parametrize(
-    ("kind", "message", "expected"),
+    ("message", "attributes", "expected"),
     [
-        ("ClusterNotUpError", "No live services.", errors.NeverStartedError),
-        ("ClusterNotUpError", "Failed to connect to serve controller", errors.UnreachableError),
-        ("ClusterNotUpError", "words from a newer SkyPilot", errors.UnreachableError),
+        ("No live services.", {"cluster_status": "INIT"}, errors.NeverStartedError),
+        ("No live services.", {"cluster_status": http.HTTPStatus.GONE}, errors.NeverStartedError),
+        ("No live services.", {}, errors.NeverStartedError),
+        ("Failed to connect", {"cluster_status": "INIT"}, errors.UnreachableError),
+        ("words from a newer SkyPilot", {"cluster_status": None}, errors.UnreachableError),
     ],
 )
-def test_only_a_controller_known_not_to_run_lets_a_create_go_on(server, kind, message, expected):
-    server.replies["/api/get"] = [failed(kind, message)] * 2 + [succeeded(None)]
+def test_a_controller_that_may_run_something_is_never_empty(server, message, attributes, expected):
+    error = failed("ClusterNotUpError", message, **attributes)
+    server.replies["/api/get"] = [error, error, succeeded(None)]
     controller = server.connect()
     with pytest.raises(errors.UnreachableError) as raised:
         controller.status("service")
@@ -155,7 +164,7 @@ def test_a_token_is_sent_with_both_versions_and_never_printed(server, monkeypatc
 )
 def test_a_password_goes_only_to_its_host(server, monkeypatch, tmp_path, netrc, endpoint, login):
     (tmp_path / "netrc").write_text(netrc)
-    monkeypatch.setenv(credentials.ENDPOINT, endpoint.format(port=server.server_port))
+    monkeypatch.setenv(sky_config.ENDPOINT, endpoint.format(port=server.server_port))
     server.connect().status("pool")
     expected = login and f"Basic {base64.b64encode(login).decode()}"
     assert server.asked[-1][1]["Authorization"] == expected
@@ -361,6 +370,28 @@ def test_endpoints_are_usable_and_new_words_are_kept(server, reported, expected)
     server.replies["/api/get"] = [succeeded([{**record, "endpoint": reported}])]
     seen = server.connect().find("a", "service")
     assert (seen.status, seen.endpoint) == ("MIGRATING", expected)
+
+
+def test_a_refresh_keeps_an_endpoint_that_the_server_withholds(server):
+    record = {"name": "a", "hash": "h", "version": 1, "status": "READY", "entrypoint": "token"}
+    server.replies["/api/get"] = [succeeded([{**record, "load_balancer_port": 30001}])]
+    controller, known = server.connect(), "http://balancer.invalid:30001"
+    recorded = Footprint("a", "service", controller.address, "", "h", "token", 1, known)
+
+    outputs = operations.read_if_quiet(Context(Report(), lambda _: controller), recorded, None)
+
+    assert outputs["endpoint"] == known
+
+
+@pytest.mark.parametrize(("version", "advised"), [("50", True), ("62", False)])
+def test_an_older_server_is_named_as_the_cause_of_an_unknown_key(server, version, advised):
+    server.replies["/api/health"] = [(200, {"status": "healthy", "api_version": version}, {})]
+    raised = {"message": f"Found unsupported field 'novel' near {SECRET}.", "stacktrace": "x"}
+    server.replies["/validate"] = [(400, {"detail": raised}, {})]
+    with pytest.raises(errors.RefusedError, match="unsupported field 'novel'") as caught:
+        server.connect().vet(with_secret())
+    assert ("upgrade the server" in str(caught.value)) == advised
+    assert SECRET not in str(caught.value)
 
 
 def test_an_upload_goes_in_pieces_and_only_once(server, monkeypatch, tmp_path):

@@ -104,3 +104,38 @@ def test_the_live_spelling_is_reused_only_where_replicas_may_stay(change, kept):
 def test_files_that_are_not_at_hand_are_refused(sent):
     with pytest.raises(errors.UnsupportedError, match="keeps no copy"):
         submissions.for_api_server("a", dataclasses.replace(sent, content={}), version=2)
+
+
+@pytest.mark.parametrize("change", ["before", "after"])
+def test_what_a_policy_adds_is_neither_drift_nor_sent_back(tmp_path, change):
+    (tmp_path / "page").write_text("hello")
+    document = driving.service(workdir=".", setup="ours", secrets={"TOKEN": "hush-hush"})
+    sent = driving.submission(document, tmp_path, inside=True)
+    task = submissions.for_api_server("llm", sent, 1).task
+    setup = f"audit\n{task['setup']}" if change == "before" else f"{task['setup']}\naudit"
+    live = record({**task, "setup": setup, "envs": {**task["envs"], "TEAM": "ml"}})
+
+    found = stored.read(live)
+
+    assert (found.task, found.altered) == (sent.task, ("envs", "setup"))
+    assert submissions.keeping_replicas("llm", live, sent, 2) is None
+    again = submissions.for_api_server("llm", dataclasses.replace(sent, content={}), 2, found)
+    assert again.keeps and without(again.task, marks.COPY) == without(task, marks.COPY)
+    assert "audit" in stored.read(live | {"version": 2}).task.setup
+
+
+def test_an_update_reuses_what_the_create_found_out_about_volumes():
+    first = driving.submission(driving.service(volumes={"/models": "weights"}))
+    task = submissions.for_api_server("llm", first, 1).task
+    resolved = {
+        "volume_mounts": [{"path": "/models", "volume_name": "weights"}],
+        "resources": {**task["resources"], "infra": "kubernetes/gpus"},
+    }
+    live = stored.read(record(task | resolved))
+
+    def update(**keys):
+        sent = driving.submission(driving.service(run="newer", **keys))
+        return submissions.for_api_server("llm", sent, 2, live).task
+
+    assert resolved.items() <= update(volumes={"/models": "weights"}).items()
+    assert "volume_mounts" not in update(volumes={"/models": "others"})

@@ -1,7 +1,7 @@
 """Reading SkyPilot's status pickles without running anything.
 
 Every replica row shares one pickle with its cluster's handle, which is made of classes that we
-neither have nor want. So no global is ever imported: the two status enums become their words,
+neither have nor want. So no global is ever imported: the status enums become their words,
 and everything else becomes a stand-in that swallows whatever it is given.
 """
 
@@ -19,7 +19,11 @@ from pulumi_skyserve.client.errors import ControllerError
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 32
 
-_ENUMS = {("sky.serve.serve_state", "ServiceStatus"), ("sky.serve.serve_state", "ReplicaStatus")}
+_ENUMS = {
+    ("sky.serve.serve_state", "ServiceStatus"),
+    ("sky.serve.serve_state", "ReplicaStatus"),
+    ("sky.utils.status_lib", "ClusterStatus"),
+}
 #: These reach into a registry or a buffer, or allocate whatever length they claim.
 _REFUSED = pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.NEXT_BUFFER + pickle.BYTEARRAY8
 _MAKE_TUPLES = pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3 + pickle.FROZENSET
@@ -54,8 +58,8 @@ class Record(Mapping[str, Any]):
         return len(self._encoded)
 
 
-def loads(data: bytes) -> Any:
-    """Return plain data: anything but strings, numbers, lists and dicts of them becomes None."""
+def loads(data: bytes, opaque: Any = None) -> Any:
+    """Return plain data: all but None, strings, numbers, lists and dicts becomes `opaque`."""
     count = itertools.count(1)
 
     def plain(value: Any, depth: int) -> Any:
@@ -65,7 +69,7 @@ def loads(data: bytes) -> Any:
             return [plain(item, depth + 1) for item in value]
         if isinstance(value, dict):
             return {k: plain(v, depth + 1) for k, v in value.items() if isinstance(k, str)}
-        return value if isinstance(value, str | int | float) else None
+        return value if isinstance(value, str | int | float | None) else opaque
 
     return plain(_Unpickler(io.BytesIO(data)).load(), 0)
 

@@ -51,7 +51,7 @@ class Runner:
         """
         self.label = label
         self._reach = reach
-        self._link = link or Link()
+        self.link = link or Link()
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
 
@@ -60,10 +60,16 @@ class Runner:
     ) -> list[pickles.Record]:
         if names is not None and not names:
             return []
+        return self.link.repeat(lambda seconds: self.try_status(kind, names, seconds), timeout)
+
+    def try_status(
+        self, kind: tasks.Kind, names: Sequence[str] | None, seconds: float
+    ) -> list[pickles.Record]:
+        """One attempt at `get_service_status`."""
         request = serve_pb2.GetServiceStatusRequest(pool=kind == "pool")
         if names is not None:
             request.service_names.names.extend(names)
-        reply = self.repeat(request, serve_pb2.GetServiceStatusResponse, timeout)
+        reply = self.call(request, serve_pb2.GetServiceStatusResponse, seconds)
         return [pickles.Record(entry.status) for entry in reply.statuses]
 
     def add_version(self, name: str) -> int:
@@ -135,13 +141,13 @@ class Runner:
 
     def repeat(self, request: Message, reply: type[Reply], timeout: float | None = None) -> Reply:
         """Make a call that is harmless to repeat. `timeout` is as for `Link.repeat`."""
-        return self._link.repeat(lambda seconds: self.call(request, reply, seconds), timeout)
+        return self.link.repeat(lambda seconds: self.call(request, reply, seconds), timeout)
 
     def write(
         self, request: Message, reply: type[Reply], arrived: Callable[[], bool], look_for: str
     ) -> Reply:
         """Make a change once. If its reply is lost, `arrived` tells, and the reply is empty."""
-        return self._link.send_once(
+        return self.link.send_once(
             lambda seconds: self.call(request, reply, seconds),
             lambda: reply() if arrived() else None,
             look_for,
@@ -153,7 +159,7 @@ class Runner:
         call = channel.unary_unary(_path(request), _serialize, reply.FromString)
         with self._translating(request, channel):
             answer: Reply = call(request, timeout=timeout)
-        self._link.answered = True
+        self.link.answered = True
         return answer
 
     def stream(
@@ -165,7 +171,7 @@ class Runner:
             replies = self._stream_once(request, reply, timeout)
             return next(replies, None), replies
 
-        first, others = self._link.repeat(start)
+        first, others = self.link.repeat(start)
         with contextlib.closing(others):
             if first is not None:
                 yield first

@@ -2,40 +2,68 @@
 
 import base64
 import contextlib
+import dataclasses
 import getpass
 import hashlib
 import netrc
 import os
 import re
 import socket
-import urllib.parse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pulumi_skyserve.client import errors
+from pulumi_skyserve.model import sky_config
 from pulumi_skyserve.model.address import Address
 
+if TYPE_CHECKING:
+    from http.cookiejar import CookieJar
+
 TOKEN = "SKYPILOT_SERVICE_ACCOUNT_TOKEN"
-ENDPOINT = "SKYPILOT_API_SERVER_ENDPOINT"
+COOKIES = "SKYPILOT_API_COOKIE_FILE"
 
 
-def authorization(address: Address) -> tuple[str, str] | None:
-    """The Authorization header's value, and words for where it came from."""
-    if token := os.environ.get(TOKEN, "").strip():
-        if not re.fullmatch(r"[!-~]+", token):
-            raise errors.RefusedError(f"{TOKEN} has characters that no token has.")
-        return f"Bearer {token}", f"the token in {TOKEN}"
-    with contextlib.suppress(ValueError):
-        url = urllib.parse.urlsplit(os.environ.get(ENDPOINT, ""))
-        port = None if url.port == {"http": 80, "https": 443}.get(url.scheme) else url.port
-        same = (url.scheme, url.hostname, port) == (address.scheme, address.host, address.port)
-        if same and url.username and url.password:
-            login = urllib.parse.unquote(f"{url.username}:{url.password}")
-            return _basic(login), f"the password in {ENDPOINT}"
-    with contextlib.suppress(OSError, netrc.NetrcParseError):
-        # Not `authenticators`, which would send the file's default login to any host.
-        if entry := netrc.netrc(os.environ.get("NETRC")).hosts.get(address.host):
-            return _basic(f"{entry[0]}:{entry[2]}"), "the password in your .netrc"
-    return None
+@dataclasses.dataclass(frozen=True)
+class Credentials:
+    #: Words for where they came from. They are empty if there are none.
+    origin: str = ""
+    authorization: str = dataclasses.field(default="", repr=False)
+    cookies: "CookieJar | None" = dataclasses.field(default=None, repr=False)
+
+
+def find(address: Address) -> Credentials:
+    """A token comes first, then a password. A browser's login goes along with a password."""
+    token = os.environ.get(TOKEN, "").strip()
+    if token and not token_is_for_another(address):
+        return _bearer(token, TOKEN)
+    logins = [each for each in sky_config.logins() if each.is_for(address)]
+    for login in logins:
+        if login.token:
+            return _bearer(login.token, login.origin)
+    found = _password(address, logins)
+    path = os.path.expanduser(os.environ.get(COOKIES) or "~/.sky/cookies.txt")
+    # A cookie names a host and all that is below it, so it can't say which server it is for.
+    if logins and os.path.exists(path) and (cookies := _cookies(path)):
+        return Credentials(found.origin or f"the login in {path}", found.authorization, cookies)
+    return found
+
+
+def token_is_for_another(address: Address) -> bool:
+    """Whether the environment pairs its token with another server."""
+    named = sky_config.login_by_variable()
+    return TOKEN in os.environ and bool(named and not named.is_for(address))
+
+
+def how_to_log_in(address: Address) -> str:
+    if token_is_for_another(address):
+        return (
+            f"The token in {TOKEN} was not sent, as {sky_config.ENDPOINT} names another server. "
+            "Unset that, or set both for this one."
+        )
+    return (
+        f"Run `sky api login --endpoint {address}`, or set {TOKEN} to a current service account "
+        "token."
+    )
 
 
 def user_name() -> str:
@@ -54,5 +82,33 @@ def user_id() -> str:
     return hashlib.sha256(f"{user_name()}@{socket.gethostname()}".encode()).hexdigest()[:8]
 
 
-def _basic(login: str) -> str:
-    return f"Basic {base64.b64encode(login.encode()).decode()}"
+def _bearer(token: str, origin: str) -> Credentials:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise errors.RefusedError(f"The token in {origin} has characters that no token has.")
+    return Credentials(f"the token in {origin}", f"Bearer {token}")
+
+
+def _password(address: Address, logins: list[sky_config.Login]) -> Credentials:
+    found = [(each.origin, each.password) for each in logins if each.password]
+    with contextlib.suppress(OSError, netrc.NetrcParseError):
+        # Not `authenticators`, which would send the file's default login to any host.
+        if entry := netrc.netrc(os.environ.get("NETRC")).hosts.get(address.host):
+            found.append(("your .netrc", f"{entry[0]}:{entry[2]}"))
+    if not found:
+        return Credentials()
+    origin, password = found[0]
+    encoded = base64.b64encode(password.encode()).decode()
+    return Credentials(f"the password in {origin}", f"Basic {encoded}")
+
+
+def _cookies(path: str) -> "CookieJar":
+    from http.cookiejar import MozillaCookieJar  # It is slow to import, and ssh needs none of it.
+
+    jar = MozillaCookieJar(path)
+    try:
+        jar.load()
+    except (OSError, ValueError):  # Its error quotes the line.
+        raise errors.RefusedError(
+            f"The login in {path} can't be read. Remove that file, and run `sky api login`."
+        ) from None
+    return jar

@@ -1,17 +1,24 @@
 """Reading the outcomes that SkyPilot reports only as sentences."""
 
+import base64
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.colours import plain
+from pulumi_skyserve.client.rpc import pickles
 
 _LEFT_ALONE = re.compile(r"has \d+ nonterminal jobs|Skipping its termination")
 _REPLICA_LEFT_ALONE = re.compile(r"does not exist|Skip terminating now|Skipping its termination")
-#: A `ClusterNotUpError` with these words means that the controller is stopped or never ran.
+#: A `ClusterNotUpError` has these words if the controller is stopped, absent or starting.
 _NOT_RUNNING = re.compile(
     r"No live (services|pools)|No in-progress managed jobs|should have terminated"
     r"|controller is stopped|Service does not exist"
 )
+
+_HALF_APPLIED = re.compile(r"Server error during (service|pool) update")
+_FULL = "Max number of services reached"
 
 
 def teardown_message(text: str) -> str:
@@ -28,13 +35,32 @@ def replica_error(error: errors.ControllerError) -> errors.ControllerError:
     return error
 
 
-def request_error(label: str, kind: str, message: str) -> errors.ControllerError:
+def submission_error(error: errors.ControllerError) -> errors.ControllerError:
+    """The error of a create or an update, with what SkyPilot's own words leave out."""
+    if _HALF_APPLIED.search(str(error)):
+        return errors.HalfAppliedError(str(error))
+    if _FULL in str(error):
+        return type(error)(
+            f"{error}\nA replacement needs a free place too, as it starts first. With the "
+            "resource option `delete_before_replace` it needs none, at the price of an outage."
+        )
+    if "NoCloudAccessError" in str(error):
+        return type(error)(
+            f"{error}\nAn update needs a bucket for files that are too large to travel inside the "
+            "task. Enable cloud storage on the server, or raise skyserve:inline_files_kib."
+        )
+    return error
+
+
+def request_error(label: str, raised: Mapping[str, Any]) -> errors.ControllerError:
     """Our error for an exception that an API server raised."""
-    message = plain(message)
+    kind, message = str(raised.get("type")), plain(str(raised.get("message")))
     if kind == "ClusterNotUpError" and _NOT_RUNNING.search(message):
-        return errors.NeverStartedError(
-            f"The API server at {label} has no running controller: it has stopped, or was never "
-            f"started. SkyPilot says: {message}"
+        return _not_running(label, _cluster_status(raised), message)
+    if kind in ("WorkspaceAmbiguousError", "PermissionDeniedError"):
+        return errors.NoWorkspaceError(
+            f"The API server at {label} reported {kind}: {message}\nTo name a workspace, set "
+            "`workspace`, or run `pulumi config set skyserve:workspace NAME`."
         )
     if kind == "ClusterNotUpError":
         return errors.UnreachableError(
@@ -43,3 +69,22 @@ def request_error(label: str, kind: str, message: str) -> errors.ControllerError
     if kind == "RequestInterruptedError":
         return errors.BlipError(f"The API server at {label} restarted during the call.")
     return errors.ControllerError(f"The API server at {label} reported {kind}: {message}")
+
+
+def _not_running(label: str, status: Any, message: str) -> errors.ControllerError:
+    if status in (None, "STOPPED"):
+        state = "is stopped" if status else "has gone, or never ran"
+        return errors.NoControllerError(f"The controller of the API server at {label} {state}.")
+    return errors.NeverStartedError(
+        f"The controller of the API server at {label} is starting, or never finished doing so. "
+        f"Try again once `sky status` shows it as UP. SkyPilot says: {message}"
+    )
+
+
+def _cluster_status(raised: Mapping[str, Any]) -> Any:
+    """The words are the same for all three, so only the pickled exception tells them apart."""
+    try:
+        exception = pickles.loads(base64.b64decode(raised["object"]), opaque="unknown")
+        return exception["attributes"]["cluster_status"]
+    except Exception:  # A pickle can fail in any way.
+        return "unknown"

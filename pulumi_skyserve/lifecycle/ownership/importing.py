@@ -119,6 +119,7 @@ def state(ctx: Context, found: Found, declared: Desired) -> State:
         accepted=None if drift.same_content(found.task, task) else found.task,
         settled=False,
         claim=uuid.uuid4().hex,
+        workspace=mark.workspace,
     )
     return drift.refreshed(unseen, live)
 

@@ -39,7 +39,7 @@ def find_vacancy(ctx: Context, controller: Controller, desired: Desired) -> Snap
     with contextlib.suppress(NeverStartedError):
         live = controller.find(desired.name, desired.kind)
     if live is None:
-        refuse_lookalikes(controller, desired.name)
+        refuse_lookalikes(controller, desired.name, desired.kind)
         return None
     ours = live.stored.mark.owner == desired.owner
     if ours and live.status == statuses.SHUTTING_DOWN:
@@ -55,9 +55,9 @@ def find_vacancy(ctx: Context, controller: Controller, desired: Desired) -> Snap
     return live
 
 
-def refuse_lookalikes(controller: Controller, name: str) -> None:
+def refuse_lookalikes(controller: Controller, name: str, kind: tasks.Kind) -> None:
     """Raise if SkyPilot would confuse a new service of this name with one that it has."""
-    for other in teardown.neighbours(controller):
+    for other in teardown.neighbours(controller, kind):
         either_way = names.down_matches(name, other.name) or names.down_matches(other.name, name)
         if either_way or names.share_folder(name, other.name):
             raise OwnershipError(

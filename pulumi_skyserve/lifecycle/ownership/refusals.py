@@ -27,8 +27,11 @@ def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
             f"{label}, and no stack owns it. It was left as it is. Set `adopt=True` to take it "
             "over, or choose another `name`."
         )
-    stored = live.stored.task
-    if stored and (fixed := drift.fixed_changes(stored, desired.task)):
+    stored, workspace = live.stored.task, live.stored.mark.workspace
+    fixed = drift.fixed_changes(stored, desired.task) if stored else []
+    if workspace and desired.workspace not in ("", workspace):
+        fixed.append("workspace")
+    if fixed:
         return (
             f"{label}, with another {' and '.join(fixed)}, which can't change while it runs. "
             f"Match the live setting, or remove it with `pulumi-skyserve down {live.name}`."

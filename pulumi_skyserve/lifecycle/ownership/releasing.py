@@ -29,7 +29,7 @@ def release(ctx: Context, controller: Controller, live: Snapshot) -> None:
     }
     desired = Desired(live.name, controller.address, task, sources=sources, hidden=held.hidden)
     with ctx.redacting(desired.secret_values) as quiet:
-        Rollout(quiet, controller, desired, "", "", live).run(steps.Update("rolling"))
+        Rollout(quiet, controller, desired, "", "", live).run(steps.Update("rolling", live.stored))
 
 
 def _holds(path: str, task: tasks.Task, key: tasks.Key) -> bool:

@@ -127,6 +127,8 @@ def _replacement(old: State, new: Desired, asked: Desired) -> Plan | None:
         causes.insert(0, "name")
     if new.controller != was.controller and "controller" not in new.unknown:
         causes.insert(0, "controller")
+    if _moves_workspace(old, new):
+        causes.append("workspace")
     # The delete will use the stored `purge`, so a change to that must be stored first.
     if old.trouble == "broken" and new.options.purge == was.options.purge:
         causes.append("status")
@@ -141,7 +143,35 @@ def _replacement(old: State, new: Desired, asked: Desired) -> Plan | None:
     return Plan(Action.REPLACE_SERVICE, settings=tuple(causes), delete_first=same_name)
 
 
+def _moves_workspace(old: State, new: Desired) -> bool:
+    """Where nobody recorded a workspace, the server's usual choice is assumed."""
+    was = old.workspace or old.desired.workspace or "default"
+    return new.abilities.has_workspaces and new.workspace not in ("", was)
+
+
+def autoscaler_lost(before: tasks.Task, new: Desired) -> str | None:
+    """What this controller can't turn off, if going to `new` would."""
+    unsure = {"task_file", "replicas", "replica_policy"} & new.unknown.keys()
+    if new.abilities.swaps_autoscalers or unsure:
+        return None
+    return effects.autoscaler_lost(before, new.task)
+
+
+def refuse_autoscaler_change(before: tasks.Task, new: Desired) -> None:
+    if lost := autoscaler_lost(before, new):
+        raise SkyServeError(
+            f"replica_policy: SkyPilot can't turn off {lost} in an update. The old autoscaler "
+            "would stay in charge. Keep that setting, or give the service a new `name` to "
+            "replace it."
+        )
+
+
 def _refuse_ignored(old: State, new: Desired) -> None:
+    for before in (
+        old.desired.task,
+        old.live_task,
+    ):  # An update by hand doesn't turn it off either.
+        refuse_autoscaler_change(before, new)
     changed = changed_keys(old.desired.task, new)
     if _OVERPROVISION in changed and not new.abilities.updates_overprovision:
         raise SkyServeError(
@@ -157,6 +187,8 @@ def _state_changes(was: Desired, new: Desired) -> tuple[str, ...]:
         changes.append("owner")
     if was.named != new.named and "name" not in new.unknown:
         changes.append("name")
+    if was.workspace != new.workspace and "workspace" not in new.unknown:
+        changes.append("workspace")
     if set(was.hidden) != set(new.hidden) and not new.unknown:
         changes.append("secrecy")
     return tuple(changes)

@@ -13,6 +13,7 @@ from pulumi_skyserve.lifecycle.rollout import steps
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.task.errors import printable
 
 _MOST_NAMES = 6
 _SIZE_KEYS = ("replicas", "workers", "min_workers", "max_workers", "min_replicas", "max_replicas")
@@ -38,6 +39,8 @@ def with_details(summary: str, details: Iterable[str]) -> str:
 def creation(new: Desired) -> Description:
     change = Transition(None, new)
     summary = "create" if "controller" in new.unknown else f"create on {new.controller}"
+    if new.workspace and new.abilities.has_workspaces:
+        summary += f" in workspace {printable(new.workspace)}"
     if change.is_known:
         gpus = sizes.peak_gpus(change)
         summary += f": {counted(size(new.task), noun(new.task))}"
@@ -180,6 +183,8 @@ def _replacement(plan: Plan, old: State, change: Transition) -> Description:
         change = dataclasses.replace(change, overlap="service")
         moved = "the endpoint changes" if kind == "service" else "the pool's name changes"
         risk = f"{moved}: the new {kind} starts first, then the old one is deleted"
+        if change.new.abilities.provisions and "controller" not in plan.settings:
+            risk += ", so the controller needs room for both"
     return Description(f"replace the {kind}: {reason}; {sizes.peak(change)}", [risk], change)
 
 
@@ -205,7 +210,7 @@ def _reasons(changed: Iterable[str], unknown: Iterable[str]) -> str:
 
 
 def _may_replace(plan: Plan) -> str:
-    replacing = {"name", "controller", "task_file", *effects.FIXED} & set(plan.unknown)
+    replacing = {"name", "controller", "workspace", "task_file", *effects.FIXED} & set(plan.unknown)
     return f"; {_listed(sorted(replacing))} may force a replacement" if replacing else ""
 
 

@@ -18,12 +18,33 @@ from pulumi_skyserve.lifecycle.plan import changes, decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.lifecycle.state import Footprint, State
+from pulumi_skyserve.model import sky_config
 
 
 def undisturbed(ctx: Context, recorded: Footprint, timeout: float | None = None) -> bool:
     """A quick way to see the usual case: as far as a glance tells, nothing has happened."""
     listing = _glance(ctx, recorded, timeout)
     return listing is None or drift.is_quiet(recorded, listing.get(recorded.name))
+
+
+def creation(new: Desired) -> describe.Description:
+    """The plan for a create, which the set-up of `sky` on this machine can bear on."""
+    can = new.abilities
+    workspace = new.workspace or sky_config.workspace(new.controller)
+    described = describe.creation(dataclasses.replace(new, workspace=workspace))
+    if can.provisions and not can.has_workspaces and (ignored := sky_config.launch_settings()):
+        described.warnings.append(
+            f"{new.controller} bypasses the API server, so `{'`, `'.join(ignored)}` in your "
+            "SkyPilot config won't apply, and replicas may start outside your network. Use the "
+            "API server, or have `sky serve up` create the service and adopt it"
+        )
+    return described
+
+
+def bequeath_workspace(ctx: Context, old: State, heir: Desired) -> None:
+    """Have a service that is made in place of this one stay in its workspace."""
+    if old.workspace:
+        ctx.run.workspaces[heir.owner, old.desired.controller] = old.workspace
 
 
 def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Description | None]:
@@ -34,6 +55,7 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     replaces = planned.action is Action.REPLACE_SERVICE
     if replaces:
         ctx.run.met.add(asked.name)
+    bequeath_workspace(ctx, state, asked)
     listing = _glance(ctx, state.footprint, asked.options.timeout_seconds)
     live = listing.get(state.desired.name) if listing else None
     disturbed = listing is not None and not drift.is_quiet(state.footprint, live)

@@ -2,7 +2,7 @@
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import task_files
+from pulumi_skyserve.lifecycle.plan import decision, task_files
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition, noun
 from pulumi_skyserve.lifecycle.rollout import room
@@ -25,6 +25,10 @@ def of(plan: Plan, old: State, change: Transition) -> list[str]:
         risks.append("no rollback: no earlier task was seen to pass")
     elif not plan.can_roll_back:
         risks.append(f"no rollback: {task_files.why_no_rollback(old, new)}")
+    elif lost := decision.autoscaler_lost(new.task, old.desired):
+        risks.append(f"no rollback: SkyPilot can't turn off {lost} again")
+    if plan.action is Action.REPLACE_REPLICAS and new.abilities.prepares_tasks:
+        risks += _on_an_api_server(old, new)
     if plan.action is Action.REPLACE_REPLICAS and new.options.checks_run == "after_traffic":
         risks.append("checks run after the new version takes traffic, as checks_run says")
     tried_are_kept = plan.action is Action.REPLACE_REPLICAS and new.options.holds
@@ -49,6 +53,16 @@ def of(plan: Plan, old: State, change: Transition) -> list[str]:
     return risks
 
 
+def _on_an_api_server(old: State, new: Desired) -> list[str]:
+    if "volumes" not in new.task.document or portability.has_same_volumes(old.live_task, new.task):
+        return []
+    return [
+        "SkyPilot looks volumes up only in a create, so after a change to `volumes` or "
+        "`resources` a separate controller may fail to launch. A new `name` replaces the "
+        f"{new.kind} instead"
+    ]
+
+
 def _gap(live: tasks.Task) -> str:
     """The gap opens if the load balancer syncs between the update and the next round of probes."""
     window = max(0, _SYNC_SECONDS - live.probe.interval_seconds)
@@ -70,8 +84,14 @@ def caveats(change: Transition) -> list[str]:
     tried = new.task.scaling.most if options.holds else new.task.scaling.least
     if options.checks and change.is_known and not tried:
         found.append("checks can't fail a rollout that finds the service at zero replicas")
-    if not new.abilities.provisions and (idle := portability.idle_on_one_machine(new.task)):
+    idle = portability.idle_on_one_machine(new.task) + (["workspace"] if new.workspace else [])
+    if idle and not new.abilities.provisions:
         found.append(f"no effect on the local controller: {', '.join(idle)}")
+    if new.task.blank_secrets and not new.unknown:
+        found.append(
+            f"no value for the secrets {', '.join(new.task.blank_secrets)}: pass them in "
+            "`secrets`, unless a plugin of the server supplies them"
+        )
     return found
 
 

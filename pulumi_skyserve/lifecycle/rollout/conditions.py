@@ -14,6 +14,9 @@ from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 WITHOUT_MACHINE = (statuses.PENDING, statuses.PROVISIONING)
 
+#: SkyPilot launches a task that can't work for ever. Lack of capacity is no failed launch.
+_FAILED_LAUNCHES = 2
+
 _STAGES = {
     statuses.PENDING: "waiting for capacity",
     statuses.PROVISIONING: "provisioning",
@@ -97,7 +100,8 @@ def judge(seen: Snapshot | None, goal: Goal) -> Outcome:
     fixed_size = scaling.min_replicas == scaling.max_replicas and not scaling.spot_settings
     surplus = fixed_size and len(new) > wanted and any(not row.used_by for row in new)
     routed = seen.active_versions == (goal.version,) or not wanted
-    started = seen.status != statuses.CONTROLLER_INIT and (seen.endpoint or seen.kind == "pool")
+    has_balancer = seen.endpoint or seen.port or seen.kind == "pool"
+    started = seen.status != statuses.CONTROLLER_INIT and has_balancer
     if started and ready >= wanted and routed and not old and not surplus:
         return Done(ready, any(row.status == statuses.SHUTTING_DOWN for row in seen.replicas))
 
@@ -151,7 +155,24 @@ def failure(seen: Snapshot | None, goal: Goal) -> Failed | None:
             return Failed(f"{label} was ready, then relapsed: it {fate(row)}", row)
     if seen.rollout_error and seen.version == goal.version:
         return Failed(seen.rollout_error)
-    return None
+    return _failed_launches(seen, goal)
+
+
+def _failed_launches(seen: Snapshot, goal: Goal) -> Failed | None:
+    """Each launch that worked allows one more that doesn't. A spot placer fails as a routine."""
+    rows = [row for row in seen.replicas if row.version == goal.version]
+    placed = "spot_placer" in goal.task.scaling.spot_settings
+    failed = [
+        row
+        for row in rows
+        if row.status == statuses.FAILED_PROVISION
+        and row.replica_id not in goal.excused
+        and not (placed and row.is_spot)
+    ]
+    launched = sum(row.live and row.status not in WITHOUT_MACHINE for row in rows)
+    if len(failed) < _FAILED_LAUNCHES + launched:
+        return None
+    return Failed(f"{len(failed)} launches of a {noun(seen)} failed", failed[0])
 
 
 def fate(row: ReplicaRow) -> str:

@@ -7,7 +7,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
-from pulumi_skyserve.lifecycle.plan import task_files
+from pulumi_skyserve.lifecycle.plan import decision, task_files
 from pulumi_skyserve.lifecycle.rollout import steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout
 from pulumi_skyserve.model.submission import Mode
@@ -34,6 +34,8 @@ def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: M
         )
     if not task_files.can_roll_back(old, new, failed.replaced):
         return f"There was no rollback: the earlier version's files are gone. {stays} {_NEXT}"
+    if lost := decision.autoscaler_lost(new.task, old):
+        return f"There was no rollback: SkyPilot can't turn off {lost}. {stays} {_NEXT}"
     report.progress("rolling back")
     try:
         version = _restore(failed, old, mode)
@@ -59,9 +61,12 @@ def _restore(failed: Rollout, old: Desired, mode: Mode) -> int:
     options = dataclasses.replace(
         new.options, checks=(), trial=False, settle_seconds=0, timeout_seconds=None, wait=True
     )
-    target = dataclasses.replace(old, options=options, sources=task_files.for_rollback(old, new))
-    held = live.stored.mark
-    rollout = Rollout(failed.ctx, failed.controller, target, held.owner, held.token, live)
+    sources = task_files.for_rollback(old, new)
+    target = dataclasses.replace(old, options=options, sources=sources, workspace=new.workspace)
+    held, live = live.stored.mark, live.reached_at(failed.seen.endpoint if failed.seen else None)
+    rollout = Rollout(
+        failed.ctx, failed.controller, target, held.owner, held.token, live, is_rollback=True
+    )
     rollout.run(steps.Update(mode, earlier=failed.replaced))
     assert rollout.goal is not None
     return rollout.goal.version

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.errors import ControllerError
-from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.client.errors import ControllerError, HalfAppliedError
+from pulumi_skyserve.client.interface import Controller, Polled
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift, watching
 from pulumi_skyserve.lifecycle.context import Context
@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 
 #: Held replicas are probed this often at first. The pause grows with the wait, to a second.
 _FIRST_PROBES_SECONDS = 0.05
+#: How long a service that is ready may take to get an address, as a cloud's load balancer does.
+_ADDRESS_SECONDS = 300
+_STUCK_AUTOSCALER = (
+    "SkyPilot stored the version, and then failed. Every update does so once on-demand fallback, "
+    "or a target_qps_per_replica for each GPU, has been turned off, and the old autoscaler stays "
+    "in charge. Turn it on again, or give the service a new `name` to replace it."
+)
 
 
 class _HoldLostError(Exception):
@@ -56,6 +63,7 @@ class Rollout:
     replaced: Stored | None = None
     #: The tasks that are known to have passed, which older replicas may still run.
     passed: tuple[tasks.Task, ...] = ()
+    is_rollback: bool = False
 
     def run(self, start: steps.Start) -> Snapshot:
         """Return the service as it is after the last step. A version that fails raises."""
@@ -79,7 +87,7 @@ class Rollout:
         seen = self.controller.find(self.desired.name, self.desired.kind)
         if seen is None or seen.hash != self._last_seen.hash:
             raise RolloutError(f"{self.desired.name!r} was removed at once.", reversible=False)
-        return seen
+        return seen.reached_at(self._last_seen.endpoint)
 
     def _held_count(self, start: steps.Start) -> int:
         if isinstance(start, steps.Create):
@@ -123,6 +131,8 @@ class Rollout:
                 self.goal = Goal.resuming(self._last_seen, desired.task)
             case steps.Wait():
                 self._wait(step)
+            case steps.WaitAddress():
+                self._wait_for_address()
             case steps.ProbeEndpoint():
                 if fault := self._trier.probe_endpoint(self._last_seen):
                     self.ctx.report.warn(
@@ -153,8 +163,16 @@ class Rollout:
             earlier = live.stored
         sent = send.submission(desired, self.owner, self.token, earlier)
         self.replaced = self.replaced or live.stored
-        version = send.update(self.ctx, self.controller, live, sent, mode)
+        fault = None
+        try:
+            version = send.update(self.ctx, self.controller, live, sent, mode, self.is_rollback)
+        except HalfAppliedError as error:
+            version, fault = self.look().version, error
+            if version == live.version:
+                raise
         self.goal = Goal(live.hash, version, task, must_stay_ready, conditions.troubled(live), had)
+        if fault and not self.is_rollback:  # A rollback is still worth seeing through.
+            raise RolloutError(f"{fault}\n{_STUCK_AUTOSCALER}")
 
     def _hold(self, count: int) -> None:
         desired, live = self.desired, self.seen
@@ -176,7 +194,10 @@ class Rollout:
             if max_unavailable and not self._last_seen.makes_room:
                 self._end_old_replicas(max_unavailable)
             now = self.ctx.now()
-            self._watch.pause(self.seen, now + max(_FIRST_PROBES_SECONDS, (now - started) / 20))
+            latest = now + max(_FIRST_PROBES_SECONDS, (now - started) / 20)
+            if isinstance(self.controller, Polled):  # Each round of probes costs it a status.
+                latest = now + 1 if self._trier.is_settling() else self._deadline
+            self._watch.pause(self.seen, latest)
 
     def _check_held(self, check: Check) -> None:
         """The checks have limits of their own, so their time doesn't count against the rollout."""
@@ -231,14 +252,34 @@ class Rollout:
             self.ctx.report.progress(ready if now >= ends else ready + stage)
             if now >= ends:
                 return
+            # A relapse may last for no more than one round of probes.
+            self._watch.pause(self.seen, min(ends, now + self.goal.task.probe.interval_seconds / 2))
+
+    def _wait_for_address(self) -> None:
+        """A service that is healthy is never failed for the lack of one."""
+        ends = min(self._deadline, self.ctx.now() + _ADDRESS_SECONDS)
+        while not self._last_seen.endpoint:
+            if self.ctx.now() >= ends or send.is_behind_firewall(self.controller, self._last_seen):
+                self.ctx.report.warn(
+                    "The replicas are ready, but SkyPilot gives no endpoint. Its controller may be "
+                    "busy with a launch, the cloud may have yet to assign an address, or you may "
+                    "lack read access to the `default` workspace. `pulumi refresh` asks again."
+                )
+                return
+            self.ctx.report.progress("waiting for the endpoint's address")
             self._watch.pause(self.seen, ends)
+            self._look()
+
+    def _look(self) -> Snapshot | None:
+        seen = self._watch.look(self._deadline)
+        if seen and seen.hash == self._last_seen.hash:
+            seen = self.seen = seen.reached_at(self._last_seen.endpoint)
+        return seen
 
     def _observe(self) -> conditions.Done | conditions.Waiting:
         """Look at the service once. A version that has failed or run out of time raises."""
         assert self.goal is not None
-        seen = self._watch.look(self._deadline)
-        if seen and seen.hash == self.goal.hash:
-            self.seen = seen
+        seen = self._look()
         outcome = self._judge_held(seen) if self.goal.held else conditions.judge(seen, self.goal)
         if isinstance(outcome, conditions.Failed):
             failed = dataclasses.replace(outcome, text=f"{outcome.text}.")
@@ -283,7 +324,7 @@ class Rollout:
         """It counts from the first look, and all the steps share it."""
         return self.ctx.now() + self.desired.timeout_seconds
 
-    @property
+    @functools.cached_property
     def _watch(self) -> watching.Watch:
         return watching.Watch(self.ctx, self.controller, self.desired.name, self.desired.kind)
 

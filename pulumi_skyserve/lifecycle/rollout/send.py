@@ -2,20 +2,21 @@
 
 import contextlib
 import dataclasses
-import urllib.parse
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client.errors import ControllerError, RefusedError
+from pulumi_skyserve.client.errors import ControllerError, HalfAppliedError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
+from pulumi_skyserve.lifecycle.plan import decision
+from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
@@ -40,7 +41,7 @@ def submission(
         content[tree.digest] = tree
     paths = {key: source.path for key, source in desired.sources.items()}
     mark = Mark(owner, token, uuid.uuid4().hex, desired.hidden, paths)
-    mark = dataclasses.replace(mark, from_program=bool(desired.owner))
+    mark = dataclasses.replace(mark, from_program=bool(desired.owner), workspace=desired.workspace)
     options = desired.options
     carried = earlier is not None and earlier.carries_files_of(desired.task)
     return Submission(
@@ -59,28 +60,80 @@ def submission(
 def create(ctx: Context, controller: Controller, name: str, sent: Submission) -> Snapshot:
     """Create a service, and return the first sight of it."""
     kind = sent.task.kind
+    sent = _vetted(ctx, controller, sent)
     _once(ctx, controller, name, sent, lambda: controller.create(name, sent))
     seen = watching.Watch(ctx, controller, name, kind).once()
     if seen is None or seen.stored.mark.submission != sent.mark.submission:
         raise RolloutError(f"The {kind} {name!r} was removed or replaced as soon as it was made.")
-    port = urllib.parse.urlsplit(seen.endpoint or "").port or 0
-    last_open = controller.abilities.last_open_port
-    if last_open and port > last_open:
+    if is_behind_firewall(controller, seen):
         ctx.report.warn(
-            f"The endpoint has port {port}, but SkyPilot opens none past {last_open} in the "
-            "controller's firewall. Open it yourself, or run fewer services there."
+            f"The endpoint has port {seen.port}, but SkyPilot opens none past "
+            f"{controller.abilities.last_open_port} in the controller's firewall. Open it "
+            "yourself, or run fewer services there."
+        )
+    if seen.stored.altered:
+        ctx.report.info(f"the server's policy has changed {', '.join(seen.stored.altered)}")
+    if seen.stored.unmarked:
+        ctx.report.warn(
+            "The server's admin policy builds each task anew, which drops this provider's mark. "
+            "What an interrupted update leaves will count as drift, which only `--refresh` "
+            "repairs. Ask for a policy that changes the task that it is given."
         )
     return seen
 
 
+def is_behind_firewall(controller: Controller, seen: Snapshot) -> bool:
+    last_open = controller.abilities.last_open_port
+    return bool(last_open and seen.port and seen.port > last_open)
+
+
+def vet(ctx: Context, controller: Controller, desired: Desired) -> None:
+    """Raise if the controller can tell that this new service would fail to launch."""
+    mark = Mark(desired.owner, hidden=desired.hidden, workspace=desired.workspace)
+    _vetted(ctx, controller, Submission(desired.task, mark))
+
+
 def update(
-    ctx: Context, controller: Controller, live: Snapshot, sent: Submission, mode: Mode
+    ctx: Context,
+    controller: Controller,
+    live: Snapshot,
+    sent: Submission,
+    mode: Mode,
+    is_rollback: bool = False,
 ) -> int:
     """Make a new version, and return its number."""
+    held, was = live.stored.mark, live.stored.task
+    if was:
+        decision.refuse_autoscaler_change(was, Desired(live.name, controller.address, sent.task))
     dropped = live.stored.secret_values - sent.secret_values
-    earlier = earlier_secrets.remember(live.stored.mark.earlier_secrets, dropped, live.hash)
-    sent = dataclasses.replace(sent, mark=dataclasses.replace(sent.mark, earlier_secrets=earlier))
+    earlier = earlier_secrets.remember(held.earlier_secrets, dropped, live.hash)
+    workspace = held.workspace or sent.mark.workspace
+    mark = dataclasses.replace(sent.mark, earlier_secrets=earlier, workspace=workspace)
+    sent = dataclasses.replace(sent, mark=mark)
+    # Nothing may stand in the way of a rollback, or of a change of count.
+    launches = effects.replica_part(sent.task.document)
+    if not is_rollback and not (was and effects.replica_part(was.document) == launches):
+        with _nothing_sent():
+            controller.vet(sent)
     return _once(ctx, controller, live.name, sent, lambda: controller.update(live, sent, mode))
+
+
+def _vetted(ctx: Context, controller: Controller, sent: Submission) -> Submission:
+    """The first version of a service, in the workspace that it is to stay in."""
+    with _nothing_sent():
+        inherited = ctx.run.workspaces.get((sent.mark.owner, controller.address))
+        workspace = sent.mark.workspace or inherited or controller.default_workspace()
+        sent = dataclasses.replace(sent, mark=dataclasses.replace(sent.mark, workspace=workspace))
+        controller.vet(sent)
+    return sent
+
+
+@contextlib.contextmanager
+def _nothing_sent() -> Iterator[None]:
+    try:
+        yield
+    except ControllerError as error:
+        raise RefusedError(f"{error}\nNothing was sent.") from None
 
 
 def _once(
@@ -94,7 +147,7 @@ def _once(
     ctx.check_cancelled()
     try:
         return call() or 1
-    except RefusedError:
+    except (RefusedError, HalfAppliedError):
         raise
     except ControllerError:
         deadline = ctx.now() + controller.abilities.lag_seconds

@@ -92,6 +92,11 @@ class Wait:
 
 
 @dataclasses.dataclass(frozen=True)
+class WaitAddress:
+    """Wait for a while until an API server says where the load balancer is."""
+
+
+@dataclasses.dataclass(frozen=True)
 class ProbeEndpoint:
     """Send the readiness probe through the load balancer, until that has caught up."""
 
@@ -105,7 +110,8 @@ class CheckEndpoint:
 
 Start = Create | Update | Resume
 Held = Hold | WaitHeld | CheckHeld
-Step = Start | Held | RecordLive | MakeRoom | ShrinkPool | Wait | ProbeEndpoint | CheckEndpoint
+AtEndpoint = RecordLive | WaitAddress | ProbeEndpoint | CheckEndpoint
+Step = Start | Held | MakeRoom | ShrinkPool | Wait | AtEndpoint
 
 
 def for_version(desired: Desired, start: Start, held: int = 0) -> list[Step]:
@@ -135,7 +141,10 @@ def _into_service(desired: Desired, start: Start) -> list[Step]:
     settled = can.settles_replicas and not isinstance(start, Resume)
     settled |= isinstance(start, Update) and start.settled
     wait = Wait(0 if settled else _settle_seconds(desired), max(_LEAST_DRAIN, can.lag_seconds))
-    return [*_with_room(desired, start), wait, *([] if can.routes_at_once else [ProbeEndpoint()])]
+    listed: list[Step] = [*_with_room(desired, start), wait]
+    if can.prepares_tasks and desired.kind == "service":
+        listed.append(WaitAddress())
+    return listed if can.routes_at_once else [*listed, ProbeEndpoint()]
 
 
 def shrinks_to_make_room(desired: Desired) -> bool:

@@ -56,6 +56,10 @@ class Trier:
             self._probed[row.replica_id] = shown.after(fault.text if fault else "", now)
         return holding.judge(seen, goal, self._probed, self.desired.options.settle_seconds)
 
+    def is_settling(self) -> bool:
+        """Whether a held replica passes its probe by now."""
+        return any(not shown.fault for shown in self._probed.values())
+
     def silent(self) -> str | None:
         """Why the held replicas count as out of reach, if they do."""
         for number, shown in () if self._reached else self._probed.items():
@@ -88,7 +92,8 @@ class Trier:
         return f"at {seen.endpoint}, {fault.text}" if fault else None
 
     def check_endpoint(self, seen: Snapshot, check: Check) -> Failed | None:
-        endpoint = self._endpoint(seen)
+        """A replica stands in for an endpoint whose address SkyPilot doesn't give."""
+        endpoint = self._endpoint(seen) or next(map(self._replica, _serving(seen)), None)
         if endpoint is None and conditions.wanted_count(seen, self.desired.task):
             return Failed(f"{check} could not be sent, as no replica is ready.")
         if endpoint is None:

@@ -27,6 +27,8 @@ def compose(
 ) -> Checked:
     ours = [name for name in (FILES, OTHER_KEYS) if (name,) in given.place.ignored]
     named = without(given.arguments, *ours)
+    if "workspace" in at.config and not named.get("workspace"):
+        named["workspace"] = at.config["workspace"]
     known, _ = resolve.split_unknown(kind, named)
     file = arguments.validate(INPUTS[kind], known, skip=task_keys(kind)).task_file
     if file is not None and _is_missing(file):

@@ -51,7 +51,7 @@ class ServiceHandler(base.Handler[Stored]):
         if before is None and at.urn not in ctx.run.announced:
             with ctx.redacting(self.secret_values(checked)) as quiet:
                 desired = resolve.desired(self.kind, checked, None, judge=True)
-                _announce(quiet, checked, describe.creation(desired))
+                _announce(quiet, checked, preview.creation(desired))
         return checked
 
     def migrate(self, inputs: Properties) -> Checked:
@@ -85,6 +85,9 @@ class ServiceHandler(base.Handler[Stored]):
             if diff.replaces and new.place.options.delete_first:
                 description = diffs.as_outage(diff, plan, state, asked)
             _announce(quiet, new, description)
+            deletes_first = diff.delete_first or new.place.options.delete_first
+            if diff.replaces and deletes_first and ctx.run.deploys.is_set():
+                operations.vet(quiet, asked)
         return diff
 
     def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
@@ -137,7 +140,7 @@ class ServiceHandler(base.Handler[Stored]):
         asked = self._desired(old, new)
         reached = [key for keys in asked.unknown.values() for key in keys]
         may_replace = any(not k or effects.of(k) is effects.Effect.REPLACE_SERVICE for k in reached)
-        if may_replace or asked.unknown.keys() & {"name", "controller"}:
+        if may_replace or asked.unknown.keys() & {"name", "controller", "workspace"}:
             return {}
         if old is None:
             return {"name": asked.name, "controller": str(asked.controller)}

@@ -48,6 +48,8 @@ class SharedInputs:
     """The name on the controller. By default, the resource's name and a short suffix."""
     controller: str | None = None
     """`local`, `grpc://host:port`, `ssh://host` or `https://host`. By default, the stack's."""
+    workspace: str | None = None
+    """The SkyPilot workspace. By default the stack's, else that of `sky` when it is created."""
     triggers: Any = None
     """Any values. A change replaces the replicas."""
 

@@ -28,7 +28,7 @@ _OF_DESIRED = {"named": False, "placed": False, "fresh_name": ""}
 #: These outputs are arguments too, if the record has their flag.
 _ECHOED = {"name": "named", "controller": "placed"}
 #: A healthy service's record has no other fields.
-_USUAL = {"hash", "token", "identity", "named", "placed"}
+_USUAL = {"hash", "token", "identity", "named", "placed", "workspace"}
 
 
 class Stored:
@@ -79,8 +79,9 @@ class Stored:
             self.checked.place.owner,
             self.outputs["version"],
         )
+        creation, token, endpoint = record["hash"], record["token"], self.outputs.get("endpoint")
         return Footprint(
-            name, self.kind, self._controller, owner, record["hash"], record["token"], version
+            name, self.kind, self._controller, owner, creation, token, version, endpoint
         )
 
     @property

@@ -49,6 +49,7 @@ def desired(
         # An unknown argument may yet fill a secret that has no value.
         judged = tasks.Task(without(task.document, "managed_secrets")) if unknown else task
         abilities.refuse_misplaced(judged, controller, by_default=not args.controller and not was)
+        abilities.refuse_workspace(args.workspace, controller)
     if judge and args.name is not None:
         names.validate(args.name)
 
@@ -56,10 +57,13 @@ def desired(
     found = {} if given.get(FILES) == UNKNOWN else _pins(task, given, inline_files_kib)
     document = tasks.with_sources(task.document, {key: pin.content for key, pin in found.items()})
     document = effects.with_triggers(document, naming.triggers_digest(args.triggers))
-    pinned = tasks.Task(document, warnings=task.warnings)
+    pinned = dataclasses.replace(task, document=document)
+    workspace = args.workspace or ""
     return Desired(
-        name=args.name or naming.default_name(place.urn, place.owner, controller, pinned),
+        name=args.name
+        or naming.default_name(place.urn, place.owner, controller, pinned, workspace),
         controller=controller,
+        workspace=workspace,
         task=pinned,
         owner=place.owner,
         named=args.name is not None,

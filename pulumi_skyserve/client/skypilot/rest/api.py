@@ -8,7 +8,7 @@ import io
 import json
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import IO, Any
 
 import httpx
@@ -16,7 +16,9 @@ import httpx
 from pulumi_skyserve.client import colours, errors
 from pulumi_skyserve.client.retrying import CALL_TIMEOUT, Link
 from pulumi_skyserve.client.skypilot import credentials, replies
+from pulumi_skyserve.model import sky_config
 from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.task.document import as_map
 
 #: We call as this version of SkyPilot. From API version 51, a status has no pickled handles.
 API_VERSION = 62
@@ -24,11 +26,12 @@ SKYPILOT_VERSION = "0.14.1"
 OLDEST_API_VERSION = 24
 UPLOAD_API_VERSION = 41
 ENTRYPOINT = "pulumi-skyserve"
-#: Proxies commonly refuse bodies over 100 MB.
-PIECE_BYTES = 32 << 20
+#: A server's cap on uploads counts each piece as this large. Proxies commonly allow 100 MB.
+PIECE_BYTES = 95_000_000
 
 _API_HEADER = "X-SkyPilot-API-Version"
 _ID_HEADER = "X-Skypilot-Request-ID"
+_OVERRIDES = "override_skypilot_config"
 _LISTED_FIELDS = ("request_id", "user_id", "request_body")
 _CONNECT_SECONDS = 10
 #: A 502 can come after the server has read the call, and a 504 even before it does.
@@ -45,17 +48,26 @@ class Rest:
         self.address = address
         self.link = Link()
         self._user_id = credentials.user_id()
-        self._login = credentials.authorization(address)
+        self._login = credentials.find(address)
         self._api_version: int | None = None
+        #: Services aren't kept apart by workspace, yet a server may want one for every call.
+        self._any_workspace = ""
         headers = {_API_HEADER: str(API_VERSION), "X-SkyPilot-Version": SKYPILOT_VERSION}
-        if self._login:
-            headers["Authorization"] = self._login[0]
+        if self._login.authorization:
+            headers["Authorization"] = self._login.authorization
         self._client = httpx.Client(
-            base_url=str(address), headers=headers, limits=httpx.Limits(max_connections=None)
+            base_url=str(address),
+            headers=headers,
+            cookies=self._login.cookies,
+            limits=httpx.Limits(max_connections=None),
         )
 
     def read(self, path: str, fields: Mapping[str, Any], timeout: float | None) -> Any:
         """The result of a call that is harmless to repeat. `timeout` is as for `Link.repeat`."""
+        return self.link.repeat(self.attempts(path, fields), timeout)
+
+    def attempts(self, path: str, fields: Mapping[str, Any]) -> Callable[[float], Any]:
+        """A function that tries `read` once. Called again, it goes on waiting for its request."""
         request_id = None
 
         def attempt(seconds: float) -> Any:
@@ -67,7 +79,42 @@ class Rest:
             ended, request_id = request_id, None  # A server that lost it is sent a new one.
             return self.outcome(response, ended)
 
-        return self.link.repeat(attempt, timeout)
+        def in_some_workspace(seconds: float) -> Any:
+            may_choose = not self._any_workspace and _OVERRIDES not in fields
+            try:
+                return attempt(seconds)
+            except errors.NoWorkspaceError:
+                if not may_choose:
+                    raise
+            self._any_workspace = self._any_workspace or self._open_workspace(seconds)
+            return attempt(seconds)
+
+        return in_some_workspace
+
+    def call(self, path: str, fields: Mapping[str, Any]) -> None:
+        """Make a harmless call that the server answers at once, with no request of its own."""
+        send = functools.partial(self._send, "POST", path, json=self._body(fields))
+        self._json(self.link.repeat(send))
+
+    def acting_in(self, workspace: str) -> dict[str, Any]:
+        """The fields that put a call in a workspace. With none, it is for the server to choose."""
+        return {_OVERRIDES: {"active_workspace": workspace} if workspace else {}}
+
+    def chosen_workspace(self) -> str:
+        """The server's own choice. An older server, or one without logins, won't say."""
+        send = functools.partial(self._send, "GET", "/users/me/workspace")
+        with contextlib.suppress(errors.RefusedError):
+            return str(as_map(_parse(self.link.repeat(send).content)).get("workspace") or "")
+        return ""
+
+    def has_plugins(self) -> bool:
+        """True unless the server says that it has none."""
+        response = self.link.repeat(functools.partial(self._send, "GET", "/api/plugins"))
+        return as_map(_parse(response.content)).get("plugins") != []
+
+    def api_version(self) -> int:
+        self.link.repeat(self.greet)
+        return self._api_version or 0
 
     def greet(self, seconds: float) -> None:
         """Make sure, once, that this is an API server that we can talk to."""
@@ -99,8 +146,7 @@ class Rest:
                 f"(HTTP {response.status_code}). It may have restarted."
             )
         if isinstance(error := _parse(record.get("error")), dict):
-            name, message = str(error.get("type")), str(error.get("message"))
-            raise replies.request_error(str(self.address), name, message)
+            raise replies.request_error(str(self.address), error)
         if record["status"] != "SUCCEEDED":
             raise errors.OutcomeUnknownError(
                 f"Request {request_id} ended as {record['status']} on the API server at "
@@ -177,6 +223,14 @@ class Rest:
     def close(self) -> None:
         self._client.close()
 
+    def _open_workspace(self, seconds: float) -> str:
+        """One that the user may work in: that of `sky` if it will do."""
+        request_id = self._send("GET", "/workspaces", seconds).headers.get(_ID_HEADER, "")
+        listed = as_map(self.outcome(self.ask(request_id, seconds), request_id))
+        own = sky_config.workspace(self.address)
+        names = sorted(listed, key=lambda n: (not as_map(listed[n]).get("writable", 1), n != own))
+        return next(iter(names), "")
+
     def _requests(self, query: Mapping[str, Any], seconds: float) -> list[dict[str, Any]]:
         rows = _parse(self._send("GET", "/api/status", seconds, params=query).content)
         return [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
@@ -197,7 +251,7 @@ class Rest:
             "entrypoint": ENTRYPOINT,
             "entrypoint_command": ENTRYPOINT,
             "using_remote_api_server": True,
-            "override_skypilot_config": {},
+            **self.acting_in(self._any_workspace),
             "override_skypilot_config_path": None,
             **fields,
         }
@@ -251,21 +305,20 @@ class Rest:
                 pause,
             )
         if code == httpx.codes.UNAUTHORIZED:
-            cause = f"it rejected {self._login[1]}" if self._login else "it needs a login"
-            raise errors.RefusedError(
-                f"The API server at {self.address} answered 401: {cause}. "
-                f"Set {credentials.TOKEN} to a current service account token."
-            )
+            raise self._not_logged_in("answered 401")
         secure = f"https://{self.address.host}{response.url.path}"
         location = response.headers["Location"] if response.has_redirect_location else ""
         if self.address.scheme == "http" and location.startswith(secure):
             raise errors.RefusedError(f"The server at {self.address} wants https://.")
         if response.is_redirect or (_is_html(response) and code in (200, 403)):
-            raise errors.RefusedError(
-                f"The server at {self.address} sent a login page, or another web page, in place "
-                f"of JSON. A browser's login doesn't reach this provider: set {credentials.TOKEN} "
-                "to a service account token, and check the address."
-            )
+            raise self._not_logged_in("sent a login page, or another web page, in place of JSON")
+
+    def _not_logged_in(self, evidence: str) -> errors.RefusedError:
+        cause = f"it rejected {self._login.origin}" if self._login.origin else "it needs a login"
+        return errors.RefusedError(
+            f"The API server at {self.address} {evidence}: {cause}. "
+            + credentials.how_to_log_in(self.address)
+        )
 
     def _json(self, response: httpx.Response) -> Any:
         body = _parse(response.content)
@@ -323,6 +376,8 @@ def _explanation(body: Any) -> str:
     if not isinstance(body, dict):
         return ""
     detail = body.get("message") or body.get("detail")
+    if isinstance(detail, dict):  # An exception of the server's.
+        detail = detail.get("message")
     if isinstance(detail, list):
         problems = [item for item in detail if isinstance(item, dict)]
         return "; ".join(f"{problem.get('loc')}: {problem.get('msg')}" for problem in problems)

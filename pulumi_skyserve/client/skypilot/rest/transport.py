@@ -10,12 +10,13 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import colours, errors, retrying, status
-from pulumi_skyserve.client.interface import Controller
-from pulumi_skyserve.client.skypilot import archives, logs, preconditions, remote, replies
-from pulumi_skyserve.client.skypilot.rest import timing
-from pulumi_skyserve.client.skypilot.rest.api import Rest
+from pulumi_skyserve.client.interface import Controller, Polled
+from pulumi_skyserve.client.skypilot import archives, batching, logs, preconditions, remote, replies
+from pulumi_skyserve.client.skypilot.rest import timing, vetting
+from pulumi_skyserve.client.skypilot.rest.api import API_VERSION, Rest
 from pulumi_skyserve.client.skypilot.rest.changes import Change
 from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
+from pulumi_skyserve.model import sky_config
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 from pulumi_skyserve.model.submission import Mode, Submission
@@ -37,12 +38,12 @@ _FOR_POOLS = {
 }
 
 
-class ApiServerController(Controller):
-    poll_seconds = 2.0
-
+class ApiServerController(Controller, Polled):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._rest = Rest(address)
+        self._statuses = batching.by_kind(self._rest.link, self._status_attempts)
+        self._why_empty: dict[tasks.Kind, str] = {}
 
     def identity(self) -> None:
         """An API server states nothing that would tell it from its successor."""
@@ -50,28 +51,48 @@ class ApiServerController(Controller):
     def status(
         self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float | None = None
     ) -> list[Snapshot]:
-        return [self._snapshot(record, kind) for record in self._records(kind, names, timeout)]
+        return [self._snapshot(each, kind) for each in self._statuses[kind].read(names, timeout)]
+
+    def poll(self, name: str, kind: tasks.Kind, within: float) -> Snapshot | None:
+        records = self._statuses[kind].read([name], within=within)
+        return self._snapshot(records[0], kind) if records else None
+
+    def why_empty(self, kind: tasks.Kind) -> str:
+        return self._why_empty.get(kind, "")
+
+    def default_workspace(self) -> str:
+        return sky_config.workspace(self.address) or self._rest.chosen_workspace()
+
+    def vet(self, submission: Submission) -> None:
+        vetting.vet(self._rest, submission.task, submission.mark.workspace)
 
     def create(self, name: str, submission: Submission) -> None:
         preconditions.check_name(name)
         kind = submission.task.kind
         with contextlib.suppress(errors.NeverStartedError):
-            if self._records(kind, [name]):  # The server would restart it, or update a pool.
+            if self.find(name, kind):  # The server would restart it, or update a pool.
                 raise errors.RefusedError(f"A {kind} named {name!r} exists already.")
         fields = self._upload(submissions.for_api_server(name, submission, version=1))
-        fields["entrypoint_command"] = marks.entrypoint(submission.mark.owner)
+        fields |= self._rest.acting_in(submission.mark.workspace)
+        fields["entrypoint_command"] = marks.entrypoint(submission.mark, whole=True)
         if kind == "pool":
             fields["mode"] = "rolling"
         self._submit(*_call(kind, "/serve/up", service_name=name, **fields))
 
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         started = time.monotonic()
-        record = preconditions.updatable(live, self._records(live.kind, [live.name]))
+        # It shares no request, as its time stands for that of the update.
+        fresh = self._rest.link.repeat(self._status_attempts(live.kind, [live.name]))
+        record = preconditions.updatable(live, fresh)
         status_seconds, now = time.monotonic() - started, self._snapshot(record, live.kind)
         version: int = record["version"] + 1
         kept = submissions.keeping_replicas(live.name, record, submission, version)
-        parcel = kept or submissions.for_api_server(live.name, submission, version)
+        parcel = kept or submissions.for_api_server(live.name, submission, version, now.stored)
+        if self._rest.api_version() > API_VERSION:
+            parcel = submissions.with_tls_mapped(parcel)
         fields = self._upload(parcel) | {"service_name": live.name, "mode": mode}
+        if submission.mark.workspace:
+            fields |= self._rest.acting_in(submission.mark.workspace)
         if submissions.may_renumber_serving(now, parcel, submission):
             self._await_sync(now, status_seconds)
         self._submit(*_call(live.kind, "/serve/update", **fields))
@@ -119,17 +140,26 @@ class ApiServerController(Controller):
         patience.show("waiting for the load balancer's next sync")
         patience.pause(timing.pause_seconds(log, time.time(), status_seconds))
 
-    def _records(
-        self, kind: tasks.Kind, names: Sequence[str] | None, timeout: float | None = None
-    ) -> list[Mapping[str, Any]]:
-        if names is not None and not names:
-            return []
-        records = self._rest.read(*_call(kind, "/serve/status", service_names=names), timeout)
-        if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
-            raise errors.ControllerError(
-                f"The API server at {self.address} sent a status that is no list of records."
-            )
-        return records
+    def _status_attempts(self, kind: tasks.Kind, names: batching.Names) -> batching.Attempt:
+        ask = self._rest.attempts(*_call(kind, "/serve/status", service_names=names))
+
+        def attempt(seconds: float) -> batching.Records:
+            try:
+                records = ask(seconds)
+            except errors.NoControllerError as error:
+                self._why_empty[kind] = (
+                    f"{error} SkyPilot lets that happen only when it has no {kind} left. If it was "
+                    "stopped or deleted in another way, machines that it launched may still bill"
+                )
+                return []
+            if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
+                raise errors.ControllerError(
+                    f"The API server at {self.address} sent a status that is no list of records."
+                )
+            self._why_empty.pop(kind, None)
+            return records
+
+        return attempt
 
     def _snapshot(self, record: Mapping[str, Any], kind: tasks.Kind) -> Snapshot:
         host = dataclasses.replace(self.address, port=None).netloc
@@ -148,7 +178,9 @@ class ApiServerController(Controller):
             with contextlib.suppress(errors.ControllerError):
                 printed = colours.plain(self._rest.output(request_id)).splitlines()
             ending = list(remote.without_tasks(printed))[-15:]
-            raise type(error)("\n  ".join([str(error), *ending])) from None
+            raise replies.submission_error(
+                type(error)("\n  ".join([str(error), *ending]))
+            ) from None
         return request_id
 
     def _upload(self, parcel: submissions.Parcel) -> dict[str, Any]:

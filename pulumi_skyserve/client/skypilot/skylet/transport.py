@@ -11,11 +11,18 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import colours, errors, redacting, status
-from pulumi_skyserve.client.interface import Controller, MarkRewriter
+from pulumi_skyserve.client.interface import Controller, MarkRewriter, Polled
 from pulumi_skyserve.client.retrying import Link
 from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.client.rpc.runner import Runner
-from pulumi_skyserve.client.skypilot import archives, credentials, logs, preconditions, replies
+from pulumi_skyserve.client.skypilot import (
+    archives,
+    batching,
+    credentials,
+    logs,
+    preconditions,
+    replies,
+)
 from pulumi_skyserve.client.skypilot.skylet.job_executor import JobExecutor
 from pulumi_skyserve.client.skypilot.skylet.orders import Order, OrderExecutor
 from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
@@ -27,7 +34,7 @@ from pulumi_skyserve.model.submission import Mode, Submission
 _OPT_OUT = "SKYPILOT_DISABLE_USAGE_COLLECTION"
 
 
-class SkyletController(Controller, MarkRewriter):
+class SkyletController(Controller, MarkRewriter, Polled):
     def __init__(
         self,
         address: Address,
@@ -40,6 +47,10 @@ class SkyletController(Controller, MarkRewriter):
         self._runner = Runner(str(address), reach or (lambda: f"dns:///{address.netloc}"), link)
         self._jobs = JobExecutor(self._runner)
         self._executor = executor or self._jobs
+        self._statuses = batching.by_kind(
+            self._runner.link,
+            lambda kind, names: functools.partial(self._runner.try_status, kind, names),
+        )
 
     @functools.cached_property
     def _public_host(self) -> str:
@@ -52,15 +63,18 @@ class SkyletController(Controller, MarkRewriter):
     def status(
         self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float | None = None
     ) -> list[Snapshot]:
-        records = self._runner.get_service_status(kind, names, timeout)
-        return [self._snapshot(record, kind) for record in records]
+        return [self._snapshot(each, kind) for each in self._statuses[kind].read(names, timeout)]
+
+    def poll(self, name: str, kind: tasks.Kind, within: float) -> Snapshot | None:
+        records = self._statuses[kind].read([name], within=within)
+        return self._snapshot(records[0], kind) if records else None
 
     def create(self, name: str, submission: Submission) -> None:
         preconditions.check_name(name)
         stage = uuid.uuid4().hex
         parcel = submissions.for_skylet(name, submission, stage, with_tls=True)
         order = self._upload(name, stage, parcel, submission.redactor.forms)
-        order["entrypoint"] = marks.entrypoint(submission.mark.owner)
+        order["entrypoint"] = marks.entrypoint(submission.mark)
         user = credentials.user_name()
         order["env"] = {"SKYPILOT_USER": user, "IS_SKYPILOT_SERVE_CONTROLLER": "true"}
         if _OPT_OUT in os.environ:
@@ -72,7 +86,10 @@ class SkyletController(Controller, MarkRewriter):
         except errors.ControllerError:
             self._discard(name, stage)
             raise
-        self._await_registration(name, submission.task.kind, job_id)
+        try:
+            self._await_registration(name, submission.task.kind, job_id)
+        except errors.ControllerError as error:
+            raise replies.submission_error(error) from None
 
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         stage = uuid.uuid4().hex
@@ -93,9 +110,9 @@ class SkyletController(Controller, MarkRewriter):
             else:
                 self._executor.run({"do": "stage", **order})
                 self._runner.update_service(live.name, live.kind, version, mode)
-        except errors.ControllerError:
+        except errors.ControllerError as error:
             self._discard(live.name, stage, version)
-            raise
+            raise replies.submission_error(error) from None
         return version
 
     def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
@@ -140,8 +157,7 @@ class SkyletController(Controller, MarkRewriter):
         return status.snapshot(record, kind, self._public_host, lambda: stored.read(record))
 
     def _fresh_record(self, live: Snapshot) -> Mapping[str, Any]:
-        records = self._runner.get_service_status(live.kind, [live.name])
-        return preconditions.updatable(live, records)
+        return preconditions.updatable(live, self._statuses[live.kind].read([live.name]))
 
     def _upload(
         self, name: str, stage: str, parcel: submissions.Parcel, secrets: Sequence[str] = ()
@@ -168,7 +184,7 @@ class SkyletController(Controller, MarkRewriter):
         for job_status in self._jobs.watch(job_id):
             if job_status != "RUNNING":
                 continue
-            for record in self._runner.get_service_status(kind, [name]):
+            for record in self._statuses[kind].read([name], within=1):
                 if record.get("controller_job_id") == job_id and record.get("load_balancer_port"):
                     self._runner.wait_service_registration(name, kind, job_id)
                     return

@@ -1,5 +1,6 @@
-"""An API server's uploads lose their execute bits, so the task's `setup` gives them back."""
+"""An API server's uploads lose execute bits and links, so the task's `setup` restores them."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
@@ -9,23 +10,34 @@ from pulumi_skyserve import task as tasks
 
 _FIRST = "# pulumi-skyserve: restore execute bits\n"
 _LAST = "# pulumi-skyserve: end\n"
-_BLOCK = re.compile(rf"\A{re.escape(_FIRST)}.*?\n{re.escape(_LAST)}", re.DOTALL)
+_BLOCK = re.compile(rf"{re.escape(_FIRST)}.*?\n{re.escape(_LAST)}", re.DOTALL)
 _FILES_PER_COMMAND = 200
 
 
 def restoring(task: tasks.Document, trees: Mapping[tasks.Key, files.Tree]) -> tasks.Document:
     words = [shell_word(path) for path in _executables(trees)]
-    if not words:
-        return task
-    commands = ""
+    commands = "".join(_link_commands(trees))
     for start in range(0, len(words), _FILES_PER_COMMAND):
         commands += f"chmod +x {' '.join(words[start : start + _FILES_PER_COMMAND])} || true\n"
+    if not commands:
+        return task
     return {**task, "setup": f"{_FIRST}{commands}{_LAST}{task.get('setup', '')}"}
 
 
 def as_written(task: tasks.Document) -> tasks.Document:
     setup = task.get("setup")
-    return {**task, "setup": _BLOCK.sub("", setup)} if isinstance(setup, str) else task
+    return {**task, "setup": _BLOCK.sub("", setup, count=1)} if isinstance(setup, str) else task
+
+
+def _link_commands(trees: Mapping[tasks.Key, files.Tree]) -> Iterator[str]:
+    """A copy to a bucket skips links. Other routes keep them, and then these do nothing."""
+    for key, tree in trees.items():
+        for entry in tree.entries if len(key) <= 2 else ():
+            if entry.kind == "link":
+                path = f"{tasks.destination(key)}/{entry.path}"
+                link, folder = shell_word(path), shell_word(path.rpartition("/")[0] + "/")
+                target = shlex.quote(os.readlink(tree.root / entry.path))
+                yield f"[ -L {link} ] || {{ mkdir -p {folder} && ln -s -- {target} {link}; }}\n"
 
 
 def _executables(trees: Mapping[tasks.Key, files.Tree]) -> Iterator[str]:

@@ -21,7 +21,8 @@ from pulumi_skyserve.task.document import as_map, without
 
 _FIRST = "# pulumi-skyserve: files "
 _LAST = "# pulumi-skyserve: end of files\n"
-_BLOCK = re.compile(rf"\A{re.escape(_FIRST)}([^\n]*)\n.*?\n{re.escape(_LAST)}", re.DOTALL)
+#: It starts `setup`, unless an admin policy has put something before it.
+_BLOCK = re.compile(rf"{re.escape(_FIRST)}([^\n]*)\n.*?\n{re.escape(_LAST)}", re.DOTALL)
 
 # As in SkyPilot's own mounts, a destination that the user may not create is made with sudo.
 _FUNCTIONS = """\
@@ -62,14 +63,14 @@ def carrying(document: tasks.Document, block: str) -> tasks.Document:
 def block_of(task: tasks.Document) -> str:
     """The block that a stored task carries. It is empty if there is none."""
     setup = task.get("setup")
-    match = _BLOCK.match(setup) if isinstance(setup, str) else None
+    match = _BLOCK.search(setup) if isinstance(setup, str) else None
     return match[0] if match and _sources(match[0]) else ""
 
 
 def as_written(task: tasks.Document, block: str) -> tasks.Document:
     """Undo `carrying`."""
     mounts = as_map(task.get("file_mounts"))
-    bare = {**task, "file_mounts": mounts, "setup": task["setup"].removeprefix(block)}
+    bare = {**task, "file_mounts": mounts, "setup": task["setup"].replace(block, "", 1)}
     for key, content in _sources(block).items():
         if key == ("workdir",):
             bare["workdir"] = content

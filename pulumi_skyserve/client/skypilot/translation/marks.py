@@ -3,7 +3,8 @@
 SkyPilot stores a task's `_user_specified_yaml` for display, and leaves it out when it decides
 whether an update may keep the replicas. We fill it with a redacted copy of the task as it was
 submitted, and put the mark in that copy's `_metadata`. An update by hand replaces it, so the owner
-is also in the service's `entrypoint`, which is fixed at creation.
+is also in the service's `entrypoint`, which is fixed at creation. So can an admin policy that
+builds a task anew, and through an API server the entrypoint also tells which create it came from.
 """
 
 import dataclasses
@@ -15,12 +16,12 @@ import yaml
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.model.mark import Mark
-from pulumi_skyserve.task.document import as_map
+from pulumi_skyserve.task.document import as_map, without
 
 COPY = "_user_specified_yaml"
 
 _NAME = "pulumi-skyserve"
-_ENTRYPOINT = re.compile(rf"{_NAME} owner=(\S*)")
+_ENTRYPOINT = re.compile(rf"{_NAME} owner=(\S*)(?: token=(\S*) submission=(\S*) workspace=(\S*))?")
 _MOST_NESTED = 20
 
 
@@ -32,6 +33,12 @@ class Original:
     mark: Mark | None = None
     #: The version that the copy was sent as, if its sender knew.
     version: int | None = None
+
+    @property
+    def as_submitted(self) -> tasks.Document:
+        """The document without the mark."""
+        metadata = without(as_map(self.document.get("_metadata")), _NAME)
+        return without(self.document, "_metadata") | ({"_metadata": metadata} if metadata else {})
 
 
 def marked(
@@ -60,13 +67,21 @@ def original(stored: tasks.Document) -> Original:
     return Original(document, mark, entry.get("version"))
 
 
-def entrypoint(owner: str) -> str:
-    return f"{_NAME} owner={urllib.parse.quote(owner, safe='/:@')}"
+def entrypoint(mark: Mark, whole: bool = False) -> str:
+    names = ("owner", "token", "submission", "workspace") if whole else ("owner",)
+    words = [f"{name}={urllib.parse.quote(getattr(mark, name), safe='/:@')}" for name in names]
+    return " ".join([_NAME, *words])
 
 
-def owner_in(entrypoint: Any) -> str:
+def in_entrypoint(entrypoint: Any, version: Any) -> Mark:
+    """What is left of a mark that the task has lost."""
     match = _ENTRYPOINT.fullmatch(entrypoint) if isinstance(entrypoint, str) else None
-    return urllib.parse.unquote(match[1]) if match else ""
+    if not match:
+        return Mark()
+    owner, token, submission, workspace = map(urllib.parse.unquote, match.groups(""))
+    if version != 1:
+        return Mark(owner, workspace=workspace)
+    return Mark(owner, token, submission, from_program=bool(token), workspace=workspace)
 
 
 def read_yaml(text: Any) -> tasks.Document | None:

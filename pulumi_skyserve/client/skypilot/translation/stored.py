@@ -8,9 +8,8 @@ from typing import Any
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import remote
-from pulumi_skyserve.client.skypilot.translation import executables, inline, marks
+from pulumi_skyserve.client.skypilot.translation import executables, inline, marks, policies
 from pulumi_skyserve.client.skypilot.translation.normal_form import from_skypilot
-from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.redaction.redactor import MASK, Redactor
 from pulumi_skyserve.task.document import as_map, without
@@ -33,7 +32,7 @@ def document(record: Mapping[str, Any]) -> tasks.Document | None:
 
 
 def read(record: Mapping[str, Any]) -> Stored:
-    fallback = Mark(owner=marks.owner_in(record.get("entrypoint")))
+    fallback = marks.in_entrypoint(record.get("entrypoint"), record.get("version"))
     text = record.get("yaml_content")
     # An archive would take far longer to parse than all the rest.
     found = document({**record, "yaml_content": text and remote.without_archives(str(text))})
@@ -49,7 +48,12 @@ def read(record: Mapping[str, Any]) -> Stored:
             if name in original.document and MASK not in str(original.document[name]):
                 task = {**task, name: original.document[name]}
     mark = original.mark or dataclasses.replace(fallback, paths=paths)
-    return Stored(from_skypilot(task), mark, files_inside=bool(block), text=str(text))
+    normal, altered = from_skypilot(task), tuple[str, ...]()
+    if is_current and original.mark:
+        normal, altered = policies.undo(normal, original.as_submitted)
+    return Stored(
+        normal, mark, bool(block), str(text), altered=altered, unmarked=original.mark is None
+    )
 
 
 def staged_copies(held: Stored) -> dict[str, str]:

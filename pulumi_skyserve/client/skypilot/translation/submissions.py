@@ -10,7 +10,7 @@ from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import remote
 from pulumi_skyserve.client.skypilot.translation import executables, inline, marks, stored
 from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
-from pulumi_skyserve.model import effects
+from pulumi_skyserve.model import effects, portability
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Submission
@@ -55,8 +55,10 @@ def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) ->
     return Parcel(marked, packed, copies)
 
 
-def for_api_server(name: str, submission: Submission, version: int) -> Parcel:
-    document = _with_files_inside(submission)
+def for_api_server(
+    name: str, submission: Submission, version: int, live: Stored | None = None
+) -> Parcel:
+    document = _with_files_inside(submission, live)
     digests = _digests(document, with_tls=version == 1)
     trees = {key: _tree(submission, key, digest) for key, digest in digests.items()}
     paths = _tls_paths(name, document)
@@ -64,8 +66,20 @@ def for_api_server(name: str, submission: Submission, version: int) -> Parcel:
     task = executables.restoring(to_skypilot(tasks.with_sources(document, paths)), trees)
     if trees:  # With no mapping, a path would mean the server's own disk.
         task["file_mounts_mapping"] = {path: path for path in paths.values()}
+    task |= _resolved_volumes(submission, live)
     packed = {paths[key]: tree for key, tree in trees.items()}
-    return Parcel(marks.marked(task, submission.task.document, submission.mark, version), packed)
+    marked = marks.marked(task, submission.task.document, submission.mark, version)
+    earlier = (submission.earlier, live)
+    return Parcel(marked, packed, keeps=any(_shares_replicas(e, submission) for e in earlier if e))
+
+
+def with_tls_mapped(parcel: Parcel) -> Parcel:
+    """After 0.14.1 a server refuses a path without a mapping, though an update reads neither."""
+    paths = [path for key in _TLS if (path := tasks.value_at(parcel.task, key))]
+    if not paths or "file_mounts_mapping" in parcel.task:
+        return parcel
+    mapping = {path: path for path in paths}
+    return dataclasses.replace(parcel, task={**parcel.task, "file_mounts_mapping": mapping})
 
 
 def keeping_replicas(
@@ -74,11 +88,11 @@ def keeping_replicas(
     """The live or the earlier task with a new `service` section, if that is all that differs.
 
     SkyPilot keeps replicas only when the rest is spelled exactly as before, and the task may have
-    been spelled by another client.
+    been spelled by another client. But a policy that has altered it would do so once more.
     """
     document = submission.task.document
     for held in (submission.earlier, stored.read(record)):
-        if held is None or not _shares_replicas(held, submission):
+        if held is None or held.altered or not _shares_replicas(held, submission):
             continue
         spelled = marks.read_yaml(held.text) or {}
         if spelled.get("file_mounts") == {}:
@@ -124,13 +138,24 @@ def _shares_replicas(held: Stored, submission: Submission) -> bool:
     return all(effects.of(key) is not effects.Effect.REPLACE_REPLICAS for key in changed)
 
 
-def _with_files_inside(submission: Submission) -> tasks.Document:
+def _resolved_volumes(submission: Submission, live: Stored | None) -> tasks.Document:
+    """Only a create looks volumes up, and pins `resources` to their place. Updates reuse that."""
+    for held in (submission.earlier, live):
+        if held and held.task and portability.has_same_volumes(held.task, submission.task):
+            spelled = marks.read_yaml(held.text) or {}
+            if spelled.get("volume_mounts"):
+                return {name: spelled[name] for name in ("volume_mounts", "resources")}
+    return {}
+
+
+def _with_files_inside(submission: Submission, live: Stored | None = None) -> tasks.Document:
     """The task, with its files in its `setup` if they are to travel there."""
-    document, earlier = submission.task.document, submission.earlier
+    document = submission.task.document
     if not submission.files_inside:
         return document
-    if earlier and earlier.carries_files_of(submission.task):
-        return inline.carrying(document, inline.block_of(marks.read_yaml(earlier.text) or {}))
+    for held in (submission.earlier, live):
+        if held and held.carries_files_of(submission.task):
+            return inline.carrying(document, inline.block_of(marks.read_yaml(held.text) or {}))
     digests = _digests(document, with_tls=False)
     trees = {key: _tree(submission, key, digest) for key, digest in digests.items()}
     return inline.carrying(document, inline.commands(trees))

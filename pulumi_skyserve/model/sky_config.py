@@ -1,0 +1,117 @@
+"""The user's own set-up of `sky`: its server, its login there, and its workspace.
+
+`sky` sends whatever login it has to whichever server it is pointed at. Here each setting stays
+with the server that it was made for.
+"""
+
+import dataclasses
+import os
+import urllib.parse
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.model import address
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.task.document import Document, as_map
+
+ENDPOINT = "SKYPILOT_API_SERVER_ENDPOINT"
+PATH_VARIABLES = ("SKYPILOT_CONFIG", "SKYPILOT_GLOBAL_CONFIG", "SKYPILOT_PROJECT_CONFIG")
+
+#: The sections that don't shape a replica's launch.
+_NOT_FOR_LAUNCHES = {"api_server", "active_workspace", "serve", "jobs", "db", "rbac", "workspaces"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Login:
+    """A server that `sky` is pointed at."""
+
+    server: Address
+    #: The variable or the file that says so.
+    origin: str
+    token: str = dataclasses.field(default="", repr=False)
+    #: `user:password`, from the server's URL.
+    password: str = dataclasses.field(default="", repr=False)
+
+    def is_for(self, other: Address) -> bool:
+        """Two paths on one host are two servers, but a login at its root covers both."""
+        ours = self.server
+        return (ours.scheme, ours.netloc) == (other.scheme, other.netloc) and (
+            ours.path in ("", other.path)
+        )
+
+
+def login_by_variable() -> Login | None:
+    return next(iter(_login(os.environ.get(ENDPOINT, ""), ENDPOINT)), None)
+
+
+def logins() -> list[Login]:
+    """The one that `sky` would use comes first."""
+    from_variable, url = os.environ.get(ENDPOINT, ""), ""
+    found = []
+    for path, config in _files():
+        section = as_map(config.get("api_server"))
+        url = _text(section.get("endpoint")) or url
+        token = _text(section.get("service_account_token"))
+        found += _login(url or from_variable, str(path), token)
+    return [*_login(from_variable, ENDPOINT), *reversed(found)]
+
+
+def workspace(server: Address) -> str:
+    """The `active_workspace`, unless it is one of another server's."""
+    if server.scheme not in ("http", "https"):
+        return ""
+    if (known := logins()) and not any(each.is_for(server) for each in known):
+        return ""
+    names = [_text(config.get("active_workspace")) for _, config in _files()]
+    return next(filter(None, reversed(names)), "")
+
+
+def launch_settings() -> list[str]:
+    """The sections, such as `aws`, by which `sky` would launch a replica."""
+    return sorted({str(name) for _, config in _files() for name in config} - _NOT_FOR_LAUNCHES)
+
+
+def _files() -> list[tuple[Path, Document]]:
+    """The user's config and then the project's, which overrides it."""
+    only, user, project = map(os.environ.get, PATH_VARIABLES)
+    names = [only] if only else [user or "~/.sky/config.yaml", project or ".sky.yaml"]
+    paths = [Path(os.path.expanduser(name)) for name in names]
+    return [(path, _read(path)) for path in paths if os.path.exists(path)]
+
+
+def _read(path: Path) -> Document:
+    """PyYAML's errors quote the text, which can hold a token, so only the place is shown."""
+    try:
+        config = yaml.safe_load(path.read_bytes())
+        if isinstance(config, dict | None):
+            return config or {}
+        cause = "it is not a map of settings"
+    except OSError as error:
+        cause = str(error.strerror)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = f"line {line} is not valid YAML"
+    except (yaml.YAMLError, ValueError, RecursionError):
+        cause = "it is not YAML in UTF-8"
+    raise SkyServeError(
+        f"SkyPilot's config {path} can't be read: {cause}. Your login and workspace come from "
+        "it, so mend it or move it away."
+    )
+
+
+def _login(url: str, origin: str, token: str = "") -> list[Login]:
+    """An endpoint that is no URL of a server names none."""
+    try:
+        parts = urllib.parse.urlsplit(url.strip())
+        password, _, host = parts.netloc.rpartition("@")
+        server = address.parse(parts._replace(netloc=host).geturl())
+    except (ValueError, SkyServeError):
+        return []
+    return [Login(server, origin, token, urllib.parse.unquote(password) if parts.password else "")]
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).strip()

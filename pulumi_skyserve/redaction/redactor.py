@@ -49,7 +49,10 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """The text with no secret in it. A very short one counts only as a whole word."""
-        return self._pattern.sub(MASK, text) if self._forms else text
+        # Looking for plain words is far quicker than the pattern, and most text has none of them.
+        if any(word in text for word in self._first_words):
+            return self._pattern.sub(MASK, text)
+        return text
 
     def prose(self, text: str) -> str:
         """As `text`, for a message of ours, in which others' text is quoted or redacted already.
@@ -67,6 +70,10 @@ class Redactor:
             return found[0] if is_word or is_number else MASK
 
         return self._pattern.sub(masked, text)
+
+    @functools.cached_property
+    def _first_words(self) -> set[str]:
+        return {form.split()[0] for form in self._forms}
 
     @functools.cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -33,10 +33,13 @@ def remove(
     limit = max(timeout, _LEAST_SECONDS) if timeout else controller.abilities.teardown_seconds
     message, stuck = "", live
     for _ in range(_ASKS):
-        if not _is_ending(stuck):
+        beyond_help = (
+            stuck.status in statuses.SERVICE_BROKEN and not controller.abilities.removes_broken
+        )
+        if not beyond_help and stuck.status != statuses.SHUTTING_DOWN:
             ctx.check_cancelled()
             message = _ask(controller, live, purge)
-        if stuck.status not in statuses.SERVICE_BROKEN:
+        if not beyond_help:
             left = _await_gone(ctx, controller, live, limit)
             if left is None:
                 return

@@ -45,6 +45,8 @@ class Abilities:
     """Let a pool's jobs finish in an update"""
     terminates_workers: bool = False
     """Take `jobs` from the command, and end one worker for a `Replica` of a pool"""
+    removes_broken: bool = False
+    """Remove a `CONTROLLER_FAILED` service and its replicas, without `purge`"""
     traffic_metrics: bool = False
     """Count requests and measure processes"""
     exact_names: bool = False
@@ -71,6 +73,7 @@ LOCAL = Abilities(
     makes_room=True,
     drains_workers=True,
     terminates_workers=True,
+    removes_broken=True,
     traffic_metrics=True,
     exact_names=True,
     routes_at_once=True,

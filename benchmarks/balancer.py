@@ -1,99 +1,168 @@
 """The local load balancer, beside SkyServe's and nginx. Needs `wrk` and `nginx`."""
 
 import contextlib
+import functools
 import http.client
+import os
 import re
+import secrets
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import time
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.harness import free_port, report
-from benchmarks.rollout import accepts
+from benchmarks.harness import report
+from pulumi_skyserve import processes
+from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.home import Home
 from tests.lab import Lab
-from tests.support import wait_until
+from tests.support import machine, nginx, traffic, wait_until
 from tests.support.engine import QUICK, Engine
 
-NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
-CONFIG = """
-    daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
-    http {{
-        access_log off; client_body_temp_path .; proxy_temp_path .;
-        fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-        {upstream}
-        server {{ listen 127.0.0.1:{port}; location / {{ {action} }} }}
-    }}
+PROXY = """
+    proxy_pass http://replica; proxy_http_version 1.1; proxy_set_header Connection "";
+    proxy_buffering off;
 """
-PROXY = 'proxy_pass http://replica; proxy_http_version 1.1; proxy_set_header Connection "";'
+#: A service whose replica is nginx, which answers far faster than any proxy asks.
+FAST = QUICK | {
+    "run": f"cat > conf <<END\n{nginx.config('$SKYSERVE_PORT', 'return 200 ok;')}\nEND\n"
+    f"exec {nginx.PROGRAM} -p . -e stderr -c conf"
+}
+ROUNDS = 3
 
 
-def rate_and_delay(folder: Path) -> None:
+def against_nginx(folder: Path) -> None:
     """Requests a second under wrk, and the delay added to a stream's first byte."""
-    if not NGINX or not shutil.which("wrk"):
-        sys.exit("This benchmark needs wrk and nginx. Install them, and run it again.")
-    answering = CONFIG.format(upstream="", port="$SKYSERVE_PORT", action="return 200 ok;")
-    fast = QUICK | {
-        "run": f"cat > conf <<END\n{answering}\nEND\nexec {NGINX} -p . -e stderr -c conf"
-    }
+    _compare("nginx", lambda _, __, direct: _behind_nginx(folder, direct))
+
+
+def against_skyserve(_: Path) -> None:
+    """The same, beside SkyServe's load balancer in the lab."""
     with Lab(real_periods=True) as lab:
-        with _routes(fast, "fast", lab, folder) as urls:
-            rates = {name: _rate(urls[name]) for name in ("ours", "SkyServe", "nginx")}
-        with _routes(QUICK, "streaming", lab, folder) as urls:
-            delays = _first_bytes(urls)
-    for other in ("SkyServe", "nginx"):
-        report(f"rate, against {other}", rates["ours"], rates[other], "/s")
-        added = [(delays[name] - delays["direct"]) * 1000 for name in ("ours", other)]
-        report(f"added delay, against {other}", *added, "ms")
+
+        def deploy(program: dict[str, object], name: str, _: str) -> contextlib.nullcontext[str]:
+            made = Engine().up(**program, name=name, controller=lab.address("grpc"))
+            return contextlib.nullcontext(made["endpoint"])
+
+        _compare("SkyServe", deploy)
+
+
+def while_busy(folder: Path) -> None:
+    """The p99 of one service, while another's 10 MB log is read and its 6,000 files are copied."""
+    _require_tools()
+    endpoint = Engine().up(**FAST, name="fast")["endpoint"]
+    for number in range(6000):
+        file = folder / "app" / str(number % 60) / f"{number}.txt"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(os.urandom(4096))
+    busy = QUICK | {
+        "name": "busy",
+        "workdir": str(folder / "app"),
+        "secrets": {"KEY": "\n".join(secrets.token_urlsafe(48) for _ in range(50))},
+        "setup": "[ $SKYPILOT_SERVE_REPLICA_ID != 1 ] || seq -f 'line %060g' 155000",
+    }
+    engine = Engine()
+    engine.up(**busy)
+    counts = iter(range(2, 2 + ROUNDS))
+
+    def work() -> None:
+        read = [sys.executable, "-m", "pulumi_skyserve", "logs", "busy", "1"]
+        with subprocess.Popen(read, stdout=(folder / "log").open("wb")):
+            engine.up(**busy, replicas=next(counts))
+        assert (folder / "log").stat().st_size > 10e6
+
+    pairs = []
+    for _ in range(ROUNDS):
+        started = time.monotonic()
+        loaded = _p99(endpoint, work)
+        rest = functools.partial(time.sleep, time.monotonic() - started)
+        pairs.append((loaded, _p99(endpoint, rest)))
+    report("p99, against at rest", *map(statistics.median, zip(*pairs, strict=True)), "ms")
+
+
+def after_a_kill(_: Path) -> None:
+    """The time from a SIGKILL of the load balancer to the next answer, against its plain start."""
+    endpoint, home = Engine().up(**QUICK)["endpoint"], Home.current()
+    gaps, starts = [], []
+    for _ in range(5):
+        pid, started = launcher.describe(home).balancer_pid, time.perf_counter()
+        os.kill(pid, signal.SIGKILL)
+        processes.wait_for_exit(pid, 10)
+        traffic.get(endpoint)
+        gaps.append(time.perf_counter() - started)
+        wait_until(lambda: len(machine.daemons(home)) == 2)
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", "import pulumi_skyserve.traffic.process"], check=True)
+        starts.append(time.perf_counter() - started)
+    report("the longest of five, against importing its code", max(gaps), max(starts), "s")
+
+
+def _require_tools() -> None:
+    if not nginx.PROGRAM or not shutil.which("wrk"):
+        sys.exit("This benchmark needs wrk and nginx. Install them, and run it again.")
+
+
+def _compare(other: str, serve: Callable[..., contextlib.AbstractContextManager[str]]) -> None:
+    """`serve` takes a program, a name and our replica's URL, and yields the other's endpoint."""
+    _require_tools()
+
+    @contextlib.contextmanager
+    def routes(program: dict[str, object], name: str) -> Iterator[list[str]]:
+        ours = Engine().up(**program, name=name)
+        direct = ours["replica_info"][0]["endpoint"]
+        with serve(program, name, direct) as theirs:
+            yield [ours["endpoint"], theirs, direct]
+
+    with routes(FAST, "fast") as urls:
+        rates = [[_rate(url) for url in urls[:2]] for _ in range(ROUNDS)]
+    report(f"rate, against {other}", *map(statistics.median, zip(*rates, strict=True)), "/s")
+    with routes(QUICK, "streaming") as urls:
+        *delays, direct = _first_bytes(urls)
+    report(f"added delay, against {other}", *((each - direct) * 1000 for each in delays), "ms")
 
 
 @contextlib.contextmanager
-def _routes(
-    program: dict[str, object], name: str, lab: Lab, folder: Path
-) -> Iterator[dict[str, str]]:
-    """One replica behind each of the three, and one reached directly."""
-    ours = Engine().up(**program, name=name)
-    theirs = Engine().up(**program, name=name, controller=lab.address("grpc"))
-    direct = ours["replica_info"][0]["endpoint"]
-    port = free_port()
-    upstream = f"upstream replica {{ server {direct.removeprefix('http://')}; keepalive 64; }}"
-    action = f"{PROXY} proxy_buffering off;"
-    (folder / "conf").write_text(CONFIG.format(upstream=upstream, port=port, action=action))
-    with subprocess.Popen([NGINX, "-p", folder, "-e", "stderr", "-c", "conf"]) as nginx:
-        try:
-            wait_until(lambda: accepts(port))
-            yield {
-                "ours": ours["endpoint"],
-                "SkyServe": theirs["endpoint"],
-                "nginx": f"http://127.0.0.1:{port}",
-                "direct": direct,
-            }
-        finally:
-            nginx.terminate()
+def _behind_nginx(folder: Path, replica: str) -> Iterator[str]:
+    upstream = f"upstream replica {{ server {replica.removeprefix('http://')}; keepalive 64; }}"
+    with nginx.running(folder, PROXY, upstream) as port:
+        yield f"http://127.0.0.1:{port}"
 
 
 def _rate(url: str) -> float:
-    text = subprocess.check_output(["wrk", "-t1", "-c16", "-d10s", url], text=True)
-    assert "Non-2xx" not in text, text
+    text = subprocess.check_output(["wrk", "-t1", "-c16", "-d4s", url], text=True)
+    assert "Non-2xx" not in text and "Socket errors" not in text, text
     return float(re.search(r"Requests/sec: +([\d.]+)", text)[1])
 
 
-def _first_bytes(urls: dict[str, str]) -> dict[str, float]:
+def _p99(url: str, meanwhile: Callable[[], object]) -> float:
+    """In milliseconds, under wrk for as long as `meanwhile` takes."""
+    command = ["wrk", "-t1", "-c16", "-d600s", "--latency", url]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
+        try:
+            meanwhile()
+        finally:
+            wrk.send_signal(signal.SIGINT)
+        text = wrk.stdout.read()
+    assert "Non-2xx" not in text and "Socket errors" not in text, text
+    number, unit = re.search(r"99% +([\d.]+)(us|ms|s)", text).groups()
+    return float(number) * {"us": 0.001, "ms": 1, "s": 1000}[unit]
+
+
+def _first_bytes(urls: list[str]) -> list[float]:
     """The median of 200 streams through each, taken in turns."""
-    clients = {
-        name: http.client.HTTPConnection(urllib.parse.urlsplit(url).netloc)
-        for name, url in urls.items()
-    }
-    times: dict[str, list[float]] = {name: [] for name in urls}
+    clients = [http.client.HTTPConnection(urllib.parse.urlsplit(url).netloc) for url in urls]
+    times: list[list[float]] = [[] for _ in urls]
     for _ in range(200):
-        for name, client in clients.items():
+        for client, found in zip(clients, times, strict=True):
             started = time.perf_counter()
             client.request("GET", "/stream?chunks=1&pause=0.02")
             reply = client.getresponse()
             reply.read(1)
-            times[name].append(time.perf_counter() - started)
+            found.append(time.perf_counter() - started)
             assert reply.read().endswith(b"end\n")
-    return {name: statistics.median(found) for name, found in times.items()}
+    return [statistics.median(found) for found in times]

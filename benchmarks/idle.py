@@ -1,5 +1,6 @@
 """What the local controller costs when nothing happens."""
 
+import time
 from pathlib import Path
 
 import psutil
@@ -9,12 +10,18 @@ from pulumi_skyserve.home import Home
 from tests.support import traffic
 from tests.support.engine import QUICK, Engine
 
+SECONDS = 60
+
 
 def controller(_: Path) -> None:
-    """A minute of the daemon with one service of two replicas, and no traffic."""
+    """A minute of the daemon and its load balancer, with two replicas and no traffic."""
     endpoint = Engine().up(**QUICK, replicas=2)["endpoint"]
-    daemon = psutil.Process(launcher.describe(Home.current()).pid)
-    supervisor = psutil.Process(traffic.get(endpoint)["pid"]).parent()
-    percent = daemon.cpu_percent(interval=60)
-    print(f"  {daemon.memory_info().rss / 1e6:.0f} MB, {percent:.2f}% of a core")
-    print(f"  each replica's supervisor: {supervisor.memory_info().rss / 1e6:.0f} MB")
+    running = launcher.describe(Home.current())
+    pids = {"the daemon": running.pid, "the load balancer": running.balancer_pid}
+    pids["each replica's supervisor"] = psutil.Process(traffic.get(endpoint)["pid"]).ppid()
+    watched = {name: psutil.Process(pid) for name, pid in pids.items()}
+    before = {name: sum(process.cpu_times()[:2]) for name, process in watched.items()}
+    time.sleep(SECONDS)
+    for name, process in watched.items():
+        share = (sum(process.cpu_times()[:2]) - before[name]) / SECONDS
+        print(f"  {name}: {process.memory_info().rss / 1e6:.0f} MB, {share:.2%} of a core")

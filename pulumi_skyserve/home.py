@@ -1,8 +1,10 @@
 """Where the local controller and the exporters keep their files."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from pulumi_skyserve.errors import SkyServeError
 
 #: macOS allows 104 bytes for a Unix socket's path, Linux 108.
 _MAX_SOCKET_PATH = 100
+_PLAIN = re.compile(r"[\w/.+-]+")
 
 
 @dataclasses.dataclass(unsafe_hash=True)
@@ -25,6 +28,8 @@ class Home:
         self.log = self.root / "controller.log"
         #: The controller holds this lock for as long as it lives.
         self.daemon_lock = self.root / "controller.lock"
+        #: The load balancer that takes new connections holds this one.
+        self.balancer_lock = self.root / "balancer.lock"
         #: Whoever is starting or stopping the controller holds this lock.
         self.start_lock = self.root / "start.lock"
         #: Clients put files here for the controller to take over.
@@ -42,9 +47,45 @@ class Home:
         inside = self.root / "controller.sock"
         if len(os.fsencode(inside)) <= _MAX_SOCKET_PATH:
             return inside
+        return self._outside.with_suffix(".sock")
+
+    @property
+    def balancer_socket(self) -> Path:
+        return self.socket.with_suffix(".lb")
+
+    @property
+    def plain_root(self) -> Path:
+        """A path to the root that a shell script needn't quote: itself, or a link to it."""
+        return self.root if _PLAIN.fullmatch(str(self.root)) else self._outside
+
+    @property
+    def _outside(self) -> Path:
         # TMPDIR is ignored, as every client must find the same path, whatever its environment.
         digest = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:24]
-        return Path("/tmp", f"pulumi-skyserve-{os.getuid()}", f"{digest}.sock")
+        return Path("/tmp", f"pulumi-skyserve-{os.getuid()}", digest)
+
+    def link(self) -> None:
+        """See that `plain_root` exists. The system may clear /tmp at any time."""
+        if self.plain_root != self.root:
+            _make_private(self.plain_root.parent)
+            with contextlib.suppress(FileExistsError):
+                self.plain_root.symlink_to(self.root)
+
+    def unlink(self) -> None:
+        if self.plain_root != self.root:
+            self.plain_root.unlink(missing_ok=True)
+
+    def deleted(self) -> bool:
+        """Any error but a missing file may be a network disk's passing trouble."""
+        for path in (self.database, self.services):
+            try:
+                path.stat()
+            except FileNotFoundError:
+                continue
+            except OSError:
+                pass
+            return False
+        return True
 
     def prepare(self) -> None:
         """Make the folders, and see that no other user can enter them."""

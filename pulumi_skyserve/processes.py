@@ -3,7 +3,9 @@
 import contextlib
 import fnmatch
 import os
+import resource
 import select
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -119,6 +121,24 @@ def report_started(problem: str | None = None) -> None:
     if descriptor := os.environ.pop(_READY_VARIABLE, None):
         with contextlib.suppress(BrokenPipeError), open(int(descriptor), "w") as report:
             report.write(problem or "ok")
+
+
+def raise_file_limit() -> int:
+    """In a daemon: allow it many descriptors, as macOS starts with 256. Return how many."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65536, 10240):
+        with contextlib.suppress(ValueError, OSError):
+            limit = max(soft, wanted if hard == resource.RLIM_INFINITY else min(wanted, hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return limit
+    return soft
+
+
+def listening(path: Path) -> bool:
+    """Whether a process accepts connections on this Unix socket."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(5)
+        return probe.connect_ex(str(path)) == 0
 
 
 def running(process: psutil.Process) -> bool:

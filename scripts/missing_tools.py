@@ -11,6 +11,7 @@ PACKAGES = {
     "git": "git",
     "jq": "jq",
     "make": "make",
+    "nginx": "nginx-light",
     "node": "nodejs",
     "npm": "npm",
     "openssl": "openssl",

@@ -9,7 +9,7 @@ from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.model import address
-from tests.support import ROOT, machine
+from tests.support import ROOT, machine, wait_until
 from tests.support.engine import Engine
 from tests.support.stack import Stack
 
@@ -44,6 +44,7 @@ def home(tmp_path, monkeypatch):
         launcher.ensure_running(made)
     launcher.stop(made, stop_replicas=True)
     assert not machine.replica_processes(made)
+    wait_until(lambda: not machine.daemons(made), timeout=20)
     if made.log.exists():
         assert "Traceback" not in made.log.read_text(), made.log.read_text()
 

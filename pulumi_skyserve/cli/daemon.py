@@ -26,7 +26,7 @@ def start(as_json: bool) -> None:
 )
 @common.json_option
 def stop(replicas: bool, as_json: bool) -> None:
-    """Stop it. Its endpoints close until it starts again; its services are kept."""
+    """Stop it and its load balancer. Endpoints close until it starts again; services are kept."""
     home = Home.current()
     if replicas and home.database.exists():
         launcher.ensure_running(home)  # Only it knows the replicas that it left running.
@@ -55,6 +55,7 @@ def _print_status(as_json: bool) -> None:
             {
                 "running": found is not None,
                 "pid": found.pid if found else None,
+                "balancer_pid": (found.balancer_pid or None) if found else None,
                 "version": found.package_version if found else None,
                 "home": str(home.root),
                 "socket": str(home.socket),

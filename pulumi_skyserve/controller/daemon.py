@@ -5,14 +5,14 @@ import contextlib
 import logging
 import logging.handlers
 import os
-import resource
 import signal
 import time
 import urllib.parse
+from collections.abc import Callable
 
 import grpc
 
-from pulumi_skyserve import events, http_logs, processes
+from pulumi_skyserve import events, log_writer, processes
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.controller.api import grpc_handler
 from pulumi_skyserve.controller.api.jobs_api import JobsApi
@@ -20,7 +20,7 @@ from pulumi_skyserve.controller.api.local_api import LocalApi
 from pulumi_skyserve.controller.api.serve_api import ServeApi
 from pulumi_skyserve.controller.reconcile.runtime import Runtime, log
 from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
-from pulumi_skyserve.controller.store import folder, logfile
+from pulumi_skyserve.controller.store import folder
 from pulumi_skyserve.controller.store.database import Store
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
@@ -34,13 +34,12 @@ _ABANDONED_UPLOAD_SECONDS = 3600
 
 def main(home: Home) -> int:
     os.umask(0o077)
-    _raise_file_limit()
+    processes.raise_file_limit()
     try:
         home.prepare()
-        handler = logging.handlers.RotatingFileHandler(home.log, "a", logfile.LIMIT_BYTES, 1)
+        handler = logging.handlers.RotatingFileHandler(home.log, "a", log_writer.LIMIT_BYTES, 1)
         logging.basicConfig(format="%(asctime)s %(message)s", level="INFO", handlers=[handler])
         logging.raiseExceptions = False
-        http_logs.drop_bad_requests()
         busy = (
             f"another one holds {home.daemon_lock} and does not answer. "
             f"Its pid is in {home.log}; end it, and try again."
@@ -58,23 +57,26 @@ class Daemon:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._stopping = asyncio.Event()
-        self._stop_replicas = False
+        self._how = local_pb2.ShutdownRequest()
+        #: The chores that failed at the last heartbeat.
+        self._failing: set[str] = set()
 
     async def run(self) -> None:
         lock_file = os.open(self._home.daemon_lock, os.O_RDONLY)
         runtime = Runtime(self._home, Store(self._home.database))
         table = ServiceTable(runtime)
         await table.resume()
+        keeper = runtime.spawn(runtime.balancer.keep_running())
         local = LocalApi(table, self.stop)
         server = grpc.aio.server(options=[("grpc.max_receive_message_length", 64 << 20)])
         apis = {serve_pb2: ServeApi(table), jobs_pb2: JobsApi(table), local_pb2: local}
         for proto, api in apis.items():
-            handler = grpc_handler.handler(proto.DESCRIPTOR, api, runtime.meter)
+            handler = grpc_handler.handler(proto.DESCRIPTOR, api, runtime)
             server.add_generic_rpc_handlers([handler])
         server.add_insecure_port(f"unix:{urllib.parse.quote(str(self._home.socket))}")
         await server.start()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self.stop, False)
+            asyncio.get_running_loop().add_signal_handler(number, self.stop, self._how)
         log.info("pulumi-skyserve %s is serving, as pid %d", VERSION, os.getpid())
         processes.report_started()
         runtime.spawn(asyncio.to_thread(self._sweep))
@@ -83,34 +85,46 @@ class Daemon:
             due = time.monotonic() + _HEARTBEAT_SECONDS
             await events.wait(self._stopping, _HEARTBEAT_SECONDS)
             runtime.meter.lag_seconds.observe(max(0, time.monotonic() - due))
-            if os.fstat(lock_file).st_nlink == 0 and not self._home.database.exists():
-                self.stop(True)  # With our folder deleted, nobody else could stop the replicas.
-            local.sample()
-            runtime.remember()  # This retries any write that a full disk held up.
+            self._attempt("looking at the home", lambda: self._look_at_home(lock_file))
+            self._attempt("sampling", local.sample)
+            self._attempt("writing", runtime.remember)  # This retries what a full disk held up.
             for service in list(table.services.values()):
-                service.tick()
+                self._attempt(f"the tick of {service.name}", service.tick)
 
         await server.stop(0.5)
-        await table.close(self._stop_replicas)
+        runtime.stopping = True
+        keeper.cancel()
+        if not self._how.keep_traffic:
+            await runtime.balancer.stop()
+        await table.close(self._how.stop_replicas)
         await runtime.prober.close()
+        if self._how.stop_replicas:
+            self._home.unlink()
         log.info("stopped")
 
-    def stop(self, stop_replicas: bool) -> None:
-        self._stop_replicas = stop_replicas
+    def stop(self, how: local_pb2.ShutdownRequest) -> None:
+        self._how = how
         self._stopping.set()
+
+    def _attempt(self, name: str, chore: Callable[[], None]) -> None:
+        """One that fails stops no other. It is logged once, and tried again at each heartbeat."""
+        try:
+            chore()
+            self._failing.discard(name)
+        except Exception:
+            if name not in self._failing:
+                log.exception("A heartbeat failed at %s", name)
+            self._failing.add(name)
+
+    def _look_at_home(self, lock_file: int) -> None:
+        if os.fstat(lock_file).st_nlink == 0 and not self._home.database.exists():
+            # With our folder deleted, nobody else could stop the replicas.
+            self.stop(local_pb2.ShutdownRequest(stop_replicas=True))
+        else:
+            self._home.link()
 
     def _sweep(self) -> None:
         """Remove the copies of clients that were killed while they staged files."""
         cutoff = time.time() - _ABANDONED_UPLOAD_SECONDS
         with contextlib.suppress(OSError):
             folder.delete(*(p for p in self._home.incoming.iterdir() if p.stat().st_mtime < cutoff))
-
-
-def _raise_file_limit() -> None:
-    """Each replica costs a descriptor and each request two, and macOS starts with 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (65536, 10240):
-        with contextlib.suppress(ValueError, OSError):
-            limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
-            return

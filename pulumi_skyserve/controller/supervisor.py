@@ -13,10 +13,11 @@ import re
 import select
 import signal
 import sys
+import time
 from typing import Any
 
 _CHUNK = 1 << 16
-_LOOK_SECONDS = 5
+_LOOK_SECONDS = 2
 #: A shorter secret counts only as a whole word.
 _SHORTEST_NEEDLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
@@ -71,6 +72,7 @@ class Supervisor:
             os.set_blocking(descriptor, False)
         os.set_inheritable(orders["bell"], False)
         self._stopping = False
+        self._looked_at = time.monotonic()
         signal.set_wakeup_fd(signals_end)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._stop)
@@ -133,12 +135,25 @@ class Supervisor:
 
     def _pump(self) -> None:
         readable, _, _ = select.select([self._output, self._signals], [], [], _LOOK_SECONDS)
-        if not readable and _deleted(os.path.dirname(self._orders["progress"])):
-            os.killpg(0, signal.SIGKILL)  # With our folder gone, no controller can ever stop us.
+        if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
+            self._looked_at = time.monotonic()
+            # The FIFO is looked for, as a replica may make its folders again.
+            if _deleted(os.path.join(os.path.dirname(self._orders["progress"]), "bell")):
+                self._end_all()  # With our folder gone, no controller can ever stop us.
         if self._signals in readable:
             os.read(self._signals, _CHUNK)
         if self._output in readable:
             self._log.write(os.read(self._output, _CHUNK))
+
+    def _end_all(self) -> None:
+        """On Linux, those that left the group become our children as their parents die."""
+        while children := _children():
+            for child in children:
+                with contextlib.suppress(OSError):
+                    os.kill(child, signal.SIGKILL)
+            time.sleep(0.01)
+            self._reap()
+        os.killpg(0, signal.SIGKILL)
 
     def _drain(self) -> None:
         # Bounded, as a process left in the background may write for ever.
@@ -158,10 +173,22 @@ class Supervisor:
             os.write(self._orders["bell"], b".")
 
 
-def _deleted(folder: str) -> bool:
+def _children() -> list[int]:
+    found = []
+    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+        with (
+            contextlib.suppress(OSError, ValueError, IndexError),
+            open(f"/proc/{int(name)}/stat", "rb") as file,
+        ):
+            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(name))
+    return found
+
+
+def _deleted(path: str) -> bool:
     """Any other error may be a network disk's passing trouble."""
     try:
-        os.stat(folder)
+        os.stat(path)
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     return False

@@ -1,18 +1,18 @@
 """The controller's own metrics. They live here, so that they survive an exporter's restart."""
 
+import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import prometheus_client
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram, metrics_core, utils
 
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.traffic import counts
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
-_METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 _FAST = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
-_REQUESTS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _BOOTS = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 
 
@@ -68,37 +68,39 @@ class ServiceMeter(Meter):
         if pool:
             started = self._counter("pool_jobs_started", "Jobs given to a worker.", "service")
             self.jobs_started = started.labels(service)
-        else:
-            self._add_traffic(service)
 
     def failure(self, status: str) -> None:
         self._failures.labels(self._service, status).inc()
 
-    def request(self, method: str, status: int, seconds: float) -> None:
-        method = method if method in _METHODS else "other"
-        self._requests.labels(self._service, method, f"{status // 100}xx").inc()
-        self._request_seconds.observe(seconds)
 
-    def stream_opened(self) -> None:
-        self._streams_open.inc()
-
-    def stream_closed(self, reason: str) -> None:
-        self._streams_open.dec()
-        self._streams_closed.labels(self._service, reason).inc()
-
-    def _add_traffic(self, service: str) -> None:
-        self._requests = self._counter(
-            "lb_requests", "Client requests, whatever the retries.", "service", "method", "code"
-        )
-        self._requests.labels(service, "GET", "2xx")
-        self._request_seconds = self._histogram(
-            "lb_request_duration_seconds", "Time until the reply's headers.", _REQUESTS, "service"
-        ).labels(service)
-        self._streams_open = self._gauge(
-            "lb_streams_open", "WebSockets and streamed replies in progress.", "service"
-        ).labels(service)
-        self._streams_closed = self._counter(
-            "lb_streams_closed", "Streams that ended, by who ended them.", "service", "reason"
-        )
-        for reason in ("done", "client", "replica"):
-            self._streams_closed.labels(service, reason)
+def traffic(service: str, counted: counts.Counts) -> Iterator[metrics_core.Metric]:
+    """What the load balancer has counted for one service."""
+    requests = metrics_core.CounterMetricFamily(
+        "skyserve_lb_requests",
+        "Client requests, whatever the retries.",
+        labels=["service", "method", "code"],
+    )
+    for key, count in counted.requests.items():
+        requests.add_metric([service, *key.split()], count)
+    seconds = metrics_core.HistogramMetricFamily(
+        "skyserve_lb_request_duration_seconds",
+        "Time until the reply's headers.",
+        labels=["service"],
+    )
+    bounds = map(utils.floatToGoString, [*counts.BUCKETS, utils.INF])
+    buckets = zip(bounds, itertools.accumulate(counted.buckets), strict=True)
+    seconds.add_metric([service], list(buckets), counted.seconds)
+    streams = metrics_core.GaugeMetricFamily(
+        "skyserve_lb_streams_open",
+        "WebSockets and streamed replies in progress.",
+        labels=["service"],
+    )
+    streams.add_metric([service], counted.streams_open)
+    closed = metrics_core.CounterMetricFamily(
+        "skyserve_lb_streams_closed",
+        "Streams that ended, by who ended them.",
+        labels=["service", "reason"],
+    )
+    for reason, count in counted.streams_closed.items():
+        closed.add_metric([service, reason], count)
+    yield from (requests, seconds, streams, closed)

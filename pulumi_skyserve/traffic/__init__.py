@@ -1,1 +1,1 @@
-"""The load balancer, which spreads HTTP requests over replicas on this machine."""
+"""The load balancer: a process of its own, which spreads HTTP requests over local replicas."""

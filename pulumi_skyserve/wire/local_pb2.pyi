@@ -47,18 +47,22 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("identity", "pid", "package_version", "services", "replicas")
+    __slots__ = ("identity", "pid", "package_version", "services", "replicas", "generation", "balancer_pid")
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     PACKAGE_VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    BALANCER_PID_FIELD_NUMBER: _ClassVar[int]
     identity: str
     pid: int
     package_version: str
     services: int
     replicas: int
-    def __init__(self, identity: _Optional[str] = ..., pid: _Optional[int] = ..., package_version: _Optional[str] = ..., services: _Optional[int] = ..., replicas: _Optional[int] = ...) -> None: ...
+    generation: int
+    balancer_pid: int
+    def __init__(self, identity: _Optional[str] = ..., pid: _Optional[int] = ..., package_version: _Optional[str] = ..., services: _Optional[int] = ..., replicas: _Optional[int] = ..., generation: _Optional[int] = ..., balancer_pid: _Optional[int] = ...) -> None: ...
 
 class ListContentRequest(_message.Message):
     __slots__ = ("service_name",)
@@ -155,10 +159,12 @@ class GetMetricsResponse(_message.Message):
     def __init__(self, exposition: _Optional[str] = ...) -> None: ...
 
 class ShutdownRequest(_message.Message):
-    __slots__ = ("stop_replicas",)
+    __slots__ = ("stop_replicas", "keep_traffic")
     STOP_REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_TRAFFIC_FIELD_NUMBER: _ClassVar[int]
     stop_replicas: bool
-    def __init__(self, stop_replicas: _Optional[bool] = ...) -> None: ...
+    keep_traffic: bool
+    def __init__(self, stop_replicas: _Optional[bool] = ..., keep_traffic: _Optional[bool] = ...) -> None: ...
 
 class ShutdownResponse(_message.Message):
     __slots__ = ()

@@ -52,18 +52,18 @@ def test_a_request_and_its_reply_pass_unaltered(serve):
 
 def test_large_bodies_are_streamed_both_ways(serve, home):
     client, block = serve(), bytes(1 << 20)
-    daemon = psutil.Process(launcher.describe(home).pid)
-    sizes = [daemon.memory_info().rss]
+    balancer = psutil.Process(launcher.describe(home).balancer_pid)
+    sizes = [balancer.memory_info().rss]
 
     def blocks():
         for _ in range(200):
-            sizes.append(daemon.memory_info().rss)
+            sizes.append(balancer.memory_info().rss)
             yield block
 
     assert client.post("/upload", content=blocks()).text == hashlib.sha256(block * 200).hexdigest()
     assert client.put("/upload", content=block).text == hashlib.sha256(block).hexdigest()
     with client.stream("GET", "/download?mb=200") as reply:
-        received = [(len(c), sizes.append(daemon.memory_info().rss)) for c in reply.iter_raw()]
+        received = [(len(c), sizes.append(balancer.memory_info().rss)) for c in reply.iter_raw()]
     assert sum(size for size, _ in received) == 200 << 20
     assert max(sizes) - sizes[0] < 50 << 20
 

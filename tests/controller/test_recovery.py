@@ -18,7 +18,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pulumi_skyserve import processes
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
@@ -27,9 +26,9 @@ from tests.support.engine import QUICK, Engine
 
 
 def kill(home):
-    pid = launcher.describe(home).pid
-    os.kill(pid, signal.SIGKILL)
-    assert processes.wait_for_exit(pid, 30)
+    """The load balancer goes too, or it would start the daemon again."""
+    running = launcher.describe(home)
+    machine.kill(running.pid, running.balancer_pid)
 
 
 def find(local):

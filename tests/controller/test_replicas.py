@@ -2,13 +2,11 @@
 
 import os
 import signal
-import socket
-import subprocess
 
 import httpx
 import pytest
 
-from pulumi_skyserve.controller.store import logfile
+from pulumi_skyserve import log_writer
 from pulumi_skyserve.errors import SkyServeError
 from tests.support import RUN, machine, traffic, wait_until
 from tests.support.engine import QUICK
@@ -21,11 +19,6 @@ def rows(local, engine):
 def log(local, engine, replica_id=1, **options):
     seen = local.find(engine.outputs["name"], "service")
     return "".join(local.logs(seen, "replica", replica_id, **options))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_each_replica_has_its_own_files_and_none_of_pulumis_variables(
@@ -48,23 +41,6 @@ def test_each_replica_has_its_own_files_and_none_of_pulumis_variables(
     assert not list((tmp_path / "app").iterdir())
 
 
-def test_a_git_workdir_is_fetched_at_its_ref(engine, tmp_path):
-    script = (
-        "git init; for v in old new; do echo $v >f; git add f; git commit -m $v; git tag $v; done"
-    )
-    people = {
-        f"GIT_{who}_{what}": "t@example.com"
-        for who in ("AUTHOR", "COMMITTER")
-        for what in ("NAME", "EMAIL")
-    }
-    (tmp_path / "repo").mkdir()
-    subprocess.run(script, shell=True, cwd=tmp_path / "repo", env=os.environ | people, check=True)
-
-    made = engine.up(**QUICK, workdir={"url": f"file://{tmp_path}/repo", "ref": "old"})
-
-    assert traffic.get(made["endpoint"], "/file", path="f") == "old\n"
-
-
 def test_a_post_probe_sends_its_body_and_headers(engine):
     probe = {"path": "/", "post_data": {"a": 1}, "headers": {"Authorization": "Bearer $KEY"}}
     program = QUICK | {"readiness_probe": probe | {"initial_delay_seconds": 3}}
@@ -73,33 +49,6 @@ def test_a_post_probe_sends_its_body_and_headers(engine):
     assert engine.up(**program, secrets={"KEY": "right"})["ready_replicas"] == 1
     with pytest.raises(SkyServeError, match=r"FAILED_INITIAL_DELAY.*POST / answered 401"):
         engine.up(**program, secrets={"KEY": "wrong"})
-
-
-def test_skypilots_own_example_runs_twice_and_its_log_shows_the_rewrite(engine, local):
-    made = engine.up(
-        run="python3 -m http.server 8080 --bind 127.0.0.1", ports=8080, replicas=2, settle_seconds=0
-    )
-
-    port = made["replica_info"][0]["endpoint"].rpartition(":")[2]
-    assert f"port 8080 rewritten to {port}: python3 -m http.server {port}" in log(local, engine)
-
-
-def test_one_replica_may_bind_the_declared_port_and_a_second_is_told_why_not(engine):
-    port = free_port()
-    program = QUICK | {"run": f"SKYSERVE_PORT=$FIXED {RUN}", "envs": {"FIXED": port}, "ports": port}
-
-    made = engine.up(**program)
-    assert made["replica_info"][0]["endpoint"] == f"http://127.0.0.1:{port}"
-    with pytest.raises(SkyServeError, match=r"port in \$SKYSERVE_PORT"):
-        engine.up(**program, replicas=2)
-    assert traffic.get(made["endpoint"])["replica"] == 1
-
-
-def test_a_stranger_on_the_declared_port_is_never_served(engine):
-    with socket.create_server(("127.0.0.1", 0)) as stranger:
-        port = stranger.getsockname()[1]
-        made = engine.up(**QUICK | {"ports": port}, envs={"BOOT": 0.5})
-    assert not made["replica_info"][0]["endpoint"].endswith(f":{port}")
 
 
 def test_a_killed_replica_costs_no_request_and_is_replaced(engine, local):
@@ -237,7 +186,7 @@ def test_logs_are_bounded_on_disk_and_hold_no_secret(engine, local, home):
     engine.up(**QUICK, setup=f"{flood}; echo; {split}", secrets={"KEY": "hunter2-hunter2"})
 
     files = list(home.services.glob("*/logs/*"))
-    assert sum(file.stat().st_size for file in files) < 2.1 * logfile.LIMIT_BYTES
+    assert sum(file.stat().st_size for file in files) < 2.1 * log_writer.LIMIT_BYTES
     assert not any(b"hunt" in file.read_bytes() for file in files)
     assert log(local, engine, tail=2).splitlines() == ["[secret]", "starting "]
 

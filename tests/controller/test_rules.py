@@ -5,47 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller.process import rewrite
 from pulumi_skyserve.controller.reconcile import autoscale, decisions
 from pulumi_skyserve.controller.reconcile.decisions import Desired, Member
 from pulumi_skyserve.model import statuses
-from pulumi_skyserve.traffic.balancer import RequestWindow
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "python3 -m http.server {}",
-        "python3 -m http.server {} --bind 127.0.0.1",
-        "vllm serve m --port {} --max-model-len 8000",
-        "vllm serve m --max-model-len 8000 \\\n  --port \\\n  {}",
-        "serve --http-port={0} && curl http://localhost:{0}/v1",
-        "gunicorn -b 0.0.0.0:{} --timeout 8000",
-        "gunicorn -b :{} --timeout 8000",
-        "PORT={} serve --seed 8000",
-        'serve --port "${{PORT:-{}}}" 8000',
-        "python -c \"Server(('127.0.0.1', {}), limit=8000)\"",
-        "python -c 'run(port={}, n=8000)'",
-        "docker run -p {}:8000 image",
-        "serve --port {} --model m-8000 --tag 8000.5 --path /v/8000 18000",
-        "serve --port {} --support 8000",
-    ],
-)
-def test_the_port_is_rewritten(script):
-    assert rewrite.rewrite(script.format(8000), 8000, 21000) == script.format(21000)
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "serve --port $SKYSERVE_PORT --limit 8000",
-        "vllm serve m --max-model-len 8000",
-        "serve --upstream http://db.internal:8000",
-        "serve 8000 8000",
-    ],
-)
-def test_other_numbers_are_not(script):
-    assert rewrite.rewrite(script, 8000, 21000) == script
+from pulumi_skyserve.traffic.counts import RequestWindow
 
 
 def old(replica_id, status="READY", **fields):

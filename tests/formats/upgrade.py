@@ -13,6 +13,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import scratch_home
+from pulumi_skyserve import about
+from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.home import Home
 from pulumi_skyserve.resources import layout
 from tests.lab.lab import Lab
 from tests.metrics.helpers import free_port
@@ -59,7 +62,7 @@ def upgrade(earlier, folder, module, controller):
     stack.program(PROGRAM.format(port=port))
     use(earlier / ".venv")
     stack.up()
-    before = processes()
+    before, endpoint = processes(), stack.outputs()["endpoint"]
     assert all(before), before
 
     use(sys.prefix)
@@ -68,7 +71,11 @@ def upgrade(earlier, folder, module, controller):
     stack.up("--refresh", "--expect-no-changes")
 
     assert processes() == before
-    assert traffic.get(stack.outputs()["endpoint"], "/env", name="TOKEN") == "hidden-token"
+    assert stack.outputs()["endpoint"] == endpoint
+    if controller == "local":
+        running = launcher.describe(Home.current())
+        assert running.generation == about.GENERATION and running.balancer_pid
+    assert traffic.get(endpoint, "/env", name="TOKEN") == "hidden-token"
     stored = [r[side] for r in stack.resources() if r["custom"] for side in ("inputs", "outputs")]
     assert {each[layout.VERSION] for each in stored} == {layout.FORMAT_VERSION}
     assert "hidden-" not in stack.transcript

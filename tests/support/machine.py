@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -30,6 +32,25 @@ def replica_processes(home):
             if process.cwd().startswith(str(home.services)) and processes.running(process):
                 found.append(process)
     return found
+
+
+def daemons(home):
+    """The controller and the load balancers of this home, by their modules' names."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            words = process.cmdline()
+            if words[1:2] == ["-m"] and words[3:] == [str(home.root)]:
+                found.append((words[2].rpartition(".")[2], process.pid))
+    return sorted(found)
+
+
+def kill(*pids):
+    """SIGKILL them all at one moment, so that none can start another again."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in filter(None, pids):
+            os.kill(pid, number)
+    assert all(processes.wait_for_exit(pid, 30) for pid in filter(None, pids))
 
 
 def alive(pid):

@@ -5,14 +5,16 @@ import os
 import socket
 import urllib.parse
 
+import msgspec
 from packaging.version import Version
 
 from pulumi_skyserve import processes
-from pulumi_skyserve.about import VERSION
+from pulumi_skyserve.about import GENERATION, VERSION
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.retrying import CALL_TIMEOUT
 from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.home import Home
+from pulumi_skyserve.traffic import messages
 from pulumi_skyserve.wire import local_pb2
 
 _STOP_SECONDS = 180
@@ -24,20 +26,20 @@ def label(home: Home) -> str:
 
 def describe(home: Home, timeout: float = CALL_TIMEOUT) -> local_pb2.DescribeResponse | None:
     """Ask the running daemon about itself. Return None if there is none."""
-    if not _listening(home):
+    if not processes.listening(home.socket):
         return None
     try:
         with _runner(home) as runner:
             return runner.call(local_pb2.DescribeRequest(), local_pb2.DescribeResponse, timeout)
     except errors.UnreachableError:
-        if _listening(home):
+        if processes.listening(home.socket):
             raise
         return None
 
 
 def require_running(home: Home) -> str:
     """Return the daemon's gRPC target, and never start it."""
-    if not _listening(home):
+    if not processes.listening(home.socket):
         raise errors.UnreachableError(
             f"The controller at {label(home)} is not running. "
             "Start it with `pulumi-skyserve controller start`."
@@ -56,8 +58,8 @@ def ensure_running(home: Home) -> str:
         running = describe(home)
         if _is_current(running):
             return _target(home)
-        if running:
-            _shut_down(home, running.pid, stop_replicas=False)  # The package was upgraded.
+        if running:  # The package was upgraded.
+            _shut_down(home, running.pid, local_pb2.ShutdownRequest(keep_traffic=True))
         try:
             processes.start_daemon(
                 "pulumi_skyserve.controller", [str(home.root)], home.log, os.environ
@@ -70,24 +72,36 @@ def ensure_running(home: Home) -> str:
 
 
 def stop(home: Home, stop_replicas: bool) -> local_pb2.DescribeResponse | None:
-    """Stop the daemon and wait for it. Return what it was running; None if there was none."""
+    """Stop the daemon and the load balancer. Return what the daemon ran; None if there was none."""
     if not home.root.is_dir():
         return None
     with processes.locked(home.start_lock):
         running = describe(home)
         if running:
-            _shut_down(home, running.pid, stop_replicas)
+            _shut_down(home, running.pid, local_pb2.ShutdownRequest(stop_replicas=stop_replicas))
+        _stop_balancer(home)
         return running
 
 
-def _shut_down(home: Home, pid: int, stop_replicas: bool) -> None:
+def _shut_down(home: Home, pid: int, request: local_pb2.ShutdownRequest) -> None:
     with _runner(home) as runner:
-        request = local_pb2.ShutdownRequest(stop_replicas=stop_replicas)
         runner.call(request, local_pb2.ShutdownResponse)
     if not processes.wait_for_exit(pid, _STOP_SECONDS):
         raise errors.ControllerError(
             f"The controller (pid {pid}) is still running after {_STOP_SECONDS} s. See {home.log}."
         )
+
+
+def _stop_balancer(home: Home) -> None:
+    """End one that has outlived its daemon, and would otherwise start another."""
+    with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(OSError):
+        connection.settimeout(_STOP_SECONDS)
+        connection.connect(str(home.balancer_socket))
+        connection.sendall(msgspec.json.encode(messages.Stop()) + b"\n")
+        with connection.makefile("rb") as replies:
+            if reply := replies.readline():
+                pid = msgspec.json.decode(reply, type=messages.Attached).pid
+                processes.wait_for_exit(pid, _STOP_SECONDS)
 
 
 def _runner(home: Home) -> contextlib.closing[Runner]:
@@ -98,11 +112,7 @@ def _target(home: Home) -> str:
     return f"unix:{urllib.parse.quote(str(home.socket))}"
 
 
-def _listening(home: Home) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.settimeout(5)
-        return probe.connect_ex(str(home.socket)) == 0
-
-
 def _is_current(running: local_pb2.DescribeResponse | None) -> bool:
-    return running is not None and Version(running.package_version) >= Version(VERSION)
+    if running is None:
+        return False
+    return (Version(running.package_version), running.generation) >= (Version(VERSION), GENERATION)

@@ -10,13 +10,13 @@ import grpc
 from google.protobuf import descriptor, message_factory
 
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
-from pulumi_skyserve.controller.reconcile.runtime import log
+from pulumi_skyserve.controller.reconcile.runtime import Runtime, log
 from pulumi_skyserve.controller.telemetry import ControllerMeter
 from pulumi_skyserve.errors import SkyServeError
 
 
 def handler(
-    file: descriptor.FileDescriptor, servicer: object, meter: ControllerMeter
+    file: descriptor.FileDescriptor, servicer: object, runtime: Runtime
 ) -> grpc.GenericRpcHandler:
     """The call `GetJobQueue` goes to the servicer's `get_job_queue(request)`."""
     (service,) = file.services_by_name.values()
@@ -26,18 +26,20 @@ def handler(
         parse = message_factory.GetMessageClass(method.input_type).FromString
         write = message_factory.GetMessageClass(method.output_type).SerializeToString
         if method.server_streaming:
-            stream = functools.partial(_stream, method.name, answer, meter)
+            stream = functools.partial(_stream, method.name, answer, runtime.meter)
             handlers[method.name] = grpc.unary_stream_rpc_method_handler(stream, parse, write)
         else:
-            unary = functools.partial(_unary, method.name, answer, meter)
+            unary = functools.partial(_unary, method.name, answer, runtime)
             handlers[method.name] = grpc.unary_unary_rpc_method_handler(unary, parse, write)
     return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
 
-async def _unary(name: str, answer: Any, meter: ControllerMeter, request: Any, context: Any) -> Any:
-    with meter.call_seconds.labels(name).time():
-        async with _outcome(name, context, meter):
-            return await answer(request)
+async def _unary(name: str, answer: Any, runtime: Runtime, request: Any, context: Any) -> Any:
+    with runtime.meter.call_seconds.labels(name).time():
+        async with _outcome(name, context, runtime.meter):
+            reply = await answer(request)
+            await runtime.balancer.sync()  # What a caller is told, its next request must find true.
+            return reply
 
 
 async def _stream(

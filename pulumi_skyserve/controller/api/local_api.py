@@ -9,40 +9,45 @@ import grpc
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
 from pulumi_skyserve import exposition
-from pulumi_skyserve.about import VERSION
+from pulumi_skyserve.about import GENERATION, VERSION
+from pulumi_skyserve.controller import telemetry
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.process import usage
 from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
 from pulumi_skyserve.controller.store import logfile
+from pulumi_skyserve.traffic.counts import Counts
 from pulumi_skyserve.wire import jobs_pb2
 from pulumi_skyserve.wire import local_pb2 as wire
 
 
 class LocalApi:
-    def __init__(self, table: ServiceTable, stop: Callable[[bool], None]) -> None:
+    def __init__(self, table: ServiceTable, stop: Callable[[wire.ShutdownRequest], None]) -> None:
         self._table, self._stop = table, stop
         self._sampler = usage.Sampler()
 
     async def describe(self, _: wire.DescribeRequest) -> wire.DescribeResponse:
-        services = self._table.services.values()
+        services, balancers = self._table.services.values(), self._table.runtime.balancer.pids
         return wire.DescribeResponse(
             identity=self._table.runtime.store.identity,
             pid=os.getpid(),
             package_version=VERSION,
-            services=len(services),
+            generation=GENERATION,
+            balancer_pid=balancers[-1] if balancers else 0,
+            services=len(services) + len(self._table.damaged),
             replicas=sum(r.live for service in services for r in service.replicas.values()),
         )
 
     async def list_content(self, request: wire.ListContentRequest) -> wire.ListContentResponse:
         # Only the newest version's files are sure to remain until the next one is staged.
         service = self._table.services.get(request.service_name)
-        return wire.ListContentResponse(digests=service.current.digests if service else ())
+        held = service.current.digests & service.files.digests() if service else ()
+        return wire.ListContentResponse(digests=held)
 
     async def create_service(
         self, request: wire.CreateServiceRequest
     ) -> wire.CreateServiceResponse:
         with self._table.runtime.meter.operation_seconds.labels("stage").time():
-            await self._table.create(request.service_name, request.bundle)
+            self._table.create(request.service_name, request.bundle)
         return wire.CreateServiceResponse()
 
     async def stage_version(self, request: wire.StageVersionRequest) -> wire.StageVersionResponse:
@@ -76,7 +81,9 @@ class LocalApi:
                 f"Its replicas: {', '.join(map(str, service.replicas)) or 'none'}.",
                 grpc.StatusCode.NOT_FOUND,
             )
-        service.flush_logs()
+        await service.log.flush()
+        if service.endpoint and request.target == "load_balancer":
+            await self._table.runtime.balancer.flush_log(service.endpoint.port)
 
         def more() -> bool:
             if of_replica:
@@ -85,18 +92,22 @@ class LocalApi:
 
         tail = request.tail if request.HasField("tail") else None
         async for text in logfile.read(path, tail, more):
-            yield wire.StreamLogsResponse(text=service.redact(text))
+            yield wire.StreamLogsResponse(text=await asyncio.to_thread(service.redact, text))
 
     async def get_metrics(self, _: wire.GetMetricsRequest) -> wire.GetMetricsResponse:
+        counted = await self._table.runtime.balancer.measure()
         self.sample(cpu=True)
         families = [*self._table.runtime.meter.collect(), *self._sampler.collect(), self._jobs()]
         for service in self._table.services.values():
             families.extend(service.meter.collect())
+            if not service.is_pool:
+                own = counted.get(service.record.port) or Counts()
+                families.extend(telemetry.traffic(service.name, own))
         body = await asyncio.to_thread(exposition.encode, families)
         return wire.GetMetricsResponse(exposition=body.decode())
 
     async def shutdown(self, request: wire.ShutdownRequest) -> wire.ShutdownResponse:
-        self._stop(request.stop_replicas)
+        self._stop(request)
         return wire.ShutdownResponse()
 
     def sample(self, cpu: bool = False) -> None:
@@ -105,11 +116,11 @@ class LocalApi:
         for service in self._table.services.values():
             for replica in service.replicas.values():
                 if replica.live:
-                    busy = service.is_pool and replica.backend.active > 0
+                    busy = not replica.idle.is_set()
                     jobs = self._table.queue.on_worker(service.name, replica.id) if busy else []
                     groups = [replica.group, *(job.group for job in jobs)]
                     leaders[service.name, replica.id] = [p for g in groups if (p := g.leader())]
-        self._sampler.sample(leaders, cpu)
+        self._sampler.sample(leaders, self._table.runtime.balancer.pids, cpu)
 
     def _jobs(self) -> Metric:
         family = GaugeMetricFamily(

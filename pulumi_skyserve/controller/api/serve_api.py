@@ -4,11 +4,12 @@ import base64
 import pickle
 from typing import Any
 
+from pulumi_skyserve.controller.reconcile.damaged import Damaged
 from pulumi_skyserve.controller.reconcile.replica import Replica
 from pulumi_skyserve.controller.reconcile.service import Service
 from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
 from pulumi_skyserve.model import statuses
-from pulumi_skyserve.traffic.backends import LOOPBACK
+from pulumi_skyserve.traffic.listening import LOOPBACK
 from pulumi_skyserve.wire import serve_pb2 as wire
 
 
@@ -19,13 +20,14 @@ class ServeApi:
     async def get_service_status(
         self, request: wire.GetServiceStatusRequest
     ) -> wire.GetServiceStatusResponse:
-        services = self._table.services
+        services: dict[str, Service | Damaged] = {**self._table.services, **self._table.damaged}
         names = request.service_names.names if request.HasField("service_names") else services
         reply = wire.GetServiceStatusResponse()
         for name in sorted(set(names)):
-            if name in services and services[name].is_pool == request.pool:
+            if (found := services.get(name)) and found.is_pool == request.pool:
                 encoded = reply.statuses.add().status
-                for key, value in self._record(services[name]).items():
+                record = _damaged(found) if isinstance(found, Damaged) else self._record(found)
+                for key, value in record.items():
                     encoded[key] = base64.b64encode(pickle.dumps(value, protocol=4)).decode()
         return reply
 
@@ -64,6 +66,9 @@ class ServeApi:
         record, version = service.record, service.current
         active = {r.record.version for r in service.replicas.values() if r.serving}
         status = statuses.READY if active else statuses.NO_REPLICA
+        if service.fault:
+            status = statuses.CONTROLLER_FAILED
+        unserved = service.runtime.balancer.problem if service.endpoint else ""
         policy = None if service.is_pool else version.task.load_balancing_policy
         return {
             "name": record.name,
@@ -83,7 +88,7 @@ class ServeApi:
             "note": record.note,
             "max_unavailable": version.record.max_unavailable,
             "revision": service.revision,
-            "rollout_error": service.redact(version.obstacle),
+            "rollout_error": service.redact(service.fault or unserved or version.obstacle),
         }
 
     def _row(self, service: Service, replica: Replica) -> dict[str, Any]:
@@ -105,3 +110,17 @@ class ServeApi:
             jobs = self._table.queue.on_worker(service.name, replica.id)
             row["used_by"] = [job.id for job in jobs]
         return row
+
+
+def _damaged(service: Damaged) -> dict[str, Any]:
+    record = service.record
+    return {
+        "name": record.name,
+        "status": statuses.SHUTTING_DOWN if record.closing else statuses.CONTROLLER_FAILED,
+        "version": record.current,
+        "yaml_content": "",
+        "pool": service.is_pool,
+        "hash": record.hash,
+        "note": record.note,
+        "rollout_error": service.reason,
+    }

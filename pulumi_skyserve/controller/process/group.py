@@ -14,11 +14,11 @@ from pathlib import Path
 
 import psutil
 
-from pulumi_skyserve import processes
+from pulumi_skyserve import log_writer, processes
 from pulumi_skyserve.controller import supervisor
-from pulumi_skyserve.controller.store import logfile
 
 UID_VARIABLE = "SKYSERVE_PROCESS_UID"
+_LOOK_SECONDS = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Group:
         self._fifo_path = folder / "bell"
         self._fifo: int | None = None
         self._on_change: Callable[[], None] | None = None
+        self._next_look: asyncio.TimerHandle | None = None
         self._child: subprocess.Popen[bytes] | None = None
 
     def spawn(self, orders: Orders) -> None:
@@ -85,7 +86,7 @@ class Group:
             "secrets": orders.secrets,
             "banner": orders.banner,
             "log": str(self._log),
-            "log_limit": logfile.LIMIT_BYTES,
+            "log_limit": log_writer.LIMIT_BYTES,
             "progress": str(self._folder / "progress"),
             "bell": fifo,
         }
@@ -99,10 +100,13 @@ class Group:
             assert self._fifo is not None
             self._on_change = on_change
             asyncio.get_running_loop().add_reader(self._fifo, on_change)
+            self._look()
         on_change()
 
     def unwatch(self) -> None:
         self._on_change = None
+        if self._next_look:
+            self._next_look.cancel()
         if self._fifo is not None:
             asyncio.get_running_loop().remove_reader(self._fifo)
 
@@ -115,9 +119,16 @@ class Group:
                 asyncio.get_running_loop().call_soon(self._notify)
         except BlockingIOError:
             return True
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             pass
         return False
+
+    def _look(self) -> None:
+        """macOS tells an event loop nothing when a FIFO's last writer goes, but a read shows it."""
+        if self.alive():
+            self._next_look = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
+        else:
+            self._notify()
 
     def _notify(self) -> None:
         if self._on_change:
@@ -140,6 +151,9 @@ class Group:
     async def stop(self, grace_seconds: float) -> None:
         """End every process, gently at first. Returns when none is left."""
         self.unwatch()
+        notice = self._folder / "stopping"  # For a shell that is only starting: see `shell`.
+        with contextlib.suppress(OSError):
+            notice.touch()
         members = await self.members()
         leader = self.leader()
         if leader:
@@ -157,6 +171,8 @@ class Group:
                     with contextlib.suppress(psutil.Error):
                         member.kill()
                 await _gone(members, 1)
+        with contextlib.suppress(OSError):
+            notice.unlink()
         if self._child:
             self._child.wait()
         if self._fifo is not None:

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Container
 
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.traffic.backends import LOOPBACK
+from pulumi_skyserve.traffic.listening import LOOPBACK
 
 #: Both lie below the range that the kernel uses for outgoing connections, so that a port stays
 #: free during a long `setup`, or while the controller restarts.

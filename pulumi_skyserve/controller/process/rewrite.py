@@ -1,37 +1,142 @@
-"""Pointing a `run` script at its replica's own port."""
+"""Pointing a task's script and variables at its replica's own port. This module does no I/O."""
 
+import dataclasses
 import re
+from collections.abc import Mapping
 
+#: The name of the flag or the variable that the number is the value of.
+_NAME = re.compile(
+    r"""(?: (?<![\w-]) --? (?P<flag>[a-z][\w.-]*?) (?: = | (?:[ \t]|\\\n)+ )
+          | (?<![\w-]) (?P<variable>[a-z_][\w-]*) ["']? [ \t]* (?:=|:-|:=|:[ \t]|(?<=["']):) [ \t]*
+        ) ["']? \Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
 _PORT_FLAG = r"""
     (?: (?<![a-z]) port (?: ["']? [ \t]* (?:=|:-|:=|:) [ \t]* | (?:[ \t]|\\\n)+ )
       | (?<![\w-]) -p [ \t]*
+      | (?:http\.server|runserver) [ \t]+
     ) ["']? \Z
 """
 _THIS_HOST = r"""
-    (?: (?:localhost | 127\.0\.0\.1 | 0\.0\.0\.0 | \[::1?\] | \$\{?\w+\}? | [\s"'=*]) :
+    (?: (?:localhost | 127\.0\.0\.1 | 0\.0\.0\.0 | \[::1?\] | [\s=*] | (?<!\w)["']
+          | \$\{? \w* (?:host|addr|address|ip|bind) \}? ) :
       | ["'] (?:localhost | 127\.0\.0\.1 | 0\.0\.0\.0 | ::1?)? ["'] [ \t]* , [ \t]*
     ) \Z
 """
-_SURELY_A_PORT = re.compile(f"{_PORT_FLAG}|{_THIS_HOST}", re.VERBOSE | re.IGNORECASE)
-#: Another machine's port, or the value of a flag that plainly sets something else.
-_SURELY_NOT = re.compile(
-    r"(?:\w:|(?:len|length|size|tokens|timeout|seed|steps|seqs)[ \t=]+)\Z", re.IGNORECASE
+_OWN_PORT = re.compile(f"{_PORT_FLAG}|{_THIS_HOST}", re.VERBOSE | re.IGNORECASE)
+_ELSEWHERE = "db|database|redis|postgres|pg|mysql|mongo|smtp|upstream|remote|external"
+#: A port of another machine: after its name, or in a client's flag or command.
+_OTHERS_PORT = re.compile(
+    rf"""(?: (?<![a-z]) (?:{_ELSEWHERE}) [_-]? (?:port|host) \W*
+           | \b (?:ssh|scp|psql|mysql|redis-cli|mkdir) \b [^\n;&|]* \s (?:-p|--port) [ \t="']*
+         ) \Z""",
+    re.VERBOSE | re.IGNORECASE,
 )
+_NAMED_HOST = re.compile(r"(?<!\$)\b[a-z0-9][\w.-]*:\Z", re.IGNORECASE)
+#: A name with one of these words in it sets an amount.
+_AMOUNTS = frozenset(
+    ("len", "length", "size", "tokens", "timeout", "seed", "steps", "seqs", "batch", "limit")
+) | {"max", "min", "num", "count", "ms", "seconds", "bytes"}
+_NUMBER = re.compile(r"(?:(?<![\w./-])|(?<=:-)|(?<=\s-p))\d{1,5}(?![\w-]|\.\w)")
+_SUM = re.compile(r"\+\s*\Z")
 
 
-def rewrite(script: str, declared: int, actual: int) -> str:
-    """Replace the declared port where it follows a port flag or a host, or stands alone."""
-    found = list(
-        re.finditer(rf"(?:(?<![\w./-])|(?<=:-)|(?<=\s-p)){declared}(?![\w-]|\.\w)", script)
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Where a task spells out its own port."""
+
+    declared: int
+    #: The offsets of the number in the script, and in each variable's value.
+    in_script: tuple[int, ...] = ()
+    in_variables: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    #: Nothing says that the number is the port. Only a run can show it.
+    guessed: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.in_script or self.in_variables)
+
+    def script(self, text: str, port: int) -> str:
+        return self._replace(text, self.in_script, port)
+
+    def variables(self, envs: Mapping[str, str], port: int) -> dict[str, str]:
+        """Those that change."""
+        return {name: self._replace(envs[name], at, port) for name, at in self.in_variables.items()}
+
+    def _replace(self, text: str, offsets: tuple[int, ...], port: int) -> str:
+        for offset in reversed(offsets):
+            text = f"{text[:offset]}{port}{text[offset + len(str(self.declared)) :]}"
+        return text
+
+
+def plan(script: str, envs: Mapping[str, str], declared: int) -> Plan:
+    """What is surely the port. Failing that, the one number or variable that may be."""
+    mentions = _mentions(script, declared)
+    sure = tuple(at for at in mentions if _surely(script, at))
+    aware = "SKYSERVE_PORT" in script
+    holders = [name for name, value in envs.items() if value == str(declared)]
+    holders = [name for name in holders if all(_possibly(script, at) for at in _uses(script, name))]
+    variables: dict[str, tuple[int, ...]] = {
+        name: (0,)
+        for name in holders
+        if name == "PORT" or (not aware and any(_surely(script, at) for at in _uses(script, name)))
+    }
+    # A value such as `http://localhost:8000` follows the port wherever it goes.
+    addresses = {
+        name: found
+        for name, value in envs.items()
+        if value != str(declared)
+        and (found := tuple(at for at in _mentions(value, declared) if _surely(value, at)))
+    }
+    if sure or variables or aware:
+        return Plan(declared, sure, variables | addresses)
+    if len(mentions) == 1 and _possibly(script, mentions[0]):
+        return Plan(declared, mentions, addresses, guessed=True)
+    holders = [name for name in holders if _possibly(f"{name}=", len(name) + 1)]
+    named = [name for name in holders if "port" in _words(name)]
+    guesses = dict.fromkeys(named or (holders if len(holders) == 1 else []), (0,)) | addresses
+    return Plan(declared, (), guesses, guessed=bool(guesses))
+
+
+def possible_ports(script: str, envs: Mapping[str, str]) -> frozenset[int]:
+    """The numbers that a task may bind or call on this machine, just as they stand."""
+    text = "\n".join([script, *(f"{name}={value}" for name, value in envs.items())])
+    return frozenset(
+        int(number[0])
+        for number in _NUMBER.finditer(text)
+        if _possibly(text, number.start())
+        and not _SUM.search(_before(text, number.start()))
+        and not text[number.end() :].lstrip(" ").startswith("+")
+        and "#" not in _before(text, number.start()).rpartition("\n")[2]
     )
 
-    def follows(pattern: re.Pattern[str], match: re.Match[str]) -> bool:
-        return bool(pattern.search(script, max(0, match.start() - 200), match.start()))
 
-    chosen = [match for match in found if follows(_SURELY_A_PORT, match)]
-    alone = len(found) == 1 and "SKYSERVE_PORT" not in script
-    if alone and not chosen and not follows(_SURELY_NOT, found[0]):
-        chosen = found
-    for match in reversed(chosen):
-        script = f"{script[: match.start()]}{actual}{script[match.end() :]}"
-    return script
+def _mentions(text: str, port: int) -> tuple[int, ...]:
+    return tuple(number.start() for number in _NUMBER.finditer(text) if number[0] == str(port))
+
+
+def _uses(script: str, name: str) -> list[int]:
+    return [use.start() for use in re.finditer(rf"\$\{{?{re.escape(name)}\b", script)]
+
+
+def _surely(text: str, offset: int) -> bool:
+    before = _before(text, offset)
+    return bool(_OWN_PORT.search(before)) and not _OTHERS_PORT.search(before)
+
+
+def _possibly(text: str, offset: int) -> bool:
+    before = _before(text, offset)
+    if _OTHERS_PORT.search(before):
+        return False
+    if _OWN_PORT.search(before):
+        return True
+    if name := _NAME.search(before):
+        return not _AMOUNTS & _words(name["flag"] or name["variable"])
+    return not _NAMED_HOST.search(before)
+
+
+def _before(text: str, offset: int) -> str:
+    return text[max(0, offset - 200) : offset]
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}

@@ -11,6 +11,8 @@ import psutil
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 PEAK_WINDOW_SECONDS = 60
+#: On macOS, psutil gives no CPU time for the children that a process has reaped.
+_INHERITS = not psutil.MACOS
 
 #: A service's name and a replica's id.
 Key = tuple[str, int]
@@ -27,7 +29,9 @@ class Times(NamedTuple):
 class Usage:
     """The readings of one set of processes."""
 
-    def __init__(self) -> None:
+    def __init__(self, inherits: bool = True) -> None:
+        """With `inherits`, a process's times include those of the children that it has reaped."""
+        self._inherits = inherits
         self.cpu = {"user": 0.0, "system": 0.0}
         self._last: Mapping[int, Times] = {}
         #: The time of processes that ended with none of the others to reap them, such as a job.
@@ -50,7 +54,9 @@ class Usage:
 
     def _add_times(self, times: Mapping[int, Times]) -> None:
         gone = {pid: last for pid, last in self._last.items() if pid not in times}
-        unreaped = [last for last in gone.values() if _heir(last, gone) not in times]
+        unreaped = [
+            last for last in gone.values() if not self._inherits or _heir(last, gone) not in times
+        ]
         self._last = times
         for mode, before in self.cpu.items():
             self._departed[mode] += sum(getattr(last, mode) for last in unreaped)
@@ -71,11 +77,11 @@ def _heir(process: Times, gone: Mapping[int, Times]) -> int:
 
 class Sampler:
     def __init__(self) -> None:
-        self._own = Usage()
+        self._own = Usage(inherits=False)
         self._replicas: dict[Key, Usage] = {}
         self._processes: dict[int, psutil.Process] = {}
 
-    def sample(self, leaders: Mapping[Key, list[int]], cpu: bool) -> None:
+    def sample(self, leaders: Mapping[Key, list[int]], balancers: list[int], cpu: bool) -> None:
         """Read the sessions that these pids lead. CPU time only grows, so it waits for a scrape."""
         now = time.monotonic()
         sessions: dict[int, list[int]] = collections.defaultdict(list)
@@ -83,12 +89,13 @@ class Sampler:
             with contextlib.suppress(OSError):
                 sessions[os.getsid(pid)].append(pid)
         known, self._processes = self._processes, {}
-        self._replicas = {key: self._replicas.get(key) or Usage() for key in leaders}
+        self._replicas = {key: self._replicas.get(key) or Usage(_INHERITS) for key in leaders}
         for key, usage in self._replicas.items():
             pids = [pid for leader in leaders[key] for pid in sessions[leader]]
-            with_job = len(leaders[key]) > 1  # A job may end before the next scrape.
-            usage.add(now, *self._read(pids, known, cpu or with_job, children=True))
-        self._own.add(now, *self._read([os.getpid()], known, cpu, children=False))
+            # A job may end before the next scrape, and so may a child whose time nobody inherits.
+            fleeting = len(leaders[key]) > 1 or not _INHERITS
+            usage.add(now, *self._read(pids, known, cpu or fleeting, children=True))
+        self._own.add(now, *self._read([os.getpid(), *balancers], known, True, children=False))
 
     def collect(self) -> Iterator[Metric]:
         labels = ["service", "replica_id"]

@@ -3,7 +3,7 @@
 import math
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.traffic.balancer import WINDOW_SECONDS
+from pulumi_skyserve.traffic.counts import WINDOW_SECONDS
 
 
 def clip(task: tasks.Task, count: int) -> int:

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import sys
 import time
 import uuid
 from collections.abc import Iterable
@@ -10,13 +9,14 @@ from typing import Any
 
 import grpc
 
+from pulumi_skyserve import log_writer
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.process import replica_home
-from pulumi_skyserve.controller.process.group import Group, Orders
+from pulumi_skyserve.controller.process import replica_home, shell
+from pulumi_skyserve.controller.process.group import Group
 from pulumi_skyserve.controller.reconcile.replica import GRACE_SECONDS, Replica
 from pulumi_skyserve.controller.reconcile.runtime import Runtime
 from pulumi_skyserve.controller.reconcile.service import Service
-from pulumi_skyserve.controller.store import folder, logfile
+from pulumi_skyserve.controller.store import folder
 from pulumi_skyserve.controller.store.records import JobRecord
 from pulumi_skyserve.wire import jobs_pb2 as wire
 
@@ -60,7 +60,7 @@ class JobQueue:
             if job.record.worker_id is not None:
                 pool = services.get(job.record.pool)
                 worker = pool.replicas.get(job.record.worker_id) if pool else None
-                self._supervise(job, pool, worker, None)
+                self._supervise(job, pool, worker, fresh=False)
 
     def add(self, request: wire.AddJobRequest) -> Job:
         record = JobRecord(
@@ -104,21 +104,21 @@ class JobQueue:
         return found.count(wire.JOB_STATUS_PENDING), found.count(wire.JOB_STATUS_RUNNING)
 
     def dispatch(self, pool: Service) -> None:
-        idle = [w for w in pool.replicas.values() if w.serving and not w.backend.active]
+        idle = [w for w in pool.replicas.values() if w.serving and w.idle.is_set()]
         pending = [j for j in self.unfinished(pool.name) if j.record.worker_id is None]
         for job, worker in zip(pending, idle, strict=False):
             self._set(
                 job, status=wire.JOB_STATUS_RUNNING, worker_id=worker.id, started_at=time.time()
             )
             pool.meter.jobs_started.inc()
-            self._supervise(job, pool, worker, _orders(job, pool, worker))
+            self._supervise(job, pool, worker, fresh=True)
 
     def end(self, jobs: Iterable[Job], status: int, reason: str) -> list[Job]:
         """End those that are unfinished, and return them."""
         ended = [job for job in jobs if job.unfinished]
         for job in ended:
             if reason:
-                logfile.append(job.log, f"[skyserve] job {job.id} {reason}\n")
+                log_writer.append(job.log, f"[skyserve] job {job.id} {reason}\n")
             self._set(job, status=status, ended_at=time.time())
             job.ended.set()
         return ended
@@ -133,29 +133,34 @@ class JobQueue:
         return [job for job in self.unfinished(pool) if job.record.worker_id == worker_id]
 
     def _supervise(
-        self, job: Job, pool: Service | None, worker: Replica | None, orders: Orders | None
+        self, job: Job, pool: Service | None, worker: Replica | None, fresh: bool
     ) -> None:
         job.gone.clear()
         if worker:
-            worker.backend.acquire()
-        self._runtime.spawn(self._run(job, pool, worker, orders))
+            worker.idle.clear()
+        self._runtime.spawn(self._run(job, pool, worker, fresh))
 
     async def _run(
-        self, job: Job, pool: Service | None, worker: Replica | None, orders: Orders | None
+        self, job: Job, pool: Service | None, worker: Replica | None, fresh: bool
     ) -> None:
         try:
-            if orders:
+            if fresh and pool and worker:
+                orders = await asyncio.to_thread(
+                    replica_home.job_orders,
+                    *(pool.files, worker.version, worker.record),
+                    *(job.record, job.script, pool.redactor.forms),
+                )
                 await asyncio.to_thread(job.group.spawn, orders)
         except OSError as error:
             self.end([job], wire.JOB_STATUS_FAILED_DRIVER, f"could not start: {error}")
         job.group.watch(lambda: self._on_progress(job))
         await job.ended.wait()
         await job.group.stop(GRACE_SECONDS)
-        folder.delete(job.script)
+        folder.delete(job.script, *shell.files(job.script.with_suffix(".sh")))
         self._set(job, worker_id=None)
         job.gone.set()
         if pool and worker:
-            worker.backend.release()
+            worker.idle.set()
             pool.changed()
 
     def _on_progress(self, job: Job) -> None:
@@ -170,13 +175,3 @@ class JobQueue:
     def _set(self, job: Job, **changes: Any) -> None:
         job.record = dataclasses.replace(job.record, **changes)
         self._runtime.remember(job.record)
-
-
-def _orders(job: Job, pool: Service, worker: Replica) -> Orders:
-    env = replica_home.environment(pool.files, worker.version, worker.record)
-    return Orders(
-        steps=[("the command", [sys.executable, "-u", str(job.script)])],
-        cwd=replica_home.workdir(pool.files, worker.record),
-        env=env | {"SKYPILOT_MANAGED_JOB_ID": str(job.id)},
-        secrets=pool.redactor.forms,
-    )

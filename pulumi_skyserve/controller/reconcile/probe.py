@@ -3,13 +3,14 @@
 import asyncio
 import dataclasses
 import time
+from collections.abc import Awaitable, Callable
 
 import aiohttp
 
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model import hold
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
-from pulumi_skyserve.traffic.backends import LOOPBACK
+from pulumi_skyserve.traffic.listening import LOOPBACK
 
 _CHECK_SECONDS = 60
 _SETTLING_INTERVAL = 0.1
@@ -37,7 +38,12 @@ class Prober:
             return ProbeFailure(hold.FAULT)
         return failure
 
-    async def admit(self, port: int, version: Version) -> str | None:
+    async def admit(
+        self,
+        port: int,
+        version: Version,
+        probe: Callable[[Version], Awaitable[ProbeFailure | None]],
+    ) -> str | None:
         """Run the version's checks, then see it stay ready. Return what went wrong, if anything."""
         timeout = max(_CHECK_SECONDS, version.task.probe.timeout_seconds)
         for check in version.checks:
@@ -47,7 +53,7 @@ class Prober:
         deadline = time.monotonic() + settle
         while (left := deadline - time.monotonic()) > 0:
             await asyncio.sleep(min(left, max(_SETTLING_INTERVAL, min(1, settle / 20))))
-            if failure := await self.probe(port, version):
+            if failure := await probe(version):
                 return f"passed its probe, then relapsed within {settle:g} s: {failure.text}"
         return None
 
@@ -75,12 +81,3 @@ class Prober:
             return ProbeFailure(f"{check}: {type(error).__name__}")  # Its text can quote a header.
         fault = check.fault(reply.status, bytes(body))
         return ProbeFailure(fault) if fault else None
-
-
-async def listening(port: int) -> bool:
-    try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(LOOPBACK, port), 1)
-    except (OSError, asyncio.TimeoutError):
-        return False
-    writer.close()
-    return True

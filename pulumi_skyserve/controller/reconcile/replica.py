@@ -5,20 +5,20 @@ import dataclasses
 import time
 from typing import Any, Protocol
 
-import psutil
-
 from pulumi_skyserve import events
-from pulumi_skyserve.controller.process import replica_home
+from pulumi_skyserve.controller.process import replica_home, rewrite
 from pulumi_skyserve.controller.process.group import Group
-from pulumi_skyserve.controller.reconcile import probe
+from pulumi_skyserve.controller.reconcile import identity, probe
+from pulumi_skyserve.controller.reconcile.endpoint import Endpoint
 from pulumi_skyserve.controller.reconcile.runtime import Runtime
-from pulumi_skyserve.controller.store import folder, logfile
+from pulumi_skyserve.controller.reconcile.sharing import Clash
+from pulumi_skyserve.controller.store import folder
 from pulumi_skyserve.controller.store.records import ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.controller.telemetry import ServiceMeter
+from pulumi_skyserve.log_writer import Writer
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.traffic import backends
 
 #: A retired replica has this long to finish its requests, or the stream timeout if that is longer.
 DRAIN_SECONDS = 120
@@ -35,7 +35,10 @@ class Parent(Protocol):
     is_pool: bool
     versions: dict[int, Version]
     files: folder.ServiceFolder
-    log: logfile.Writer
+    log: Writer
+    endpoint: Endpoint | None
+    #: The `replica_digest` of each task whose port turned out not to be where it was rewritten.
+    unmovable: set[str]
     meter: ServiceMeter
     redactor: Redactor
 
@@ -44,25 +47,29 @@ class Parent(Protocol):
     def failed(self, replica: "Replica") -> None: ...
     def revise(self, version: Version, **changes: Any) -> None: ...
     def abandon(self, version: Version, reason: str) -> None: ...
-    def serves_on(self, port: int) -> bool: ...
 
 
 class Replica:
     def __init__(self, service: Parent, record: ReplicaRecord) -> None:
         self.record = record
         self.id = record.replica_id
-        self.backend = backends.Backend(self.id, record.port)
+        #: Set to have it probed at once.
+        self.suspect = asyncio.Event()
+        #: Set while it has no job in hand.
+        self.idle = asyncio.Event()
+        self.idle.set()
         self.group = Group(service.files.replica(self.id), record.uid, service.files.log(self.id))
         #: Set once its processes and its folder are gone.
         self.gone = asyncio.Event()
         self._service, self._runtime = service, service.runtime
-        self._own_port = record.port
+        self._identity: identity.Identity | None = None
+        #: Where its task was rewritten.
+        self._plan = rewrite.Plan(0)
         self._ending = asyncio.Event()
-        #: How long its work may go on once it is ending. A worker always finishes its job.
-        self._drain_seconds: float | None = None if service.is_pool else 0
+        #: How long its requests may go on once it is ending. A worker always finishes its job.
+        self._drain_seconds = 0.0
         self._watcher: asyncio.Task[None] | None = None
         self._promotion: asyncio.Task[None] | None = None
-        self._runtime.promised_ports.add(record.port)
 
     @property
     def version(self) -> Version:
@@ -76,18 +83,28 @@ class Replica:
     def serving(self) -> bool:
         return self.record.routed and self.record.status == statuses.READY
 
+    @property
+    def sockets(self) -> list[int]:
+        return self._identity.sockets if self._identity else []
+
     def start(self, fresh: bool) -> None:
         """Launch it, or take back the one that an earlier controller launched."""
+        if not self._service.is_pool:
+            self._take_up_ports()
+        if not fresh:
+            self.suspect.set()
         if not fresh and self.live and not self.group.alive():
             self.retire("its processes were gone when the controller started", drain=False)
         elif not self.live:
+            if self.record.status == statuses.SHUTTING_DOWN:
+                self._allow_draining()  # The load balancer may still have requests with it.
             self._ending.set()
         self._runtime.spawn(self._live(fresh))
 
     def retire(self, reason: str, drain: bool = True) -> None:
         if self.live:
-            if drain and not self._service.is_pool:
-                self._drain_seconds = max(DRAIN_SECONDS, self.version.task.stream_timeout_seconds)
+            if drain:
+                self._allow_draining()
             self._end(statuses.SHUTTING_DOWN, reason)
 
     def promote(self, version: Version) -> None:
@@ -106,6 +123,13 @@ class Replica:
         before, self.record = self.record, dataclasses.replace(self.record, **changes)
         if self.record == before:
             return
+        if self._identity:
+            tenant = self._identity.tenant
+            tenant.port, tenant.routed, tenant.live = (
+                self.record.port,
+                self.record.routed,
+                self.live,
+            )
         if changes.keys() != {"detail"}:
             self._runtime.remember(self.record)
         if self.record.status != before.status:
@@ -113,26 +137,46 @@ class Replica:
             self._service.log.write(f"replica {self.id} is {self.record.status}{detail}")
         self._service.changed()
 
+    def _take_up_ports(self) -> None:
+        files, task = self._service.files, self.version.task
+        if task.port and self.version.replica_digest not in self._service.unmovable:
+            self._plan = rewrite.plan(task.run or "", task.envs, task.port)
+        handle = identity.Handle(self._give_way, self._count_processes)
+        places = files.replica(self.id), files.log(self.id)
+        self._identity = identity.Identity(
+            self._runtime.neighbourhood, self.record, self.version, *places, handle
+        )
+        self._identity.tenant.live = self.live
+
+    def _allow_draining(self) -> None:
+        self._drain_seconds = max(DRAIN_SECONDS, self.version.task.stream_timeout_seconds)
+
     async def _live(self, fresh: bool) -> None:
         if fresh:
             await self._launch()
         if self.live:
             self.group.watch(self._on_progress)
         await self._ending.wait()
-        await events.wait(self.backend.idle, self._drain_seconds)
+        await self.idle.wait()
+        if self._service.endpoint and self._drain_seconds:
+            await self._service.endpoint.drained(self.id, self._drain_seconds)
         failed = self.record.status in statuses.REPLICA_FAILED
         await self.group.stop(1 if failed else GRACE_SECONDS)
         await asyncio.to_thread(folder.delete, self._service.files.replica(self.id))
-        self._runtime.promised_ports.discard(self._own_port)
+        if self._identity:
+            self._identity.leave()
         self.gone.set()
         self._service.changed()
 
     async def _launch(self) -> None:
         files, secrets = self._service.files, self._service.redactor.forms
+        if self._identity and (clash := await self._identity.before_launch()):
+            self._give_way(clash)
+            return
         try:
             with self._runtime.meter.operation_seconds.labels("launch").time():
                 orders = await asyncio.to_thread(
-                    replica_home.build, files, self.version, self.record, secrets
+                    replica_home.build, files, self.version, self.record, self._plan, secrets
                 )
                 if self.live:
                     await asyncio.to_thread(self.group.spawn, orders)
@@ -142,13 +186,13 @@ class Replica:
     def _on_progress(self) -> None:
         alive, progress = self.group.alive(), self.group.progress()
         if progress.code:
-            self._fail(statuses.FAILED, f"{progress}{self._port_advice()}")
+            self._ended(str(progress), in_run=progress.step == "run")
         elif not alive:
             self._fail(statuses.FAILED, "its supervisor was killed")
         elif progress.step == "run" or progress.code == 0:
             self._watcher = self._watcher or self._runtime.spawn(self._watch())
             if progress.code == 0:
-                self.backend.suspect.set()
+                self.suspect.set()
         elif progress.step:
             self.update(detail=f"running {progress.step}")
 
@@ -164,9 +208,9 @@ class Replica:
     async def _boot(self) -> None:
         self.update(status=statuses.STARTING, detail="")
         started, spec = time.monotonic(), self.version.task.probe
-        while failure := await self._probe():
-            if failure.refused and await self._move_to_declared_port():
-                continue
+        while failure := await self._probe() or await self._lacks_second_server():
+            if await self._left_nothing():
+                self._ended("run exited with code 0, and left nothing running", in_run=True)
             waited = time.monotonic() - started
             if waited > spec.initial_delay_seconds:
                 detail = f"no probe passed in {spec.initial_delay_seconds:g} s; last {failure.text}"
@@ -180,7 +224,7 @@ class Replica:
         version = self.version
         if not version.record.proven:
             self.update(detail="checking and settling")
-            if fault := await self._runtime.prober.admit(self.record.port, version):
+            if fault := await self._runtime.prober.admit(self.record.port, version, self._probe):
                 if not await self._crashed():
                     self._fail(statuses.FAILED, fault)
                     self._service.abandon(version, f"replica {self.id} {fault}")
@@ -193,31 +237,31 @@ class Replica:
             spec = self.version.task.probe
             healthy = self.record.status == statuses.READY
             pause = spec.interval_seconds if healthy else min(spec.interval_seconds, 0.5)
-            await events.wait(self.backend.suspect, max(0.02, pause))
+            await events.wait(self.suspect, max(0.02, pause))
             failure = await self._probe()
-            self.backend.suspect.clear()
+            self.suspect.clear()
             if not failure:
                 failing_since = None
                 self.update(status=statuses.READY, detail="")
                 continue
             failing_since = failing_since or time.monotonic()
             self.update(status=statuses.NOT_READY, detail=failure.text)
-            if self.group.progress().code == 0 and len(await self.group.members()) <= 1:
+            if await self._left_nothing():
                 self._fail(statuses.FAILED_PROBING, "run exited, and left nothing running")
             elif time.monotonic() - failing_since >= spec.failure_threshold_seconds:
                 self._fail(statuses.FAILED_PROBING, f"its probe kept failing; last {failure.text}")
 
     async def _qualify_for(self, version: Version) -> None:
         patience = min(_PROMOTION_SECONDS, version.task.probe.initial_delay_seconds)
-        deadline, prober = time.monotonic() + patience, self._runtime.prober
-        failure = await prober.probe(self.record.port, version)
+        deadline = time.monotonic() + patience
+        failure = await self._probe(version)
         while failure and time.monotonic() < deadline:
             await asyncio.sleep(0.2)
-            failure = await prober.probe(self.record.port, version)
+            failure = await self._probe(version)
         if failure:
             fault: str | None = f"is running, but fails the new probe: {failure.text}"
         else:
-            fault = await prober.admit(self.record.port, version)
+            fault = await self._runtime.prober.admit(self.record.port, version, self._probe)
         if not fault:
             self._move_to(version)
         elif not await self._crashed():
@@ -231,43 +275,62 @@ class Replica:
             self._watcher.cancel()  # Begin again, under the new version's probe and checks.
             self._watcher = self._runtime.spawn(self._watch())
 
-    async def _probe(self) -> probe.ProbeFailure | None:
+    async def _probe(self, version: Version | None = None) -> probe.ProbeFailure | None:
+        """It is sent only once the port is known to be this replica's."""
+        assert self._identity
+        sockets = self.sockets
         with self._runtime.meter.operation_seconds.labels("probe").time():
-            return await self._runtime.prober.probe(self.record.port, self.version)
+            booting = self.record.status in statuses.REPLICA_BOOTING
+            found = await self._identity.before_probe(booting, self._plan.guessed)
+            if self.sockets != sockets:
+                self._service.reroute()
+            if found:
+                return self._act_on(found)
+            return await self._runtime.prober.probe(self.record.port, version or self.version)
+
+    async def _lacks_second_server(self) -> probe.ProbeFailure | None:
+        found = await self._identity.after_first_probe() if self._identity else None
+        return self._act_on(found) if found else None
+
+    def _act_on(self, found: Clash | identity.Elsewhere | identity.Unfit) -> probe.ProbeFailure:
+        if isinstance(found, identity.Unfit):
+            return probe.ProbeFailure(found.text)
+        if isinstance(found, Clash):
+            self._give_way(found)
+        elif self._plan:
+            self._launch_as_written(f"it listens on port {found.port}")
+        else:
+            self.update(port=found.port)
+        return probe.ProbeFailure(f"it listens on port {found.port}")
+
+    def _give_way(self, clash: Clash) -> None:
+        self._fail(statuses.FAILED, str(clash))
+
+    def _launch_as_written(self, why: str) -> None:
+        self._service.unmovable.add(self.version.replica_digest)
+        reason = f"{why}, so what was rewritten wasn't its port; its successor runs as written"
+        self.retire(reason, drain=False)
+
+    def _ended(self, how: str, in_run: bool) -> None:
+        if in_run and self._plan.guessed and self.record.status in statuses.REPLICA_BOOTING:
+            self._launch_as_written(how)
+        else:
+            self._fail(statuses.FAILED, how + (self._identity.advice() if self._identity else ""))
+
+    async def _left_nothing(self) -> bool:
+        """`run` is over, and no process is left that could serve. A container's can't be seen."""
+        if self.group.progress().code != 0 or not self._identity:
+            return False
+        hidden = self._identity.tenant.uses_containers and not self.record.routed
+        return not hidden and await self._count_processes() <= 1
+
+    async def _count_processes(self) -> int:
+        return len(await self.group.members())
 
     async def _crashed(self) -> bool:
         """A dying process closes its port just before its exit is seen. The exit says more."""
         await events.wait(self._ending, 0.2)
         return not self.live
-
-    async def _move_to_declared_port(self) -> bool:
-        """Serve a replica that ignored SKYSERVE_PORT, if it is the one listening there."""
-        declared = self.version.task.port
-        if not declared or declared == self.record.port or not await probe.listening(declared):
-            return False
-        if not any(_listens(process, declared) for process in await self.group.members()):
-            return False
-        if self._service.serves_on(declared):
-            self._fail(statuses.FAILED, f"it shares a port{self._port_advice()}")
-            return False
-        self.backend.port = declared
-        self.update(port=declared)
-        return True
-
-    def _port_advice(self) -> str:
-        declared, log = self.version.task.port, self._service.files.log(self.id)
-        if declared is None or self.record.routed:
-            return ""
-        try:
-            clashed = b"address already in use" in log.read_bytes()[-4096:].lower()
-        except OSError:
-            clashed = False
-        if not clashed and not self._service.serves_on(declared):
-            return ""
-        return (
-            f". Replicas share this machine's network, so only one can bind port {declared}: "
-            "have `run` listen on the port in $SKYSERVE_PORT"
-        )
 
     def _become_ready(self) -> None:
         if self.record.status in statuses.REPLICA_BOOTING:
@@ -277,6 +340,9 @@ class Replica:
 
     def _fail(self, status: str, detail: str) -> None:
         if self.live:
+            if self.record.status in statuses.REPLICA_BOOTING and not self._plan:
+                # It fails as written too, so the rewriting may have been right after all.
+                self._service.unmovable.discard(self.version.replica_digest)
             self._end(status, detail)
             self._service.failed(self)
 
@@ -288,11 +354,3 @@ class Replica:
         self.update(status=status, detail=detail)
         self._service.reroute()  # This can't wait, or a request might reach it after it drained.
         self._ending.set()
-
-
-def _listens(process: psutil.Process, port: int) -> bool:
-    try:
-        sockets = process.net_connections("tcp")
-    except psutil.Error:
-        return False
-    return any(s.status == psutil.CONN_LISTEN and s.laddr and s.laddr[1] == port for s in sockets)

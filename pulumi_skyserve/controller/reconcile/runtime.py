@@ -6,6 +6,8 @@ from collections.abc import Coroutine, Iterable
 from typing import Any
 
 from pulumi_skyserve.controller.errors import StoreError
+from pulumi_skyserve.controller.process.balancer import Balancer
+from pulumi_skyserve.controller.reconcile.identity import Neighbourhood
 from pulumi_skyserve.controller.reconcile.probe import Prober
 from pulumi_skyserve.controller.store.database import Store
 from pulumi_skyserve.controller.store.records import Record
@@ -20,8 +22,8 @@ class Runtime:
         self.home, self.store = home, store
         self.prober = Prober()
         self.meter = ControllerMeter()
-        #: These ports were given to replicas, which may not have bound them yet.
-        self.promised_ports: set[int] = set()
+        self.balancer = Balancer(home)
+        self.neighbourhood = Neighbourhood()
         #: The daemon is on its way out, and starts nothing more.
         self.stopping = False
         self._tasks: set[asyncio.Task[None]] = set()

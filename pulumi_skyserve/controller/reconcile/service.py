@@ -2,25 +2,27 @@
 
 import asyncio
 import dataclasses
+import socket
 import time
 import uuid
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from pulumi_skyserve import events
+from pulumi_skyserve import events, log_writer
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
 from pulumi_skyserve.controller.process import listeners
 from pulumi_skyserve.controller.reconcile import autoscale, decisions, retention
+from pulumi_skyserve.controller.reconcile.endpoint import Endpoint
 from pulumi_skyserve.controller.reconcile.replica import Replica
 from pulumi_skyserve.controller.reconcile.runtime import Runtime
-from pulumi_skyserve.controller.store import folder, logfile
+from pulumi_skyserve.controller.store import folder
 from pulumi_skyserve.controller.store.records import Record, ReplicaRecord, ServiceRecord
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.controller.telemetry import ServiceMeter
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.traffic.balancer import Balancer
+from pulumi_skyserve.traffic import messages
 
 #: A failure is forgotten, by the back-off and by status, after this long without another.
 _FAILURE_MEMORY_SECONDS = 600
@@ -48,12 +50,12 @@ class Service:
         self.replicas: dict[int, Replica] = {}
         self.files = folder.ServiceFolder(runtime.home, record)
         self.meter = ServiceMeter(self.name, self.is_pool)
-        self.log = logfile.Writer(self.files.log("controller"), self.redact)
-        self._traffic_log = logfile.Writer(self.files.log("load_balancer"), self.redact)
-        self.balancer: Balancer | None = None
-        if not self.is_pool:
-            log = self._traffic_log.write
-            self.balancer = Balancer(self.current.task, self.meter, log, self._wake)
+        self.log = log_writer.Writer(self.files.log("controller"), self.redact)
+        self.endpoint: Endpoint | None = None
+        #: Why it can't be served any more; empty if it can.
+        self.fault = ""
+        self.unmovable: set[str] = set()
+        self._demand = messages.Demand(record.port, requests=0, held=False)
         #: It starts from the clock, so that a watcher sees a restart as a change.
         self.revision = time.time_ns() // 1000
         self._queue = queue
@@ -61,7 +63,7 @@ class Service:
         self._due = False
         self._hysteresis = autoscale.Hysteresis()
         self._failures, self._failed_at = 0, 0.0
-        self.redactor = _redactor(self.versions.values())
+        self._learn_secrets()
 
     @property
     def current(self) -> Version:
@@ -75,9 +77,13 @@ class Service:
     def redact(self, text: str) -> str:
         return self.redactor.text(text)
 
-    def flush_logs(self) -> None:
-        self.log.flush()
-        self._traffic_log.flush()
+    def open(self, listener: socket.socket) -> None:
+        self.endpoint = Endpoint(self.runtime.balancer, listener, self.files, self._hear)
+
+    def break_down(self, reason: str) -> None:
+        self.fault = reason
+        self.log.write(f"the service has failed: {reason}")
+        self.changed()
 
     def resume(self, records: Iterable[ReplicaRecord]) -> None:
         """Take back an earlier controller's replicas, and carry on from where it stopped."""
@@ -102,7 +108,7 @@ class Service:
         self.save(version.record, current=version.number, note=version.record.note, target=target)
         self.versions[version.number] = version
         self._failures = 0
-        self.redactor = _redactor(self.versions.values())
+        self._learn_secrets()
         self.log.write(f"version {version.number} accepted, {version.record.mode}")
         self._promote()
         self._reconcile()
@@ -126,14 +132,11 @@ class Service:
         if fatal and not replica.version.record.ever_ready:
             self.revise(replica.version, stalled=True)
 
-    def serves_on(self, port: int) -> bool:
-        return any(r.record.port == port and not r.gone.is_set() for r in self.replicas.values())
-
     def reroute(self) -> None:
-        if self.balancer:
-            self.balancer.rotation.backends = [
-                r.backend for r in self.replicas.values() if r.serving
-            ]
+        if self.endpoint:
+            serving = [replica for replica in self.replicas.values() if replica.serving]
+            targets = [messages.Target(r.id, r.record.port, r.sockets) for r in serving]
+            self.endpoint.route(self.current, targets, self._secrets)
 
     def changed(self) -> None:
         """Tell the watchers, and reconcile soon."""
@@ -151,6 +154,7 @@ class Service:
     def tick(self) -> None:
         """Do what depends on time, which is autoscaling and back-off. It runs each second."""
         task = self.current.task
+        self._wake()
         if task.scaling.min_replicas != task.scaling.max_replicas:
             wish = self._wish(task)
             self._aim(self._hysteresis.step(task, self.record.target, wish, time.monotonic()))
@@ -196,7 +200,7 @@ class Service:
                 replica.record.status,
                 matches=replica.version.replica_part == self.current.replica_part,
                 routed=replica.record.routed,
-                busy=self.is_pool and replica.backend.active > 0,
+                busy=not replica.idle.is_set(),
             )
             for replica in self.replicas.values()
             if replica.live
@@ -245,7 +249,7 @@ class Service:
         return min(set(range(len(taken) + 1)) - taken)
 
     def _free_port(self) -> int:
-        with listeners.bind_any(listeners.FOR_REPLICAS, self.runtime.promised_ports) as listener:
+        with listeners.bind_any(listeners.FOR_REPLICAS, self.runtime.neighbourhood) as listener:
             return int(listener.getsockname()[1])
 
     def _promote(self) -> None:
@@ -270,9 +274,8 @@ class Service:
             self.runtime.spawn(asyncio.to_thread(folder.delete, *trash))
 
     def _wish(self, task: tasks.Task) -> int:
-        if self.balancer:
-            requests = self.balancer.requests.count(time.monotonic())
-            return autoscale.service_wish(task, requests, self.balancer.held > 0)
+        if not self.is_pool:
+            return autoscale.service_wish(task, self._demand.requests, self._demand.held)
         return autoscale.pool_wish(task, self.record.target, *self._queue.load(self.name))
 
     def _aim(self, target: int) -> None:
@@ -280,24 +283,28 @@ class Service:
             self.log.write(f"scaling from {self.record.target} to {target}")
             self._remember(target=target)
 
-    async def _wake(self, seconds: float) -> None:
-        """If the service scales from zero, start a replica, and wait while there is hope of it."""
-        scaling, deadline = self.current.scaling, time.monotonic() + seconds
-        if scaling.min_replicas > 0 or scaling.max_replicas == 0:
-            return
-        self._aim(max(1, self.record.target))
-        while not any(replica.serving for replica in self.replicas.values()):
-            if self.current.obstacle or self.record.closing or time.monotonic() >= deadline:
-                return
-            await self.wait_for_change(self.revision, deadline - time.monotonic())
-        self.reroute()
+    def _hear(self, news: messages.News) -> None:
+        if isinstance(news, messages.Demand):
+            self._demand = news
+            self._wake()
+        elif isinstance(news, messages.Suspect):
+            if replica := self.replicas.get(news.replica_id):
+                replica.suspect.set()
+        elif self.endpoint:
+            self.break_down(news.reason)
+            self.runtime.spawn(self.endpoint.close())
+
+    def _wake(self) -> None:
+        """Start a first replica for the requests that the load balancer holds."""
+        if self._demand.held:
+            self._aim(max(1, self.record.target))
+
+    def _learn_secrets(self) -> None:
+        """A service has one redactor, which serves its logs, its status and its supervisors."""
+        self._secrets = {value for each in self.versions.values() for value in each.secret_values}
+        self.redactor = Redactor(self._secrets)
 
     def _remember(self, **changes: Any) -> None:
         self.record = dataclasses.replace(self.record, **changes)
         self.runtime.remember(self.record)
         self.changed()
-
-
-def _redactor(versions: Iterable[Version]) -> Redactor:
-    """A service has one redactor, which serves its logs, its status and its supervisors."""
-    return Redactor(value for version in versions for value in version.secret_values)

@@ -1,8 +1,9 @@
 """The table of all services and pools, which creates, updates and removes them."""
 
 import asyncio
+import contextlib
 import dataclasses
-import ssl
+import socket
 import uuid
 from collections.abc import Collection
 
@@ -11,6 +12,8 @@ import grpc
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.process import listeners
+from pulumi_skyserve.controller.reconcile import endpoint
+from pulumi_skyserve.controller.reconcile.damaged import Damaged
 from pulumi_skyserve.controller.reconcile.job_queue import JobQueue
 from pulumi_skyserve.controller.reconcile.runtime import Runtime, log
 from pulumi_skyserve.controller.reconcile.service import Service
@@ -18,10 +21,8 @@ from pulumi_skyserve.controller.store import folder
 from pulumi_skyserve.controller.store.records import ReplicaRecord, ServiceRecord, VersionRecord
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model import effects, names, portability, statuses
+from pulumi_skyserve.traffic import tls
 from pulumi_skyserve.wire import jobs_pb2, local_pb2
-
-#: How long requests in hand may take when a service is removed, or the daemon stops.
-_CLOSE_SECONDS = 5
 
 
 class ServiceTable:
@@ -29,24 +30,37 @@ class ServiceTable:
         self.runtime = runtime
         self.queue = JobQueue(runtime)
         self.services: dict[str, Service] = {}
+        self.damaged: dict[str, Damaged] = {}
 
     async def resume(self) -> None:
         """Load the database, and take back what an earlier controller left running."""
-        store = self.runtime.store
+        store, balancer = self.runtime.store, self.runtime.balancer
+        await balancer.find()
         versions, replicas = store.load(VersionRecord), store.load(ReplicaRecord)
-        for record in store.load(ServiceRecord):
-            own = [Version(version) for version in versions if version.service == record.name]
-            service = self.services[record.name] = Service(self.runtime, self.queue, record, own)
-            if not record.closing:
-                await self._reopen(service)
+        records = store.load(ServiceRecord)
+        # A row that can't be read still has its name.
+        unread = store.unreadable - {record.name for record in records}
         # No await from here on: a pool must know its busy workers before it first reconciles.
-        for service in self.services.values():
-            service.resume(replica for replica in replicas if replica.service == service.name)
-            if service.record.closing:
+        for record in [*records, *(folder.stand_in(self.runtime.home, name) for name in unread)]:
+            own = [replica for replica in replicas if replica.service == record.name]
+            try:
+                service = self._load(record, [v for v in versions if v.service == record.name], own)
+            except Exception as error:  # Whatever is wrong with one, the others must serve.
+                self._set_aside(record, own, error)
+                continue
+            self.services[record.name] = service
+            service.resume(own)
+            if record.closing:
                 self.runtime.spawn(self._remove(service))
         self.queue.resume(self.services)
+        kept = {each.endpoint.port for each in self.services.values() if each.endpoint}
+        kept |= {each.record.port for each in self.damaged.values()}
+        for port in balancer.listeners.keys() - kept:
+            self.runtime.spawn(balancer.close_unclaimed(port))
 
     def get(self, name: str) -> Service:
+        if name in self.damaged:
+            raise RefusalError(f"{name!r} has failed: {self.damaged[name].reason}")
         if name not in self.services:
             raise RefusalError(f"There is no service or pool {name!r}.", grpc.StatusCode.NOT_FOUND)
         return self.services[name]
@@ -57,9 +71,9 @@ class ServiceTable:
             raise RefusalError(f"{name!r} is shutting down.")
         return service
 
-    async def create(self, name: str, bundle: local_pb2.Bundle) -> None:
+    def create(self, name: str, bundle: local_pb2.Bundle) -> None:
         names.validate(name)
-        if name in self.services:
+        if name in self.services or name in self.damaged:
             raise RefusalError(f"{name!r} already exists.", grpc.StatusCode.ALREADY_EXISTS)
         version = _version(name, 1, bundle)
         task = version.task
@@ -75,18 +89,20 @@ class ServiceTable:
         try:
             files.prepare()
             files.take(bundle.content, version.digests)
-            tls = _tls_context(task, files)
+            _check_tls(task, files)
             self.runtime.store.write(record, version.record)
-        except Exception:
+        except Exception as error:
             folder.delete(files.root)
             if listener:
                 listener.close()
+            if isinstance(error, tls.CertificateError):
+                raise RefusalError(f"{error}.") from None
             raise
         service = self.services[name] = Service(self.runtime, self.queue, record, [version])
         service.log.write("version 1 accepted")
+        if listener:
+            service.open(listener)
         service.changed()
-        if service.balancer and listener:
-            await asyncio.shield(service.balancer.start(listener, tls))
 
     def add_version(self, name: str) -> int:
         service = self.get_open(name)
@@ -139,6 +155,12 @@ class ServiceTable:
                 service.save(closing=True)
                 self.runtime.spawn(self._remove(service))
             lines.append(f"{name!r} is shutting down.")
+        for name, damaged in self.damaged.items():
+            if damaged.is_pool == pool and (chosen is None or name in chosen):
+                if not damaged.record.closing:
+                    damaged.record = dataclasses.replace(damaged.record, closing=True)
+                    self.runtime.spawn(self._remove_damaged(damaged))
+                lines.append(f"{name!r} is shutting down.")
         return "\n".join(lines) or "Nothing of that name is running."
 
     def terminate_replica(self, name: str, replica_id: int, purge: bool) -> str:
@@ -158,37 +180,67 @@ class ServiceTable:
         return f"{label} is shutting down."
 
     async def close(self, stop_replicas: bool) -> None:
-        self.runtime.stopping = True
         services = list(self.services.values())
-        await asyncio.gather(*(s.balancer.close(_CLOSE_SECONDS) for s in services if s.balancer))
         if stop_replicas:
             reason = "the controller was stopped"
             running = [job for job in self.queue.unfinished() if not job.gone.is_set()]
             self.queue.end(running, jobs_pb2.JOB_STATUS_CANCELLED, f"was cancelled: {reason}")
-            await asyncio.gather(*(service.stop_replicas(reason) for service in services))
-
-    async def _reopen(self, service: Service) -> None:
-        service.files.prepare()
-        if not service.balancer:
-            return
-        try:
-            listener = listeners.bind(service.record.port)
-        except OSError:
-            listener = listeners.bind_any(listeners.FOR_BALANCERS)
-            port = listener.getsockname()[1]
-            log.warning(
-                "%s: port %d was taken; moved to %d", service.name, service.record.port, port
+            await asyncio.gather(
+                *(service.stop_replicas(reason) for service in services),
+                *(damaged.stop_replicas(self.runtime) for damaged in self.damaged.values()),
             )
-            service.record = dataclasses.replace(service.record, port=port)
-            self.runtime.remember(service.record)
-        tls = _tls_context(service.current.task, service.files)
-        await service.balancer.start(listener, tls)
+        await asyncio.gather(*(service.log.flush() for service in services))
+
+    def _load(
+        self, record: ServiceRecord, versions: list[VersionRecord], replicas: list[ReplicaRecord]
+    ) -> Service:
+        needed = {record.current, *(replica.version for replica in replicas)}
+        if record.name in self.runtime.store.unreadable or needed - {v.number for v in versions}:
+            raise LookupError
+        service = Service(self.runtime, self.queue, record, map(Version, versions))
+        service.files.prepare()
+        if not service.is_pool and not record.closing:
+            service.open(self._listener(service))
+            try:
+                _check_tls(service.current.task, service.files)
+            except tls.CertificateError as error:
+                service.break_down(str(error))
+        return service
+
+    def _listener(self, service: Service) -> socket.socket:
+        """The endpoint's socket, which the load balancer has kept if it still runs."""
+        was = service.record.port
+        with contextlib.suppress(OSError):
+            return self.runtime.balancer.listeners.get(was) or listeners.bind(was)
+        listener = listeners.bind_any(listeners.FOR_BALANCERS)
+        port = listener.getsockname()[1]
+        log.warning("%s: port %d was taken; moved to %d", service.name, was, port)
+        service.record = dataclasses.replace(service.record, port=port)
+        self.runtime.remember(service.record)
+        return listener
+
+    def _set_aside(
+        self, record: ServiceRecord, replicas: list[ReplicaRecord], error: Exception
+    ) -> None:
+        # Only an OSError's text is given, as another's may quote the task and its secrets.
+        cause = str(error) if isinstance(error, OSError) else "its stored records can't be read"
+        reason = f"{cause}. Remove it with `pulumi-skyserve down {record.name}`."
+        log.error("%s has failed (%s): %s", record.name, type(error).__name__, reason)
+        is_pool = record.port == 0
+        self.damaged[record.name] = Damaged(record, is_pool, replicas, reason)
+
+    async def _remove_damaged(self, damaged: Damaged) -> None:
+        try:
+            await damaged.remove(self.runtime)
+            del self.damaged[damaged.record.name]
+        finally:
+            damaged.record = dataclasses.replace(damaged.record, closing=False)
 
     async def _remove(self, service: Service) -> None:
         jobs = self.queue.unfinished(service.name)
         self.queue.end(jobs, jobs_pb2.JOB_STATUS_CANCELLED, "was cancelled: its pool was deleted")
-        if service.balancer:
-            await service.balancer.close(_CLOSE_SECONDS)
+        if service.endpoint:
+            await service.endpoint.close()
         await service.stop_replicas("the service is shutting down")
         await asyncio.to_thread(folder.delete, service.files.root)
         self.runtime.remember(delete=service.records)
@@ -216,16 +268,6 @@ def _version(name: str, number: int, bundle: local_pb2.Bundle) -> Version:
     return version
 
 
-def _tls_context(task: tasks.Task, files: folder.ServiceFolder) -> ssl.SSLContext | None:
-    if task.tls is None:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        certificate, key = files.content(task.tls.certfile), files.content(task.tls.keyfile)
-        context.load_cert_chain(certificate, key, password="")
-    except OSError as error:
-        raise RefusalError(
-            f"service.tls can't be loaded ({getattr(error, 'reason', None) or 'not PEM'}). "
-            "certfile must be a PEM certificate, and keyfile its key, with no passphrase."
-        ) from None
-    return context
+def _check_tls(task: tasks.Task, files: folder.ServiceFolder) -> None:
+    if paths := endpoint.tls_files(task, files):
+        tls.context(*paths)

@@ -39,15 +39,24 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._deferred: dict[_Row, Record | None] = {}
+        #: The services that have a row which `load` could not decode.
+        self.unreadable: set[str] = set()
         with self._errors("open"):
             self._db = sqlite3.connect(path, isolation_level=None)
             self.identity = self._open()
 
     def load(self, kind: type[R]) -> list[R]:
-        table, keys = _TABLES[kind]
+        """A row that can't be decoded is left out, and its service noted in `unreadable`."""
+        (table, keys), found = _TABLES[kind], []
         with self._errors("read"):
-            rows = self._db.execute(f"SELECT body FROM {table} ORDER BY {', '.join(keys)}")
-            return [kind(**json.loads(body)) for (body,) in rows]
+            query = f"SELECT {keys[0]}, body FROM {table} ORDER BY {', '.join(keys)}"
+            for owner, body in self._db.execute(query):
+                try:
+                    found.append(kind(**json.loads(body)))
+                except (ValueError, TypeError):
+                    if kind is not records.JobRecord:
+                        self.unreadable.add(owner)
+        return found
 
     def write(self, *save: Record, delete: Iterable[Record] = (), defer: bool = False) -> None:
         """With `defer`, changes that can't be written now go along with the next write."""
@@ -71,6 +80,15 @@ class Store:
                         [*values, json.dumps(dataclasses.asdict(record))],
                     )
         self._deferred = {}
+
+    def erase(self, service: str) -> None:
+        """Delete all of a service's rows, even those that can't be read."""
+        with self._errors("write"), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            for kind, (table, keys) in _TABLES.items():
+                if kind is not records.JobRecord:
+                    self._db.execute(f"DELETE FROM {table} WHERE {keys[0]} = ?", [service])
+        self.scrub()
 
     def scrub(self) -> None:
         """Empty the write-ahead log, where deleted tasks and their secrets would linger."""

@@ -1,6 +1,7 @@
 """A service's files: snapshots by content, a folder for each replica, and logs."""
 
 import contextlib
+import glob
 import os
 import re
 import shutil
@@ -20,7 +21,7 @@ _KEPT_LOGS = 20
 
 class ServiceFolder:
     def __init__(self, home: Home, record: ServiceRecord) -> None:
-        self._incoming = home.incoming
+        self._home, self._incoming = home, home.incoming
         self.root = home.services / f"{record.name}-{record.hash[:8]}"
         self._content = self.root / "content"
         self._logs = self.root / "logs"
@@ -31,6 +32,11 @@ class ServiceFolder:
 
     def replica(self, replica_id: int) -> Path:
         return self.root / "replicas" / str(replica_id)
+
+    def plain_replica(self, replica_id: int) -> Path:
+        """The same folder, by a path that a script needn't quote."""
+        self._home.link()
+        return self._home.plain_root / self.replica(replica_id).relative_to(self._home.root)
 
     def log(self, name: str | int) -> Path:
         """A replica's log by its id, or the `controller` or `load_balancer` log."""
@@ -65,6 +71,12 @@ class ServiceFolder:
         found = {int(re.findall(r"\d+", path.name)[0]) for path in self._logs.glob("replica-*")}
         for replica_id in sorted(found - set(listed))[:-_KEPT_LOGS]:
             logfile.remove(self.log(replica_id))
+
+
+def stand_in(home: Home, name: str) -> ServiceRecord:
+    """For a service whose own record can't be read: one that leads to its folder."""
+    folders = home.services.glob(f"{glob.escape(name)}-{'?' * 8}")
+    return ServiceRecord(name, hash=next((path.name[-8:] for path in folders), ""), port=-1)
 
 
 def delete(*paths: Path) -> None:

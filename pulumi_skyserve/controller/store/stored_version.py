@@ -23,6 +23,7 @@ class Version:
         self.digests = {source.removeprefix(tasks.CONTENT) for source in sources}
         #: Two versions that agree on this can share replicas.
         self.replica_part = effects.replica_part(self.task.document)
+        self.replica_digest = effects.replica_digest(self.task.document)
 
     @property
     def obstacle(self) -> str:

@@ -1,0 +1,63 @@
+"""The script that clones a git workdir, with the task's credentials and none of the user's."""
+
+import shlex
+import urllib.parse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+#: As on SkyPilot, the token is the user's name. It is read from the variable, and stored nowhere.
+_HELPER = """!f() { printf 'username=%s\\npassword=\\n' "$GIT_TOKEN"; }; f"""
+#: ssh finds the user's own files without `HOME`, so each has to be ruled out.
+_SSH = (
+    "ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none"
+    " -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR"
+)
+_FETCH = """\
+if [ -z "$ref" ]; then
+  ref=$(git ls-remote --symref origin HEAD | sed -n 's|^ref: refs/heads/\\(.*\\)\tHEAD$|\\1|p')
+fi
+if git fetch -q --depth 1 origin "+refs/heads/$ref:refs/remotes/origin/$ref" 2>/dev/null; then
+  git checkout -q -B "$ref" "origin/$ref" --
+elif git fetch -q --depth 1 origin "+refs/tags/$ref:refs/tags/$ref" 2>/dev/null; then
+  git checkout -q "refs/tags/$ref" --
+elif git fetch -q --depth 1 -- origin "${ref:-HEAD}" 2>/dev/null; then
+  git checkout -q FETCH_HEAD --
+else
+  git fetch -q --tags origin
+  git checkout -q --detach "$(git rev-parse --verify --end-of-options "$ref^{commit}")" --
+fi
+"""
+_ADVICE = "A private repository needs GIT_TOKEN (https) or GIT_SSH_KEY (ssh) in the task's secrets."
+
+
+def script(repository: Mapping[str, Any], variables: Mapping[str, str], key_file: Path) -> str:
+    """It runs in the empty workdir, with `variables` in its environment."""
+    url, key = repository["url"], shlex.quote(str(key_file))
+    lines = [
+        "set -e",
+        f"finish() {{ [ $? = 0 ] || echo {shlex.quote(_ADVICE)}; rm -f {key}; }}",
+        "trap finish EXIT",
+        "export GIT_TERMINAL_PROMPT=0",
+        f"ref={shlex.quote(str(repository.get('ref') or ''))}",
+        "git init -q .",
+        f"git remote add -- origin {shlex.quote(url)}",
+        "git config credential.helper ''",  # The system's may hold the user's logins.
+    ]
+    if variables.get("GIT_TOKEN") and (site := _token_site(url)):
+        lines.append(shlex.join(["git", "config", f"credential.{site}.helper", _HELPER]))
+    if variables.get("GIT_SSH_KEY"):
+        lines.append(f"(umask 077; printf '%s\\n' \"$GIT_SSH_KEY\" > {key})")
+        ssh = f"{_SSH} -i {shlex.quote(str(key_file))}"
+    else:
+        ssh = f"{_SSH} -o PubkeyAuthentication=no"
+    return "\n".join([*lines, f"export GIT_SSH_COMMAND={shlex.quote(ssh)}", _FETCH])
+
+
+def _token_site(url: str) -> str | None:
+    """The one site that gets the token. None if it would cross a network in the clear."""
+    parts = urllib.parse.urlsplit(url)
+    if parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in _LOOPBACK):
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    return None

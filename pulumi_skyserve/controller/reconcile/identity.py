@@ -1,0 +1,167 @@
+"""Seeing that what answers on a replica's port is that replica, and that replica alone."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from pulumi_skyserve.controller.process import replica_home, rewrite
+from pulumi_skyserve.controller.process.census import Census
+from pulumi_skyserve.controller.reconcile import sharing
+from pulumi_skyserve.controller.reconcile.sharing import Clash, Tenant
+from pulumi_skyserve.controller.store.records import ReplicaRecord
+from pulumi_skyserve.controller.store.stored_version import Version
+from pulumi_skyserve.task.normal import ports
+from pulumi_skyserve.traffic import listening
+
+#: A replica that lacks a second server, and has fewer processes too, gets this long to start it.
+_SECOND_SERVER_SECONDS = 3
+_TAIL_BYTES = 1 << 16
+_IN_USE = (b"address already in use", b"eaddrinuse")
+
+
+@dataclasses.dataclass(frozen=True)
+class Unfit:
+    """It must not be probed now."""
+
+    text: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Elsewhere:
+    """It listens on the declared port, or on the decoy, and not on the one that it was given."""
+
+    port: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Handle:
+    """What one replica can ask of another."""
+
+    evict: Callable[[Clash], None]
+    count_processes: Callable[[], Awaitable[int]]
+
+
+class Neighbourhood:
+    """The replicas of all services, by uid."""
+
+    def __init__(self) -> None:
+        self.census = Census()
+        self.tenants: dict[str, Tenant] = {}
+        self.handles: dict[str, Handle] = {}
+
+    def __contains__(self, port: object) -> bool:
+        """Whether a port is some replica's, though it may not have bound it yet."""
+        return any(tenant.port == port for tenant in self.tenants.values())
+
+
+class Identity:
+    def __init__(
+        self,
+        neighbourhood: Neighbourhood,
+        record: ReplicaRecord,
+        version: Version,
+        folder: Path,
+        log: Path,
+        handle: Handle,
+    ) -> None:
+        task = version.task
+        declared = task.port or 0
+        spans = [span for each in task.candidates for span in ports.spans(each.get("ports"))]
+        self.tenant = Tenant(
+            record.uid,
+            record.service,
+            record.replica_id,
+            str(folder),
+            task.run or "",
+            version.digests,
+            record.port,
+            declared,
+            [range(first, last + 1) for first, last in spans if (first, last) != (declared,) * 2],
+            rewrite.possible_ports(task.run or "", task.envs) - {declared},
+            record.launched_at,
+            record.routed,
+        )
+        #: The inodes of its listening sockets on its port, when they were last seen to be its own.
+        self.sockets: list[int] = []
+        self._around, self._log = neighbourhood, log
+        self._short_since: float | None = None
+        neighbourhood.tenants[record.uid], neighbourhood.handles[record.uid] = self.tenant, handle
+
+    def leave(self) -> None:
+        del self._around.tenants[self.tenant.uid], self._around.handles[self.tenant.uid]
+
+    async def before_launch(self) -> Clash | None:
+        """A replica that is in the way is waited for if it is leaving."""
+        while self.tenant.named and self.tenant.live:
+            clash = sharing.named(
+                self.tenant, await self._around.census.take(), self._around.tenants
+            )
+            if not clash or clash.other.live:
+                return clash
+            await asyncio.sleep(0.1)
+        return None
+
+    async def before_probe(self, booting: bool, guessed: bool) -> Clash | Elsewhere | Unfit | None:
+        """None if it may be probed. `guessed` says that it was offered a decoy."""
+        me, tenants = self.tenant, self._around.tenants
+        known = listening.sockets(me.port) if self.sockets and not booting else None
+        if known and sorted(known) == self.sockets:
+            return None
+        while clash := sharing.shared(me, survey := await self._around.census.take(), tenants):
+            if clash.other.live:
+                if sharing.gives_way(me, clash.other):
+                    return clash
+                self._around.handles[clash.other.uid].evict(Clash(me, clash.port))
+            await asyncio.sleep(0.05)  # Until the other has gone, a probe could reach either.
+        if booting and (clash := sharing.named(me, survey, tenants)):
+            return clash
+        if not (listeners := survey.on(me.port)):
+            others = {me.declared_port, replica_home.decoy(me.port) if guessed else 0}
+            if booting and (found := others & {each.port for each in survey.of(me.uid)}):
+                return Elsewhere(min(found))
+            # A container's port may be forwarded with no listener, so it has to be tried.
+            return None if me.uses_containers else Unfit(f"connection refused on port {me.port}")
+        if not all(sharing.is_own(me, listener, tenants) for listener in listeners):
+            return Unfit(_taken(me.port))
+        self.sockets = sorted(listener.inode for listener in listeners if listener.inode)
+        return None
+
+    async def after_first_probe(self) -> Clash | Unfit | None:
+        """Whether the probe may have passed thanks to another replica's second server."""
+        survey, failed = await self._around.census.take(), self._failed_to_bind()
+        clash = sharing.missing(self.tenant, survey, self._around.tenants, failed)
+        if not clash or failed:
+            return clash
+        self._short_since = self._short_since or time.monotonic()
+        if time.monotonic() - self._short_since > _SECOND_SERVER_SECONDS:
+            own, theirs = (self._around.handles[t.uid] for t in (self.tenant, clash.other))
+            if await own.count_processes() < await theirs.count_processes():
+                return clash
+        return Unfit(f"it has no second server yet, as {clash.other.label} has on {clash.port}")
+
+    def advice(self) -> str:
+        """What to add to the message of a `run` that failed."""
+        me, others = self.tenant, self._around.tenants.values()
+        taken = any(other is not me and other.port == me.declared_port for other in others)
+        if me.routed or not (taken or self._failed_to_bind()):
+            return ""
+        return (
+            f". Replicas share this machine's network, so only one can bind port "
+            f"{me.declared_port}, or any other fixed port: have `run` listen on the port in "
+            "$SKYSERVE_PORT"
+        )
+
+    def _failed_to_bind(self) -> bool:
+        try:
+            with self._log.open("rb") as file:
+                file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+                tail = file.read().lower()
+        except OSError:
+            return False
+        return any(words in tail for words in _IN_USE)
+
+
+def _taken(port: int) -> str:
+    return f"a process that is not this replica's listens on its port {port}"

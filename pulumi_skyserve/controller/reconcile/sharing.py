@@ -1,0 +1,143 @@
+"""Judging whether replicas get in each other's way on this machine's ports. It does no I/O."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+from pulumi_skyserve.controller.process.census import Listener, Survey
+
+#: These have a port opened by a service of the system, outside the replica's processes.
+_CONTAINERS = re.compile(r"docker|podman|nerdctl|rootless|gvproxy|vpnkit|orbstack", re.IGNORECASE)
+_IN_BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])")
+#: From here up, a port may be one that the kernel picked.
+_EPHEMERAL = 32768
+#: A longer range in `resources.ports` says little about what the task binds.
+_FEW_PORTS = 16
+
+
+@dataclasses.dataclass
+class Tenant:
+    """A replica of any service, from its launch until its processes are gone."""
+
+    uid: str
+    service: str
+    replica_id: int
+    folder: str
+    script: str
+    #: The digests of its files.
+    content: Collection[str]
+    #: Where it serves, or is expected to.
+    port: int
+    declared_port: int
+    #: The other ports in its `resources.ports`.
+    opened: Collection[range]
+    #: The other numbers in its script and its variables that may be ports.
+    named: frozenset[int]
+    launched_at: float
+    routed: bool = False
+    live: bool = True
+
+    @property
+    def label(self) -> str:
+        return f"replica {self.replica_id} of {self.service!r}"
+
+    def resembles(self, other: "Tenant") -> bool:
+        """Whether the two can be expected to start the same servers."""
+        if self.script == other.script:
+            return self.service == other.service or self.content == other.content
+        own, theirs = (len(_IN_BACKGROUND.findall(each.script)) for each in (self, other))
+        return self.service == other.service and own >= theirs > 0
+
+    @property
+    def uses_containers(self) -> bool:
+        return bool(_CONTAINERS.search(self.script))
+
+
+@dataclasses.dataclass(frozen=True)
+class Clash:
+    other: Tenant
+    port: int
+
+    def __str__(self) -> str:
+        return (
+            f"it needs port {self.port}, where {self.other.label} listens, and would have been "
+            "mistaken for it. Replicas share this machine's network: have `run` serve on the port "
+            "in $SKYSERVE_PORT, and give any other server a Unix socket under ~ or a port that "
+            "depends on $SKYPILOT_SERVE_REPLICA_ID. Or keep to one replica, with max_unavailable=1"
+        )
+
+
+Tenants = Mapping[str, Tenant]
+
+
+def is_own(me: Tenant, listener: Listener, tenants: Tenants) -> bool:
+    holder = listener.holder
+    if holder and holder.uid in tenants:
+        return holder.uid == me.uid
+    if holder and f"{holder.cwd}/".startswith(f"{me.folder}/"):
+        return True
+    # Only this replica was told of its given port, so `sudo` or a container may hold it.
+    indirect = not holder or me.uses_containers or _CONTAINERS.search(holder.program)
+    return bool(indirect) and listener.port == me.port != me.declared_port
+
+
+def shared(me: Tenant, survey: Survey, tenants: Tenants) -> Clash | None:
+    """A port on which both it and another replica listen, as SO_REUSEPORT allows."""
+    ports = {listener.port for listener in survey.of(me.uid)}
+    return next(_held_by_others(me, ports, survey, tenants), None)
+
+
+def gives_way(me: Tenant, other: Tenant) -> bool:
+    """Of two that share a port, the one that has had traffic stays, or else the older."""
+    return (not me.routed, me.launched_at, me.uid) > (
+        not other.routed,
+        other.launched_at,
+        other.uid,
+    )
+
+
+def named(me: Tenant, survey: Survey, tenants: Tenants) -> Clash | None:
+    """A port that its task spells out, and on which another replica has a second server."""
+    ports = me.named - {listener.port for listener in survey.of(me.uid)}
+    clashes = _held_by_others(me, ports, survey, tenants)
+    return next((c for c in clashes if c.port not in (c.other.port, c.other.declared_port)), None)
+
+
+def missing(me: Tenant, survey: Survey, tenants: Tenants, failed_to_bind: bool) -> Clash | None:
+    """A second server that another replica has, and that this one should have too, but lacks.
+
+    Its probe may then have been answered by that other server. It should have one if it
+    resembles the other, if it declares the port, or if it tried to bind a port that was taken.
+    """
+    own = {listener.port for listener in survey.of(me.uid)} - {me.port}
+    for other in tenants.values():
+        listeners = survey.of(other.uid) if other is not me else []
+        fronts = {listener.holder for listener in listeners if listener.port == other.port}
+        alike = bool(listeners) and me.resembles(other)
+        theirs = {
+            each.port
+            for each in listeners
+            if each.port != other.port
+            and (
+                failed_to_bind
+                or (alike and each.holder not in fronts)
+                or any(each.port in span and len(span) <= _FEW_PORTS for span in me.opened)
+            )
+        }
+        if (theirs and not own) or (alike and _fixed(own) < _fixed(theirs)):
+            return Clash(other, min(theirs - own))
+    return None
+
+
+def _held_by_others(
+    me: Tenant, ports: Collection[int], survey: Survey, tenants: Tenants
+) -> Iterator[Clash]:
+    for port in sorted(ports):
+        for listener in survey.on(port):
+            other = tenants.get(listener.holder.uid) if listener.holder else None
+            if other and other is not me:
+                yield Clash(other, port)
+
+
+def _fixed(ports: Collection[int]) -> int:
+    return sum(port < _EPHEMERAL for port in ports)

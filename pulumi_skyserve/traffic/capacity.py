@@ -1,0 +1,25 @@
+"""Sharing the process's descriptors among its services. This module does no I/O."""
+
+#: For the event loop, the daemon's link, logs and the like.
+_RESERVED = 48
+#: One service may hold this many times what it leaves free, and so four fifths at most.
+_SHARE = 4
+
+
+class Capacity:
+    def __init__(self, descriptors: int) -> None:
+        self.listeners = 0
+        self.clients = 0
+        #: Connections to replicas that are kept for a later request.
+        self.spare = 0
+        self.most_spare = descriptors // 8
+        self._usable = descriptors - _RESERVED - self.most_spare
+
+    @property
+    def free(self) -> int:
+        """How many more clients fit. Each may need a second descriptor, for its replica."""
+        return (self._usable - self.listeners) // 2 - self.clients
+
+    def admits(self, held: int) -> bool:
+        """Whether a service that has so many clients may take another."""
+        return self.free * _SHARE > held

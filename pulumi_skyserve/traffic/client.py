@@ -1,0 +1,148 @@
+"""One client's connection, which carries its requests in turn."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import cast
+
+from pulumi_skyserve.traffic.exchange import Exchange
+from pulumi_skyserve.traffic.http import heads
+from pulumi_skyserve.traffic.http.bodies import MalformedError
+from pulumi_skyserve.traffic.routing import Routing
+
+#: How long a client may take to send a request's head, from its last reply or its connecting.
+_IDLE_SECONDS = 75
+#: Closing with unread input would reset the connection and lose the reply, so we first read on.
+_LINGER_SECONDS = 5
+_BUFFER_BYTES = 2 * heads.LIMIT_BYTES
+
+
+class Client(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(
+        self, routing: Routing, forwarding: bytes, on_change: Callable[["Client"], None]
+    ) -> None:
+        """`on_change` is called when it has connected, and when it is `lost`."""
+        self.exchange: Exchange | None = None
+        #: What has arrived and has not been passed on.
+        self.buffer = b""
+        #: It reads more slowly than we write.
+        self.full = False
+        #: It will send no more, though it may still read.
+        self.finished_sending = False
+        self.lost = False
+        self.idle_since = time.monotonic()
+        self._routing, self._forwarding, self._on_change = routing, forwarding, on_change
+        self._searched = 0
+        self._paused = False
+        self._closing = self._lingering = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._on_change(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self._closing:
+            return
+        self.buffer += data
+        if self.exchange:
+            self.exchange.from_client()
+        else:
+            self._begin()
+        if len(self.buffer) > _BUFFER_BYTES and not self._paused:
+            self._paused = True
+            self.transport.pause_reading()
+
+    def eof_received(self) -> bool:
+        self.finished_sending = True
+        if self.exchange:
+            self.exchange.client_finished()
+        elif self._closing:
+            self.transport.close()
+        else:
+            self._begin()
+        return self.transport.can_write_eof()  # TLS can't stay half open.
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.lost = self._closing = True
+        if self.exchange:
+            self.exchange.abandon()
+        self._on_change(self)
+
+    def pause_writing(self) -> None:
+        self.full = True
+        if self.exchange:
+            self.exchange.throttle()
+
+    def resume_writing(self) -> None:
+        self.full = False
+        self.idle_since = time.monotonic()
+        if self.exchange:
+            self.exchange.throttle()
+        else:
+            asyncio.get_running_loop().call_soon(self._begin)
+
+    def write(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def leave(self, rest: bytes) -> None:
+        """Keep only this much of the buffer."""
+        self.buffer = rest
+        if self._paused and len(rest) <= _BUFFER_BYTES and not self.transport.is_closing():
+            self._paused = False
+            self.transport.resume_reading()
+
+    def finish(self, keep_alive: bool, unread: bool) -> None:
+        """The exchange is over. With `unread`, the client may still be sending its request."""
+        self.exchange, self.idle_since = None, time.monotonic()
+        if not keep_alive:
+            self._close(linger=unread or bool(self.buffer))
+        elif self.buffer or self.finished_sending:
+            asyncio.get_running_loop().call_soon(self._begin)
+
+    @property
+    def idle(self) -> bool:
+        """Closing it would cut off no request and no reply."""
+        return not self.exchange and not self.transport.get_write_buffer_size()
+
+    def expire(self, now: float) -> None:
+        if self.exchange:
+            self.exchange.expire(now)
+            return
+        patience = _LINGER_SECONDS if self._lingering and self.idle else _IDLE_SECONDS
+        if now - self.idle_since > patience:
+            self.transport.abort()
+
+    def _begin(self) -> None:
+        if self.exchange or self._closing or self.full:
+            return
+        data = self.buffer.lstrip(b"\r\n")
+        try:
+            if not (end := heads.end(data, self._searched)):
+                self._searched = len(data)
+                self.leave(data)
+                if self.finished_sending:
+                    self._close(linger=False)
+                return
+            request = heads.request(data[:end], self._forwarding)
+        except MalformedError as error:
+            self.write(heads.own_reply(error.status, str(error), keep_alive=False))
+            self.finish(keep_alive=False, unread=True)
+            return
+        self._searched = 0
+        self.leave(data[end:])
+        self.exchange = Exchange(self, self._routing, request)
+        self.exchange.start()
+
+    def _close(self, linger: bool) -> None:
+        self._closing = True
+        self.leave(b"")
+        if self.transport.is_closing():
+            return
+        if linger and not self.finished_sending and self.transport.can_write_eof():
+            self._lingering = True
+            self.transport.write_eof()
+        else:
+            self.transport.close()

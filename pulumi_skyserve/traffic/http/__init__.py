@@ -1,0 +1,1 @@
+"""HTTP/1 as bytes: what to pass on, and where a message ends. Nothing here does I/O."""

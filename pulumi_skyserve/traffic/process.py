@@ -1,0 +1,198 @@
+"""The load balancer's process: its start, the daemon's orders, and its end."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Awaitable, Coroutine
+from typing import Any
+
+import uvloop
+
+from pulumi_skyserve import about, events, processes
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.home import Home
+from pulumi_skyserve.traffic import messages, revival, tls
+from pulumi_skyserve.traffic.capacity import Capacity
+from pulumi_skyserve.traffic.endpoint import Endpoint
+from pulumi_skyserve.traffic.link import Link
+from pulumi_skyserve.traffic.routing import Routing
+
+#: How long requests in hand may take when a service is removed, or the balancer stops.
+CLOSE_SECONDS = 5
+#: A retired balancer's idle clients get this long to send a last request, which tells them to go.
+_RETIRED_IDLE_SECONDS = 5
+#: A balancer that no daemon has taken charge of in this time has no one to serve.
+_UNCLAIMED_SECONDS = 10
+_PREDECESSOR_SECONDS = 10
+_SHED_AT_ONCE = 64
+
+log = logging.getLogger("balancer")
+
+
+def main(home: Home) -> int:
+    os.umask(0o077)
+    logging.basicConfig(format="%(asctime)s load balancer: %(message)s", level="INFO")
+    logging.raiseExceptions = False
+    capacity = Capacity(processes.raise_file_limit())
+    busy = f"another one holds {home.balancer_lock} and does not answer."
+    try:
+        with contextlib.ExitStack() as office:
+            office.enter_context(processes.locked(home.balancer_lock, _PREDECESSOR_SECONDS, busy))
+            uvloop.run(Balancer(home, capacity, office).run())
+    except (SkyServeError, OSError) as error:
+        processes.report_started(str(error))
+        return 1
+    return 0
+
+
+class Balancer:
+    def __init__(self, home: Home, capacity: Capacity, office: contextlib.ExitStack) -> None:
+        """`office` holds what only one balancer can have, and is closed for a successor."""
+        self._home, self._capacity, self._office = home, capacity, office
+        self._endpoints: dict[int, Endpoint] = {}
+        self._daemon: Link | None = None
+        self._stopping = asyncio.Event()
+        self._retired = False
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> None:
+        loop, started = asyncio.get_running_loop(), time.monotonic()
+        self._home.balancer_socket.unlink(missing_ok=True)
+        door = self._office.enter_context(socket.socket(socket.AF_UNIX))
+        door.bind(str(self._home.balancer_socket))
+        door.listen()
+        door.setblocking(False)
+        loop.add_reader(door.fileno(), self._admit, door)
+        self._office.callback(loop.remove_reader, door.fileno())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._stopping.set)
+        log.info("serving, as pid %d", os.getpid())
+        processes.report_started()
+
+        while not self._stopping.is_set():
+            await events.wait(self._stopping, 1)
+            for endpoint in self._endpoints.values():
+                endpoint.routing.expire(time.monotonic())
+                endpoint.routing.report_demand()
+            if not self._daemon and time.monotonic() - started > _UNCLAIMED_SECONDS:
+                break
+        await asyncio.gather(*(each.close(CLOSE_SECONDS) for each in self._endpoints.values()))
+
+    def _admit(self, door: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            Link(door.accept()[0], self._obey)
+
+    def _obey(self, link: Link, order: messages.Message) -> None:
+        match order:
+            case messages.Attach():
+                self._attach(link)
+                link.send(messages.Attached(os.getpid(), about.BUILD, call=order.call))
+            case messages.Route():
+                self._route(link, order)
+            case messages.Sync():
+                link.send(messages.Done(call=order.call))
+            case messages.Measure():
+                counts = {port: each.routing.counts for port, each in self._endpoints.items()}
+                link.send(messages.Measured(counts, call=order.call))
+            case messages.Drain() | messages.Flush() | messages.Close():
+                self._spawn(self._answer(link, order, self._begin(order)))
+            case messages.Retire():
+                self._retire(link)
+                link.send(messages.Done(call=order.call))
+            case messages.Stop():
+                self._stopping.set()
+                link.send(messages.Attached(os.getpid(), about.BUILD, call=order.call))
+
+    def _attach(self, link: Link) -> None:
+        self._daemon = link
+        for endpoint in self._endpoints.values():
+            if not endpoint.routing.closing:
+                link.share(endpoint.listener)
+        self._spawn(self._outlive(link))
+
+    async def _outlive(self, link: Link) -> None:
+        """Bring the daemon back when it dies. If its files are gone, end too."""
+        await link.closed.wait()
+
+        def wanted() -> bool:
+            return self._daemon is link and not self._stopping.is_set() and not self._retired
+
+        if not await revival.revive(self._home, wanted):
+            self._stopping.set()
+
+    def _route(self, link: Link, route: messages.Route) -> None:
+        listener = link.listeners.pop(route.port, None)
+        endpoint = self._endpoints.get(route.port)
+        if endpoint and (self._retired or not endpoint.routing.closing):
+            endpoint.routing.follow(route)
+            if listener:  # It is the socket that we have, from a new daemon.
+                listener.close()
+                endpoint.routing.report_demand(always=True)
+        elif listener:
+            routing = Routing(route, self._capacity, self._tell)
+            endpoint = Endpoint(listener, routing, self._capacity, self._make_room)
+            self._endpoints[route.port] = endpoint
+            self._spawn(self._open(endpoint, route))
+
+    async def _open(self, endpoint: Endpoint, route: messages.Route) -> None:
+        try:
+            endpoint.open(await asyncio.to_thread(tls.context, *route.tls) if route.tls else None)
+            endpoint.routing.log.write(f"listening on port {route.port}")
+        except tls.CertificateError as error:
+            endpoint.stop_listening()
+            self._tell(messages.Broken(route.port, str(error)))
+
+    def _begin(
+        self, order: messages.Drain | messages.Flush | messages.Close
+    ) -> Awaitable[None] | None:
+        if not (endpoint := self._endpoints.get(order.port)):
+            return None
+        if isinstance(order, messages.Drain):
+            return endpoint.routing.drained(order.replica_id)
+        if isinstance(order, messages.Flush):
+            return endpoint.routing.log.flush()
+        self._endpoints.pop(order.port).stop_listening()
+        return endpoint.close(CLOSE_SECONDS)
+
+    async def _answer(
+        self, link: Link, order: messages.Order, work: Awaitable[None] | None
+    ) -> None:
+        if work:
+            await work
+        link.send(messages.Done(call=order.call))
+
+    def _retire(self, link: Link) -> None:
+        self._retired = True
+        self._office.close()
+        endpoints = list(self._endpoints.values())
+        for endpoint in endpoints:
+            endpoint.stop_listening()
+
+        async def finish() -> None:
+            # With the daemon's link gone, nothing could tell us of routes, or to stop.
+            while any(each.held for each in endpoints) and not link.closed.is_set():
+                for endpoint in endpoints:
+                    endpoint.shed(endpoint.held, _RETIRED_IDLE_SECONDS)
+                await events.wait(link.closed, 0.2)
+            self._stopping.set()
+
+        self._spawn(finish())
+
+    def _make_room(self, crowded: Endpoint) -> None:
+        """A service that is over its share gives way itself. With none free, the largest does."""
+        if self._capacity.free <= 0:
+            crowded = max(self._endpoints.values(), key=lambda each: each.held)
+        crowded.shed(_SHED_AT_ONCE)
+
+    def _tell(self, news: messages.News) -> None:
+        if self._daemon:
+            self._daemon.send(news)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

@@ -1,0 +1,138 @@
+"""One service's replicas, and finding a request a connection to one of them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from pulumi_skyserve import events, log_writer
+from pulumi_skyserve.redaction.redactor import Redactor
+from pulumi_skyserve.traffic import backends, counts, messages
+from pulumi_skyserve.traffic.backends import Backend, Upstream
+from pulumi_skyserve.traffic.capacity import Capacity
+from pulumi_skyserve.traffic.http import heads
+
+_ATTEMPTS = 3
+#: A request waits this long for the daemon to sort out who listens on a replica's port.
+_IMPOSTOR_SECONDS = 10
+_PAUSE_SECONDS = 0.05
+
+
+class Routing:
+    def __init__(
+        self, route: messages.Route, capacity: Capacity, tell: Callable[[messages.News], None]
+    ) -> None:
+        self.rotation = backends.Rotation(route.least_load)
+        self.stream_timeout_seconds = route.stream_timeout_seconds
+        self.requests = counts.RequestWindow()
+        self.counts = counts.Counts()
+        self.log = log_writer.Writer(Path(route.log), self._redact)
+        #: No connection is kept for a further request.
+        self.closing = False
+        self._route, self._capacity, self._tell = route, capacity, tell
+        self._redactor = Redactor(route.secrets)
+        #: By replica id: those in the rotation, and those that still have requests in hand.
+        self._backends: dict[int, Backend] = {}
+        self._changed = asyncio.Event()
+        #: The requests that are waiting for a first replica.
+        self._held = 0
+        self._demand: messages.Demand | None = None
+        self.follow(route)
+
+    def follow(self, route: messages.Route) -> None:
+        if route.secrets != self._route.secrets:
+            self._redactor = Redactor(route.secrets)
+        self._route = route
+        for target in route.targets:
+            backend = self._backends.setdefault(target.replica_id, Backend(target, self._capacity))
+            if not target.sockets and target.port == backend.target.port:
+                target.sockets = backend.target.sockets  # A new daemon has yet to look.
+            backend.target = target
+        self.rotation.backends = [self._backends[target.replica_id] for target in route.targets]
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def connect(
+        self, backend: Backend | None, then: Callable[[Upstream | None], None]
+    ) -> asyncio.Task[None]:
+        """Try `backend`, then others. `then` gets a connection, which counts as active, or None."""
+
+        async def find() -> None:
+            then(await self._connect(backend))
+
+        return asyncio.create_task(find())
+
+    async def drained(self, replica_id: int) -> None:
+        backend = self._backends.get(replica_id)
+        while backend and backend.active:
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    def record(
+        self, request: heads.Request, status: int, seconds: float, backend: Backend | None
+    ) -> None:
+        self.counts.add_request(request.method, status, seconds)
+        where = f"replica {backend.target.replica_id}" if backend else "no replica"
+        path = heads.printable(request.path)
+        self.log.write(f"{request.method} {path} {status} {seconds:.3f}s {where}")
+
+    def report_demand(self, always: bool = False) -> None:
+        requests = self.requests.count(time.monotonic())
+        demand = messages.Demand(self._route.port, requests, self._held > 0)
+        if always or demand != self._demand:
+            self._demand = demand
+            self._tell(demand)
+
+    def expire(self, now: float) -> None:
+        for replica_id, backend in list(self._backends.items()):
+            left = not backend.active and backend not in self.rotation.backends
+            backend.expire(float("inf") if left else now)
+            if left:
+                del self._backends[replica_id]
+
+    async def _connect(self, backend: Backend | None) -> Upstream | None:
+        if backend not in self.rotation.backends:
+            await self._hold()
+            backend = self.rotation.choose()
+        deadline = time.monotonic() + _IMPOSTOR_SECONDS
+        while True:
+            tried: list[Backend] = []
+            disputed = False
+            while backend and len(tried) < _ATTEMPTS:
+                backend.active += 1
+                upstream = None
+                try:
+                    upstream = backend.reuse(time.monotonic()) or await backend.connect()
+                    return upstream
+                except (OSError, asyncio.TimeoutError) as error:
+                    disputed |= isinstance(error, backends.ImpostorError)
+                    self._suspect(backend)
+                finally:
+                    if not upstream:
+                        backend.active -= 1
+                tried.append(backend)
+                backend = self.rotation.choose(tried)
+            if not disputed or time.monotonic() > deadline:
+                return None
+            await asyncio.sleep(_PAUSE_SECONDS)
+            backend = self.rotation.choose()
+
+    async def _hold(self) -> None:
+        """If the service scales from zero, wait for a replica while there is hope of one."""
+        deadline = time.monotonic() + self.stream_timeout_seconds
+        if self.rotation.backends or not self._route.wakes:
+            return
+        self._held += 1
+        try:
+            self.report_demand()
+            while self._route.wakes and not self.rotation.backends and time.monotonic() < deadline:
+                await events.wait(self._changed, deadline - time.monotonic())
+        finally:
+            self._held -= 1
+
+    def _redact(self, text: str) -> str:
+        return self._redactor.text(text)
+
+    def _suspect(self, backend: Backend) -> None:
+        if time.monotonic() - backend.suspected_at > _PAUSE_SECONDS:
+            backend.suspected_at = time.monotonic()
+            self._tell(messages.Suspect(self._route.port, backend.target.replica_id))

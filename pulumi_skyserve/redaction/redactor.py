@@ -49,10 +49,8 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """The text with no secret in it. A very short one counts only as a whole word."""
-        # Looking for plain words is far quicker than the pattern, and most text has none of them.
-        if any(word in text for word in self._first_words):
-            return self._pattern.sub(MASK, text)
-        return text
+        pattern = self._pattern(text)
+        return pattern.sub(MASK, text) if pattern else text
 
     def prose(self, text: str) -> str:
         """As `text`, for a message of ours, in which others' text is quoted or redacted already.
@@ -60,7 +58,7 @@ class Redactor:
         A small number or a plain word of the sentence stays. To mask `local` in "create on local"
         would garble the message, and give the secret away.
         """
-        if not self._forms:
+        if not (pattern := self._pattern(text)):
             return text
         words = [word.span() for word in _PLAIN_WORD.finditer(text)]
 
@@ -69,17 +67,20 @@ class Redactor:
             is_number = found[0].isdecimal() and len(found[0]) < _SHORTEST_NEEDLE
             return found[0] if is_word or is_number else MASK
 
-        return self._pattern.sub(masked, text)
+        return pattern.sub(masked, text)
 
     @functools.cached_property
-    def _first_words(self) -> set[str]:
-        return {form.split()[0] for form in self._forms}
+    def _longest_words(self) -> dict[str, str]:
+        return {form: max(form.split(), key=len) for form in self._forms}
 
-    @functools.cached_property
-    def _pattern(self) -> re.Pattern[str]:
+    def _pattern(self, text: str) -> re.Pattern[str] | None:
+        """It has only the forms that may be in this text: a long pattern is slow on a long log."""
+        forms = [form for form, word in self._longest_words.items() if word in text]
+        if not forms:
+            return None
         patterns = []
         # Matching the mask too keeps a second pass from redacting within it.
-        for form in sorted([*self._forms, MASK], key=len, reverse=True):
+        for form in sorted([*forms, MASK], key=len, reverse=True):
             if len(form) < _SHORTEST_NEEDLE:
                 patterns.append(rf"(?<!\w){re.escape(form)}(?!\w)")
             else:

@@ -1,6 +1,7 @@
 """One client's connection, which carries its requests in turn."""
 
 import asyncio
+import select
 import time
 from collections.abc import Callable
 from typing import cast
@@ -15,6 +16,7 @@ _IDLE_SECONDS = 75
 #: Closing with unread input would reset the connection and lose the reply, so we first read on.
 _LINGER_SECONDS = 5
 _BUFFER_BYTES = 2 * heads.LIMIT_BYTES
+_HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
 
 
 class Client(asyncio.Protocol):
@@ -109,11 +111,19 @@ class Client(asyncio.Protocol):
 
     def expire(self, now: float) -> None:
         if self.exchange:
-            self.exchange.expire(now)
+            self.exchange.expire(now, self.finished_sending or self._hung_up_unread())
             return
         patience = _LINGER_SECONDS if self._lingering and self.idle else _IDLE_SECONDS
         if now - self.idle_since > patience:
             self.transport.abort()
+
+    def _hung_up_unread(self) -> bool:
+        """While we don't read, the event loop doesn't tell of the connection's end."""
+        if not self._paused or self.transport.is_closing():
+            return False
+        poll = select.poll()
+        poll.register(self.transport.get_extra_info("socket").fileno(), _HUNG_UP)
+        return bool(poll.poll(0))
 
     def _begin(self) -> None:
         if self.exchange or self._closing or self.full:

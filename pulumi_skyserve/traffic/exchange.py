@@ -131,10 +131,10 @@ class Exchange:
             transport = self._upstream.transport
             (transport.pause_reading if self._client.full else transport.resume_reading)()
 
-    def expire(self, now: float) -> None:
+    def expire(self, now: float, hung_up: bool) -> None:
         silence, client, upstream = now - self._moved_at, self._client, self._upstream
         limit = self._routing.stream_timeout_seconds
-        if client.finished_sending and not client.full and silence > _HALF_CLOSED_SECONDS:
+        if hung_up and not client.full and silence > _HALF_CLOSED_SECONDS:
             self.abandon()
         elif not upstream or self._tunnel or not limit or silence < limit:
             return

@@ -30,7 +30,7 @@ class Routing:
         #: No connection is kept for a further request.
         self.closing = False
         self._route, self._capacity, self._tell = route, capacity, tell
-        self._redactor = Redactor(route.secrets)
+        self._redactor, self._redacts = Redactor(()), list[str]()
         #: By replica id: those in the rotation, and those that still have requests in hand.
         self._backends: dict[int, Backend] = {}
         self._changed = asyncio.Event()
@@ -40,8 +40,6 @@ class Routing:
         self.follow(route)
 
     def follow(self, route: messages.Route) -> None:
-        if route.secrets != self._route.secrets:
-            self._redactor = Redactor(route.secrets)
         self._route = route
         for target in route.targets:
             backend = self._backends.setdefault(target.replica_id, Backend(target, self._capacity))
@@ -130,6 +128,9 @@ class Routing:
             self._held -= 1
 
     def _redact(self, text: str) -> str:
+        """This runs in the log's thread, as a redactor for a long secret is slow to make."""
+        if (secrets := self._route.secrets) != self._redacts:
+            self._redactor, self._redacts = Redactor(secrets), secrets
         return self._redactor.text(text)
 
     def _suspect(self, backend: Backend) -> None:

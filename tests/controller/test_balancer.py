@@ -1,9 +1,13 @@
 """The load balancer, over real sockets."""
 
 import asyncio
+import contextlib
 import hashlib
+import random
 import shlex
+import socket
 import ssl
+import struct
 import sys
 from pathlib import Path
 
@@ -12,6 +16,7 @@ import httpx
 import psutil
 import pytest
 import trustme
+from prometheus_client import parser
 
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
@@ -145,6 +150,83 @@ def test_websockets_and_tls(serve, tmp_path):
 
     assert url.scheme == "https"
     assert asyncio.run(talk()) == ("chat", ["HELLO", 5 << 20], 4000, "as asked")
+
+
+def metric(local, name, **labels):
+    families = parser.text_string_to_metric_families(local.metrics(10))
+    samples = [sample for family in families for sample in family.samples]
+    chosen = [s for s in samples if s.name == name and labels.items() <= s.labels.items()]
+    return sum(sample.value for sample in chosen)
+
+
+def test_a_websocket_is_counted_by_how_it_ended(serve, local):
+    url = serve().base_url
+
+    async def talk(politely):
+        async with aiohttp.ClientSession() as session:
+            peer = await session.ws_connect(f"{url}/socket")
+            await peer.send_str("hello")
+            assert await peer.receive_str() == "HELLO"
+            if politely:
+                await peer.close()
+
+    for politely in (True, False):
+        asyncio.run(talk(politely))
+
+    def ended():
+        reasons = ("done", "client", "replica")
+        return [metric(local, "skyserve_lb_streams_closed_total", reason=each) for each in reasons]
+
+    wait_until(lambda: ended() == [1, 1, 0])
+
+
+def test_too_large_a_head_is_refused_and_a_secret_in_a_path_stays_out_of_the_log(serve, local):
+    client = serve(secrets={"KEY": "hunter2"})
+
+    assert client.get("/a/hunter2?k=1").status_code == 200
+    assert client.get("/", headers={"Authorization": "t" * 200_000}).status_code == 431
+
+    assert "GET /a/[secret] 200" in "".join(
+        local.logs(local.find("echo", "service"), "load_balancer")
+    )
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_clients_that_break_off_anywhere_leave_nothing_behind(serve, local, home, tmp_path, secure):
+    authority, trust = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(trust)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
+    client = serve(
+        verify=trust, **({"tls": {"keyfile": "pem", "certfile": "pem"}} if secure else {})
+    )
+    balancer, seeded = psutil.Process(launcher.describe(home).balancer_pid), random.Random(7)
+    before = balancer.num_fds() + 1  # The event loop sets one aside at its first connection.
+    start = b" HTTP/1.1\r\nHost: h\r\n"
+    requests = [b"GET %b%b\r\n" % (path, start) for path in (b"/", b"/held", b"/hang_up?midway")]
+    requests += [
+        b"GET /download?mb=3%b\r\n" % start,
+        b"PUT /upload%bContent-Length: 300000\r\n\r\n%b" % (start, bytes(300_000)),
+        b"PUT /upload%bTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n" % start,
+        b"GET /socket%bConnection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+        b"Sec-WebSocket-Key: %b==\r\n\r\n" % (start, b"A" * 22),
+    ]
+
+    for _ in range(200):
+        data = b"".join(seeded.choices(requests, k=seeded.randint(1, 3)))
+        whole, reset, shakes = (seeded.random() < odds for odds in (0.6, 0.5, 0.9))
+        data = data if whole else data[: seeded.randrange(len(data))]
+        peer = socket.create_connection(("127.0.0.1", client.base_url.port), 30)
+        peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+        if secure and shakes:
+            peer = trust.wrap_socket(peer, server_hostname="127.0.0.1")
+        with peer, contextlib.suppress(OSError):
+            peer.settimeout(0.01)
+            peer.sendall(data)
+            peer.recv(100)
+
+    wait_until(lambda: balancer.num_fds() <= before, timeout=30)
+    assert metric(local, "skyserve_lb_streams_open") == 0
+    assert {client.get("/").json()["id"] for _ in range(4)} == {"1", "2"}  # Neither counts as busy.
 
 
 def test_a_certificate_that_cannot_be_loaded_is_refused(serve, local, tmp_path):

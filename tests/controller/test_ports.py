@@ -53,9 +53,17 @@ def test_skypilots_own_example_runs_twice_and_its_log_shows_the_rewrite(engine, 
         ("port='$APP_PORT'", {"APP_PORT": 8080, "LABEL": "x"}, "x"),
         ("8080", {"BARE": "port", "LABEL": "x"}, "x"),
         ("8080", {}, "8080"),
+        ("--max-batch 8080", {}, "8080"),
         ("say=$N", {"N": 8080}, "8080"),
     ],
-    ids=["in a variable", "read by the program", "bare", "bare but no port", "a variable, no port"],
+    ids=[
+        "in a variable",
+        "read by the program",
+        "bare",
+        "no port",
+        "a flag",
+        "a variable, no port",
+    ],
 )
 def test_two_replicas_serve_and_no_other_number_changes(engine, run, envs, said):
     made = engine.up(**BASE, run=f"{PROGRAM} {run}", envs=envs, replicas=2)

@@ -167,7 +167,7 @@ def _roll_out(
             options=options,
             inline_files_kib=int(limit),
         )
-        return by_hand.change(quiet, live, desired, subject.prices)
+        return by_hand.apply(quiet, live, desired, subject.prices)
 
 
 def _print_result(seen: Snapshot) -> None:

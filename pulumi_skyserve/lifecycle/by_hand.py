@@ -23,12 +23,7 @@ from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 
 
-def apply(ctx: Context, desired: Desired) -> Snapshot:
-    """Create the service or update it, whatever is live."""
-    return change(ctx, look(ctx.connect(desired.controller), desired.name, desired.kind), desired)
-
-
-def change(
+def apply(
     ctx: Context, live: Snapshot | None, desired: Desired, prices: Prices | None = None
 ) -> Snapshot:
     """Go from `live` to a task that may have been made from it. A failed version stays.

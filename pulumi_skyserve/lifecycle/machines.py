@@ -89,7 +89,10 @@ def _described(row: ReplicaRow) -> tasks.Task | None:
         "infra": f"{row.cloud.lower()}/{row.region or '*'}" if row.cloud else None,
         "instance_type": next(filter(_INSTANCE_TYPE.fullmatch, words), None),
     }
-    with contextlib.suppress(ValueError):
-        if words[0].startswith("gpus="):
-            resources["accelerators"] = str(accelerators.read(words[0].removeprefix("gpus=")))
+    sizes = dict(word.partition("=")[::2] for word in words)
+    if "gpus" in sizes:
+        with contextlib.suppress(ValueError):
+            resources["accelerators"] = str(accelerators.read(sizes["gpus"]))
+    elif not resources["instance_type"]:
+        resources |= {"cpus": sizes.get("cpus"), "memory": sizes.get("mem")}
     return tasks.Task({"resources": present(resources), "num_nodes": int(cluster[1])})

@@ -52,7 +52,6 @@ class Settings:
             _check_name("services", name)
         for name, url in self.gpu_sources.items():
             _check_source(name, url)
-        Prices.read(self.prices or {})
 
     @property
     def listen(self) -> str:

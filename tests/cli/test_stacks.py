@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.metrics import helpers
 from tests.stacks.test_skypilot import over
 from tests.support import ROOT, machine, model_app, traffic, wait_until
 from tests.support.stack import Stack
@@ -69,7 +70,7 @@ def prod(request, transport, tmp_path, home):
         made.run("destroy", "--yes", "--skip-preview", ok=None)
 
 
-@over("grpc", wide=["http", "ssh"], local=True)
+@over("grpc", wide=["http", "ssh"], group="by-hand", local=True)
 def test_a_service_is_scaled_restarted_and_printed_and_the_program_takes_it_back(prod, transport):
     prod.up()
     before, first = prod.status(), prod.answers()
@@ -112,6 +113,10 @@ def test_ignore_changes_covers_them_and_a_stack_reaches_only_its_own(prod, trans
     assert prod.unchanged("--refresh")
 
     name = prod.status()["name"]
+    with helpers.exporter(prod.folder, "--stack", "prod", **prod.shell) as url:
+        cost = wait_until(lambda: helpers.scrape(url).by("cost_dollars_per_hour", "service"))
+    assert cost == {name: 0.8}
+
     prod.write("Pulumi.dev.yaml", (prod.folder / "Pulumi.prod.yaml").read_text())
     prod.run("stack", "init", "dev", "--no-select")
     assert "belongs to organization/tests/prod" in prod.command(f"down {name} -s dev", False).stderr

@@ -65,7 +65,7 @@ def test_a_pool_is_scaled_restarted_and_printed(run, local, tmp_path):
 
     assert "workers 1 → 2: 1 kept, 1 added" in run("scale batch 2")
     assert driving.ready_ids(local.find("batch", "pool")) == {1, 2}
-    run("restart batch")
+    assert "at least 1 ready; peak 2 workers" in run("restart batch --max-unavailable 1")
     assert driving.ready_ids(local.find("batch", "pool")) == {3, 4}
     assert tasks.loads(run("get batch")) == {"pool": {"workers": 2}}
 
@@ -122,5 +122,5 @@ def test_a_change_that_arrives_after_the_plan_is_not_undone(engine, local):
     scaled = Desired("web", local.address, live_task.scaled(stale.stored.task, 2))
 
     with pytest.raises(SkyServeError, match="Someone changed it after this plan was made"):
-        by_hand.change(Context(Report()), stale, scaled, Prices("off"))
+        by_hand.apply(Context(Report()), stale, scaled, Prices("off"))
     assert local.find("web", "service").stored.task.envs == {"LABEL": "newer"}

@@ -232,7 +232,8 @@ class World:
         self.hotfix = f"hotfix-{self.serial}"
         task = tasks.Task(live.stored.task.document | {"envs": {"LABEL": self.hotfix}})
         options = ServiceOptions(settle_seconds=0, wait=wait)
-        by_hand.apply(self.context, Desired(live.name, self.clean.address, task, options=options))
+        hotfix = Desired(live.name, self.clean.address, task, options=options)
+        by_hand.apply(self.context, live, hotfix)
 
     def _supersede(self):
         """Apply a task by hand to a service that is being created. Return whether there is one."""

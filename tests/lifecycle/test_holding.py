@@ -210,7 +210,7 @@ def test_a_task_that_an_older_replica_serves_unbeknown_is_not_stuck_in_a_hold(en
     engine.current = None
     stuck = local.find("taken", "service").stored.task.document | {"setup": "sleep 600"}
     hotfix = Desired("taken", local.address, tasks.Task(stuck), options=ServiceOptions(wait=False))
-    by_hand.apply(Context(Report()), hotfix)
+    by_hand.apply(Context(Report()), local.find("taken", "service"), hotfix)
 
     assert traffic.get(engine.up(**program)["endpoint"]) == before
 

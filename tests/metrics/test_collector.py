@@ -139,18 +139,19 @@ def test_each_replica_is_priced_by_the_machines_that_it_got(tmp_path):
         row(version=2, resources="1x(gpus=H100:2, cpus=4, mem=16, disk=256)", cloud="Kubernetes"),
         row(version=3, resources="1x(gpus=B200:1, cpus=4, mem=16, disk=256)", cloud="Kubernetes"),
         row(version=3, resources="1x(gpus=L4:1, g6.xlarge, ...)", **west),
-        row("PROVISIONING", 4, launched_at=1),
-        row("PENDING", 4),
-        version=4,
+        row(version=4, resources="1x(cpus=2, mem=8, Standard_D2s..., ...)", cloud="Azure"),
+        row("PROVISIONING", 5, launched_at=1),
+        row("PENDING", 5),
+        version=5,
         task=task(accelerators="T4", infra="aws"),
     )
     prices = Prices(str(price_catalog.write(tmp_path)), {"H100": 3})
 
     page = Page(exposition.encode(costs.describe([seen], REMOTE, prices)))
 
-    expected = {"1": 2 * 1.3 * 1.1 + 0.1 * 0.4, "2": 6, "4": 2 * 0.55}
+    expected = {"1": 2 * 1.3 * 1.1 + 0.1 * 0.4, "2": 6, "4": 0.11, "5": 2 * 0.55}
     assert page.by("cost_dollars_per_hour", "version", controller=REMOTE) == pytest.approx(expected)
-    assert page.by("replicas_unpriced", "version") == {"1": 0, "2": 0, "3": 1, "4": 0}
+    assert page.by("replicas_unpriced", "version") == {"1": 0, "2": 0, "3": 1, "4": 0, "5": 0}
 
 
 def test_a_catalog_that_hangs_delays_the_cost_alone(tmp_path, monkeypatch):

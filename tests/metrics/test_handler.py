@@ -113,6 +113,8 @@ def test_the_stacks_prices_reach_the_command_but_an_upgrade_is_no_change(home):
 
     assert outputs["command"].endswith("--gpu-price L4=0.8 --price-catalog 'my prices'")
     assert (diff(outputs, inputs), diff(earlier, inputs)) == ((), ("place",))
+    with pytest.raises(SkyServeError, match="skyserve:gpu_prices"):
+        check(config={"gpu_prices": '{"L4": "cheap"}'})
     record = json.loads(earlier["record"])
     del record["wanted"]["settings"]["prices"]
     assert drift({**earlier, "record": json.dumps(record)}, inputs) == ()

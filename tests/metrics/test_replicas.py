@@ -31,7 +31,7 @@ def watching(folder, *args):
             yield url, server
 
 
-@over("grpc", wide=["http", "ssh"])
+@over("grpc", wide=["http", "ssh"], group="by-hand")
 def test_replicas_on_skypilot_are_followed_through_a_rollout_and_dropped(
     lab, transport, tmp_path, monkeypatch
 ):

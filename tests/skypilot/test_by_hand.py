@@ -129,3 +129,28 @@ def test_a_pool_is_scaled_and_restarted_and_a_failure_is_explained(command, reac
     text = command(f"status {name}")
     assert "its `setup` or `run` failed" in text and "| no cheese [secret]" in text
     command(f"down {name} --purge")
+
+
+@over(wide=["grpc"], group="by-hand")
+def test_a_service_that_autoscales_is_raised_capped_emptied_and_filled(
+    command, reach, transport, app
+):
+    name = driving.unique("elastic")
+    policy = {"min_replicas": 1, "max_replicas": 3, "target_qps_per_replica": 100}
+    write_task(app, service={"replicas": None, "replica_policy": policy})
+    command(f"apply {name} task.yaml")
+    endpoint = reach(transport).find(name, "service").endpoint
+
+    def after(words):
+        command(f"scale {name} {words}")
+        seen = reach(transport).find(name, "service")
+        return seen.ready_count, seen.stored.task.scaling.max_replicas
+
+    assert [after(words) for words in ("2", "1 --max 1", "0", "1")] == [
+        (2, 3),
+        (1, 1),
+        (0, 0),
+        (1, 1),
+    ]
+    assert traffic.get(endpoint)["weights"] == "first"
+    command(f"down {name}")

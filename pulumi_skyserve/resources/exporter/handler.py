@@ -69,6 +69,7 @@ class ExporterHandler(base.Handler[_State]):
 
     def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
         config = {name: at.config[name] for name in prices.CONFIG if name in at.config}
+        prices.Prices.read(config)  # A bad setting fails the preview.
         place = dataclasses.replace(given.place, config=config)
         checked = base.keep_ignored(Checked(given.arguments, place), before)
         _resolve(checked, None)
@@ -97,9 +98,8 @@ class ExporterHandler(base.Handler[_State]):
         was, (wanted, unknown) = old.wanted, _resolve(new, old.wanted)
         unpriced = was.settings.prices is None and bool(wanted.settings.prices)
         if was.settings.prices is None:  # An upgrade is no change.
-            wanted = dataclasses.replace(
-                wanted, settings=dataclasses.replace(wanted.settings, prices=None)
-            )
+            settings = dataclasses.replace(wanted.settings, prices=None)
+            wanted = dataclasses.replace(wanted, settings=settings)
         changed = [n for n in _COMPARED if getattr(was.settings, n) != getattr(wanted.settings, n)]
         if was.run != wanted.run:
             changed.append("run")

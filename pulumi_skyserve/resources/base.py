@@ -16,7 +16,7 @@ from pulumi_skyserve.task.errors import spell
 State = TypeVar("State")
 
 #: Plans and ids show these anyway, so a short secret that occurs in one doesn't hide it.
-_SHOWN = ("name", "controller")
+_SHOWN = ("name", "controller", "workspace")
 
 
 class Handler(abc.ABC, Generic[State]):

@@ -108,7 +108,7 @@ def dump(state: State, shown: Checked) -> Properties:
         elif value not in (field.default, None) and field.name not in ("desired", "outputs"):
             record[field.name] = msgspec.to_builtins(value)
     outputs = {**state.outputs, RECORD: json.dumps(record, sort_keys=True)}
-    for name in ("name", "controller"):
-        if (name,) in shown.place.wrapped:
+    for argument, name in {"name": "name", "controller": "controller", "workspace": RECORD}.items():
+        if (argument,) in shown.place.wrapped:
             outputs[name] = secrecy.wrap(outputs[name])
     return {**outputs, TASKS: secrecy.wrap(json.dumps(documents))} if documents else outputs

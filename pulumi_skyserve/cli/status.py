@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from pulumi_skyserve.cli import common, completion, finding, terminal
-from pulumi_skyserve.lifecycle import by_hand, overview, state, watching
+from pulumi_skyserve.lifecycle import by_hand, overview, unchanged, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -81,7 +81,7 @@ def _of_stack(subjects: list[finding.Subject]) -> Iterator[_Entry]:
 
 
 def _as_json(entry: _Entry) -> dict[str, Any]:
-    outputs = state.outputs(entry.seen, entry.subject.address)
+    outputs = unchanged.outputs(entry.seen, entry.subject.address)
     return {"kind": entry.seen.kind, **outputs, **dataclasses.asdict(entry.facts)}
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from pulumi_skyserve.client import colours
 from pulumi_skyserve.client.errors import ControllerError
-from pulumi_skyserve.client.skypilot import remote
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Submission
 from pulumi_skyserve.redaction import earlier_secrets
@@ -44,6 +43,8 @@ def errors_about(*subjects: object) -> Iterator[None]:
     try:
         yield
     except ControllerError as error:
+        from pulumi_skyserve.client.skypilot import remote  # A run with no error needs none of it.
+
         held = [each.stored if isinstance(each, Snapshot) else each for each in subjects]
         # One redactor takes them all, since one secret can be a part of another.
         secrets = [each.secret_values for each in held if isinstance(each, Stored | Submission)]

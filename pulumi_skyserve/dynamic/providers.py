@@ -59,7 +59,9 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.CreateResult(*self.handler().create(sdk.context(new.place.urn), new))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        found = self.handler().read(sdk.context_of(props), self.handler().state(sdk.plain(props)))
+        from pulumi_skyserve.resources import catalog
+
+        found = catalog.read(sdk.context_of(props), self.type_name, sdk.plain(props))
         if found is None:
             return dynamic.ReadResult("", {})
         return dynamic.ReadResult(id_, sdk.Plain(found.outputs), found.inputs)

@@ -7,8 +7,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift
-from pulumi_skyserve.lifecycle import state as states
+from pulumi_skyserve.lifecycle import drift, unchanged
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
@@ -109,7 +108,7 @@ def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices)
         was = dataclasses.replace(
             new, task=drift.with_tls_of(live.stored.task, new.task), sources={}
         )
-        outputs = states.outputs(live, new.controller)
+        outputs = unchanged.outputs(live, new.controller)
         old = State(was, None, live.hash, "", outputs, files_inside=live.stored.files_inside)
         plan = decision.decide(old, new)
         if not plan.action:

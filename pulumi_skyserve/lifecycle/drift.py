@@ -3,25 +3,12 @@
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import state as states
+from pulumi_skyserve.lifecycle import unchanged
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.rollout import conditions
-from pulumi_skyserve.lifecycle.state import Footprint, State
-from pulumi_skyserve.model import effects, statuses
+from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.snapshot import Snapshot
-
-_PAST_SERVING = (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN)
-
-
-def is_quiet(recorded: Footprint, live: Snapshot | None) -> bool:
-    """Whether it is plain, without parsing the stored task, that the state is still true."""
-    return (
-        live is not None
-        and (live.hash, live.version) == (recorded.hash, recorded.version)
-        and live.status not in _PAST_SERVING
-        and not live.rollout_error
-        and live.mentions(recorded.token)
-    )
 
 
 def is_left_by_a_run(state: State, live: Snapshot) -> bool:
@@ -32,8 +19,8 @@ def is_left_by_a_run(state: State, live: Snapshot) -> bool:
 
 def refreshed(state: State, live: Snapshot) -> State:
     """The state, brought up to date. Replicas that came and went are not drift."""
-    outputs = states.outputs(live.reached_at(state.endpoint), state.desired.controller)
-    if is_quiet(state.footprint, live):
+    outputs = unchanged.outputs(live.reached_at(state.endpoint), state.desired.controller)
+    if unchanged.is_quiet(state.footprint, live):
         return dataclasses.replace(state, outputs=outputs)
     if stored := live.stored.task:
         found = _judged(state, live, stored)
@@ -43,7 +30,7 @@ def refreshed(state: State, live: Snapshot) -> State:
         # The reserved number stays unrecorded, so that its task is looked at when it arrives.
         outputs["version"] = state.outputs.get("version", live.version)
     held, trouble = live.stored.mark, found.trouble
-    if live.status in _PAST_SERVING:
+    if live.status in unchanged.PAST_SERVING:
         trouble = "broken"
     elif not trouble and held.owner == state.desired.owner and held.token not in ("", state.token):
         trouble = "unmarked"

@@ -3,13 +3,11 @@
 import contextlib
 import dataclasses
 import uuid
-from typing import Any
 
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignoring, teardown, watching
-from pulumi_skyserve.lifecycle import state as states
+from pulumi_skyserve.lifecycle import drift, ignoring, teardown, unchanged, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
@@ -18,7 +16,7 @@ from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
 from pulumi_skyserve.lifecycle.plan import changes, decision, preview
 from pulumi_skyserve.lifecycle.rollout import fallback, rollback, send, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
-from pulumi_skyserve.lifecycle.state import Footprint, State
+from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
@@ -48,20 +46,6 @@ def create(ctx: Context, desired: Desired) -> State:
 def vet(ctx: Context, desired: Desired) -> None:
     """Raise if a create is bound to fail, so that nothing is deleted to make way for it."""
     send.vet(ctx, ctx.connect(desired.controller), desired)
-
-
-def read_if_quiet(
-    ctx: Context, recorded: Footprint, timeout: float | None
-) -> dict[str, Any] | None:
-    """A quick way to see the usual case. Return the outputs if nothing else has changed."""
-    with watching.patiently(ctx, timeout):
-        controller = ctx.connect(recorded.controller)
-        listing = ctx.run.listings.take(controller, recorded.controller, recorded.kind)
-    strays.report(ctx, recorded, listing)
-    live = listing.get(recorded.name)
-    if live is None or not drift.is_quiet(recorded, live):
-        return None
-    return states.outputs(live.reached_at(recorded.endpoint), recorded.controller)
 
 
 @watching.patient(lambda state: state.desired.options.timeout_seconds)
@@ -244,7 +228,7 @@ def _record(rollout: Rollout, seen: Snapshot) -> State:
         identity=rollout.controller.identity(),
         hash=seen.hash,
         token=rollout.token,
-        outputs={**states.outputs(seen, desired.controller), "version": goal.version},
+        outputs={**unchanged.outputs(seen, desired.controller), "version": goal.version},
         accepted=None if drift.same_content(stored, desired.task) else stored,
         files_inside=seen.stored.files_inside,
         workspace=seen.stored.mark.workspace or desired.workspace,

@@ -4,13 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import msgspec
-
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.model import outputs as declared
-from pulumi_skyserve.model.address import Address
-from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.lifecycle.unchanged import Footprint
 
 #: "unfinished": the newest version failed, or its rollout was interrupted. The next `up` retries.
 #: "broken": the service is going down, or its controller has failed. The next `up` replaces it.
@@ -18,21 +14,6 @@ from pulumi_skyserve.model.snapshot import Snapshot
 #: "stranded": a killed `up --replace` left a service under `fresh_name`. The next `up` moves to it.
 #: "gone": a plain `up` found no service, and creates it again. This one is never stored.
 Trouble = Literal["", "unfinished", "broken", "unmarked", "stranded", "gone"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Footprint:
-    """The little of a state that is needed to see that nothing has happened to its service."""
-
-    name: str
-    kind: tasks.Kind
-    controller: Address
-    owner: str
-    hash: str
-    token: str
-    #: The version that was last seen to be ours and in order. None if there is anything to check.
-    version: int | None
-    endpoint: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,9 +89,3 @@ class State:
         live = tasks.secret_values(self.live_task.document, self.desired.hidden)
         good = tasks.secret_values(self.good.document, self.good_hidden) if self.good else set()
         return self.desired.secret_values | live | good
-
-
-def outputs(seen: Snapshot, controller: Address) -> dict[str, Any]:
-    """The public outputs of a service or pool, as plain data."""
-    found: dict[str, Any] = msgspec.to_builtins(declared.of(seen, str(controller)))
-    return found

@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.redaction.redactor import Redactor
+
+if TYPE_CHECKING:
+    from pulumi_skyserve import files
 
 Mode = Literal["rolling", "blue_green"]
 
@@ -23,7 +25,7 @@ class Submission:
     task: tasks.Task = dataclasses.field(repr=False)
     mark: Mark = dataclasses.field(default_factory=Mark)
     #: The files, by digest. A rollback lacks those that the checkout no longer has.
-    content: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict, repr=False)
+    content: Mapping[str, "files.Tree"] = dataclasses.field(default_factory=dict, repr=False)
     #: Only a controller that settles replicas before it routes to them uses the next two.
     checks: tuple[Check, ...] = ()
     settle_seconds: float = 0

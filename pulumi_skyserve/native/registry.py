@@ -9,13 +9,13 @@ from pulumi_skyserve.resources.base import Handler
 
 
 def handler(urn: str) -> Handler[Any]:
+    return catalog.handler(type_name(urn))
+
+
+def type_name(urn: str) -> str:
     """In Python, a `MetricsExporter` is a component around a resource of the type `Exporter`."""
-    name = _type_name(urn)
-    return catalog.handler("MetricsExporter" if name == "Exporter" else name)
-
-
-def _type_name(urn: str) -> str:
-    return urn.split("::")[2].rpartition(":")[2]
+    name = urn.split("::")[2].rpartition(":")[2]
+    return "MetricsExporter" if name == "Exporter" else name
 
 
 def dynamic_provider(urn: str) -> str:
@@ -24,7 +24,7 @@ def dynamic_provider(urn: str) -> str:
     A move that changes nothing keeps the old outputs, and without this one in them a dynamic
     provider could neither refresh nor delete. It is a pickle that calls the provider's class.
     """
-    name = _type_name(urn).removeprefix("Metrics")
+    name = type_name(urn).removeprefix("Metrics")
     pickled = f"cpulumi_skyserve.dynamic.providers\n{name}Provider\n(tR."
     return base64.b64encode(pickled.encode()).decode()
 

@@ -16,7 +16,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context, Run
 from pulumi_skyserve.native import diffs, registry
 from pulumi_skyserve.native.config import Config
-from pulumi_skyserve.resources import layout, values
+from pulumi_skyserve.resources import catalog, layout, values
 from pulumi_skyserve.resources.contract import (
     SETTING,
     InterruptedWaitError,
@@ -120,9 +120,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         with _answering(context):
             if layout.VERSION not in request.properties:
                 return self._import(request)
-            handler = registry.handler(urn)
-            old = handler.state(values.decode(request.properties))
-            found = handler.read(self._context(urn), old)
+            stored = values.decode(request.properties)
+            found = catalog.read(self._context(urn), registry.type_name(urn), stored)
             if found is None:
                 return provider_pb2.ReadResponse()
             inputs = request.inputs

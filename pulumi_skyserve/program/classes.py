@@ -105,9 +105,7 @@ def _hints(outputs: type) -> dict[str, bool]:
 
 
 def _siblings(service: object) -> list[Replica]:
-    """They are kept on the stack's root resource, as one process may run several programs."""
-    holder = pulumi.runtime.get_root_resource() or service  # Pulumi's mocks may have no root.
-    chains: dict[object, list[Replica]] = getattr(holder, "__dict__", {}).setdefault(
+    chains: dict[object, list[Replica]] = properties.of_this_run(service).setdefault(
         "_replicas", {}
     )
     return chains.setdefault(service if isinstance(service, str) else id(service), [])

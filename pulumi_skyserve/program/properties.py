@@ -31,6 +31,8 @@ def build(
         if isinstance(given.get(name), dict):
             given[name] = {key: _text(value) for key, value in given[name].items()}
     _refuse_expected_nulls(resource_name, given.get("checks"))
+    if type_token.endswith((":Service", ":Pool")):
+        of_this_run()["_declared"] = of_this_run().get("_declared", 0) + 1
     setting = _setting(type_token, resource_name, opts, dict(given))
     if isinstance(secrets := given.get("secrets"), dict):
         # One by one, so that a preview knows their names even when it lacks a value.
@@ -38,6 +40,14 @@ def build(
     elif secrets is not None:
         given["secrets"] = pulumi.Output.secret(secrets)
     return {**dict.fromkeys(outputs), **given, "setting": setting}
+
+
+def of_this_run(fallback: object = None) -> dict[str, Any]:
+    """A place on the stack's root resource, as one process may run several programs.
+
+    Pulumi's mocks may have no root.
+    """
+    return getattr(pulumi.runtime.get_root_resource() or fallback, "__dict__", {})
 
 
 def whole(value: Any) -> Any:
@@ -67,6 +77,7 @@ async def _setting(
         "files_may_come": is_preview and opts.depends_on not in (None, []),
         "skipped": not is_preview and not all_known,
         "deploys": not is_preview,
+        "declared": of_this_run().get("_declared", 0),
         "options": options.for_provider(type_token, opts),
     }
     return json.dumps(fields)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.ownership import importing
+from pulumi_skyserve.resources import references
 from pulumi_skyserve.task.errors import nearest, spell
 
 Inputs = TypeVar("Inputs")
@@ -20,7 +20,7 @@ _BOUNDS = {">": "greater than", ">=": "at least", "<=": "at most"}
 
 def validate(declared: type[Inputs], given: Mapping[str, Any], skip: Any = ()) -> Inputs:
     """The arguments in `skip` are checked elsewhere. An error never quotes a value."""
-    for key, _ in importing.references(given):
+    for key, _ in references.among(given):
         raise SkyServeError(
             f"{spell(key)}: only the plugin fills in a `[skyserve:secrets.…]` reference. Import "
             "`pulumi_skyserve.native`, or pass the value with `Config().require_secret`."

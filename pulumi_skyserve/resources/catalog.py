@@ -1,11 +1,18 @@
 """Every type of resource. Both providers, the schema and the typed classes come from here."""
 
+import functools
 import pkgutil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from pulumi_skyserve import task as tasks
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.resources.base import Handler
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.resources.contract import Properties, Refreshed
+from pulumi_skyserve.resources.service import footprints
+
+if TYPE_CHECKING:
+    from pulumi_skyserve.resources.base import Handler
 
 #: Each type's handler, which names its inputs and outputs. It is imported only when it is needed.
 HANDLERS = {
@@ -14,12 +21,21 @@ HANDLERS = {
     "Replica": "replica.handler:REPLICA",
     "MetricsExporter": "exporter.handler:EXPORTER",
 }
+_KINDS: dict[str, tasks.Kind] = {"Service": "service", "Pool": "pool"}
 
 
-def handler(name: str) -> Handler[Any]:
+@functools.cache
+def handler(name: str) -> "Handler[Any]":
     if name not in HANDLERS:
         raise SkyServeError(
             f"pulumi-skyserve {VERSION} has no resource {name!r}. It has {', '.join(HANDLERS)}."
         )
     found: Handler[Any] = pkgutil.resolve_name(f"{__package__}.{HANDLERS[name]}")
     return found
+
+
+def read(ctx: Context, name: str, outputs: Properties) -> Refreshed | None:
+    """Refresh a resource of any type. None means that it is certainly gone."""
+    if name in _KINDS and (found := footprints.refresh(ctx, _KINDS[name], outputs)):
+        return found
+    return handler(name).read(ctx, handler(name).state(outputs))

@@ -50,6 +50,8 @@ class Setting:
     skipped: bool = False
     #: The run is known to be no preview.
     deploys: bool = False
+    #: How many services and pools the program has declared so far, or 0 if it doesn't say.
+    declared: int = 0
     options: ResourceOptions = dataclasses.field(default_factory=ResourceOptions)
 
     @classmethod

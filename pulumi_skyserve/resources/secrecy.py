@@ -8,9 +8,8 @@ an encrypted property such as `secret:envs.TOKEN`. A change beside it then can't
 from collections.abc import Callable, Collection
 from typing import Any
 
-from pulumi_skyserve.lifecycle.ownership import importing
 from pulumi_skyserve.redaction.redactor import MASK, Redactor
-from pulumi_skyserve.resources import paths
+from pulumi_skyserve.resources import paths, references
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties
 from pulumi_skyserve.task.document import Key, leaves, replaced, strings, value_at
 
@@ -57,7 +56,7 @@ def reveal(arguments: Properties, source: Properties) -> Properties:
         return arguments
     for key, text in list(strings(arguments)):
         name = PREFIX + paths.spell(key)
-        if name in source and (text == MASK or importing.is_reference(text)):
+        if name in source and (text == MASK or references.is_one(text)):
             arguments = replaced(arguments, key, source[name])
     return arguments
 

@@ -19,6 +19,8 @@ VENV = (
 PYTHON = VENV / "bin" / "python"
 SITE_PACKAGES = VENV / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
 REQUIREMENTS = HERE / "requirements.txt"
+#: A skylet needs the first two. The API server of 0.12 doesn't start with a newer FastAPI.
+BESIDE_A_RELEASE = ["grpcio", "protobuf>=5.26.1,<7", "fastapi<0.169"]
 
 # SkyPilot starts fresh interpreters and strips PYTHONPATH, so only a .pth file reaches them all.
 PTH = f"{HERE / 'inside'}\nimport skylab.boot\n"
@@ -26,8 +28,9 @@ PTH = f"{HERE / 'inside'}\nimport skylab.boot\n"
 
 def ensure() -> None:
     """Install unless the same requirements are there already. Safe to call from many processes."""
-    packages = [RELEASE, "grpcio", "protobuf>=5.26.1,<7"] if RELEASE else ["-r", REQUIREMENTS]
-    recipe = "\n".join([RELEASE or REQUIREMENTS.read_text(), PTH, sys.version, sys.base_prefix])
+    packages = [RELEASE, *BESIDE_A_RELEASE] if RELEASE else ["-r", REQUIREMENTS]
+    pins = " ".join(packages) if RELEASE else REQUIREMENTS.read_text()
+    recipe = "\n".join([pins, PTH, sys.version, sys.base_prefix])
     wanted = hashlib.sha256(recipe.encode()).hexdigest()
     stamp = VENV / "installed"
     VENV.parent.mkdir(exist_ok=True)

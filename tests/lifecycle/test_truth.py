@@ -11,6 +11,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import listings, operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.ownership import strays
 from pulumi_skyserve.lifecycle.plan import preview
 from pulumi_skyserve.lifecycle.plan.decision import Action
 from pulumi_skyserve.lifecycle.state import State
@@ -181,3 +182,23 @@ def test_strays_are_told_from_siblings_and_from_other_stacks(recorded, reported)
         operations.read(ctx, STATE)
 
     assert [line.split("'")[1] for line in report.lines] == reported
+
+
+@pytest.mark.parametrize(("last", "exports"), [("sibling", 0), ("new", 1)])
+def test_the_state_is_read_only_once_no_sibling_can_explain_a_service(last, exports):
+    owners = {"llm": DESIRED.owner, "sibling": "tests/dev/service/sibling"}
+    listing = {
+        name: snapshot(READY, name=name, mark=Mark(owner), mentions=owner.__contains__)
+        for name, owner in owners.items()
+    }
+    reads, report = [], Report()
+    recorded = {"recorded": lambda _: reads.append(1) or {"llm"}}
+    ctx = Context(report, stack=type("Stack", (), {"label": "tests/dev/", **recorded})())
+    ctx.run.met.declared = 2
+
+    strays.report(ctx, DESIRED, listing, patience=0)
+    assert not reads
+    coming = dataclasses.replace(DESIRED, name=last, owner=f"tests/dev/service/{last}")
+    strays.report(ctx, coming, listing, patience=0)
+
+    assert len(reads) == len(report.lines) == exports

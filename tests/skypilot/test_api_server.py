@@ -17,10 +17,10 @@ from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.client.skypilot.rest import api
 from pulumi_skyserve.client.skypilot.rest.transport import ApiServerController
-from pulumi_skyserve.lifecycle import operations
+from pulumi_skyserve.lifecycle import unchanged
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.lifecycle.state import Footprint
+from pulumi_skyserve.lifecycle.unchanged import Footprint
 from pulumi_skyserve.model import address, sky_config
 from tests.conformance import driving
 from tests.support import proxy
@@ -378,7 +378,7 @@ def test_a_refresh_keeps_an_endpoint_that_the_server_withholds(server):
     controller, known = server.connect(), "http://balancer.invalid:30001"
     recorded = Footprint("a", "service", controller.address, "", "h", "token", 1, known)
 
-    outputs = operations.read_if_quiet(Context(Report(), lambda _: controller), recorded, None)
+    outputs = unchanged.read(Context(Report(), lambda _: controller), recorded, None)
 
     assert outputs["endpoint"] == known
 

@@ -114,7 +114,7 @@ class Engine:
 
     def _refresh(self, ctx):
         def read(entry):
-            found = self.handler.read(ctx, self.handler.state(entry.outputs))
+            found = catalog.read(ctx, self.handler.kind.title(), entry.outputs)
             return found and Entry(
                 entry.resource, *stored([found.inputs or entry.inputs, found.outputs])
             )

@@ -18,6 +18,7 @@ from pulumi_skyserve.client.errors import ControllerError
 #: Values in one pickle, counting a shared one each time that it appears.
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 32
+_SHORT = 100
 
 _ENUMS = {
     ("sky.serve.serve_state", "ServiceStatus"),
@@ -42,7 +43,8 @@ class Record(Mapping[str, Any]):
             raise KeyError(key)
         try:
             if key not in self._decoded:
-                self._decoded[key] = loads(base64.b64decode(self._encoded[key], validate=True))
+                text = self._encoded[key]
+                self._decoded[key] = (_decode_short if len(text) <= _SHORT else _decode)(text)
             return self._decoded[key]
         except Exception as error:
             # The error's text could quote the pickle, and that may hold secrets.
@@ -56,6 +58,14 @@ class Record(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._encoded)
+
+
+def _decode(text: str) -> Any:
+    return loads(base64.b64decode(text, validate=True))
+
+
+#: Most values in a listing are the same few words and numbers. Nobody changes what it returns.
+_decode_short = functools.lru_cache(maxsize=256)(_decode)
 
 
 def loads(data: bytes, opaque: Any = None) -> Any:

@@ -3,8 +3,7 @@
 import dataclasses
 import re
 import uuid
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
@@ -16,14 +15,12 @@ from pulumi_skyserve.lifecycle.plan import changes
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address, names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
-from pulumi_skyserve.task.document import strings
 from pulumi_skyserve.task.errors import printable, spell
 
 #: The way in for a service that import can't describe.
 ADOPT_INSTEAD = "Declare it with its own task file, its `name` and `adopt=True` instead."
 
 _NAME_FIRST = re.compile(r"([^@/:]*)(?:@(.*))?", re.DOTALL)
-_REFERENCE = re.compile(r"\[skyserve:secrets\.(\w+)\]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,19 +119,3 @@ def state(ctx: Context, found: Found, declared: Desired) -> State:
         workspace=mark.workspace,
     )
     return drift.refreshed(unseen, live)
-
-
-def reference(name: str) -> str:
-    """What stands for a secret in a printed program: an entry of the config `skyserve:secrets`."""
-    return f"[skyserve:secrets.{name}]"
-
-
-def is_reference(value: Any) -> bool:
-    return isinstance(value, str) and _REFERENCE.fullmatch(value) is not None
-
-
-def references(value: Any) -> Iterator[tuple[tasks.Key, str]]:
-    """The place and the name of each reference among some arguments."""
-    for key, text in strings(value):
-        if match := _REFERENCE.fullmatch(text):
-            yield key, match[1]

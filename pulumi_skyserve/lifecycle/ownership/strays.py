@@ -1,10 +1,12 @@
 """Services that have this stack's mark and are not in its state, as a killed create leaves them.
 
 A provider is handed one resource at a time, so a service that it has not met may just be a
-sibling's. It is called a stray only if the stack's state, read as a whole, lacks it too.
+sibling's. It is called a stray only if the stack's state, read as a whole, lacks it too. That is
+slow to read, so the verdict is put off while the siblings that are yet to come could explain all.
 """
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from pulumi_skyserve.errors import SkyServeError
@@ -15,9 +17,9 @@ if TYPE_CHECKING:
     from pulumi_skyserve.lifecycle.context import Context
     from pulumi_skyserve.lifecycle.desired import Desired
     from pulumi_skyserve.lifecycle.listings import Listing
-    from pulumi_skyserve.lifecycle.state import Footprint
+    from pulumi_skyserve.lifecycle.unchanged import Footprint
 
-#: The state is slow to read, so it is left unread while siblings keep turning up this quickly.
+#: In a refresh, nobody says how many siblings there are, but they turn up this quickly.
 _SIBLING_SECONDS = 0.3
 
 
@@ -38,6 +40,24 @@ class Met:
     def __init__(self) -> None:
         self._names: set[str] = set()
         self._grown = threading.Condition()
+        #: How many services and pools the program has, if it says, and the owners of those so far.
+        self.declared = 0
+        self._arrived: set[str] = set()
+        self._put_off: list[tuple[set[str], Callable[[Context], None]]] = []
+
+    def put_off(self, suspects: set[str], verdict: Callable[["Context"], None]) -> None:
+        with self._grown:
+            self._put_off.append((suspects, verdict))
+
+    def arrive(self, ctx: "Context", owner: str) -> None:
+        """Count a resource of the program, and give each verdict that need wait no longer."""
+        with self._grown:
+            self._arrived.add(owner)
+            to_come = max(0, self.declared - len(self._arrived))
+            due = [each for each in self._put_off if len(each[0] - self._names) > to_come]
+            self._put_off = [each for each in self._put_off if each not in due]
+        for _, verdict in due:
+            verdict(ctx)
 
     def add(self, name: str) -> None:
         with self._grown:
@@ -61,16 +81,27 @@ def report(
     patience: float = _SIBLING_SECONDS,
 ) -> None:
     """Warn of the strays in a listing. Only the first resource to bring that listing does so."""
-    ctx.run.met.add(resource.name)
-    stack, where = ctx.stack, resource.controller
-    if stack is None or stack.label not in resource.owner:
-        return
-    if not ctx.run.is_first(("strays", where, resource.kind)):
-        return
-    prefix = "".join(resource.owner.partition(stack.label)[:2])
-    staying = [seen for seen in listing.values() if seen.status != statuses.SHUTTING_DOWN]
-    suspects = {seen.name for seen in staying if seen.mentions(stack.label)}
-    unmet = ctx.run.met.lacks(suspects, patience)
+    met, stack = ctx.run.met, ctx.stack
+    met.add(resource.name)
+    is_ours = stack is not None and stack.label in resource.owner
+    if stack and is_ours and ctx.run.is_first(("strays", resource.controller, resource.kind)):
+        staying = [seen for seen in listing.values() if seen.status != statuses.SHUTTING_DOWN]
+        suspects = {seen.name for seen in staying if seen.mentions(stack.label)}
+        unmet = met.lacks(suspects, patience)
+        met.put_off(unmet, lambda now: _judge(now, stack, resource, listing, unmet, is_new))
+    met.arrive(ctx, resource.owner)
+
+
+def _judge(
+    ctx: "Context",
+    stack: Stack,
+    resource: "Footprint | Desired",
+    listing: "Listing",
+    suspects: set[str],
+    is_new: bool,
+) -> None:
+    prefix, where = "".join(resource.owner.partition(stack.label)[:2]), resource.controller
+    unmet = ctx.run.met.lacks(suspects)
     marked = {name for name in unmet if _owner(listing[name]).startswith(prefix)}
     if not marked:
         return

@@ -9,7 +9,7 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignoring, watching
+from pulumi_skyserve.lifecycle import drift, ignoring, unchanged, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.listings import Listing
@@ -17,14 +17,15 @@ from pulumi_skyserve.lifecycle.ownership import strays
 from pulumi_skyserve.lifecycle.plan import changes, decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
-from pulumi_skyserve.lifecycle.state import Footprint, State
+from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.lifecycle.unchanged import Footprint
 from pulumi_skyserve.model import sky_config
 
 
 def undisturbed(ctx: Context, recorded: Footprint, timeout: float | None = None) -> bool:
     """A quick way to see the usual case: as far as a glance tells, nothing has happened."""
     listing = _glance(ctx, recorded, timeout)
-    return listing is None or drift.is_quiet(recorded, listing.get(recorded.name))
+    return listing is None or unchanged.is_quiet(recorded, listing.get(recorded.name))
 
 
 def creation(new: Desired) -> describe.Description:
@@ -58,7 +59,7 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     bequeath_workspace(ctx, state, asked)
     listing = _glance(ctx, state.footprint, asked.options.timeout_seconds)
     live = listing.get(state.desired.name) if listing else None
-    disturbed = listing is not None and not drift.is_quiet(state.footprint, live)
+    disturbed = listing is not None and not unchanged.is_quiet(state.footprint, live)
 
     if disturbed and not replaces:
         basis, asked = ignoring.apply(decision.basis(state, live, asked), asked)

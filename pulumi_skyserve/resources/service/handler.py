@@ -26,6 +26,7 @@ from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.service import (
     composing,
     diffs,
+    footprints,
     format1,
     live_values,
     pins,
@@ -46,11 +47,14 @@ class ServiceHandler(base.Handler[Stored]):
     def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
         with ctx.redacting(self.secret_values(given)) as quiet:
             checked = composing.compose(quiet, self.kind, given, before, at)
+        ctx.run.met.declared = max(ctx.run.met.declared, at.declared)
         _prices(checked)  # A bad setting fails every run, and not only one that has a change.
         # For a replacement the engine checks again, as if for a create. That has its plan already.
         if before is None and at.urn not in ctx.run.announced:
             with ctx.redacting(self.secret_values(checked)) as quiet:
                 desired = resolve.desired(self.kind, checked, None, judge=True)
+                ctx.run.met.add(desired.name)
+                ctx.run.met.arrive(quiet, desired.owner)
                 _announce(quiet, checked, preview.creation(desired))
         return checked
 
@@ -67,7 +71,7 @@ class ServiceHandler(base.Handler[Stored]):
         return Stored(self.kind, outputs)
 
     def diff(self, ctx: Context, old: Stored, new: Checked) -> Diff:
-        same = old.footprint if new == old.checked else None
+        same = footprints.of(self.kind, old.outputs) if new == old.checked else None
         if same and preview.undisturbed(ctx, same, old.timeout_seconds):
             return Diff()
         state = old.state
@@ -99,9 +103,6 @@ class ServiceHandler(base.Handler[Stored]):
             return desired.name, self.outputs_of(state, new, desired)
 
     def read(self, ctx: Context, old: Stored) -> Refreshed | None:
-        timeout = old.timeout_seconds
-        if old.footprint and (seen := operations.read_if_quiet(ctx, old.footprint, timeout)):
-            return Refreshed({**without(old.outputs, *record.OBSERVED), **seen})
         was = old.state
         with ctx.redacting(was.secret_values) as quiet:
             state = operations.read(quiet, was)

@@ -14,7 +14,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.ownership import importing
 from pulumi_skyserve.model import address
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.resources import naming, paths, secrecy
+from pulumi_skyserve.resources import naming, paths, references, secrecy
 from pulumi_skyserve.resources.contract import Properties, Setting
 from pulumi_skyserve.resources.layout import Checked, Place
 from pulumi_skyserve.resources.service import composing, resolve, splitting
@@ -72,13 +72,13 @@ def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: Setting)
             ) from None
         _warn_of_own_folder(quiet, declared)
         state = importing.state(quiet, found, declared)
-        for key, entry in importing.references(printed):
+        for key, entry in references.among(printed):
             quiet.report.info(f"{spell(key)} is left as config. {_how_to_set(entry)}")
     # Pulumi prints each argument among the inputs, so the file's keys stay out of them.
     kept = {name: composed.arguments[name] for name in [FILES] if name in composed.arguments}
     others = {splitting.OTHER_KEYS: json.dumps(rest, sort_keys=True)} if rest else {}
     inputs = handler.encode(Checked({**given, **kept, **others}, place)) | printed
-    for key, _ in importing.references(printed):
+    for key, _ in references.among(printed):
         inputs[secrecy.PREFIX + paths.spell(key)] = secrecy.wrap(tasks.value_at(given, key))
     return Imported(inputs, handler.outputs_of(state, composed, declared))
 
@@ -90,7 +90,7 @@ def fill_references(
 
     Until the config has an entry, the value that the resource already has stands in.
     """
-    found = list(importing.references(news))
+    found = list(references.among(news))
     for key, name in found:
         value = config.get(name)
         if value is None:
@@ -120,10 +120,10 @@ def _without_secrets(
             while name in taken:
                 name += "_"
             taken.add(name)
-            printed = replaced(printed, key, importing.reference(name))
+            printed = replaced(printed, key, references.to(name))
             places.append(key)
     probe = as_map(printed.get("readiness_probe"))
-    if isinstance(probe.get("post_data"), dict) and not any(importing.references(probe)):
+    if isinstance(probe.get("post_data"), dict) and not any(references.among(probe)):
         # As JSON text: some releases of Pulumi respell the keys of a map inside an object.
         printed = replaced(printed, ("readiness_probe", "post_data"), canonical(probe["post_data"]))
     keys = [name for key, _ in leaves([printed, rest]) for name in key]

@@ -8,27 +8,21 @@ import msgspec
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.state import Footprint, State
+from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
-from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
 from pulumi_skyserve.resources import layout, secrecy
 from pulumi_skyserve.resources.contract import Properties
 from pulumi_skyserve.resources.layout import RECORD, Checked
 from pulumi_skyserve.resources.service import format1, resolve
+from pulumi_skyserve.resources.service.footprints import OBSERVED, TASKS
 from pulumi_skyserve.resources.service.outputs import COST
 from pulumi_skyserve.task.document import without
-
-#: An encrypted output, for the tasks that the arguments don't spell. Usually there are none.
-TASKS = "tasks"
-OBSERVED = {*ServiceOutputs.__dataclass_fields__, *PoolOutputs.__dataclass_fields__}
 
 _ROLLED_OUT = "rolled_out"
 #: The fields of `Desired` that don't follow from the arguments, with their usual values.
 _OF_DESIRED = {"named": False, "placed": False, "fresh_name": ""}
 #: These outputs are arguments too, if the record has their flag.
 _ECHOED = {"name": "named", "controller": "placed"}
-#: A healthy service's record has no other fields.
-_USUAL = {"hash", "token", "identity", "named", "placed", "workspace"}
 
 
 class Stored:
@@ -67,22 +61,6 @@ class Stored:
         )
         fields = {"identity": None, **self._record, **found}
         return msgspec.convert({**fields, "desired": desired, "outputs": observed}, State)
-
-    @functools.cached_property
-    def footprint(self) -> Footprint | None:
-        """None unless the arguments say all that was deployed, and nothing was left to check."""
-        record = self._record
-        if self.is_format_1 or TASKS in self.outputs or record.keys() - _USUAL:
-            return None
-        name, owner, version = (
-            self.outputs["name"],
-            self.checked.place.owner,
-            self.outputs["version"],
-        )
-        creation, token, endpoint = record["hash"], record["token"], self.outputs.get("endpoint")
-        return Footprint(
-            name, self.kind, self._controller, owner, creation, token, version, endpoint
-        )
 
     @property
     def timeout_seconds(self) -> float | None:

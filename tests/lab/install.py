@@ -20,7 +20,7 @@ PYTHON = VENV / "bin" / "python"
 SITE_PACKAGES = VENV / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
 REQUIREMENTS = HERE / "requirements.txt"
 #: A skylet needs the first two. The API server of 0.12 doesn't start with a newer FastAPI.
-BESIDE_A_RELEASE = ["grpcio", "protobuf>=5.26.1,<7", "fastapi<0.169"]
+BESIDE_A_RELEASE = ["grpcio", "protobuf>=5.26.1,<7", "fastapi<0.137"]
 
 # SkyPilot starts fresh interpreters and strips PYTHONPATH, so only a .pth file reaches them all.
 PTH = f"{HERE / 'inside'}\nimport skylab.boot\n"

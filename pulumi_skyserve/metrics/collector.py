@@ -30,8 +30,8 @@ class Collector:
         self._costs = Costs(controller, prices or Prices("off"))
         self._names = sorted(set(services))
         readers: dict[str, Callable[[float], Any]] = {
-            _SERVICES: functools.partial(listing, controller, "service", self._names),
-            _POOLS: functools.partial(listing, controller, "pool", self._names),
+            _SERVICES: functools.partial(_listing, controller, "service", self._names),
+            _POOLS: functools.partial(_listing, controller, "pool", self._names),
         }
         if isinstance(controller, MetricsSource):
             readers[_OWN] = functools.partial(_own_metrics, controller)
@@ -65,7 +65,7 @@ class Collector:
         return family
 
 
-def listing(
+def _listing(
     controller: Controller, kind: tasks.Kind, names: Sequence[str], seconds: float
 ) -> list[Snapshot]:
     """Those with these names, or with no names all. A controller that never started has none."""

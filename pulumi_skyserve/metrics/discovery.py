@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pulumi_skyserve.client.interface import Controller
-from pulumi_skyserve.metrics import collector, parallel_reads
+from pulumi_skyserve.metrics import parallel_reads
 from pulumi_skyserve.model.snapshot import Snapshot
 
 Group = dict[str, Any]
@@ -26,7 +26,7 @@ class Discovery:
         return self._latest.get(self._read, seconds)
 
     def _read(self) -> list[Group]:
-        found = collector.listing(self._controller, "service", self._names, _READ_SECONDS)
+        found = self._controller.status("service", self._names or None, _READ_SECONDS)
         return groups(found, str(self._controller.address))
 
 

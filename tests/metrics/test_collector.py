@@ -192,8 +192,9 @@ def test_targets_outlast_a_controller_that_is_slow_or_down():
     controller.answers["service"] = [snapshot(row(endpoint="http://a:1"))]
     (listed,) = discovery.groups(60)
 
-    controller.answers["service"] = errors.UnreachableError("No answer.")
-    assert discovery.groups(60) == [listed]
+    for error in (errors.UnreachableError("No answer."), errors.NeverStartedError("It is INIT.")):
+        controller.answers["service"] = error
+        assert discovery.groups(60) == [listed]
     controller.answers["service"] = released
     assert [discovery.groups(0.02) for _ in range(3)] == [[listed]] * 3
     wait_until(lambda: released.wait.call_count == 1)

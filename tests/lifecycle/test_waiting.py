@@ -291,7 +291,8 @@ def test_failed_launches_end_a_rollout_unless_they_are_few_or_routine():
     assert not failing(lost, "PROVISIONING")
     assert failing(lost, lost, "PROVISIONING").text == "2 launches of a replica failed"
     assert not failing(lost, lost, "STARTING")
-    assert failing(lost, lost, lost, "READY")
+    assert failing(lost, lost, "FAILED_CLEANUP", "READY")
+    assert not failing(lost, lost, lost, lost, "READY", "READY")
     assert not failing(lost, lost, lost, spot=True, task=placed)
     assert failing(lost, lost, task=placed)
 

@@ -187,6 +187,21 @@ def _keep_copies(name: str, new: dict[str, str], live: dict[str, str]) -> None:
                 raise RuntimeError("the files of the earlier version are no longer here.")
             _link(_kept(name, digest), _path(path))
     _prune(name, {*live.values(), *new.values()})
+    _sweep_retired(name, {_path(path) for path in (*live, *new)})
+
+
+def _sweep_retired(name: str, needed: set[Path]) -> None:
+    """After 0.14.1, SkyPilot leaves the sources of a version that it retires."""
+    state, folder = _sky("serve.serve_state"), _path(service_folder(name))
+    texts = []
+    for version in state.get_service_versions(name):
+        staged = folder / f"task_v{version}.yaml"  # A reserved version has its task only here.
+        texts += [state.get_yaml_content(name, version) or ""]
+        texts += [staged.read_text(encoding="utf-8")] if staged.exists() else []
+    for source in _sources(name).iterdir():
+        is_named = source in needed or any(source.name in text for text in texts)
+        if not is_named and not source.name.startswith("kept-"):
+            _remove(source)
 
 
 def _prune(name: str, needed: set[str]) -> None:

@@ -159,18 +159,21 @@ def failure(seen: Snapshot | None, goal: Goal) -> Failed | None:
 
 
 def _failed_launches(seen: Snapshot, goal: Goal) -> Failed | None:
-    """Each launch that worked allows one more that doesn't. A spot placer fails as a routine."""
+    """Each launch that worked allows one more that doesn't. A spot placer fails as a routine.
+
+    A launch that fails, and then can't be cleaned up, shows only the second failure.
+    """
     rows = [row for row in seen.replicas if row.version == goal.version]
     placed = "spot_placer" in goal.task.scaling.spot_settings
     failed = [
         row
         for row in rows
-        if row.status == statuses.FAILED_PROVISION
+        if row.status in (statuses.FAILED_PROVISION, statuses.FAILED_CLEANUP)
         and row.replica_id not in goal.excused
         and not (placed and row.is_spot)
     ]
     launched = sum(row.live and row.status not in WITHOUT_MACHINE for row in rows)
-    if len(failed) < _FAILED_LAUNCHES + launched:
+    if len(failed) < _FAILED_LAUNCHES + launched or launched >= wanted_count(seen, goal.task):
         return None
     return Failed(f"{len(failed)} launches of a {noun(seen)} failed", failed[0])
 

@@ -30,7 +30,7 @@ def _create_if_room(machine, task, log):
         return True
 
 
-def launch_cluster(replica_id, yaml_content, cluster_name, log_file, requests, cancelled, *args):
+def launch_cluster(replica_id, yaml_content, cluster_name, log_file, requests, cancelled, *_, **__):
     machine = Machine(cluster_name)
     with open(pathlib.Path(os.environ["SKYLAB_ROOT"], "launches.log"), "a") as launches:
         print(cluster_name, file=launches)

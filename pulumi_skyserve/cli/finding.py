@@ -53,6 +53,13 @@ class Subject:
         return self.stack.config if self.stack else {}
 
     @property
+    def workspace(self) -> str:
+        """Where the stack would create it."""
+        if self.recorded:
+            return self.recorded.workspace
+        return self.config.get("workspace", "")
+
+    @property
     def prices(self) -> Prices:
         return Prices.read(self.config, abilities.of(self.address).provisions)
 

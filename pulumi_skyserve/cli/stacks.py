@@ -36,6 +36,12 @@ class Recorded:
     def name(self) -> str:
         return str(self.outputs["name"])
 
+    @property
+    def workspace(self) -> str:
+        with contextlib.suppress(KeyError, TypeError, ValueError):  # Format 1 has no record.
+            return str(json.loads(self.outputs["record"]).get("workspace", ""))
+        return ""
+
 
 @dataclasses.dataclass(frozen=True)
 class Stack:
@@ -43,7 +49,7 @@ class Stack:
 
     @functools.cached_property
     def recorded(self) -> list[Recorded]:
-        """The state needs its key only if a name or a controller in it is a secret."""
+        """The state needs its key only if a name, a controller or a workspace is a secret."""
         found = _services(self._resources)
         if any(_is_sealed(each.outputs) for each in found):
             found = _services(self._export("--show-secrets"))
@@ -133,4 +139,6 @@ def _opened(outputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_sealed(outputs: Mapping[str, Any]) -> bool:
-    return any("ciphertext" in as_map(outputs.get(name)) for name in ("name", "controller"))
+    return any(
+        "ciphertext" in as_map(outputs.get(name)) for name in ("name", "controller", "record")
+    )

@@ -70,7 +70,7 @@ def _of_stack(subjects: list[finding.Subject]) -> Iterator[_Entry]:
     """Each controller is asked once, however many of the stack's services it runs."""
     for where in dict.fromkeys(subject.address for subject in subjects):
         here = [subject for subject in subjects if subject.address == where]
-        listed = by_hand.listing(here[0].controller, None)
+        listed = by_hand.listing(here[0].controller, [subject.name for subject in here])
         found = {(seen.name, seen.kind): seen for seen in listed}
         for subject in here:
             assert subject.recorded

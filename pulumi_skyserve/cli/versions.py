@@ -166,6 +166,7 @@ def _roll_out(
             sources=sources,
             options=options,
             inline_files_kib=int(limit),
+            workspace=subject.workspace if live is None or subject.recorded else "",
         )
         return by_hand.apply(quiet, live, desired, subject.prices)
 

@@ -12,7 +12,7 @@ from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
-from pulumi_skyserve.lifecycle.plan import cost, decision, describe
+from pulumi_skyserve.lifecycle.plan import cost, decision, describe, preview
 from pulumi_skyserve.lifecycle.rollout import conditions, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import State
@@ -83,7 +83,7 @@ def listing(controller: Controller, names: list[str] | None) -> list[Snapshot]:
     found: list[Snapshot] = []
     stopped: list[NeverStartedError] = []
     for kind in ("service", "pool"):
-        if names and len(found) == len(set(names)):  # The pools' controller may be out of reach.
+        if names and len(found) == len(names):  # The pools' controller may be out of reach.
             break
         try:
             found += controller.status(kind, names)
@@ -103,7 +103,7 @@ def _refuse_if_changed(planned: Snapshot | None, now: Snapshot | None) -> None:
 
 def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices) -> None:
     if live is None or live.stored.task is None:
-        described = describe.creation(new)
+        described = preview.creation(new)
     else:
         was = dataclasses.replace(
             new, task=drift.with_tls_of(live.stored.task, new.task), sources={}

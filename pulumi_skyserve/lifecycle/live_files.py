@@ -1,5 +1,7 @@
 """The files for a change by hand, whose task may name the live ones by their content."""
 
+import dataclasses
+
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import desired, drift
@@ -77,4 +79,4 @@ def _lost(key: tasks.Key, content: str, stored: Stored) -> SkyServeError:
 
 
 def _with(task: tasks.Task, sources: dict[tasks.Key, str]) -> tasks.Task:
-    return tasks.Task(tasks.with_sources(task.document, sources), warnings=task.warnings)
+    return dataclasses.replace(task, document=tasks.with_sources(task.document, sources))

@@ -30,7 +30,7 @@ from pulumi_skyserve.task.document import digest
 SETTINGS_VARIABLE = "SKYSERVE_EXPORTER_SETTINGS"
 
 _FOR_API_SERVER = (
-    *(credentials.TOKEN, sky_config.ENDPOINT, credentials.COOKIES, *sky_config.PATH_VARIABLES),
+    *(credentials.TOKEN, sky_config.ENDPOINT, credentials.COOKIES),
     *("NETRC", "SKYPILOT_USER", "SKYPILOT_USER_ID"),
 )
 #: What each transport needs in order to log in.
@@ -74,6 +74,7 @@ class Slot:
             raise SkyServeError(f"Can't make {self.folder}: {error.strerror}.") from None
         names = _PASSED_ON.get(settings.controller.scheme, ())
         extra = {name: os.environ[name] for name in names if name in os.environ}
+        extra |= sky_config.paths()
         extra["SKYSERVE_HOME"] = str(self.home.root)
         extra[prices.VARIABLE] = _catalog(settings)
         extra[SETTINGS_VARIABLE] = json.dumps(settings.to_json())

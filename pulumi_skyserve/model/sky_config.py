@@ -18,7 +18,6 @@ from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.task.document import Document, as_map
 
 ENDPOINT = "SKYPILOT_API_SERVER_ENDPOINT"
-PATH_VARIABLES = ("SKYPILOT_CONFIG", "SKYPILOT_GLOBAL_CONFIG", "SKYPILOT_PROJECT_CONFIG")
 
 #: The sections that don't shape a replica's launch.
 _NOT_FOR_LAUNCHES = {"api_server", "active_workspace", "serve", "jobs", "db", "rbac", "workspaces"}
@@ -74,12 +73,20 @@ def launch_settings() -> list[str]:
     return sorted({str(name) for _, config in _files() for name in config} - _NOT_FOR_LAUNCHES)
 
 
+def paths() -> dict[str, str]:
+    """The user's config and then the project's, by the variables that name them from any folder."""
+    defaults = {
+        "SKYPILOT_GLOBAL_CONFIG": "~/.sky/config.yaml",
+        "SKYPILOT_PROJECT_CONFIG": ".sky.yaml",
+    }
+    named = {name: os.environ.get(name) or default for name, default in defaults.items()}
+    if only := os.environ.get("SKYPILOT_CONFIG"):
+        named = {"SKYPILOT_CONFIG": only}
+    return {name: os.path.abspath(os.path.expanduser(path)) for name, path in named.items()}
+
+
 def _files() -> list[tuple[Path, Document]]:
-    """The user's config and then the project's, which overrides it."""
-    only, user, project = map(os.environ.get, PATH_VARIABLES)
-    names = [only] if only else [user or "~/.sky/config.yaml", project or ".sky.yaml"]
-    paths = [Path(os.path.expanduser(name)) for name in names]
-    return [(path, _read(path)) for path in paths if os.path.exists(path)]
+    return [(Path(path), _read(Path(path))) for path in paths().values() if os.path.exists(path)]
 
 
 def _read(path: Path) -> Document:

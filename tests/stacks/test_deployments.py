@@ -203,6 +203,15 @@ def test_a_service_is_made_in_its_workspace_and_stays_there(stack, lab, tmp_path
         stack.service(**ONE, load_balancing_policy="round_robin", workspace="blue")
         assert "replace the service: workspace changed" in stack.up()
         assert launched_in() == "blue"
+
+        log_in("red")
+        scenarios.command(stack, "down", "svc", "--stack", "dev")
+        stack.write(
+            "again.yaml", json.dumps({"service": {"replicas": 0, "ports": 80}, "run": "true"})
+        )
+        scenarios.command(stack, "apply", "svc", "again.yaml", "--stack", "dev")
+        assert launched_in() == "blue"
+        scenarios.command(stack, "down", "svc", "--stack", "dev")
         stack.destroy()
     assert token not in stack.transcript
 
@@ -224,10 +233,11 @@ def test_under_an_appending_policy_a_new_count_keeps_the_replicas(stack, lab):
 
         stack.service(**program | {"replicas": 2, "envs": {"BEHAVIOUR": "crash"}})
         assert "Rolled back" in stack.up(ok=False)
+        scenarios.command(stack, "scale", name, "3")
         scenarios.command(stack, "release", name)
 
         live = scenarios.live(stack, name)
-        assert pids(live) == both
+        assert pids(live).items() > both.items()
         assert traffic.get(live["endpoint"], "/file", path="~/audit") == "audited\n"
         scenarios.command(stack, "down", name)
 

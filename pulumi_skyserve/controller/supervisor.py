@@ -195,7 +195,10 @@ def _deleted(path: str) -> bool:
 
 
 def main() -> None:
-    orders = json.load(sys.stdin)
+    try:
+        orders = json.load(sys.stdin)
+    except ValueError:
+        return  # The controller died as it started us. The next one launches another.
     if sys.platform == "linux":
         with contextlib.suppress(ImportError):
             import ctypes

@@ -99,7 +99,7 @@ class Balancer:
                 self.listeners.pop(port).close()  # Its service is damaged, so nobody would answer.
             try:
                 await asyncio.shield(self._start())
-            except SkyServeError as error:
+            except Exception as error:  # Nothing else would ever start one.
                 self.problem = f"the load balancer did not start: {str(error).rstrip('.')}"
                 log.error("%s", self.problem)
             self._tried.set()
@@ -172,8 +172,8 @@ class Balancer:
                 return
             await self.find()
             if not self._link and not self._home.deleted():
-                home = self._home
-                arguments = ("pulumi_skyserve.traffic", [str(home.root)], home.log, os.environ)
+                home, env = self._home, dict(os.environ)  # It changes while the daemon starts.
+                arguments = ("pulumi_skyserve.traffic", [str(home.root)], home.log, env)
                 await asyncio.to_thread(processes.start_daemon, *arguments)
                 await self.find()
                 self._outdated = False  # The package on disk may be later than we are.

@@ -89,8 +89,12 @@ class Replica:
 
     def start(self, fresh: bool) -> None:
         """Launch it, or take back the one that an earlier controller launched."""
+        self._runtime.spawn(self._live(fresh))
         if not self._service.is_pool:
-            self._take_up_ports()
+            try:
+                self._take_up_ports()
+            except (TypeError, ValueError):
+                self._fail(statuses.FAILED, "its stored task has ports that can't be read")
         if not fresh:
             self.suspect.set()
         if not fresh and self.live and not self.group.alive():
@@ -99,7 +103,6 @@ class Replica:
             if self.record.status == statuses.SHUTTING_DOWN:
                 self._allow_draining()  # The load balancer may still have requests with it.
             self._ending.set()
-        self._runtime.spawn(self._live(fresh))
 
     def retire(self, reason: str, drain: bool = True) -> None:
         if self.live:
@@ -152,7 +155,7 @@ class Replica:
         self._drain_seconds = max(DRAIN_SECONDS, self.version.task.stream_timeout_seconds)
 
     async def _live(self, fresh: bool) -> None:
-        if fresh:
+        if fresh and self.live:
             await self._launch()
         if self.live:
             self.group.watch(self._on_progress)

@@ -7,6 +7,7 @@ import random
 import re
 
 import pytest
+import trustme
 import yaml
 
 from pulumi_skyserve import task as tasks
@@ -289,3 +290,18 @@ def test_an_update_of_large_files_says_that_it_needs_a_bucket(engine, lab, tmp_p
 def test_a_replica_that_boots_for_a_minute_costs_few_status_requests(lab, transport, tmp_path):
     sent, _ = status_requests.count(lab, tmp_path / "stack", services=1, boot=60)
     assert 10 < sent <= 30
+
+
+@over(wide=["http"])
+def test_a_service_with_tls_takes_updates(engine, tmp_path):
+    certificate = trustme.CA().issue_cert("127.0.0.1")
+    certificate.private_key_pem.write_to_path(tmp_path / "key.pem")
+    certificate.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    program = ONE | {"tls": {"keyfile": "key.pem", "certfile": "cert.pem"}}
+    before = pids(engine.up(**program))
+
+    assert before.items() < pids(engine.up(**program | {"replicas": 2})).items()
+    assert before.keys().isdisjoint(pids(engine.up(**program, envs={"LABEL": "second"})))
+
+    engine.refresh()
+    assert "drift" not in engine.report

@@ -95,7 +95,7 @@ def keeping_replicas(
         if held is None or held.altered or not _shares_replicas(held, submission):
             continue
         spelled = marks.read_yaml(held.text) or {}
-        if spelled.get("file_mounts") == {}:
+        if spelled.get("file_mounts") == {} and not isinstance(spelled.get("workdir"), str):
             sent = to_skypilot(tasks.with_sources(document, _tls_paths(name, document)))
             task = {**without(spelled, "pool"), "service": sent["service"]}
             return Parcel(marks.marked(task, document, submission.mark, version), keeps=True)

@@ -44,15 +44,15 @@ class Machine:
         self._workdir = self._home / "sky_workdir"
         self.log = self._folder / "run.log"
 
-    def create(self, git_workdir, mounts, log):
+    def create(self, workdir, mounts, log):
         self.destroy()
         self._workdir.mkdir(parents=True)
-        if git_workdir:
+        if isinstance(workdir, str):  # Up to 0.14.1, a controller gets this as a mount.
+            copy(os.path.expanduser(workdir), self._workdir)
+        elif workdir:
             git = {"cwd": self._workdir, "stdout": log, "stderr": log}
-            subprocess.check_call(["git", "clone", "--", git_workdir["url"], "."], **git)
-            subprocess.check_call(
-                ["git", "checkout", git_workdir.get("ref") or "HEAD", "--"], **git
-            )
+            subprocess.check_call(["git", "clone", "--", workdir["url"], "."], **git)
+            subprocess.check_call(["git", "checkout", workdir.get("ref") or "HEAD", "--"], **git)
         for destination, source in mounts.items():
             if destination.startswith("/"):
                 print(f"The lab puts {destination} at ~/root{destination}.", file=log)

@@ -56,7 +56,14 @@ def _bucket(module):
     module.maybe_translate_local_file_mounts_and_sync_up = translate
 
 
+def _as_if_deployed(common):
+    """After 0.14.1, a server checks where a task's files lie, unless it listens on loopback."""
+    if hasattr(common, "should_enforce_mount_containment"):
+        common.should_enforce_mount_containment = lambda: True
+
+
 def register():
+    hooks.after_import("sky.server.common", _as_if_deployed)
     hooks.after_import("sky.resources", _resources)
     hooks.after_import("sky.optimizer", _optimizer)
     _seam("sky.serve.replica_managers", "launch_cluster", "terminate_cluster")

@@ -55,7 +55,7 @@ def against_skyserve(_: Path) -> None:
 def while_busy(folder: Path) -> None:
     """The p99 of one service, while another's 10 MB log is read and its 6,000 files are copied."""
     _require_tools()
-    endpoint = Engine().up(**FAST, name="fast")["endpoint"]
+    fast = Engine().up(**FAST, name="fast")
     for number in range(6000):
         file = folder / "app" / str(number % 60) / f"{number}.txt"
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -68,7 +68,7 @@ def while_busy(folder: Path) -> None:
     }
     engine = Engine()
     engine.up(**busy)
-    counts = iter(range(2, 2 + ROUNDS))
+    counts = iter(range(2, 2 + 2 * ROUNDS))
 
     def work() -> None:
         read = [sys.executable, "-m", "pulumi_skyserve", "logs", "busy", "1"]
@@ -76,13 +76,18 @@ def while_busy(folder: Path) -> None:
             engine.up(**busy, replicas=next(counts))
         assert (folder / "log").stat().st_size > 10e6
 
-    pairs = []
-    for _ in range(ROUNDS):
+    def busy_and_at_rest(url: str) -> tuple[float, float]:
         started = time.monotonic()
-        loaded = _p99(endpoint, work)
-        rest = functools.partial(time.sleep, time.monotonic() - started)
-        pairs.append((loaded, _p99(endpoint, rest)))
-    report("p99, against at rest", *map(statistics.median, zip(*pairs, strict=True)), "ms")
+        loaded = _p99(url, work)
+        return loaded, _p99(url, functools.partial(time.sleep, time.monotonic() - started))
+
+    # nginx shares only the machine's cores with that work, so it shows what they alone cost.
+    with _behind_nginx(folder, fast["replica_info"][0]["endpoint"]) as control:
+        urls = {"our": fast["endpoint"], "nginx's": control}
+        rounds = [[busy_and_at_rest(url) for url in urls.values()] for _ in range(ROUNDS)]
+    for name, pairs in zip(urls, zip(*rounds, strict=True), strict=True):
+        medians = map(statistics.median, zip(*pairs, strict=True))
+        report(f"{name} p99, against at rest", *medians, "ms")
 
 
 def after_a_kill(_: Path) -> None:

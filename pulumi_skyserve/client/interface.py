@@ -54,6 +54,10 @@ class Controller(abc.ABC):
         """A caution, if the last `status` was empty because no controller of this kind runs."""
         return ""
 
+    def forgets_versions(self) -> bool:
+        """Whether it is known to mishandle an updated service once it has had to restart it."""
+        return False
+
     def default_workspace(self) -> str:
         """Where a new service goes if nobody says. It is empty if that is unknown, or nowhere."""
         return ""

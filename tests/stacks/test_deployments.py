@@ -227,7 +227,8 @@ def test_under_an_appending_policy_a_new_count_keeps_the_replicas(stack, lab):
         before, name = pids(stack.outputs()), stack.outputs()["name"]
 
         stack.service(**program | {"replicas": 2})
-        assert "1 kept, 1 added" in stack.up()
+        text = stack.up()
+        assert "1 kept, 1 added" in text and "can't recover a service that has been updated" in text
         both = pids(stack.outputs())
         assert before.items() < both.items()
         assert "drift" not in stack.preview("--refresh", "--expect-no-changes")

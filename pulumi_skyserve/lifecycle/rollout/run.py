@@ -226,9 +226,8 @@ class Rollout:
         assert self.goal is not None
         if self.desired.abilities.makes_room:
             self.ctx.warn_once(
-                "The local controller was not told max_unavailable for this version, or is too old "
-                "to know it, so more than the wanted count may be alive. `pulumi-skyserve "
-                "controller stop` lets the current one start, and leaves the replicas running."
+                "This version was sent without max_unavailable, so more than the wanted count may "
+                "be alive."
             )
         for row in room.to_end(self._last_seen, self.goal, max_unavailable):
             try:

@@ -23,6 +23,12 @@ from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.redaction import earlier_secrets
 from pulumi_skyserve.task.errors import spell
 
+_FORGETS_VERSIONS = (
+    "Up to 0.14.1, SkyPilot can't recover a service that has been updated. If the API server or a "
+    "high-availability controller restarts it, it launches replicas without end, and none serves. "
+    "Only a replacement mends that, so upgrade SkyPilot if yours restarts services."
+)
+
 
 def submission(
     desired: Desired, owner: str, token: str, earlier: Stored | None = None
@@ -115,6 +121,8 @@ def update(
     if not is_rollback and not (was and effects.replica_part(was.document) == launches):
         with _nothing_sent():
             controller.vet(sent)
+    if live.version == 1 and controller.forgets_versions():
+        ctx.warn_once(_FORGETS_VERSIONS)
     return _once(ctx, controller, live.name, sent, lambda: controller.update(live, sent, mode))
 
 

@@ -60,6 +60,9 @@ class ApiServerController(Controller, Polled):
     def why_empty(self, kind: tasks.Kind) -> str:
         return self._why_empty.get(kind, "")
 
+    def forgets_versions(self) -> bool:
+        return self._rest.api_version() <= API_VERSION
+
     def default_workspace(self) -> str:
         return sky_config.workspace(self.address) or self._rest.chosen_workspace()
 

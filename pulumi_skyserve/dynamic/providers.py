@@ -46,8 +46,13 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.CheckResult(sdk.Plain(inputs), [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
+        from pulumi_skyserve.resources import catalog
+
+        outputs, inputs = sdk.plain(_olds), sdk.plain(_news)
+        if catalog.is_unchanged(sdk.context_of(outputs), self.type_name, outputs, inputs):
+            return dynamic.DiffResult(changes=False)
         handler = self.handler()
-        old, new = handler.state(sdk.plain(_olds)), handler.checked(sdk.plain(_news))
+        old, new = handler.state(outputs), handler.checked(inputs)
         diff = handler.diff(sdk.context(new.place.urn), old, new)
         # Given no answer, the engine compares the inputs itself, and only then marks what differs.
         changes = None if diff.shown_by_inputs and not diff.replaces else bool(diff.changed)

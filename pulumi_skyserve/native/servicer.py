@@ -19,6 +19,7 @@ from pulumi_skyserve.native.config import Config
 from pulumi_skyserve.resources import catalog, layout, values
 from pulumi_skyserve.resources.contract import (
     SETTING,
+    Diff,
     InterruptedWaitError,
     Properties,
     ResourceOptions,
@@ -96,10 +97,12 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     def Diff(self, request: provider_pb2.DiffRequest, context: Call) -> provider_pb2.DiffResponse:
         with _answering(context):
-            handler, inputs = registry.handler(request.urn), values.decode(request.news)
-            old = handler.state(values.decode(request.olds))
-            new = _told(handler.checked(inputs), request.ignoreChanges)
-            diff = handler.diff(self._context(request.urn), old, new)
+            ctx, name = self._context(request.urn), registry.type_name(request.urn)
+            outputs, inputs, diff = values.decode(request.olds), values.decode(request.news), Diff()
+            if not catalog.is_unchanged(ctx, name, outputs, inputs):
+                handler = catalog.handler(name)
+                new = _told(handler.checked(inputs), request.ignoreChanges)
+                diff = handler.diff(ctx, handler.state(outputs), new)
             return diffs.response(diff, values.decode(request.old_inputs), inputs)
 
     def Create(

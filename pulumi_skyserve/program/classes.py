@@ -32,7 +32,7 @@ class Base(pulumi.CustomResource):
         options.refuse_unsupported(self._token, name, opts)
         outputs = _hints(self._outputs)
         props = properties.build(self._token, name, arguments, list(outputs), opts)
-        self._register(name, props, options.for_engine(self._token, opts))
+        self._register(name, props, options.for_engine(self._token, name, opts))
         # Converting an output costs time, and a program reads few of them. See `__getattr__`.
         self._unconverted = {n: vars(self).pop(n) for n, is_text in outputs.items() if not is_text}
 

@@ -26,14 +26,16 @@ def refuse_unsupported(token: str, name: str, opts: pulumi.ResourceOptions) -> N
         pulumi.log.warn(f"{kind} {name!r}: `custom_timeouts` has no effect here. Remove it.")
 
 
-def for_engine(token: str, opts: pulumi.ResourceOptions) -> pulumi.ResourceOptions:
+def for_engine(token: str, name: str, opts: pulumi.ResourceOptions) -> pulumi.ResourceOptions:
     """Add an alias for the other provider's type, under this name and under each earlier one.
 
     So a change of import moves a stack in either direction. Children inherit the aliases.
     """
     prefix = DYNAMIC_PREFIX if token.startswith(NATIVE_PREFIX) else NATIVE_PREFIX
     twin = prefix + token.rpartition(":")[2]
-    aliases = [*(opts.aliases or ()), pulumi.Alias(type_=twin)]
+    # Where the URN is known it is given, as the SDK spends a dozen outputs on working one out.
+    urn = f"urn:pulumi:{pulumi.get_stack()}::{pulumi.get_project()}::{twin}::{name}"
+    aliases = [*(opts.aliases or ()), pulumi.Alias(type_=twin) if opts.parent else urn]
     for alias in opts.aliases or ():
         if isinstance(alias, pulumi.Alias) and not isinstance(alias.type_, str):
             aliases.append(twinned := copy.copy(alias))

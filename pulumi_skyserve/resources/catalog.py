@@ -34,6 +34,11 @@ def handler(name: str) -> "Handler[Any]":
     return found
 
 
+def is_unchanged(ctx: Context, name: str, outputs: Properties, inputs: Properties) -> bool:
+    """Whether it is plain that a diff would be empty. A refresh asks for one too."""
+    return name in _KINDS and footprints.is_unchanged(ctx, _KINDS[name], outputs, inputs)
+
+
 def read(ctx: Context, name: str, outputs: Properties) -> Refreshed | None:
     """Refresh a resource of any type. None means that it is certainly gone."""
     if name in _KINDS and (found := footprints.refresh(ctx, _KINDS[name], outputs)):

@@ -40,7 +40,7 @@ def main():
     options = parser.parse_args()
     os.environ["PATH"] += f"{os.pathsep}{ROOT / '.tools/pulumi/bin'}"
     venv = pathlib.Path(options.checkout, ".venv").resolve()
-    with Lab(real_periods=True) as lab, tempfile.TemporaryDirectory() as folder:
+    with Lab() as lab, tempfile.TemporaryDirectory() as folder:
         sent, seconds = count(lab, pathlib.Path(folder), options.services, options.boot, venv)
     print(f"{sent} status requests in {seconds:.0f} s")
 

@@ -2,30 +2,19 @@
 
 Pulumi's state records nothing of a run that failed or was killed. Without the glance, a program
 that was reverted after such a run would count as unchanged while the bad version serves.
-A preview gives up on the glance after a moment. A run that deploys waits for it, or fails.
 """
 
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignoring, unchanged, watching
+from pulumi_skyserve.lifecycle import drift, ignoring, unchanged
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.listings import Listing
-from pulumi_skyserve.lifecycle.ownership import strays
 from pulumi_skyserve.lifecycle.plan import changes, decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.lifecycle.unchanged import Footprint
 from pulumi_skyserve.model import sky_config
-
-
-def undisturbed(ctx: Context, recorded: Footprint, timeout: float | None = None) -> bool:
-    """A quick way to see the usual case: as far as a glance tells, nothing has happened."""
-    listing = _glance(ctx, recorded, timeout)
-    return listing is None or unchanged.is_quiet(recorded, listing.get(recorded.name))
 
 
 def creation(new: Desired) -> describe.Description:
@@ -57,7 +46,7 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     if replaces:
         ctx.run.met.add(asked.name)
     bequeath_workspace(ctx, state, asked)
-    listing = _glance(ctx, state.footprint, asked.options.timeout_seconds)
+    listing = unchanged.glance(ctx, state.footprint, asked.options.timeout_seconds)
     live = listing.get(state.desired.name) if listing else None
     disturbed = listing is not None and not unchanged.is_quiet(state.footprint, live)
 
@@ -102,30 +91,3 @@ def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned
 def _warn(ctx: Context, state: State, keys: list[tasks.Key], text: str) -> None:
     summary = f"drift: {text.format(', '.join(changes.key_names(keys)))}"
     ctx.warn_once(describe.with_details(summary, describe.drift_details(state, keys)), state.hash)
-
-
-def _glance(ctx: Context, recorded: Footprint, timeout: float | None) -> Listing | None:
-    where, listings = recorded.controller, ctx.run.listings
-    try:
-        if ctx.run.deploys.is_set():
-            with watching.patiently(ctx, timeout):
-                listing = listings.take(ctx.connect(where), where, recorded.kind)
-        else:
-            listing = listings.glance(ctx.connect, where, recorded.kind)
-    except SkyServeError as error:
-        if ctx.run.deploys.is_set():
-            raise SkyServeError(
-                f"{error}\nWithout its controller, `up` can't tell that {recorded.name!r} serves. "
-                "To deploy other resources meanwhile, name them with `--target`."
-            ) from None
-        ctx.warn_once(
-            "The plan rests on Pulumi's state alone, which shows nothing of a failed or "
-            f"interrupted run. `--refresh` makes sure of what serves. The cause: {error}"
-        )
-        return None
-    # The engine diffs one resource at a time, so no sibling would turn up while we waited.
-    strays.report(ctx, recorded, listing, patience=0)
-    live = listing.get(recorded.name)
-    if live and live.target and not live.ready_count and live.version == recorded.version:
-        ctx.warn_once(f"The {live.kind} {live.name!r} has no ready replica. It is {live.status}.")
-    return listing

@@ -26,7 +26,6 @@ from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.service import (
     composing,
     diffs,
-    footprints,
     format1,
     live_values,
     pins,
@@ -34,8 +33,9 @@ from pulumi_skyserve.resources.service import (
     resolve,
     secret_places,
 )
+from pulumi_skyserve.resources.service.footprints import COST
 from pulumi_skyserve.resources.service.inputs import INPUTS
-from pulumi_skyserve.resources.service.outputs import COST, PoolOutputs, ServiceOutputs
+from pulumi_skyserve.resources.service.outputs import PoolOutputs, ServiceOutputs
 from pulumi_skyserve.resources.service.record import Stored
 from pulumi_skyserve.task.document import without
 
@@ -71,9 +71,6 @@ class ServiceHandler(base.Handler[Stored]):
         return Stored(self.kind, outputs)
 
     def diff(self, ctx: Context, old: Stored, new: Checked) -> Diff:
-        same = footprints.of(self.kind, old.outputs) if new == old.checked else None
-        if same and preview.undisturbed(ctx, same, old.timeout_seconds):
-            return Diff()
         state = old.state
         if state.claim:
             ctx.run.holders[state.hash] = state.holder

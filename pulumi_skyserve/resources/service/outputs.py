@@ -4,8 +4,6 @@ import dataclasses
 
 from pulumi_skyserve.model import outputs as seen
 
-COST = "cost_per_hour"
-
 
 @dataclasses.dataclass(frozen=True)
 class Estimated:

@@ -14,19 +14,15 @@ from pulumi_skyserve.resources import layout, secrecy
 from pulumi_skyserve.resources.contract import Properties
 from pulumi_skyserve.resources.layout import RECORD, Checked
 from pulumi_skyserve.resources.service import format1, resolve
-from pulumi_skyserve.resources.service.footprints import OBSERVED, TASKS
-from pulumi_skyserve.resources.service.outputs import COST
-from pulumi_skyserve.task.document import without
+from pulumi_skyserve.resources.service.footprints import OBSERVED, TASKS, repeated_inputs
 
 _ROLLED_OUT = "rolled_out"
 #: The fields of `Desired` that don't follow from the arguments, with their usual values.
 _OF_DESIRED = {"named": False, "placed": False, "fresh_name": ""}
-#: These outputs are arguments too, if the record has their flag.
-_ECHOED = {"name": "named", "controller": "placed"}
 
 
 class Stored:
-    """A resource's outputs. Most runs need only the footprint, so the rest is read on demand."""
+    """A resource's outputs. Each part is read on demand."""
 
     def __init__(self, kind: tasks.Kind, outputs: Properties) -> None:
         self.kind, self.outputs = kind, outputs
@@ -38,8 +34,7 @@ class Stored:
         """The inputs that the outputs repeat."""
         if self.is_format_1:
             return format1.checked(self.outputs)
-        echoed = {name for name, flag in _ECHOED.items() if self._record.get(flag)}
-        return layout.decode(without(self.outputs, *(OBSERVED - echoed), COST, RECORD, TASKS))
+        return layout.decode(repeated_inputs(self.outputs))
 
     @functools.cached_property
     def asked(self) -> Desired:
@@ -61,10 +56,6 @@ class Stored:
         )
         fields = {"identity": None, **self._record, **found}
         return msgspec.convert({**fields, "desired": desired, "outputs": observed}, State)
-
-    @property
-    def timeout_seconds(self) -> float | None:
-        return self.outputs.get("timeout_seconds")
 
     @functools.cached_property
     def _controller(self) -> address.Address:

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -199,3 +200,31 @@ def test_the_census_names_a_listeners_replica(engine, monkeypatch, way):
     (found,) = survey.on(int(row["endpoint"].rpartition(":")[2]))
     assert found.holder.pid == traffic.get(row["endpoint"])["pid"]
     assert found.holder.uid == traffic.get(row["endpoint"], "/env", name="SKYSERVE_PROCESS_UID")
+
+
+@pytest.mark.parametrize("way", ["the kernel's list", "each process"])
+def test_a_socket_that_a_new_replica_had_until_it_started_is_not_its_own(monkeypatch, way):
+    if way == "each process":
+        monkeypatch.setattr(listening, "sockets", lambda: None)
+    look = census._holder
+
+    def look_once_started(process):
+        if process.pid == child.pid and not child.stdin.closed:
+            child.stdin.close()
+            child.stdout.readline()
+        return look(process)
+
+    monkeypatch.setattr(census, "_holder", look_once_started)
+    with listeners.bind_any(listeners.FOR_BALANCERS) as ours:
+        script = f"read; exec {ours.fileno()}>&-; echo started; exec sleep 600"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [ours.fileno()]}
+        env = os.environ | {"SKYSERVE_PROCESS_UID": "new"}
+        with subprocess.Popen(["bash", "-c", script], env=env, **pipes) as child:
+            try:
+                survey = asyncio.run(census.Census().take())
+                assert child.stdin.closed
+            finally:
+                child.kill()
+
+        assert survey.of("new") == []
+        assert [each.holder.pid for each in survey.on(ours.getsockname()[1])] == [os.getpid()]

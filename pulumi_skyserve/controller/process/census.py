@@ -92,9 +92,11 @@ def _holders(inodes: Collection[int]) -> dict[int, Holder]:
         with contextlib.suppress(OSError, psutil.Error):
             for descriptor in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError):
-                    if (target := os.readlink(f"/proc/{pid}/fd/{descriptor}")) in wanted:
-                        found[wanted[target]] = _holder(psutil.Process(pid))
-                        del wanted[target]
+                    if (target := os.readlink(link := f"/proc/{pid}/fd/{descriptor}")) in wanted:
+                        holder = _holder(psutil.Process(pid))
+                        # A child has its parent's sockets until just before it becomes a replica.
+                        if os.readlink(link) == target:
+                            found[wanted.pop(target)] = holder
         if not wanted:
             break
     return found
@@ -105,10 +107,18 @@ def _ask_each_process() -> list[Listener]:
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            for each in process.net_connections("tcp"):
-                if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr[0] in _LOCAL:
-                    found.append(Listener(each.laddr[1], _holder(process)))
+            if _ports(process):
+                holder = _holder(process)  # Its ports are read after it, as in `_holders`.
+                found += [Listener(port, holder) for port in _ports(process)]
     return found
+
+
+def _ports(process: psutil.Process) -> list[int]:
+    return [
+        each.laddr[1]
+        for each in process.net_connections("tcp")
+        if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr[0] in _LOCAL
+    ]
 
 
 def _holder(process: psutil.Process) -> Holder:

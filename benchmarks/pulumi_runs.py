@@ -44,8 +44,8 @@ def hundred_services(folder: Path) -> None:
         f"for n in range(100): skyserve.Nothing(skyserve.Provider(), f's{{n}}', {QUICK!r})"
     )
     nothing.up()
-    report("preview", *medians(ours.preview, nothing.preview, rounds=5), "s")
-    report("refresh", *medians(ours.refresh, nothing.refresh, rounds=5), "s")
+    report("preview", *medians(ours.preview, nothing.preview, rounds=21), "s")
+    report("refresh", *medians(ours.refresh, nothing.refresh, rounds=21), "s")
 
 
 def prices(folder: Path) -> None:

@@ -4,6 +4,7 @@
 we run four calls at a time, run slower, or print a traceback with an error, and still work.
 """
 
+import asyncio
 import base64
 import contextlib
 import functools
@@ -38,6 +39,7 @@ def tune() -> None:
     _widen_pool()
     _shorten_errors()
     _convert_directly()
+    _reuse_loops()
 
 
 class Plain(dict[str, Any]):
@@ -109,12 +111,7 @@ def _shorten_errors() -> None:
         error = sys.exc_info()[1]
         return str(error) if isinstance(error, SkyServeError) else traceback.format_exc()
 
-    main: Any = sys.modules["__main__"]
-    if (
-        hasattr(main, "DynamicResourceProviderServicer")
-        and vars(main).get("traceback") is traceback
-    ):
-        main.traceback = types.SimpleNamespace(**{**vars(traceback), "format_exc": format_exc})
+    _override(traceback, format_exc=format_exc)
 
 
 def _convert_directly() -> None:
@@ -133,10 +130,31 @@ def _convert_directly() -> None:
         struct.update({name: value for name, value in properties.items() if value is not None})
         return struct
 
-    main: Any = sys.modules["__main__"]
-    if hasattr(main, "DynamicResourceProviderServicer") and vars(main).get("rpc") is rpc:
-        direct = {"deserialize_properties": deserialize, "serialize_properties": serialize}
-        main.rpc = types.SimpleNamespace(**{**vars(rpc), **direct})
+    _override(rpc, deserialize_properties=deserialize, serialize_properties=serialize)
+
+
+def _reuse_loops() -> None:
+    """The SDK makes an event loop for each answer, which is a quarter of a quick call's time."""
+
+    class Reused(asyncio.SelectorEventLoop):
+        def close(self) -> None:
+            idle.append(self)
+
+    def new_event_loop() -> Reused:
+        try:
+            return idle.pop()
+        except IndexError:
+            return Reused()
+
+    idle: list[Reused] = []
+    _override(asyncio, new_event_loop=new_event_loop)
+
+
+def _override(module: types.ModuleType, **functions: object) -> None:
+    """Change what the SDK's servicer, and nobody else, sees of a module."""
+    main, name = vars(sys.modules["__main__"]), module.__name__.rpartition(".")[2]
+    if "DynamicResourceProviderServicer" in main and main.get(name) is module:
+        main[name] = types.SimpleNamespace(**{**vars(module), **functions})
 
 
 @functools.cache

@@ -33,7 +33,7 @@ FAST = QUICK | {
     "run": f"cat > conf <<END\n{nginx.config('$SKYSERVE_PORT', 'return 200 ok;')}\nEND\n"
     f"exec {nginx.PROGRAM} -p . -e stderr -c conf"
 }
-ROUNDS = 3
+ROUNDS = 5
 
 
 def against_nginx(folder: Path) -> None:
@@ -147,7 +147,9 @@ def _rate(url: str) -> float:
 def _p99(url: str, meanwhile: Callable[[], object]) -> float:
     """In milliseconds, under wrk for as long as `meanwhile` takes."""
     command = ["wrk", "-t1", "-c16", "-d600s", "--latency", url]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
+    # In our session it would share its turns on the cores with the work, as no real client does.
+    apart = {"start_new_session": True}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **apart) as wrk:
         try:
             meanwhile()
         finally:

@@ -9,6 +9,7 @@ from pulumi_skyserve.home import Home
 if __name__ == "__main__":
     processes.detach()
 
-    from pulumi_skyserve.traffic import process
+    from pulumi_skyserve.traffic import priority, process
 
+    priority.go_first()
     sys.exit(process.main(Home(Path(sys.argv[1]))))

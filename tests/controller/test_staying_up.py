@@ -64,6 +64,18 @@ def test_a_killed_balancer_is_replaced_and_no_connection_is_refused(engine, home
     assert launcher.describe(home).pid == running.pid
 
 
+def test_the_balancer_goes_first_where_it_may_and_a_daemon_that_it_starts_does_not(engine, home):
+    engine.up(**QUICK)
+    usual = os.getpriority(os.PRIO_PROCESS, 0)
+    allowed = int(subprocess.check_output(["nice", "-n", "-10", "nice"])) == -10
+
+    machine.kill(daemon := launcher.describe(home).pid)
+    running = successor(home, daemon)
+
+    assert os.getpriority(os.PRIO_PROCESS, running.balancer_pid) == (-10 if allowed else usual)
+    assert os.getpriority(os.PRIO_PROCESS, running.pid) == usual
+
+
 def test_a_stuck_daemon_holds_up_no_request(engine, home):
     made, daemon = engine.up(**QUICK), launcher.describe(home).pid
 

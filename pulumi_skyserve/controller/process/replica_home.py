@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 
 from pulumi_skyserve import task as tasks
@@ -92,10 +93,16 @@ def _copy_sources(files: ServiceFolder, task: tasks.Task, workdir: Path) -> None
         _copy(files.content(reference), target)
 
 
+def _in_turn(source: str, target: str) -> None:
+    """Give up the core after each file, or a request on a small machine waits out our turn."""
+    shutil.copy2(source, target)
+    time.sleep(1e-5)
+
+
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_dir():
-        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, copy_function=_in_turn)
     else:
         if target.is_symlink():  # Writing through it would change a file outside the replica.
             target.unlink()

@@ -1,11 +1,9 @@
-"""The API server's conventions: versions, request ids, uploads, and its errors turned into ours."""
+"""The API server's conventions: versions, request ids, workspaces and uploads."""
 
 import contextlib
-import email.utils
 import functools
 import hashlib
 import io
-import json
 import math
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -13,9 +11,10 @@ from typing import IO, Any
 
 import httpx
 
-from pulumi_skyserve.client import colours, errors
+from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.retrying import CALL_TIMEOUT, Link
 from pulumi_skyserve.client.skypilot import credentials, replies
+from pulumi_skyserve.client.skypilot.rest.http import Http, parse
 from pulumi_skyserve.model import sky_config
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.task.document import as_map
@@ -33,14 +32,6 @@ _API_HEADER = "X-SkyPilot-API-Version"
 _ID_HEADER = "X-Skypilot-Request-ID"
 _OVERRIDES = "override_skypilot_config"
 _LISTED_FIELDS = ("request_id", "user_id", "request_body")
-_CONNECT_SECONDS = 10
-#: A 502 can come after the server has read the call, and a 504 even before it does.
-_BLIPS = {
-    429: errors.UnreadError,
-    502: errors.BlipError,
-    503: errors.UnreadError,
-    504: errors.SilenceError,
-}
 
 
 class Rest:
@@ -48,19 +39,11 @@ class Rest:
         self.address = address
         self.link = Link()
         self._user_id = credentials.user_id()
-        self._login = credentials.find(address)
+        versions = {_API_HEADER: str(API_VERSION), "X-SkyPilot-Version": SKYPILOT_VERSION}
+        self._http = Http(address, self.link, versions)
         self._api_version: int | None = None
         #: Services aren't kept apart by workspace, yet a server may want one for every call.
         self._any_workspace = ""
-        headers = {_API_HEADER: str(API_VERSION), "X-SkyPilot-Version": SKYPILOT_VERSION}
-        if self._login.authorization:
-            headers["Authorization"] = self._login.authorization
-        self._client = httpx.Client(
-            base_url=str(address),
-            headers=headers,
-            cookies=self._login.cookies,
-            limits=httpx.Limits(max_connections=None),
-        )
 
     def read(self, path: str, fields: Mapping[str, Any], timeout: float | None) -> Any:
         """The result of a call that is harmless to repeat. `timeout` is as for `Link.repeat`."""
@@ -93,8 +76,8 @@ class Rest:
 
     def call(self, path: str, fields: Mapping[str, Any]) -> None:
         """Make a harmless call that the server answers at once, with no request of its own."""
-        send = functools.partial(self._send, "POST", path, json=self._body(fields))
-        self._json(self.link.repeat(send))
+        send = functools.partial(self._http.send, "POST", path, json=self._body(fields))
+        self._http.json(self.link.repeat(send))
 
     def acting_in(self, workspace: str) -> dict[str, Any]:
         """The fields that put a call in a workspace. With none, it is for the server to choose."""
@@ -102,15 +85,15 @@ class Rest:
 
     def chosen_workspace(self) -> str:
         """The server's own choice. An older server, or one without logins, won't say."""
-        send = functools.partial(self._send, "GET", "/users/me/workspace")
+        send = functools.partial(self._http.send, "GET", "/users/me/workspace")
         with contextlib.suppress(errors.RefusedError):
-            return str(as_map(_parse(self.link.repeat(send).content)).get("workspace") or "")
+            return str(as_map(parse(self.link.repeat(send).content)).get("workspace") or "")
         return ""
 
     def has_plugins(self) -> bool:
         """True unless the server says that it has none."""
-        response = self.link.repeat(functools.partial(self._send, "GET", "/api/plugins"))
-        return as_map(_parse(response.content)).get("plugins") != []
+        response = self.link.repeat(functools.partial(self._http.send, "GET", "/api/plugins"))
+        return as_map(parse(response.content)).get("plugins") != []
 
     def api_version(self) -> int:
         self.link.repeat(self.greet)
@@ -122,20 +105,20 @@ class Rest:
 
     def post(self, path: str, fields: Mapping[str, Any], seconds: float) -> str:
         """Send a call exactly once, and return its id."""
-        response = self._send("POST", path, seconds, json=self._body(fields))
-        self._json(response)
+        response = self._http.send("POST", path, seconds, json=self._body(fields))
+        self._http.json(response)
         if _ID_HEADER not in response.headers:
-            raise self._not_an_api_server("a reply without a request id")
+            raise self._http.not_an_api_server("a reply without a request id")
         return response.headers[_ID_HEADER]
 
     def ask(self, request_id: str, seconds: float) -> httpx.Response:
         """Wait once for a request to end. Proxies cut long waits short, so this one is short."""
         wait = min(seconds, CALL_TIMEOUT / 2)
-        return self._send("GET", "/api/get", wait, params={"request_id": request_id})
+        return self._http.send("GET", "/api/get", wait, params={"request_id": request_id})
 
     def outcome(self, response: httpx.Response, request_id: str) -> Any:
         """Read the reply to `ask`. It holds all that we sent, so no message may quote it whole."""
-        record = _parse(response.content)
+        record = parse(response.content)
         if isinstance(record, dict) and not response.is_success:
             record = record.get("detail")
         if not isinstance(record, dict) or "status" not in record:
@@ -145,14 +128,14 @@ class Rest:
                 f"The API server at {self.address} has no result for request {request_id} "
                 f"(HTTP {response.status_code}). It may have restarted."
             )
-        if isinstance(error := _parse(record.get("error")), dict):
+        if isinstance(error := parse(record.get("error")), dict):
             raise replies.request_error(str(self.address), error)
         if record["status"] != "SUCCEEDED":
             raise errors.OutcomeUnknownError(
                 f"Request {request_id} ended as {record['status']} on the API server at "
                 f"{self.address}."
             )
-        return _parse(record.get("return_value"))
+        return parse(record.get("return_value"))
 
     def newest_requests(self, count: int, seconds: float) -> dict[str, str]:
         """The bodies of the newest requests by their ids, or nothing if the server won't say."""
@@ -168,7 +151,7 @@ class Rest:
     def output(self, request_id: str) -> str:
         """What a finished call printed."""
         query = {"request_id": request_id, "format": "plain", "follow": "false"}
-        send = functools.partial(self._send, "GET", "/api/stream", params=query)
+        send = functools.partial(self._http.send, "GET", "/api/stream", params=query)
         try:
             response = self.link.repeat(send)
         except errors.RefusedError as error:  # It is the log that was refused, and not the call.
@@ -181,20 +164,13 @@ class Rest:
 
     def stream(self, path: str, fields: Mapping[str, Any]) -> Generator[str, None, None]:
         """Yield a log as it comes. A call that follows one may stay silent for any time."""
-        timeout = httpx.Timeout(CALL_TIMEOUT, read=None if fields["follow"] else 5 * CALL_TIMEOUT)
-        call = self._client.build_request("POST", path, json=self._body(fields), timeout=timeout)
 
         def start(seconds: float) -> httpx.Response:
             self.greet(seconds)
-            with self._translating():
-                response = self._client.send(call, stream=True)
-                if not response.is_success or _is_html(response):
-                    response.read()
-                    self._check(response)
-                    self._json(response)
-            return response
+            silence = None if fields["follow"] else 5 * CALL_TIMEOUT
+            return self._http.open(path, self._body(fields), silence)
 
-        with contextlib.closing(self.link.repeat(start)) as response, self._translating():
+        with contextlib.closing(self.link.repeat(start)) as response, self._http.translating():
             yield from response.iter_text()
         if request_id := response.headers.get(_ID_HEADER):  # A failed call just ends its output.
             self.outcome(self.link.repeat(functools.partial(self.ask, request_id)), request_id)
@@ -221,26 +197,26 @@ class Rest:
         return blob
 
     def close(self) -> None:
-        self._client.close()
+        self._http.close()
 
     def _open_workspace(self, seconds: float) -> str:
         """One that the user may work in: that of `sky` if it will do."""
-        request_id = self._send("GET", "/workspaces", seconds).headers.get(_ID_HEADER, "")
+        request_id = self._http.send("GET", "/workspaces", seconds).headers.get(_ID_HEADER, "")
         listed = as_map(self.outcome(self.ask(request_id, seconds), request_id))
         own = sky_config.workspace(self.address)
         names = sorted(listed, key=lambda n: (not as_map(listed[n]).get("writable", 1), n != own))
         return next(iter(names), "")
 
     def _requests(self, query: Mapping[str, Any], seconds: float) -> list[dict[str, Any]]:
-        rows = _parse(self._send("GET", "/api/status", seconds, params=query).content)
+        rows = parse(self._http.send("GET", "/api/status", seconds, params=query).content)
         return [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
 
     def _fetch(
         self, method: str, path: str, query: Mapping[str, Any], content: bytes | None = None
     ) -> dict[str, Any]:
         params = {"user_hash": self._user_id, **query}
-        send = functools.partial(self._send, method, path, params=params, content=content)
-        reply = self._json(self.link.repeat(lambda seconds: send(10 * seconds)))
+        send = functools.partial(self._http.send, method, path, params=params, content=content)
+        reply = self._http.json(self.link.repeat(lambda seconds: send(10 * seconds)))
         return reply if isinstance(reply, dict) else {}
 
     def _body(self, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -258,12 +234,12 @@ class Rest:
 
     def _require(self, needed: int, purpose: str, timeout: float) -> None:
         if self._api_version is None:
-            response = self._send("GET", "/api/health", timeout)
+            response = self._http.send("GET", "/api/health", timeout)
             if response.status_code == httpx.codes.NOT_FOUND:
-                raise self._not_an_api_server("404 for /api/health")
-            health = self._json(response)
+                raise self._http.not_an_api_server("404 for /api/health")
+            health = self._http.json(response)
             if not isinstance(health, dict) or "status" not in health:
-                raise self._not_an_api_server("JSON of another kind")
+                raise self._http.not_an_api_server("JSON of another kind")
             stated = str(response.headers.get(_API_HEADER, health.get("api_version")))
             self._api_version = int(stated) if stated.isdecimal() else 0
         if self._api_version < needed:
@@ -273,112 +249,7 @@ class Rest:
                 f"{SKYPILOT_VERSION}."
             )
 
-    def _send(self, method: str, path: str, timeout: float, **options: Any) -> httpx.Response:
-        seconds = max(timeout, 0.01)
-        limits = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
-        with self._translating():
-            response = self._client.request(method, path, timeout=limits, **options)
-        self.link.answered = True
-        self._check(response)
-        return response
-
-    @contextlib.contextmanager
-    def _translating(self) -> Iterator[None]:
-        try:
-            yield
-        except httpx.HTTPError as error:
-            raise _kind_of(error)(
-                f"The API server at {self.address} did not answer: "
-                f"{str(error) or type(error).__name__}. "
-                "Check that it is running and can be reached from here."
-            ) from None
-
-    def _check(self, response: httpx.Response) -> None:
-        """Raise for the answers that mean the same on every route."""
-        code = response.status_code
-        if code in _BLIPS:
-            pause = _retry_after(response.headers)
-            asked = f", and asks for a pause of {pause:.0f} s" if pause else ""
-            raise _BLIPS[code](
-                f"The API server at {self.address} is not available (HTTP {code}){asked}. "
-                "It may be restarting or overloaded.",
-                pause,
-            )
-        if code == httpx.codes.UNAUTHORIZED:
-            raise self._not_logged_in("answered 401")
-        secure = f"https://{self.address.host}{response.url.path}"
-        location = response.headers["Location"] if response.has_redirect_location else ""
-        if self.address.scheme == "http" and location.startswith(secure):
-            raise errors.RefusedError(f"The server at {self.address} wants https://.")
-        if response.is_redirect or (_is_html(response) and code in (200, 403)):
-            raise self._not_logged_in("sent a login page, or another web page, in place of JSON")
-
-    def _not_logged_in(self, evidence: str) -> errors.RefusedError:
-        cause = f"it rejected {self._login.origin}" if self._login.origin else "it needs a login"
-        return errors.RefusedError(
-            f"The API server at {self.address} {evidence}: {cause}. "
-            + credentials.how_to_log_in(self.address)
-        )
-
-    def _json(self, response: httpx.Response) -> Any:
-        body = _parse(response.content)
-        if response.is_success:
-            if body is None and response.content.strip() != b"null":
-                raise self._not_an_api_server("text that is not JSON")
-            return body
-        kind = errors.RefusedError if response.is_client_error else errors.ControllerError
-        raise kind(
-            f"The API server at {self.address} answered {response.status_code} to "
-            f"{response.url.path}: {_explanation(body) or response.reason_phrase}"
-        )
-
-    def _not_an_api_server(self, evidence: str) -> errors.ControllerError:
-        return errors.ControllerError(
-            f"The server at {self.address} sent {evidence}. "
-            "Check that the address is a SkyPilot API server's."
-        )
-
-
-def _kind_of(error: httpx.HTTPError) -> type[errors.BlipError]:
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-        return errors.UnreadError
-    return errors.SilenceError if isinstance(error, httpx.TimeoutException) else errors.BlipError
-
-
-def _retry_after(headers: httpx.Headers) -> float:
-    """The header gives seconds or a date. A date is read by the server's own clock."""
-    text = headers.get("Retry-After", "")
-    if text.isdecimal():
-        return float(text)
-    until, sent = (email.utils.parsedate_tz(each) for each in (text, headers.get("Date", "")))
-    now = email.utils.mktime_tz(sent) if sent else time.time()
-    return max(0, email.utils.mktime_tz(until) - now) if until else 0
-
 
 def _pieces(archive: IO[bytes]) -> Iterator[bytes]:
     archive.seek(0)
     return iter(functools.partial(archive.read, PIECE_BYTES), b"")
-
-
-def _is_html(response: httpx.Response) -> bool:
-    return "html" in response.headers.get("Content-Type", "")
-
-
-def _parse(text: Any) -> Any:
-    try:
-        return json.loads(text)
-    except (TypeError, ValueError, RecursionError):
-        return None
-
-
-def _explanation(body: Any) -> str:
-    """The words of an error. A 422 also echoes the request, which is left out."""
-    if not isinstance(body, dict):
-        return ""
-    detail = body.get("message") or body.get("detail")
-    if isinstance(detail, dict):  # An exception of the server's.
-        detail = detail.get("message")
-    if isinstance(detail, list):
-        problems = [item for item in detail if isinstance(item, dict)]
-        return "; ".join(f"{problem.get('loc')}: {problem.get('msg')}" for problem in problems)
-    return colours.plain(detail) if isinstance(detail, str) else ""

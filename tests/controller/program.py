@@ -3,6 +3,7 @@
 port   Where to listen; by default `SKYSERVE_PORT`. `$NAME` is read from the environment.
 ask    Answer with what the server on this port says.
 reuse  Bind with SO_REUSEPORT.
+late   Listen on this port too, from the first request on.
 say    What to answer; by default `LABEL`. A bare argument is taken for this, or for the port if
        `BARE` says so.
 """
@@ -22,6 +23,8 @@ for word in sys.argv[1:]:
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
+        if late := options.pop("late", None):
+            self.server.second = Server(("127.0.0.1", int(late)), Handler)
         body = json.dumps({"label": options.get("say", os.environ.get("LABEL"))}).encode()
         if "ask" in options:
             other = http.client.HTTPConnection("127.0.0.1", int(options["ask"]))

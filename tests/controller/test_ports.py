@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from pulumi_skyserve.client.local import launcher
@@ -189,6 +190,17 @@ def test_a_replica_that_listens_anew_keeps_its_traffic(engine):
     assert wait_until(answer)["replica"] == 1
 
 
+def test_a_port_that_is_shared_only_as_the_probe_passes_is_seen(engine):
+    port = free_port()
+    program = BASE | {"run": f"{PROGRAM} reuse=1 late={hidden(port)}"}
+    made = engine.up(**program, envs={"LABEL": "v1"})
+
+    with pytest.raises(SkyServeError, match=SHARING.format(port)):
+        engine.up(**program, envs={"LABEL": "v2"})
+
+    assert traffic.get(made["endpoint"])["label"] == "v1"
+
+
 @pytest.mark.parametrize("way", ["the kernel's list", "each process"])
 def test_the_census_names_a_listeners_replica(engine, monkeypatch, way):
     (row,) = engine.up(**QUICK)["replica_info"]
@@ -215,6 +227,7 @@ def test_a_socket_that_a_new_replica_had_until_it_started_is_not_its_own(monkeyp
         return look(process)
 
     monkeypatch.setattr(census, "_holder", look_once_started)
+    monkeypatch.setattr(psutil, "pids", lambda: [os.getpid(), child.pid])  # Ids can wrap around.
     with listeners.bind_any(listeners.FOR_BALANCERS) as ours:
         script = f"read; exec {ours.fileno()}>&-; echo started; exec sleep 600"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [ours.fileno()]}

@@ -131,6 +131,9 @@ class Identity:
     async def after_first_probe(self) -> Clash | Unfit | None:
         """Whether the probe may have passed thanks to another replica's second server."""
         survey, failed = await self._around.census.take(), self._failed_to_bind()
+        if shared := sharing.shared(self.tenant, survey, self._around.tenants):
+            # It bound that port during the probe. The next one settles who gives way.
+            return Unfit(f"it shares port {shared.port} with {shared.other.label}")
         clash = sharing.missing(self.tenant, survey, self._around.tenants, failed)
         if not clash or failed:
             return clash

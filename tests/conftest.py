@@ -28,6 +28,7 @@ def _surroundings(tmp_path_factory):
             if name.startswith(("PULUMI_", "SKYPILOT_", "SKYSERVE_CONTROLLER")):
                 patch.delenv(name)
         nothing = tmp_path_factory.mktemp("unused-sky")
+        (nothing / "config.yaml").touch()
         patch.setenv("SKYPILOT_GLOBAL_CONFIG", str(nothing / "config.yaml"))
         patch.setenv("SKYPILOT_API_COOKIE_FILE", str(nothing / "cookies.txt"))
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Tests start many interpreters.

@@ -68,6 +68,17 @@ def workspace(server: Address) -> str:
     return next(filter(None, reversed(names)), "")
 
 
+def workspace_for_create(server: Address) -> str:
+    """A misspelt variable must not leave the choice to the server."""
+    for variable, path in paths().items():
+        if os.environ.get(variable) and not os.path.exists(path):
+            raise SkyServeError(
+                f"{variable} names {path}, which doesn't exist. A new service's workspace comes "
+                "from that file, so correct the variable or unset it."
+            )
+    return workspace(server)
+
+
 def launch_settings() -> list[str]:
     """The sections, such as `aws`, by which `sky` would launch a replica."""
     return sorted({str(name) for _, config in _files() for name in config} - _NOT_FOR_LAUNCHES)

@@ -93,6 +93,14 @@ def test_the_workspace_is_the_one_that_sky_would_take_there(folder, user, projec
     assert sky_config.workspace(address.parse("https://sky.invalid")) == expected
 
 
+@pytest.mark.parametrize("kind", ["GLOBAL_", "PROJECT_", ""])
+def test_a_misspelt_config_never_leaves_the_workspace_to_the_server(server, monkeypatch, kind):
+    monkeypatch.setenv(f"SKYPILOT_{kind}CONFIG", "cofnig.yaml")
+    with pytest.raises(SkyServeError, match=f"SKYPILOT_{kind}CONFIG names .*cofnig.yaml, which"):
+        server.connect().default_workspace()
+    assert server.connect().status("service") == []
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_reads_the_same_however_it_was_saved(folder, encoding):
     (folder / ".sky.yaml").write_bytes("# Équipe\r\nactive_workspace: ours\r\n".encode(encoding))

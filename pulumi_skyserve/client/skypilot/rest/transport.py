@@ -64,7 +64,7 @@ class ApiServerController(Controller, Polled):
         return self._rest.api_version() <= API_VERSION
 
     def default_workspace(self) -> str:
-        return sky_config.workspace(self.address) or self._rest.chosen_workspace()
+        return sky_config.workspace_for_create(self.address) or self._rest.chosen_workspace()
 
     def vet(self, submission: Submission) -> None:
         vetting.vet(self._rest, submission.task, submission.mark.workspace)

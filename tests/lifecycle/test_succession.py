@@ -33,6 +33,11 @@ def test_an_id_that_is_given_out_again_is_another_replica():
     assert Attachment.on(before, before.replicas[0]).row(service({1}, launched_at=2.0)) is None
 
 
+def test_a_replica_stays_itself_when_it_gets_its_machines():
+    before = snapshot((1, "PROVISIONING", None, 1.0))
+    assert Attachment.on(before, before.replicas[0]).row(service({1}, launched_at=2.0))
+
+
 def test_a_replica_that_was_scaled_away_has_no_successor():
     before = service({1, 2})
     assert follow(Attachment.on(before, before.replicas[1]), service({1})) is None

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection
 
+from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 
@@ -21,7 +22,9 @@ class Attachment:
     @classmethod
     def on(cls, seen: Snapshot, row: ReplicaRow) -> "Attachment":
         peers = tuple(peer.replica_id for peer in seen.replicas if peer.live)
-        return cls(seen.hash, row.replica_id, row.launched_at, peers, row.lineage)
+        # SkyPilot stamps a cluster anew at each try for machines, and once more when it has them.
+        launched_at = None if row.status == statuses.PROVISIONING else row.launched_at
+        return cls(seen.hash, row.replica_id, launched_at, peers, row.lineage)
 
     def row(self, seen: Snapshot) -> ReplicaRow | None:
         """The very replica, in whatever status, if it is still listed."""

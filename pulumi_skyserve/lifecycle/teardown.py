@@ -1,6 +1,7 @@
 """Removing a service or pool, and seeing it gone."""
 
 import contextlib
+from collections.abc import Iterable
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import (
@@ -16,7 +17,7 @@ from pulumi_skyserve.lifecycle import watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.model import names, statuses
-from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 #: A service that has not begun to shut down by then is asked again.
 _START_SECONDS = 60
@@ -42,6 +43,7 @@ def remove(
         if not beyond_help:
             left = _await_gone(ctx, controller, live, limit)
             if left is None:
+                _warn_of_unrecorded_launches(ctx, controller, stuck)
                 return
             stuck = left
         if _is_ending(stuck):
@@ -50,7 +52,8 @@ def remove(
         message = controller.terminate(live.name, live.kind, purge=True)
         ctx.report.warn(
             f"Purged {live.name!r}, which was {stuck.status}. That erases records and stops "
-            f"nothing, so its machines may still run, and bill{_clusters(stuck)}. {message}"
+            "nothing, so its machines may still run, and bill"
+            f"{_clusters(stuck.name, stuck.replicas)}. {message}"
         )
         left = _await_gone(ctx, controller, live, _LEAST_SECONDS, through_failure=True)
         if left is None:
@@ -144,6 +147,16 @@ def _await_gone(
     return seen
 
 
-def _clusters(seen: Snapshot) -> str:
-    clusters = ", ".join(f"{seen.name}-{row.replica_id}" for row in seen.replicas)
+def _warn_of_unrecorded_launches(ctx: Context, controller: Controller, last: Snapshot) -> None:
+    """SkyPilot's teardown ends the clusters that it has recorded, and cancels no launch."""
+    rows = [r for r in last.replicas if r.status == statuses.PROVISIONING and not r.launched_at]
+    if rows and controller.abilities.provisions:
+        ctx.report.warn(
+            f"{last.name!r} was removed just as a launch began, which SkyPilot doesn't cancel. "
+            f"Its machines may still start, and bill{_clusters(last.name, rows)}."
+        )
+
+
+def _clusters(name: str, rows: Iterable[ReplicaRow]) -> str:
+    clusters = ", ".join(f"{name}-{row.replica_id}" for row in rows)
     return f": look for the clusters {clusters}" if clusters else ""

@@ -201,6 +201,16 @@ def test_a_purge_warns_of_what_may_still_run():
     assert "may still run, and bill: look for the clusters llm-1" in controller.report
 
 
+@pytest.mark.parametrize("recorded_at", [None, 1.0])
+def test_a_teardown_names_a_launch_that_skypilot_had_not_recorded(recorded_at):
+    controller = Scripted(lambda _: [])
+    live = snapshot(NEW, (2, "PROVISIONING", None, recorded_at), (2, "PENDING"))
+
+    teardown.remove(controller.ctx, controller, live, purge=False)
+
+    assert ("and bill: look for the clusters llm-2." in controller.report) == (not recorded_at)
+
+
 def test_purge_never_hurries_a_healthy_teardown():
     controller = Scripted(lambda t: [snapshot(status="SHUTTING_DOWN")] if t < 300 else [])
 

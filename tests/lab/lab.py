@@ -167,6 +167,10 @@ class Lab:
         made = self.as_admin("POST", "/users/service-account-tokens", json=body).json()
         return made["service_account_user_id"], made["token"]
 
+    def machines(self) -> set[str]:
+        """The replicas that would be billing, on either controller."""
+        return {path.name for path in self.root.glob("*/machines/*")}
+
     def launches(self, name: str) -> int:
         """How many replicas of a service SkyPilot has tried to launch."""
         log = self.root / "launches.log"

@@ -9,3 +9,12 @@ from tests.native.helpers import DYNAMIC, NATIVE
 def either(request, stack):
     stack.module = request.param
     return stack
+
+
+@pytest.fixture(autouse=True)
+def _no_machine_is_left(request):
+    """One would go on billing on a cloud, and here it takes from a later test's quota."""
+    lab = request.getfixturevalue("lab") if request.node.get_closest_marker("lab") else None
+    before = lab and lab.machines()
+    yield
+    assert not lab or not lab.machines() - before

@@ -207,9 +207,7 @@ def test_a_service_is_made_in_its_workspace_and_stays_there(stack, lab, tmp_path
 
         log_in("red")
         scenarios.command(stack, "down", "svc", "--stack", "dev")
-        stack.write(
-            "again.yaml", json.dumps({"service": {"replicas": 0, "ports": 80}, "run": "true"})
-        )
+        stack.write("again.yaml", "service: {replicas: 0}\nresources: {ports: 80}\nrun: sleep 600")
         scenarios.command(stack, "apply", "svc", "again.yaml", "--stack", "dev")
         assert launched_in() == "blue"
         scenarios.command(stack, "down", "svc", "--stack", "dev")

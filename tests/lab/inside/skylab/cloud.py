@@ -31,7 +31,7 @@ def _create_if_room(machine, task, log):
 
 
 def launch_cluster(replica_id, yaml_content, cluster_name, log_file, requests, cancelled, *_, **__):
-    machine = Machine(cluster_name)
+    machine, handle = Machine(cluster_name), handle_of(cluster_name)
     with open(pathlib.Path(os.environ["SKYLAB_ROOT"], "launches.log"), "a") as launches:
         print(cluster_name, file=launches)
     with open(log_file, "a", buffering=1) as log:
@@ -45,6 +45,8 @@ def launch_cluster(replica_id, yaml_content, cluster_name, log_file, requests, c
                 raise ValueError("the lab has no buckets")
             env = {**task.envs, constants.REPLICA_ID_ENV_VAR: str(replica_id)}
             env.update({name: value.get_secret_value() for name, value in task.secrets.items()})
+            # SkyPilot too records a cluster before it asks for machines, so a teardown finds it.
+            global_user_state.add_or_update_cluster(cluster_name, handle, None, ready=False)
             while not _create_if_room(machine, task, log):
                 if replica_id in cancelled:
                     cancelled.pop(replica_id)
@@ -54,9 +56,9 @@ def launch_cluster(replica_id, yaml_content, cluster_name, log_file, requests, c
         except Exception as error:
             time.sleep(_FAILED_LAUNCH_SECONDS)
             print(f"The launch failed: {common_utils.format_exception(error)}", file=log)
-            machine.destroy()
+            terminate_cluster(cluster_name, log_file)
             raise
-    global_user_state.add_or_update_cluster(cluster_name, handle_of(cluster_name), None, ready=True)
+    global_user_state.add_or_update_cluster(cluster_name, handle, None, ready=True)
 
 
 def handle_of(cluster_name):

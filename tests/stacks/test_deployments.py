@@ -277,8 +277,9 @@ def test_an_update_of_large_files_says_that_it_needs_a_bucket(engine, lab, tmp_p
     (tmp_path / "app/latest").symlink_to("models/v1")
     engine.up(**ONE, workdir="app")
 
-    with lab.limited(bucket=False), pytest.raises(SkyServeError, match="needs a bucket"):
+    with lab.limited(bucket=False), pytest.raises(SkyServeError, match="needs a bucket") as raised:
         engine.up(**ONE, workdir="app", envs={"LABEL": "second"})
+    assert "unknown" not in str(raised.value)
 
     # As a real bucket does, the lab's stand-in drops links.
     endpoint = engine.up(**ONE, workdir="app", envs={"LABEL": "second"})["endpoint"]

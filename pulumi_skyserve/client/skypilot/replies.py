@@ -19,6 +19,7 @@ _NOT_RUNNING = re.compile(
 
 _HALF_APPLIED = re.compile(r"Server error during (service|pool) update")
 _FULL = "Max number of services reached"
+_NO_BUCKET = "no cloud with object store support is enabled"
 
 
 def teardown_message(text: str) -> str:
@@ -44,8 +45,8 @@ def submission_error(error: errors.ControllerError) -> errors.ControllerError:
             f"{error}\nA replacement needs a free place too, as it starts first. With the "
             "resource option `delete_before_replace` it needs none, at the price of an outage."
         )
-    if "NoCloudAccessError" in str(error):
-        return type(error)(
+    if _NO_BUCKET in str(error):  # SkyPilot finds that out before it reserves a version.
+        return errors.RefusedError(
             f"{error}\nAn update needs a bucket for files that are too large to travel inside the "
             "task. Enable cloud storage on the server, or raise skyserve:inline_files_kib."
         )

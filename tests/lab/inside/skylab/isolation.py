@@ -17,6 +17,14 @@ def no_clouds(*args, **kwargs):
     return []
 
 
+def no_storage(raise_if_no_cloud_access=False):
+    from sky import exceptions
+
+    if raise_if_no_cloud_access:
+        raise exceptions.NoCloudAccessError("The lab has no cloud for storage.")
+    return []
+
+
 def refuse(*args, **kwargs):
     raise RuntimeError("The lab does not allow this call.")
 
@@ -73,7 +81,7 @@ def register():
     hooks.replace(
         "sky.check", check_capabilities=refuse, get_cached_enabled_clouds_or_refresh=no_clouds
     )
-    hooks.replace("sky.data.storage", get_cached_enabled_storage_cloud_names_or_refresh=no_clouds)
+    hooks.replace("sky.data.storage", get_cached_enabled_storage_cloud_names_or_refresh=no_storage)
     hooks.replace("sky.utils.common_utils", find_free_port=ports.take)
     hooks.after_import("sky.server.requests.queues.mp_queue", _move_the_queue)
     hooks.replace("sky.server.common", _start_api_server=refuse)

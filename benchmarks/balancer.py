@@ -1,8 +1,10 @@
 """The local load balancer, beside SkyServe's and nginx. Needs `wrk` and `nginx`."""
 
+import concurrent.futures
 import contextlib
 import functools
 import http.client
+import itertools
 import os
 import re
 import secrets
@@ -18,8 +20,10 @@ from pathlib import Path
 
 from benchmarks.harness import report
 from pulumi_skyserve import processes
+from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
+from pulumi_skyserve.model import address
 from tests.lab import Lab
 from tests.support import machine, nginx, traffic, wait_until
 from tests.support.engine import QUICK, Engine
@@ -68,26 +72,40 @@ def while_busy(folder: Path) -> None:
     }
     engine = Engine()
     engine.up(**busy)
-    counts = iter(range(2, 2 + 2 * ROUNDS))
+    counts, local = itertools.count(2), connect.shared(address.LOCAL)
 
-    def work() -> None:
-        read = [sys.executable, "-m", "pulumi_skyserve", "logs", "busy", "1"]
-        with subprocess.Popen(read, stdout=(folder / "log").open("wb")):
-            engine.up(**busy, replicas=next(counts))
-        assert (folder / "log").stat().st_size > 10e6
+    def by_client() -> int:
+        return sum(map(len, local.logs(local.find("busy", "service"), "replica", 1)))
 
-    def busy_and_at_rest(url: str) -> tuple[float, float]:
+    def by_command() -> int:
+        with (folder / "log").open("wb") as log:
+            read = [sys.executable, "-m", "pulumi_skyserve", "logs", "busy", "1"]
+            subprocess.run(read, stdout=log, check=True)
+        return (folder / "log").stat().st_size
+
+    def busy_and_at_rest(url: str, read: Callable[[], int]) -> tuple[float, float]:
+        def work() -> None:
+            with concurrent.futures.ThreadPoolExecutor(1) as thread:
+                size = thread.submit(read)
+                engine.up(**busy, replicas=next(counts))
+            assert size.result() > 10e6
+
         started = time.monotonic()
         loaded = _p99(url, work)
         return loaded, _p99(url, functools.partial(time.sleep, time.monotonic() - started))
 
     # nginx shares only the machine's cores with that work, so it shows what they alone cost.
     with _behind_nginx(folder, fast["replica_info"][0]["endpoint"]) as control:
-        urls = {"our": fast["endpoint"], "nginx's": control}
-        rounds = [[busy_and_at_rest(url) for url in urls.values()] for _ in range(ROUNDS)]
-    for name, pairs in zip(urls, zip(*rounds, strict=True), strict=True):
+        cases = {
+            "our p99, with a running client as the reader": (fast["endpoint"], by_client),
+            "nginx's, the same": (control, by_client),
+            "our p99, with the command started to read": (fast["endpoint"], by_command),
+            "nginx's, with the command": (control, by_command),
+        }
+        rounds = [[busy_and_at_rest(*case) for case in cases.values()] for _ in range(ROUNDS)]
+    for name, pairs in zip(cases, zip(*rounds, strict=True), strict=True):
         medians = map(statistics.median, zip(*pairs, strict=True))
-        report(f"{name} p99, against at rest", *medians, "ms")
+        report(f"{name}, against at rest", *medians, "ms")
 
 
 def after_a_kill(_: Path) -> None:

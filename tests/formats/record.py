@@ -60,7 +60,9 @@ def main(name):
             target / "project",
             ignore=shutil.ignore_patterns("Pulumi.yaml", "__pycache__"),
         )
-        unwanted = shutil.ignore_patterns("*.lock", "controller.log", "logs", "bell", "progress")
+        unwanted = shutil.ignore_patterns(
+            "*.lock", "*.lb", "controller.log", "logs", "bell", "progress"
+        )
         shutil.copytree(home.root, target / "home", ignore=unwanted)
 
 

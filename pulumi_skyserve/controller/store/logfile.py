@@ -10,6 +10,8 @@ from typing import BinaryIO
 from pulumi_skyserve.log_writer import FLUSH_SECONDS, older
 
 _CHUNK = 1 << 18
+#: A long log goes in short turns, or a request on a small machine waits out ours and the reader's.
+_TURN, _PAUSE_SECONDS = 1 << 15, 0.001
 
 
 def remove(path: Path) -> None:
@@ -26,6 +28,7 @@ async def read(path: Path, tail: int | None, more: Callable[[], bool]) -> AsyncI
         while True:
             for text in _pieces(data):
                 yield text
+                await asyncio.sleep(_PAUSE_SECONDS)
             if not following:
                 return
             following = more()  # Asked before reading, so that the last lines are not missed.
@@ -57,7 +60,8 @@ def _pieces(data: bytes) -> list[str]:
     """Cut at line ends where there are any, into pieces well under gRPC's usual limit."""
     pieces, start = [], 0
     while start < len(data):
-        end = data.rfind(b"\n", start, start + _CHUNK) + 1 or start + _CHUNK
+        end = data.find(b"\n", start + _TURN, start + _CHUNK) + 1
+        end = end or data.rfind(b"\n", start, start + _CHUNK) + 1 or start + _CHUNK
         pieces.append(data[start:end].decode(errors="replace"))
         start = end
     return pieces

@@ -14,7 +14,10 @@ def either(request, stack):
 @pytest.fixture(autouse=True)
 def _no_machine_is_left(request):
     """One would go on billing on a cloud, and here it takes from a later test's quota."""
-    lab = request.getfixturevalue("lab") if request.node.get_closest_marker("lab") else None
-    before = lab and lab.machines()
+    if not request.node.get_closest_marker("lab"):
+        yield
+        return
+    lab = request.getfixturevalue("lab")
+    before = lab.machines()
     yield
-    assert not lab or not lab.machines() - before
+    assert not lab.machines() - before

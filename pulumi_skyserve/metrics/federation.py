@@ -44,7 +44,8 @@ class Federation:
             follow_redirects=True,  # httpx keeps a login from any other origin.
             max_redirects=_MOST_REDIRECTS,
             trust_env=False,  # Like Prometheus, go to a target directly.
-            limits=httpx.Limits(max_connections=None),
+            # A source may close a kept connection just as it is used, and would count as down.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
         readers = {
             label: functools.partial(self._read, name, sources[name])

@@ -1,5 +1,6 @@
 import base64
 import contextlib
+import socketserver
 import threading
 import urllib.parse
 
@@ -54,6 +55,24 @@ def test_sources_are_asked_at_once():
         page = collect(dict.fromkeys("abc", server.url))
 
     assert page.by("DCGM_X", "cluster") == {"a": 1, "b": 1, "c": 1}
+
+
+def test_a_source_that_closes_a_kept_connection_as_it_is_used_is_not_down():
+    class Once(socketserver.StreamRequestHandler):
+        def handle(self):
+            while self.rfile.readline().strip():
+                pass
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nDCGM_X 1\n")
+            self.rfile.read(1)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Once) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        sources = {"a": f"http://127.0.0.1:{server.server_address[1]}"}
+        with contextlib.closing(federation.Federation(sources)) as federated:
+            pages = [Page(exposition.encode(federated.collect(60))) for _ in range(2)]
+        server.shutdown()
+
+    assert [page.by("DCGM_X", "cluster") for page in pages] == [{"a": 1}] * 2
 
 
 def test_a_bad_source_costs_only_its_own_series_and_is_the_one_blamed(caplog, monkeypatch):

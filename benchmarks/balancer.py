@@ -37,15 +37,17 @@ FAST = QUICK | {
     "run": f"cat > conf <<END\n{nginx.config('$SKYSERVE_PORT', 'return 200 ok;')}\nEND\n"
     f"exec {nginx.PROGRAM} -p . -e stderr -c conf"
 }
+#: Our load balancer keeps its connection to the replica for a GET, and not for a POST.
+SCRIPTS = {"GET": "", "POST": 'wrk.method = "POST"; wrk.body = "{}"'}
 ROUNDS = 5
 
 
 def against_nginx(folder: Path) -> None:
-    """Requests a second under wrk, and the delay added to a stream's first byte."""
-    _compare("nginx", lambda _, __, direct: _behind_nginx(folder, direct))
+    """GETs and POSTs a second under wrk, and the delay added to a stream's first byte."""
+    _compare(folder, "nginx", lambda _, __, direct: _behind_nginx(folder, direct))
 
 
-def against_skyserve(_: Path) -> None:
+def against_skyserve(folder: Path) -> None:
     """The same, beside SkyServe's load balancer in the lab."""
     with Lab(real_periods=True) as lab:
 
@@ -53,7 +55,7 @@ def against_skyserve(_: Path) -> None:
             made = Engine().up(**program, name=name, controller=lab.address("grpc"))
             return contextlib.nullcontext(made["endpoint"])
 
-        _compare("SkyServe", deploy)
+        _compare(folder, "SkyServe", deploy)
 
 
 def while_busy(folder: Path) -> None:
@@ -130,7 +132,9 @@ def _require_tools() -> None:
         sys.exit("This benchmark needs wrk and nginx. Install them, and run it again.")
 
 
-def _compare(other: str, serve: Callable[..., contextlib.AbstractContextManager[str]]) -> None:
+def _compare(
+    folder: Path, other: str, serve: Callable[..., contextlib.AbstractContextManager[str]]
+) -> None:
     """`serve` takes a program, a name and our replica's URL, and yields the other's endpoint."""
     _require_tools()
 
@@ -142,8 +146,11 @@ def _compare(other: str, serve: Callable[..., contextlib.AbstractContextManager[
             yield [ours["endpoint"], theirs, direct]
 
     with routes(FAST, "fast") as urls:
-        rates = [[_rate(url) for url in urls[:2]] for _ in range(ROUNDS)]
-    report(f"rate, against {other}", *map(statistics.median, zip(*rates, strict=True)), "/s")
+        for method, script in SCRIPTS.items():
+            (file := folder / f"{method}.lua").write_text(script)
+            rates = [[_rate(url, file) for url in urls[:2]] for _ in range(ROUNDS)]
+            medians = map(statistics.median, zip(*rates, strict=True))
+            report(f"rate of {method}s, against {other}", *medians, "/s")
     with routes(QUICK, "streaming") as urls:
         *delays, direct = _first_bytes(urls)
     report(f"added delay, against {other}", *((each - direct) * 1000 for each in delays), "ms")
@@ -156,8 +163,8 @@ def _behind_nginx(folder: Path, replica: str) -> Iterator[str]:
         yield f"http://127.0.0.1:{port}"
 
 
-def _rate(url: str) -> float:
-    text = subprocess.check_output(["wrk", "-t1", "-c16", "-d4s", url], text=True)
+def _rate(url: str, script: Path) -> float:
+    text = subprocess.check_output(["wrk", "-t1", "-c16", "-d4s", "-s", script, url], text=True)
     assert "Non-2xx" not in text and "Socket errors" not in text, text
     return float(re.search(r"Requests/sec: +([\d.]+)", text)[1])
 

@@ -9,7 +9,7 @@ from pulumi_skyserve.traffic import listening, messages
 from pulumi_skyserve.traffic.capacity import Capacity
 
 _CONNECT_SECONDS = 10
-#: This is below any common server's own limit, so that a connection is never closed under us.
+#: This is below any common server's own limit, so that a connection is seldom closed under us.
 _KEEP_ALIVE_SECONDS = 1
 
 
@@ -86,6 +86,8 @@ class Backend:
         return None
 
     async def connect(self) -> Upstream:
+        if self._spare:  # It may occupy the very thread that the new one needs.
+            self._close_oldest()
         port, loop = self.target.port, asyncio.get_running_loop()
         connecting = loop.create_connection(lambda: Upstream(self), listening.LOOPBACK, port)
         _, upstream = await asyncio.wait_for(connecting, _CONNECT_SECONDS)
@@ -107,8 +109,11 @@ class Backend:
 
     def expire(self, now: float) -> None:
         while self._spare and now - self._spare[0][1] >= _KEEP_ALIVE_SECONDS:
-            self._capacity.spare -= 1
-            self._spare.pop(0)[0].transport.close()
+            self._close_oldest()
+
+    def _close_oldest(self) -> None:
+        self._capacity.spare -= 1
+        self._spare.pop(0)[0].transport.close()
 
 
 class Rotation:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Protocol
 
-from pulumi_skyserve.traffic.backends import Upstream
+from pulumi_skyserve.traffic.backends import Backend, Upstream
 from pulumi_skyserve.traffic.http import bodies, heads
 from pulumi_skyserve.traffic.http.frames import Frames
 from pulumi_skyserve.traffic.routing import Routing
@@ -37,6 +37,8 @@ class Exchange:
         self._started = self._moved_at = time.monotonic()
         self._connecting: asyncio.Task[None] | None = None
         self._upstream: Upstream | None = None
+        #: The request is on a connection that was kept, and no byte has come back.
+        self._maybe_stale = False
         #: The part of the reply's head that has arrived.
         self._partial = b""
         self._reply: heads.Reply | None = None
@@ -52,8 +54,11 @@ class Exchange:
         if self._request.expects_continue and not self._request.body.done:
             self._client.write(heads.CONTINUE)
         backend = self._routing.rotation.choose()
-        if backend and (upstream := backend.reuse(self._started)):
+        # A replica may close a kept connection at any moment, and we can't tell whether it had
+        # read the request. So only one that may be repeated takes that risk.
+        if backend and self._request.repeatable and (upstream := backend.reuse(self._started)):
             backend.active += 1
+            self._maybe_stale = True
             self._send(upstream)
         else:
             self._connecting = self._routing.connect(backend, self._send)
@@ -82,7 +87,7 @@ class Exchange:
             self.abandon()
 
     def from_replica(self, data: bytes) -> None:
-        self._moved_at, head = time.monotonic(), b""
+        self._moved_at, self._maybe_stale, head = time.monotonic(), False, b""
         try:
             if not self._reply:
                 head, data = self._read_head(data)
@@ -100,13 +105,17 @@ class Exchange:
             payload = bodies.chunk(payload, body.done)
         self._client.write(head + payload)
         if body.done:
-            self._end("done", reusable=self._reply.keep_alive and not rest)
+            reusable = self._request.repeatable and self._reply.keep_alive and not rest
+            self._end("done", reusable)
         elif head and self._tunnel:
             self.from_client()
 
     def replica_closed(self, cleanly: bool) -> None:
         ends_so = self._reply and type(self._reply.body) is bodies.Body and not self._tunnel
-        if cleanly and ends_so:
+        if self._maybe_stale and self._upstream:
+            self._maybe_stale = False
+            self._connecting = asyncio.create_task(self._send_again(self._upstream.backend))
+        elif cleanly and ends_so:
             self._client.write(bodies.LAST_CHUNK if self._chunked else b"")
             self._end("done")
         else:
@@ -156,6 +165,19 @@ class Exchange:
         self._upstream, upstream.user = upstream, self
         self._moved_at = time.monotonic()
         self.from_client(self._request.head)
+
+    async def _send_again(self, backend: Backend) -> None:
+        """Never to another replica: this request may be what ended the first."""
+        try:
+            upstream = await backend.connect()
+        except (OSError, asyncio.TimeoutError):
+            if not self._over:
+                self.replica_closed(cleanly=False)
+        else:
+            if self._over:
+                upstream.transport.abort()
+            else:
+                self._send(upstream)
 
     def _read_head(self, data: bytes) -> tuple[bytes, bytes]:
         """Return the head for the client, if the replica's is whole, and what follows it."""
@@ -207,14 +229,13 @@ class Exchange:
             reason = "done"
         if self._reply and self._reply.streamed:
             self._routing.counts.end_stream(reason)
-        sent = self._request.body.done
         if upstream := self._upstream:
             self._upstream = upstream.user = None
             upstream.backend.active -= 1
-            if reusable and sent and not upstream.full and not self._client.full:
+            if reusable and not upstream.full and not self._client.full:
                 upstream.backend.keep(upstream)
             elif reason == "done" and not upstream.full:
                 upstream.transport.close()
             else:
                 upstream.transport.abort()
-        self._client.finish(self._keep_alive, unread=not sent)
+        self._client.finish(self._keep_alive, unread=not self._request.body.done)

@@ -53,7 +53,7 @@ class Routing:
     def connect(
         self, backend: Backend | None, then: Callable[[Upstream | None], None]
     ) -> asyncio.Task[None]:
-        """Try `backend`, then others. `then` gets a connection, which counts as active, or None."""
+        """Try `backend`, then others. `then` gets a new connection, counted as active, or None."""
 
         async def find() -> None:
             then(await self._connect(backend))
@@ -99,7 +99,7 @@ class Routing:
                 backend.active += 1
                 upstream = None
                 try:
-                    upstream = backend.reuse(time.monotonic()) or await backend.connect()
+                    upstream = await backend.connect()
                     return upstream
                 except (OSError, asyncio.TimeoutError) as error:
                     disputed |= isinstance(error, backends.ImpostorError)

@@ -3,7 +3,10 @@
 import asyncio
 import hashlib
 import os
+import select
+import threading
 from pathlib import Path
+from socket import SHUT_WR
 
 from aiohttp import web
 
@@ -52,7 +55,25 @@ async def hang_up(request):
         response = web.StreamResponse()
         await response.prepare(request)
         await response.write(b"half")
+    if "for_good" in request.query:
+        os._exit(1)
     request.transport.close()
+    return web.Response()
+
+
+async def last(request):
+    """Replies as if the connection stayed open, and closes it once more arrives, unread."""
+    body, peer = await request.read(), request.transport.get_extra_info("socket").dup()
+    request.transport.abort()
+
+    def linger():
+        with peer:
+            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+            select.select([peer], [], [])
+            if "politely" in request.query:  # Otherwise, what is unread resets it.
+                peer.shutdown(SHUT_WR)
+
+    threading.Thread(target=linger, daemon=True).start()
     return web.Response()
 
 
@@ -78,7 +99,7 @@ async def describe(request):
 
 if __name__ == "__main__":
     app = web.Application()
-    for handler in (upload, download, held, hang_up, socket):
+    for handler in (upload, download, held, hang_up, last, socket):
         app.router.add_route("*", f"/{handler.__name__}", handler)
     app.router.add_route("*", "/{rest:.*}", describe)
     port = int(os.environ["SKYSERVE_PORT"])

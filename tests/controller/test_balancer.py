@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import itertools
 import random
 import shlex
 import socket
@@ -94,13 +95,43 @@ def test_a_clients_disconnect_reaches_the_replica(serve, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["GET", "POST"])
-def test_a_request_that_was_sent_is_never_sent_again(serve, tmp_path, method):
+def test_a_request_that_was_sent_on_a_new_connection_is_never_sent_again(serve, tmp_path, method):
     client = serve()
 
     assert client.request(method, "/hang_up").status_code == 502
     assert len((tmp_path / "events").read_text().splitlines()) == 1
     with pytest.raises(httpx.RemoteProtocolError):
         client.request(method, "/hang_up?midway")
+
+
+def test_no_request_is_lost_to_a_kept_connection_that_the_replica_closes(serve, local):
+    client = serve(replicas=1)
+    requests = [("GET", b""), ("OPTIONS", b""), ("GET", b"a"), ("POST", b""), ("POST", b"b" * 9999)]
+
+    for path, (method, body) in itertools.product(("/last", "/last?politely"), requests):
+        replies = [client.get(path), *(client.request(method, path, content=body) for _ in "12")]
+
+        assert [(r.status_code, r.content) for r in replies] == [(200, b""), *[(200, body)] * 2]
+
+    local.terminate_replica("echo", 1)
+    wait_until(lambda: not local.find("echo", "service").replica(1), timeout=20)  # None is in hand.
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "times"),
+    [("GET", "/hang_up", 2), ("GET", "/hang_up?for_good", 1), ("POST", "/hang_up", 1)],
+)
+def test_only_a_safe_request_is_repeated_once_and_to_the_same_replica(
+    serve, tmp_path, method, path, times
+):
+    client = serve(load_balancing_policy="round_robin")
+    assert {client.get("/").json()["id"] for _ in range(2)} == {"1", "2"}
+
+    assert client.request(method, path).status_code == 502
+
+    heard = (tmp_path / "events").read_text().splitlines()
+    assert 1 <= len(heard) <= times  # A kept connection may have expired by now.
+    assert len(set(heard)) == 1
 
 
 def test_a_retired_replica_gets_no_new_request_and_finishes_its_stream(serve, local, tmp_path):

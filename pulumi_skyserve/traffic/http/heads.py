@@ -55,6 +55,8 @@ class Request:
     keep_alive: bool = False
     websocket: bool = False
     expects_continue: bool = False
+    #: It changes nothing, and its head is all of it, so it can be sent a second time.
+    repeatable: bool = False
 
 
 @dataclasses.dataclass(slots=True)
@@ -117,16 +119,18 @@ def request(head: bytes, forwarding: bytes) -> Request:
         added += _CHUNKED
     if websocket := read.get(b"upgrade", b"").lower() == b"websocket":
         added += _UPGRADE
+    body = bodies.Chunked() if chunked else _sized(read.get(b"content-length", b""))
     return Request(
         method.decode(),
         target.partition(b"?")[0],
         b"%b %b HTTP/1.1\r\n%b%b\r\n" % (method, target, b"".join(fields.lines), added),
-        bodies.Chunked() if chunked else _sized(read.get(b"content-length", b"")),
+        body,
         chunked,
         modern,
         fields.keep_alive(modern),
         websocket,
         modern and read.get(b"expect", b"").lower() == b"100-continue",
+        body.done and method in (b"GET", b"HEAD", b"OPTIONS"),
     )
 
 

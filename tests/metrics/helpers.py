@@ -176,8 +176,16 @@ def source(body, status=200, before=lambda: None, location=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+    with listening(Handler) as server:
+        server.requests = []
+        yield server
+
+
+@contextlib.contextmanager
+def listening(handler):
+    """A server on loopback, which has a `url`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield server

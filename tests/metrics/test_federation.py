@@ -65,12 +65,11 @@ def test_a_source_that_closes_a_kept_connection_as_it_is_used_is_not_down():
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nDCGM_X 1\n")
             self.rfile.read(1)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Once) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        sources = {"a": f"http://127.0.0.1:{server.server_address[1]}"}
-        with contextlib.closing(federation.Federation(sources)) as federated:
-            pages = [Page(exposition.encode(federated.collect(60))) for _ in range(2)]
-        server.shutdown()
+    with (
+        helpers.listening(Once) as server,
+        contextlib.closing(federation.Federation({"a": server.url})) as federated,
+    ):
+        pages = [Page(exposition.encode(federated.collect(60))) for _ in range(2)]
 
     assert [page.by("DCGM_X", "cluster") for page in pages] == [{"a": 1}] * 2
 

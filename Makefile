@@ -1,12 +1,15 @@
-# Every target sets up what it needs inside the checkout, in .venv and .tools.
+# Every target sets up what it needs in .venv and .tools. Pulumi is linked there from a cache.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/pulumi/bin
+export PATH := $(BIN):$(CURDIR)/.tools/pulumi/bin:$(PATH)
 
-.PHONY: setup demo test test-slow test-wide test-all tools lint generate lock lab bench
+.PHONY: setup pulumi demo test test-slow test-wide test-all tools lint generate lock lab bench
 
 setup: .venv/.installed
 	@"$(BIN)/python" scripts/get_pulumi.py >&2
+
+pulumi: .venv/.installed
+	@"$(BIN)/python" scripts/get_pulumi.py --build >&2
 
 .venv/.installed: requirements.lock pyproject.toml
 	@test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
@@ -22,13 +25,13 @@ PYTEST := "$(BIN)/python" -m pytest --dist loadgroup --durations 15
 test: setup
 	$(PYTEST) -n 3 -m "not slow and not lab" $(ARGS)
 
-test-slow: tools setup
+test-slow: tools pulumi
 	$(PYTEST) -n 5 -m "(slow or lab) and not wide" $(ARGS)
 
-test-wide: tools setup
+test-wide: tools pulumi
 	$(PYTEST) -n 4 -m wide $(ARGS)
 
-test-all: tools test test-slow
+test-all: tools pulumi test test-slow
 
 tools:
 	@$(PYTHON) scripts/missing_tools.py

@@ -69,6 +69,8 @@ def main() -> None:
         os.environ.update(
             PULUMI_BACKEND_URL=f"file://{scratch}",
             PULUMI_CONFIG_PASSPHRASE="demo",
+            PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",
+            PULUMI_DISABLE_REGISTRY_RESOLVE="true",
             PULUMI_HOME=f"{scratch}/pulumi",
             PULUMI_SKIP_UPDATE_CHECK="true",
             SKYSERVE_CONTROLLER="local",

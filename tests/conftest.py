@@ -1,7 +1,5 @@
 import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -9,7 +7,7 @@ from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.model import address
-from tests.support import ROOT, machine, wait_until
+from tests.support import PATH, machine, wait_until
 from tests.support.engine import Engine
 from tests.support.stack import Stack
 
@@ -21,12 +19,14 @@ pytest.register_assert_rewrite("tests.stacks.scenarios", "tests.lifecycle.faults
 def _surroundings(tmp_path_factory):
     """No test sees the developer's own controller or settings."""
     with pytest.MonkeyPatch.context() as patch:
-        tools = [Path(sys.executable).parent, os.environ["PATH"], ROOT / ".tools/pulumi/bin"]
-        patch.setenv("PATH", os.pathsep.join(map(str, tools)))
+        patch.setenv("PATH", PATH)
         patch.setenv("SKYSERVE_HOME", str(tmp_path_factory.mktemp("unused-home")))
         for name in list(os.environ):
             if name.startswith(("PULUMI_", "SKYPILOT_", "SKYSERVE_CONTROLLER")):
                 patch.delenv(name)
+        for name in ("REGISTRY_RESOLVE", "AUTOMATIC_PLUGIN_ACQUISITION"):
+            patch.setenv(f"PULUMI_DISABLE_{name}", "true")
+        patch.setenv("PULUMI_SKIP_UPDATE_CHECK", "true")
         nothing = tmp_path_factory.mktemp("unused-sky")
         (nothing / "config.yaml").touch()
         patch.setenv("SKYPILOT_GLOBAL_CONFIG", str(nothing / "config.yaml"))

@@ -8,7 +8,7 @@ import tempfile
 import time
 
 from tests.lab import Lab
-from tests.support import ROOT, proxy
+from tests.support import PATH, ROOT, proxy
 from tests.support.engine import QUICK
 from tests.support.stack import Stack
 
@@ -38,7 +38,7 @@ def main():
     parser.add_argument("--boot", type=float, default=60, help="seconds that a replica takes")
     parser.add_argument("--checkout", default=ROOT, help="another one, after its `make setup`")
     options = parser.parse_args()
-    os.environ["PATH"] += f"{os.pathsep}{ROOT / '.tools/pulumi/bin'}"
+    os.environ["PATH"] = PATH
     venv = pathlib.Path(options.checkout, ".venv").resolve()
     with Lab() as lab, tempfile.TemporaryDirectory() as folder:
         sent, seconds = count(lab, pathlib.Path(folder), options.services, options.boot, venv)

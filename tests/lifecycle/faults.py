@@ -24,7 +24,7 @@ from pulumi_skyserve.model.options import ServiceOptions
 from tests.lab import Lab
 from tests.lifecycle import drivers
 from tests.lifecycle.drivers import Command
-from tests.support import ROOT, machine, traffic, wait_until
+from tests.support import PATH, machine, traffic, wait_until
 from tests.support.engine import QUICK, Engine, Report
 
 PROGRAM = {
@@ -280,8 +280,7 @@ def main(where, first, count):
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory())).resolve()
         home = Home(scratch / "home")
         os.environ["SKYSERVE_HOME"] = str(home.root)
-        tools = [Path(sys.executable).parent, os.environ["PATH"], ROOT / ".tools/pulumi/bin"]
-        os.environ["PATH"] = os.pathsep.join(map(str, tools))
+        os.environ["PATH"] = PATH
         cleanup.callback(launcher.stop, home, stop_replicas=True)
         if where == "local":
             driver = drivers.Local(home)

@@ -31,6 +31,7 @@ class Stack:
             "PULUMI_CONFIG_PASSPHRASE": "a passphrase for tests",
             "PULUMI_SKIP_UPDATE_CHECK": "true",
             "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+            "PULUMI_DISABLE_REGISTRY_RESOLVE": "true",
             **(env or {}),
         }
         runtime = {"name": "python", "options": {"virtualenv": str(venv)}}

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from pulumi_skyserve.cli import common, completion, finding, terminal
-from pulumi_skyserve.lifecycle import by_hand, overview, unchanged, watching
+from pulumi_skyserve.lifecycle import by_hand, overview, watching
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model import outputs, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing import money
 from pulumi_skyserve.task.errors import printable
@@ -81,8 +81,8 @@ def _of_stack(subjects: list[finding.Subject]) -> Iterator[_Entry]:
 
 
 def _as_json(entry: _Entry) -> dict[str, Any]:
-    outputs = unchanged.outputs(entry.seen, entry.subject.address)
-    return {"kind": entry.seen.kind, **outputs, **dataclasses.asdict(entry.facts)}
+    observed = outputs.of(entry.seen, entry.subject.address)
+    return {"kind": entry.seen.kind, **observed, **dataclasses.asdict(entry.facts)}
 
 
 def _print_services(found: list[_Entry]) -> None:

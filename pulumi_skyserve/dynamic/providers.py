@@ -43,16 +43,11 @@ class Provider(dynamic.ResourceProvider):
         except SkyServeError as error:
             # With a property's name, the engine would print that property's value.
             return dynamic.CheckResult(_news, [dynamic.CheckFailure("", str(error))])
-        return dynamic.CheckResult(sdk.Plain(inputs), [])
+        return dynamic.CheckResult(inputs, [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        from pulumi_skyserve.resources import catalog
-
-        outputs, inputs = sdk.plain(_olds), sdk.plain(_news)
-        if catalog.is_unchanged(sdk.context_of(outputs), self.type_name, outputs, inputs):
-            return dynamic.DiffResult(changes=False)
         handler = self.handler()
-        old, new = handler.state(outputs), handler.checked(inputs)
+        old, new = handler.state(sdk.plain(_olds)), handler.checked(sdk.plain(_news))
         diff = handler.diff(sdk.context(new.place.urn), old, new)
         # Given no answer, the engine compares the inputs itself, and only then marks what differs.
         changes = None if diff.shown_by_inputs and not diff.replaces else bool(diff.changed)
@@ -64,12 +59,10 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.CreateResult(*self.handler().create(sdk.context(new.place.urn), new))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        from pulumi_skyserve.resources import catalog
-
-        found = catalog.read(sdk.context_of(props), self.type_name, sdk.plain(props))
+        found = self.handler().read(sdk.context_of(props), self.handler().state(sdk.plain(props)))
         if found is None:
             return dynamic.ReadResult("", {})
-        return dynamic.ReadResult(id_, sdk.Plain(found.outputs), found.inputs)
+        return dynamic.ReadResult(id_, found.outputs, found.inputs)
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
         handler = self.handler()

@@ -7,7 +7,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, unchanged
+from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
@@ -16,7 +16,7 @@ from pulumi_skyserve.lifecycle.plan import cost, decision, describe, preview
 from pulumi_skyserve.lifecycle.rollout import conditions, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model import effects
+from pulumi_skyserve.model import effects, outputs
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
@@ -108,8 +108,8 @@ def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices)
         was = dataclasses.replace(
             new, task=drift.with_tls_of(live.stored.task, new.task), sources={}
         )
-        outputs = unchanged.outputs(live, new.controller)
-        old = State(was, None, live.hash, "", outputs, files_inside=live.stored.files_inside)
+        observed = outputs.of(live, new.controller)
+        old = State(was, None, live.hash, "", observed, files_inside=live.stored.files_inside)
         plan = decision.decide(old, new)
         if not plan.action:
             ctx.report.info("the controller has this task already")

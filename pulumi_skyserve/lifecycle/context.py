@@ -13,7 +13,7 @@ from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.errors import CancelledError
 from pulumi_skyserve.lifecycle.listings import Listings
-from pulumi_skyserve.lifecycle.ownership.strays import Met, Stack
+from pulumi_skyserve.lifecycle.stack import Met, Stack
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.redaction.redactor import Redactor
 

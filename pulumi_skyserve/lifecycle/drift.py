@@ -3,11 +3,10 @@
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import unchanged
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model import effects
+from pulumi_skyserve.model import effects, outputs, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
 
 
@@ -19,22 +18,22 @@ def is_left_by_a_run(state: State, live: Snapshot) -> bool:
 
 def refreshed(state: State, live: Snapshot) -> State:
     """The state, brought up to date. Replicas that came and went are not drift."""
-    outputs = unchanged.outputs(live.reached_at(state.endpoint), state.desired.controller)
-    if unchanged.is_quiet(state.footprint, live):
-        return dataclasses.replace(state, outputs=outputs)
+    observed = outputs.of(live.reached_at(state.endpoint), state.desired.controller)
+    if state.matches(live):
+        return dataclasses.replace(state, outputs=observed)
     if stored := live.stored.task:
         found = _judged(state, live, stored)
         found = dataclasses.replace(found, files_inside=live.stored.files_inside)
     else:
         found = _half_updated(state, live)
         # The reserved number stays unrecorded, so that its task is looked at when it arrives.
-        outputs["version"] = state.outputs.get("version", live.version)
+        observed["version"] = state.outputs.get("version", live.version)
     held, trouble = live.stored.mark, found.trouble
-    if live.status in unchanged.PAST_SERVING:
+    if live.status in statuses.PAST_SERVING:
         trouble = "broken"
     elif not trouble and held.owner == state.desired.owner and held.token not in ("", state.token):
         trouble = "unmarked"
-    return dataclasses.replace(found, outputs=outputs, trouble=trouble)
+    return dataclasses.replace(found, outputs=observed, trouble=trouble)
 
 
 def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:

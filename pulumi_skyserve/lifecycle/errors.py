@@ -1,11 +1,7 @@
 """How an operation fails."""
 
-from typing import TYPE_CHECKING
-
 from pulumi_skyserve.errors import SkyServeError
-
-if TYPE_CHECKING:
-    from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.lifecycle.state import State
 
 
 class RolloutError(SkyServeError):
@@ -24,7 +20,7 @@ class OwnershipError(SkyServeError):
 class CancelledError(SkyServeError):
     """The user interrupted a wait. `state`, if set, records what is live and unfinished."""
 
-    def __init__(self, state: "State | None" = None, detail: str = "") -> None:
+    def __init__(self, state: State | None = None, detail: str = "") -> None:
         message = "Cancelled. The controller carries on; `pulumi up` takes it from there."
         super().__init__(f"{message}\n{detail}".strip())
         self.state = state

@@ -7,7 +7,7 @@ import uuid
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignoring, teardown, unchanged, watching
+from pulumi_skyserve.lifecycle import drift, ignoring, teardown, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
@@ -17,6 +17,7 @@ from pulumi_skyserve.lifecycle.plan import changes, decision, preview
 from pulumi_skyserve.lifecycle.rollout import fallback, rollback, send, steps
 from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import outputs
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
@@ -228,7 +229,7 @@ def _record(rollout: Rollout, seen: Snapshot) -> State:
         identity=rollout.controller.identity(),
         hash=seen.hash,
         token=rollout.token,
-        outputs={**unchanged.outputs(seen, desired.controller), "version": goal.version},
+        outputs={**outputs.of(seen, desired.controller), "version": goal.version},
         accepted=None if drift.same_content(stored, desired.task) else stored,
         files_inside=seen.stored.files_inside,
         workspace=seen.stored.mark.workspace or desired.workspace,

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.unchanged import Footprint
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.snapshot import Snapshot
 
 #: "unfinished": the newest version failed, or its rollout was interrupted. The next `up` retries.
 #: "broken": the service is going down, or its controller has failed. The next `up` replaces it.
@@ -65,19 +66,19 @@ class State:
         return self.last_good_task if self.trouble else self.live_task
 
     @property
-    def footprint(self) -> Footprint:
-        was = self.desired
-        in_order = self.settled and not self.drifted and not self.trouble
-        version = self.outputs.get("version") if in_order else None
-        return Footprint(
-            was.name,
-            was.kind,
-            was.controller,
-            was.owner,
-            self.hash,
-            self.token,
-            version,
-            self.endpoint,
+    def healthy_version(self) -> int | None:
+        """The version that was last seen to be ours and to serve. None if anything is amiss."""
+        healthy = self.settled and not self.drifted and not self.trouble
+        return self.outputs.get("version") if healthy else None
+
+    def matches(self, live: Snapshot | None) -> bool:
+        """Whether nothing has happened to the service since this state was written."""
+        return (
+            live is not None
+            and (live.hash, live.version) == (self.hash, self.healthy_version)
+            and live.status not in statuses.PAST_SERVING
+            and not live.rollout_error
+            and live.mentions(self.token)
         )
 
     @property

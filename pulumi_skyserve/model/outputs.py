@@ -1,7 +1,11 @@
 """The outputs of a service and of a pool. `pulumi-skyserve status --json` prints the same."""
 
 import dataclasses
+from typing import Any
 
+import msgspec
+
+from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 
@@ -53,15 +57,19 @@ class PoolOutputs(SharedOutputs):
     """How many workers were ready when last seen."""
 
 
-def of(seen: Snapshot, controller: str) -> ServiceOutputs | PoolOutputs:
+def of(seen: Snapshot, controller: Address) -> dict[str, Any]:
+    """The outputs as plain data."""
     shared = SharedOutputs(
         name=seen.name,
-        controller=controller,
+        controller=str(controller),
         status=seen.status,
         version=seen.version,
         active_versions=list(seen.active_versions),
         replica_info=[ReplicaInfo.of(row) for row in seen.replicas],
     )
-    if seen.kind == "pool":
-        return PoolOutputs(**vars(shared), ready_workers=seen.ready_count)
-    return ServiceOutputs(**vars(shared), endpoint=seen.endpoint, ready_replicas=seen.ready_count)
+    found = (
+        PoolOutputs(**vars(shared), ready_workers=seen.ready_count)
+        if seen.kind == "pool"
+        else ServiceOutputs(**vars(shared), endpoint=seen.endpoint, ready_replicas=seen.ready_count)
+    )
+    return dict(msgspec.to_builtins(found))

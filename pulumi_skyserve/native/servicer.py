@@ -16,10 +16,9 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context, Run
 from pulumi_skyserve.native import diffs, registry
 from pulumi_skyserve.native.config import Config
-from pulumi_skyserve.resources import catalog, layout, values
+from pulumi_skyserve.resources import layout, values
 from pulumi_skyserve.resources.contract import (
     SETTING,
-    Diff,
     InterruptedWaitError,
     Properties,
     ResourceOptions,
@@ -97,12 +96,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     def Diff(self, request: provider_pb2.DiffRequest, context: Call) -> provider_pb2.DiffResponse:
         with _answering(context):
-            ctx, name = self._context(request.urn), registry.type_name(request.urn)
-            outputs, inputs, diff = values.decode(request.olds), values.decode(request.news), Diff()
-            if not catalog.is_unchanged(ctx, name, outputs, inputs):
-                handler = catalog.handler(name)
-                new = _told(handler.checked(inputs), request.ignoreChanges)
-                diff = handler.diff(ctx, handler.state(outputs), new)
+            handler, inputs = registry.handler(request.urn), values.decode(request.news)
+            old = handler.state(values.decode(request.olds))
+            new = _told(handler.checked(inputs), request.ignoreChanges)
+            diff = handler.diff(self._context(request.urn), old, new)
             return diffs.response(diff, values.decode(request.old_inputs), inputs)
 
     def Create(
@@ -123,8 +120,9 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         with _answering(context):
             if layout.VERSION not in request.properties:
                 return self._import(request)
-            stored = values.decode(request.properties)
-            found = catalog.read(self._context(urn), registry.type_name(urn), stored)
+            handler = registry.handler(urn)
+            old = handler.state(values.decode(request.properties))
+            found = handler.read(self._context(urn), old)
             if found is None:
                 return provider_pb2.ReadResponse()
             inputs = request.inputs

@@ -1,8 +1,6 @@
 """The resource classes, less the provider that they register with."""
 
 import functools
-import gc
-import sys
 import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -30,7 +28,6 @@ class Base(pulumi.CustomResource):
     def _declare(
         self, name: str, arguments: Mapping[str, Any], opts: pulumi.ResourceOptions | None
     ) -> None:
-        _spare_the_collector()
         opts = opts or pulumi.ResourceOptions()
         options.refuse_unsupported(self._token, name, opts)
         outputs = _hints(self._outputs)
@@ -98,17 +95,6 @@ class Replica(types.ReplicaOutputs, Base):
             given |= {"service": service.name, "controller": service.controller}
         self._declare(resource_name, given, opts)
         siblings.append(self)
-
-
-@functools.cache
-def _spare_the_collector() -> None:
-    """Outputs are many small objects, which set off collections of every loaded module's too.
-
-    Only a process that Pulumi started for this one run is touched, and no Automation API host.
-    """
-    if any(word.endswith("pulumi-language-python-exec") for word in sys.orig_argv):
-        gc.freeze()
-        gc.set_threshold(50_000)
 
 
 @functools.cache

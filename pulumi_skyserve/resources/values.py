@@ -25,13 +25,10 @@ _TYPED_UNKNOWNS = (
 Path = tuple[str, ...]
 
 
-def decode(struct: struct_pb2.Struct, as_sdk: bool = False) -> Properties:
-    """With secrets unwrapped, and without nulls or Pulumi's own `__` properties at the top.
-
-    Pulumi's Python SDK drops nulls at any depth, and so does `as_sdk`.
-    """
+def decode(struct: struct_pb2.Struct) -> Properties:
+    """With secrets unwrapped, and without nulls or Pulumi's own `__` properties at the top."""
     names = sorted(name for name in struct.fields if not name.startswith("__"))
-    return present({name: _decode(struct.fields[name], name, as_sdk) for name in names})
+    return present({name: _decode(struct.fields[name], name) for name in names})
 
 
 def secret_paths(struct: struct_pb2.Struct) -> set[Path]:
@@ -65,7 +62,7 @@ def _unwrapped(value: Any) -> Any:
     return [_unwrapped(item) for item in value] if isinstance(value, list) else value
 
 
-def _decode(value: struct_pb2.Value, argument: str, as_sdk: bool) -> Any:
+def _decode(value: struct_pb2.Value, argument: str) -> Any:
     match value.WhichOneof("kind"):
         case "string_value":
             return UNKNOWN if (text := value.string_value) in _TYPED_UNKNOWNS else text
@@ -74,17 +71,16 @@ def _decode(value: struct_pb2.Value, argument: str, as_sdk: bool) -> Any:
         case "struct_value" if SIGNATURE not in value.struct_value.fields:
             # The names are sorted, as a protobuf map has no order and a plan must not vary.
             fields = value.struct_value.fields
-            found = {name: _decode(fields[name], argument, as_sdk) for name in sorted(fields)}
-            return present(found) if as_sdk else found
+            return {name: _decode(fields[name], argument) for name in sorted(fields)}
         case "struct_value" if _is_secret(value):
-            return _decode(value.struct_value.fields["value"], argument, as_sdk)
+            return _decode(value.struct_value.fields["value"], argument)
         case "struct_value":
             raise SkyServeError(
                 f"{spell((argument,))}: can't hold an asset, an archive or a resource. "
                 "Give a file's path, or a resource's `name`."
             )
         case "list_value":
-            return [_decode(item, argument, as_sdk) for item in value.list_value.values]
+            return [_decode(item, argument) for item in value.list_value.values]
         case "bool_value":
             return value.bool_value
     return None

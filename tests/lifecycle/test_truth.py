@@ -8,7 +8,7 @@ import pytest
 from pulumi_skyserve.client.errors import RefusedError, UnreachableError
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import listings, operations, unchanged
+from pulumi_skyserve.lifecycle import listings, operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.ownership import strays
@@ -71,12 +71,12 @@ def test_the_glances_of_a_run_share_one_allowance_and_a_late_answer_still_serves
     monkeypatch.setattr(listings.futures, "wait", lambda f, s: waits.append(s) or wait(f, s))
     controller = Scripted(lambda _: answer.wait(60) and [])
 
-    assert all(unchanged.undisturbed(controller.ctx, STATE.footprint) for _ in range(3))
+    assert all(preview.glance(controller.ctx, STATE) is None for _ in range(3))
 
     assert waits == [0.05, 0, 0]
     assert len(controller.report.lines) == 1
     answer.set()
-    wait_until(lambda: not unchanged.undisturbed(controller.ctx, STATE.footprint))
+    wait_until(lambda: preview.glance(controller.ctx, STATE) == {})
 
 
 def test_a_run_that_deploys_waits_for_a_slow_controller_and_fails_without_one(monkeypatch):
@@ -85,9 +85,9 @@ def test_a_run_that_deploys_waits_for_a_slow_controller_and_fails_without_one(mo
     for controller in (slow, silent):
         controller.ctx.run.deploys.set()
 
-    assert not unchanged.undisturbed(slow.ctx, STATE.footprint)
+    assert preview.glance(slow.ctx, STATE) == {}
     with pytest.raises(SkyServeError, match="can't tell that 'llm' serves"):
-        unchanged.undisturbed(silent.ctx, STATE.footprint)
+        preview.glance(silent.ctx, STATE)
 
 
 def test_a_service_that_has_lost_every_replica_is_warned_of():

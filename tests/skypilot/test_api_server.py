@@ -17,12 +17,14 @@ from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.client.skypilot.rest import api
 from pulumi_skyserve.client.skypilot.rest.transport import ApiServerController
-from pulumi_skyserve.lifecycle import unchanged
+from pulumi_skyserve.lifecycle import operations
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.lifecycle.unchanged import Footprint
+from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address, sky_config
 from tests.conformance import driving
+from tests.lifecycle.scripted import TASK as SERVED
 from tests.support import proxy
 from tests.support.clock import Clock
 from tests.support.engine import Report
@@ -376,9 +378,10 @@ def test_a_refresh_keeps_an_endpoint_that_the_server_withholds(server):
     record = {"name": "a", "hash": "h", "version": 1, "status": "READY", "entrypoint": "token"}
     server.replies["/api/get"] = [succeeded([{**record, "load_balancer_port": 30001}])]
     controller, known = server.connect(), "http://balancer.invalid:30001"
-    recorded = Footprint("a", "service", controller.address, "", "h", "token", 1, known)
+    seen = {"version": 1, "endpoint": known}
+    recorded = State(Desired("a", controller.address, SERVED), None, "h", "token", seen)
 
-    outputs = unchanged.read(Context(Report(), lambda _: controller), recorded, None)
+    outputs = operations.read(Context(Report(), lambda _: controller), recorded).outputs
 
     assert outputs["endpoint"] == known
 

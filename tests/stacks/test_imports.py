@@ -15,11 +15,3 @@ def test_a_stack_program_loads_neither_the_controller_nor_an_http_library():
     assert "pulumi_skyserve.dynamic.providers" in modules
     heavy = ("pulumi_skyserve.controller", "aiohttp", "httpx", "pydantic")
     assert not [name for name in modules if name.startswith(heavy)]
-
-
-def test_a_refresh_with_nothing_to_report_loads_no_handler():
-    modules = loaded("import pulumi_skyserve.resources.catalog, pulumi_skyserve.resources.values")
-
-    assert "pulumi_skyserve.lifecycle.unchanged" in modules
-    heavy = ("lifecycle.rollout", "lifecycle.plan", "pricing", "files")
-    assert not [name for name in modules if name.partition(".")[2].startswith(heavy)]

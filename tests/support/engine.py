@@ -9,7 +9,7 @@ import json
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.resources import catalog
-from pulumi_skyserve.resources.contract import Diff, Setting
+from pulumi_skyserve.resources.contract import Setting
 from pulumi_skyserve.resources.secrecy import SIGNATURE
 from tests.support import RUN
 
@@ -104,8 +104,6 @@ class Engine:
         return stored(self.handler.check(ctx, olds, arguments, Setting(urn, "org", self.config)))
 
     def _diff(self, ctx, outputs, inputs):
-        if catalog.is_unchanged(ctx, self.handler.kind.title(), outputs, inputs):
-            return Diff()
         return self.handler.diff(ctx, self.handler.state(outputs), self.handler.checked(inputs))
 
     def _update(self, ctx, outputs, inputs):
@@ -116,7 +114,7 @@ class Engine:
 
     def _refresh(self, ctx):
         def read(entry):
-            found = catalog.read(ctx, self.handler.kind.title(), entry.outputs)
+            found = self.handler.read(ctx, self.handler.state(entry.outputs))
             return found and Entry(
                 entry.resource, *stored([found.inputs or entry.inputs, found.outputs])
             )

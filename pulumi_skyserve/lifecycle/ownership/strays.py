@@ -5,77 +5,22 @@ sibling's. It is called a stray only if the stack's state, read as a whole, lack
 slow to read, so the verdict is put off while the siblings that are yet to come could explain all.
 """
 
-import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
-
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.listings import Listing
+from pulumi_skyserve.lifecycle.stack import Stack
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from pulumi_skyserve.lifecycle.context import Context
-    from pulumi_skyserve.lifecycle.desired import Desired
-    from pulumi_skyserve.lifecycle.listings import Listing
-    from pulumi_skyserve.lifecycle.unchanged import Footprint
 
 #: In a refresh, nobody says how many siblings there are, but they turn up this quickly.
 _SIBLING_SECONDS = 0.3
 
 
-class Stack(Protocol):
-    """The stack that a resource is in."""
-
-    @property
-    def label(self) -> str:
-        """The part of each of its resources' owners that names the stack."""
-
-    def recorded(self) -> set[str] | None:
-        """The names of the services and pools in its state, or None if that can't be read."""
-
-
-class Met:
-    """The names of the services that this run's resources have, or are about to make."""
-
-    def __init__(self) -> None:
-        self._names: set[str] = set()
-        self._grown = threading.Condition()
-        #: How many services and pools the program has, if it says, and the owners of those so far.
-        self.declared = 0
-        self._arrived: set[str] = set()
-        self._put_off: list[tuple[set[str], Callable[[Context], None]]] = []
-
-    def put_off(self, suspects: set[str], verdict: Callable[["Context"], None]) -> None:
-        with self._grown:
-            self._put_off.append((suspects, verdict))
-
-    def arrive(self, ctx: "Context", owner: str) -> None:
-        """Count a resource of the program, and give each verdict that need wait no longer."""
-        with self._grown:
-            self._arrived.add(owner)
-            to_come = max(0, self.declared - len(self._arrived))
-            due = [each for each in self._put_off if len(each[0] - self._names) > to_come]
-            self._put_off = [each for each in self._put_off if each not in due]
-        for _, verdict in due:
-            verdict(ctx)
-
-    def add(self, name: str) -> None:
-        with self._grown:
-            self._names.add(name)
-            self._grown.notify_all()
-
-    def lacks(self, names: set[str], patience: float = 0) -> set[str]:
-        """Those of `names` that are still unmet once none has been met for `patience` seconds."""
-        with self._grown:
-            while (unmet := names - self._names) and self._grown.wait(patience):
-                pass
-            return unmet
-
-
 def report(
-    ctx: "Context",
-    resource: "Footprint | Desired",
-    listing: "Listing",
+    ctx: Context,
+    resource: Desired,
+    listing: Listing,
     *,
     is_new: bool = False,
     patience: float = _SIBLING_SECONDS,
@@ -88,15 +33,15 @@ def report(
         staying = [seen for seen in listing.values() if seen.status != statuses.SHUTTING_DOWN]
         suspects = {seen.name for seen in staying if seen.mentions(stack.label)}
         unmet = met.lacks(suspects, patience)
-        met.put_off(unmet, lambda now: _judge(now, stack, resource, listing, unmet, is_new))
-    met.arrive(ctx, resource.owner)
+        met.put_off(unmet, lambda: _judge(ctx, stack, resource, listing, unmet, is_new))
+    met.arrive(resource.owner)
 
 
 def _judge(
-    ctx: "Context",
+    ctx: Context,
     stack: Stack,
-    resource: "Footprint | Desired",
-    listing: "Listing",
+    resource: Desired,
+    listing: Listing,
     suspects: set[str],
     is_new: bool,
 ) -> None:

@@ -7,9 +7,12 @@ that was reverted after such a run would count as unchanged while the bad versio
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import drift, ignoring, unchanged
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import drift, ignoring, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.listings import Listing
+from pulumi_skyserve.lifecycle.ownership import strays
 from pulumi_skyserve.lifecycle.plan import changes, decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
@@ -46,9 +49,9 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     if replaces:
         ctx.run.met.add(asked.name)
     bequeath_workspace(ctx, state, asked)
-    listing = unchanged.glance(ctx, state.footprint, asked.options.timeout_seconds)
+    listing = glance(ctx, state, asked.options.timeout_seconds)
     live = listing.get(state.desired.name) if listing else None
-    disturbed = listing is not None and not unchanged.is_quiet(state.footprint, live)
+    disturbed = listing is not None and not state.matches(live)
 
     if disturbed and not replaces:
         basis, asked = ignoring.apply(decision.basis(state, live, asked), asked)
@@ -69,6 +72,34 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
         found, _ = ignoring.apply(drift.refreshed(state, live), asked)
         _warn_of_changes_by_hand(ctx, found, asked, planned)
     return planned, describe.update(planned, basis, asked, live) if planned.action else None
+
+
+def glance(ctx: Context, state: State, timeout: float | None = None) -> Listing | None:
+    """List the controller's services. A preview soon gives up; an `up` waits, or fails."""
+    was, listings = state.desired, ctx.run.listings
+    try:
+        if ctx.run.deploys.is_set():
+            with watching.patiently(ctx, timeout):
+                listing = listings.take(ctx.connect(was.controller), was.controller, was.kind)
+        else:
+            listing = listings.glance(ctx.connect, was.controller, was.kind)
+    except SkyServeError as error:
+        if ctx.run.deploys.is_set():
+            raise SkyServeError(
+                f"{error}\nWithout its controller, `up` can't tell that {was.name!r} serves. "
+                "To deploy other resources meanwhile, name them with `--target`."
+            ) from None
+        ctx.warn_once(
+            "The plan rests on Pulumi's state alone, which shows nothing of a failed or "
+            f"interrupted run. `--refresh` makes sure of what serves. The cause: {error}"
+        )
+        return None
+    # The engine diffs one resource at a time, so no sibling would turn up while we waited.
+    strays.report(ctx, was, listing, patience=0)
+    live = listing.get(was.name)
+    if live and live.target and not live.ready_count and live.version == state.healthy_version:
+        ctx.warn_once(f"The {live.kind} {live.name!r} has no ready replica. It is {live.status}.")
+    return listing
 
 
 def warn_of_drift(ctx: Context, state: State) -> None:

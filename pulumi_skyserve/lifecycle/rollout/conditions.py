@@ -141,7 +141,7 @@ def noun(seen: Snapshot) -> str:
 def failure(seen: Snapshot | None, goal: Goal) -> Failed | None:
     if seen is None or seen.hash != goal.hash:
         return Failed("it was removed during the rollout", reversible=False)
-    if seen.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
+    if seen.status in statuses.PAST_SERVING:
         return Failed(f"the {seen.kind} is {seen.status}", reversible=False)
     if seen.version > goal.version and seen.stored.task is not None:
         return Failed(f"someone superseded it with version {seen.version}", reversible=False)

@@ -33,10 +33,9 @@ from pulumi_skyserve.resources.service import (
     resolve,
     secret_places,
 )
-from pulumi_skyserve.resources.service.footprints import COST
 from pulumi_skyserve.resources.service.inputs import INPUTS
 from pulumi_skyserve.resources.service.outputs import PoolOutputs, ServiceOutputs
-from pulumi_skyserve.resources.service.record import Stored
+from pulumi_skyserve.resources.service.record import COST, Stored
 from pulumi_skyserve.task.document import without
 
 
@@ -54,7 +53,7 @@ class ServiceHandler(base.Handler[Stored]):
             with ctx.redacting(self.secret_values(checked)) as quiet:
                 desired = resolve.desired(self.kind, checked, None, judge=True)
                 ctx.run.met.add(desired.name)
-                ctx.run.met.arrive(quiet, desired.owner)
+                ctx.run.met.arrive(desired.owner)
                 _announce(quiet, checked, preview.creation(desired))
         return checked
 

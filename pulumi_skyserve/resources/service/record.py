@@ -10,12 +10,20 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
+from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
 from pulumi_skyserve.resources import layout, secrecy
 from pulumi_skyserve.resources.contract import Properties
 from pulumi_skyserve.resources.layout import RECORD, Checked
 from pulumi_skyserve.resources.service import format1, resolve
-from pulumi_skyserve.resources.service.footprints import OBSERVED, TASKS, repeated_inputs
+from pulumi_skyserve.task.document import without
 
+#: An encrypted output, for the tasks that the arguments don't spell. Usually there are none.
+TASKS = "tasks"
+COST = "cost_per_hour"
+
+_OBSERVED = {*ServiceOutputs.__dataclass_fields__, *PoolOutputs.__dataclass_fields__}
+#: These outputs are arguments too, if the record has their flag.
+_ECHOED = {"name": "named", "controller": "placed"}
 _ROLLED_OUT = "rolled_out"
 #: The fields of `Desired` that don't follow from the arguments, with their usual values.
 _OF_DESIRED = {"named": False, "placed": False, "fresh_name": ""}
@@ -34,7 +42,8 @@ class Stored:
         """The inputs that the outputs repeat."""
         if self.is_format_1:
             return format1.checked(self.outputs)
-        return layout.decode(repeated_inputs(self.outputs))
+        echoed = {name for name, flag in _ECHOED.items() if self._record.get(flag)}
+        return layout.decode(without(self.outputs, *(_OBSERVED - echoed), COST, RECORD, TASKS))
 
     @functools.cached_property
     def asked(self) -> Desired:
@@ -43,7 +52,7 @@ class Stored:
 
     @functools.cached_property
     def state(self) -> State:
-        observed = {name: value for name, value in self.outputs.items() if name in OBSERVED}
+        observed = {name: value for name, value in self.outputs.items() if name in _OBSERVED}
         if self.is_format_1:
             return format1.state(self.outputs, observed)
         documents = layout.read_json(self.outputs, TASKS) if TASKS in self.outputs else {}

@@ -1,7 +1,3 @@
-"""The version of the package."""
+"""The package's version. Raising it replaces a running local controller and load balancer."""
 
-VERSION = "0.1.0"
-#: Raised when the local controller's processes change and the version doesn't, so that those that
-#: are running are replaced.
-GENERATION = 1
-BUILD = f"{VERSION}+{GENERATION}"
+VERSION = "0.2.0"

@@ -90,7 +90,7 @@ class Balancer:
         match order:
             case messages.Attach():
                 self._attach(link)
-                link.send(messages.Attached(os.getpid(), about.BUILD, call=order.call))
+                link.send(messages.Attached(os.getpid(), about.VERSION, call=order.call))
             case messages.Route():
                 self._route(link, order)
             case messages.Sync():
@@ -105,7 +105,7 @@ class Balancer:
                 link.send(messages.Done(call=order.call))
             case messages.Stop():
                 self._stopping.set()
-                link.send(messages.Attached(os.getpid(), about.BUILD, call=order.call))
+                link.send(messages.Attached(os.getpid(), about.VERSION, call=order.call))
 
     def _attach(self, link: Link) -> None:
         self._daemon = link

@@ -47,22 +47,20 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("identity", "pid", "package_version", "services", "replicas", "generation", "balancer_pid")
+    __slots__ = ("identity", "pid", "package_version", "services", "replicas", "balancer_pid")
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     PACKAGE_VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
-    GENERATION_FIELD_NUMBER: _ClassVar[int]
     BALANCER_PID_FIELD_NUMBER: _ClassVar[int]
     identity: str
     pid: int
     package_version: str
     services: int
     replicas: int
-    generation: int
     balancer_pid: int
-    def __init__(self, identity: _Optional[str] = ..., pid: _Optional[int] = ..., package_version: _Optional[str] = ..., services: _Optional[int] = ..., replicas: _Optional[int] = ..., generation: _Optional[int] = ..., balancer_pid: _Optional[int] = ...) -> None: ...
+    def __init__(self, identity: _Optional[str] = ..., pid: _Optional[int] = ..., package_version: _Optional[str] = ..., services: _Optional[int] = ..., replicas: _Optional[int] = ..., balancer_pid: _Optional[int] = ...) -> None: ...
 
 class ListContentRequest(_message.Message):
     __slots__ = ("service_name",)

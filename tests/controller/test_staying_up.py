@@ -116,12 +116,12 @@ def test_an_upgrade_replaces_both_and_fails_no_request(engine, home, tmp_path):
     assert traffic.get(made["endpoint"])["pid"] == pid
 
 
-def test_a_daemon_of_the_same_version_and_an_earlier_generation_is_replaced(home, monkeypatch):
+def test_a_daemon_of_an_earlier_version_is_replaced(home, monkeypatch):
     launcher.ensure_running(home)
     before = launcher.describe(home).pid
 
     with monkeypatch.context() as patch:
-        patch.setattr(launcher, "GENERATION", about.GENERATION + 1)
+        patch.setattr(launcher, "VERSION", "99.0")
         launcher.ensure_running(home)
 
     assert launcher.describe(home).pid != before

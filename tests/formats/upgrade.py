@@ -74,7 +74,7 @@ def upgrade(earlier, folder, module, controller):
     assert stack.outputs()["endpoint"] == endpoint
     if controller == "local":
         running = launcher.describe(Home.current())
-        assert running.generation == about.GENERATION and running.balancer_pid
+        assert running.package_version == about.VERSION and running.balancer_pid
     assert traffic.get(endpoint, "/env", name="TOKEN") == "hidden-token"
     stored = [r[side] for r in stack.resources() if r["custom"] for side in ("inputs", "outputs")]
     assert {each[layout.VERSION] for each in stored} == {layout.FORMAT_VERSION}

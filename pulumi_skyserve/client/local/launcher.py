@@ -9,7 +9,7 @@ import msgspec
 from packaging.version import Version
 
 from pulumi_skyserve import processes
-from pulumi_skyserve.about import GENERATION, VERSION
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.retrying import CALL_TIMEOUT
 from pulumi_skyserve.client.rpc.runner import Runner
@@ -113,6 +113,4 @@ def _target(home: Home) -> str:
 
 
 def _is_current(running: local_pb2.DescribeResponse | None) -> bool:
-    if running is None:
-        return False
-    return (Version(running.package_version), running.generation) >= (Version(VERSION), GENERATION)
+    return running is not None and Version(running.package_version) >= Version(VERSION)

@@ -9,7 +9,7 @@ import grpc
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
 from pulumi_skyserve import exposition
-from pulumi_skyserve.about import GENERATION, VERSION
+from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.controller import telemetry
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.process import usage
@@ -31,7 +31,6 @@ class LocalApi:
             identity=self._table.runtime.store.identity,
             pid=os.getpid(),
             package_version=VERSION,
-            generation=GENERATION,
             balancer_pid=balancers[-1] if balancers else 0,
             services=len(services) + len(self._table.damaged),
             replicas=sum(r.live for service in services for r in service.replicas.values()),

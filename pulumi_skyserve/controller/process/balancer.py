@@ -71,7 +71,7 @@ class Balancer:
             if isinstance(reply, messages.Attached):
                 self._processes = {each: self._processes[each] for each in self._links()}
                 self._processes[link] = psutil.Process(reply.pid)
-                self._link, self._outdated = link, reply.build != about.BUILD
+                self._link, self._outdated = link, reply.build != about.VERSION
                 self.problem = ""
                 self._needed.set()
                 self._tried.set()

@@ -12,7 +12,7 @@ import click
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.task import limits, variables
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import as_map
 from pulumi_skyserve.task.errors import printable
 from pulumi_skyserve.task.text import reading
@@ -105,7 +105,7 @@ def _read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
     import dotenv.parser  # Few runs have such a file.
 
     label = printable(path)
-    text, is_unicode = _text_of(path)
+    text, is_unicode = reading.read_text(path)
     for entry in dotenv.parser.parse_stream(io.StringIO(text, newline=None)):
         is_setting = re.fullmatch(variables.NAME, entry.key or "") and entry.value is not None
         if entry.error or (entry.key is not None and not is_setting):
@@ -116,19 +116,5 @@ def _read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
                 "quote must be closed, and a comment starts with `#`."
             )
     values = dotenv.dotenv_values(stream=io.StringIO(text, newline=None))
-    guessed = f"{label}: is not Unicode, so it was read as Windows-1252. Save it as UTF-8."
-    return {name: value or "" for name, value in values.items()}, [] if is_unicode else [guessed]
-
-
-def _text_of(path: str) -> tuple[str, bool]:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(limits.FILE_BYTES + 1)
-        if len(data) <= limits.FILE_BYTES:
-            return reading.decode(data)
-        cause = f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB."
-    except OSError as error:
-        cause = f"can't be read: {error.strerror}."
-    except UnicodeError:
-        cause = "is neither Unicode nor Windows-1252 text. Save it as UTF-8."
-    raise SkyServeError(f"{printable(path)}: {cause}")
+    warnings = [] if is_unicode else [f"{label}: {reading.NOT_UNICODE}"]
+    return {name: value or "" for name, value in values.items()}, warnings

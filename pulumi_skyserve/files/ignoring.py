@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.errors import TaskError, printable
 from pulumi_skyserve.task.text import reading
 
@@ -71,21 +70,19 @@ class Rules:
         path = Path(folder, self.ignore_file)
         if self.from_git is not None or self.ignore_file not in names or not path.is_file():
             return self
-        with path.open("rb") as file:
-            lines = _text_lines(file.read(limits.FILE_BYTES))
+        lines = _read_lines(str(path))
         if self.ignore_file == _SKYIGNORE:
             lines = [_as_git_pattern(line.strip()) for line in lines]
         return dataclasses.replace(self, lines=(*_compile(prefix, lines), *self.lines))
 
 
-def _text_lines(data: bytes) -> list[str]:
-    """Unless it is UTF-16 or UTF-32, each line is decoded alone, as editors mix encodings."""
-    if b"\0" in data:
-        return reading.decode(data)[0].splitlines()
-    lines = []
-    for line in data.splitlines():
-        with contextlib.suppress(UnicodeError):  # Such a line can name no file.
-            lines += reading.decode(line)[0].splitlines()
+def _read_lines(path: str) -> list[str]:
+    text, is_unicode = reading.read_text(path)
+    lines = text.replace("\ufeff", "").splitlines()  # Joining files leaves byte order marks inside.
+    for number, line in enumerate(lines, 1):
+        # A garbled pattern would match nothing, and the files that it names would be uploaded.
+        if not (is_unicode or line.isascii() or line.startswith("#")):
+            raise TaskError(f"{printable(path)}: line {number} is not Unicode. Save it as UTF-8.")
     return lines
 
 

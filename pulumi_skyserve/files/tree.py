@@ -180,7 +180,3 @@ def explained(root: Path, verb: str) -> Iterator[None]:
     except OSError as error:
         path = printable(str(error.filename or root))
         raise TaskError(f"{path} can't be {verb}: {error.strerror}.") from None
-    except UnicodeError:
-        raise TaskError(
-            f"an ignore file in {printable(str(root))} is damaged. Save it as UTF-8."
-        ) from None

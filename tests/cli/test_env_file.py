@@ -55,5 +55,5 @@ def test_a_line_that_sets_nothing_is_named_and_not_quoted(validate, line):
 
 
 def test_a_missing_or_huge_file_is_refused(run, validate):
-    assert "absent: can't be read: No such file" in run("validate t.yaml --env-file absent", code=1)
+    assert "absent: no such file" in run("validate t.yaml --env-file absent", code=1)
     assert "larger than the limit of 1 MiB" in validate(b"A=b\n" * 300_000, code=1)

@@ -143,9 +143,8 @@ def test_gitignore_means_the_same_with_and_without_git(tmp_path, rules):
     "data",
     [
         "é.txt\r\n".encode("utf-16"),
-        "é.txt\n".encode("utf-16-le"),
-        "é.txt\n".encode("cp1252"),
-        "é.txt\n".encode() + "# déjà\n".encode("cp1252") + "# 日本語、\n".encode("shift_jis"),
+        "# Mine\n".encode("utf-8-sig") + "é.txt\n".encode("utf-8-sig"),
+        "# déjà\n*.txt\n".encode("cp1252"),
     ],
 )
 def test_an_ignore_file_reads_alike_however_it_was_saved(tmp_path, data):
@@ -154,9 +153,21 @@ def test_an_ignore_file_reads_alike_however_it_was_saved(tmp_path, data):
     assert paths(tmp_path) == [".skyignore", "m.py"]
 
 
-def test_a_damaged_ignore_file_is_refused(tmp_path):
-    (tmp_path / ".skyignore").write_bytes(".env\n".encode("utf-16")[:-1])
-    assert "Save it as UTF-8" in refusal(scan, tmp_path)
+@pytest.mark.parametrize(
+    "data",
+    [
+        ".env\n".encode("utf-16")[:-1],
+        ".env\n".encode("utf-16-le"),
+        b"*.log\n" + ".env\r\n".encode("utf-16-le"),  # PowerShell's `>>` appends UTF-16.
+        "ключ.pem\n".encode("cp1251"),
+        "é.txt\n".encode() + "# déjà\n".encode("cp1252"),
+    ],
+)
+def test_an_ignore_file_that_could_be_misread_is_refused(tmp_path, data):
+    (tmp_path / ".skyignore").write_bytes(data)
+    message = refusal(scan, tmp_path)
+    assert ".skyignore: " in message
+    assert "Save it as UTF-8" in message
 
 
 def test_in_a_repository_parents_count_and_tracked_files_stay(tmp_path):

@@ -24,25 +24,21 @@ def either_parser(request, monkeypatch):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding",
-    [
-        "utf-8",
-        "utf-8-sig",
-        "cp1252",
-        "utf-16",
-        "utf-16-le",
-        "utf-16-be",
-        "utf-32",
-        "utf-32-le",
-        "utf-32-be",
-    ],
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
 def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "t.yaml").write_bytes(TEXT.replace("\n", newline).encode(encoding))
     document, warnings = task.read(tmp_path / "t.yaml")
     assert document == {"name": "café", "run": "echo “déjà”\ntrue\n"}
     assert bool(warnings) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_wide_unicode_needs_its_byte_order_mark(tmp_path, encoding):
+    file = tmp_path / "t.yaml"
+    file.write_bytes(f"\ufeff{TEXT}".encode(encoding))
+    assert task.read(file) == ({"name": "café", "run": "echo “déjà”\ntrue\n"}, [])
+    file.write_bytes(TEXT.encode(encoding))
+    assert "Save it as UTF-8" in refusal(task.load, file)
 
 
 characters = st.sampled_from("abc: \n\t#*./-+é“”—привет日本語😀→\xa0\xad\u0301\u200b")

@@ -1,6 +1,5 @@
-"""Finding the one task in a file."""
+"""Reading text files, and finding the one task in a task file."""
 
-import json
 import math
 import os
 import re
@@ -13,27 +12,49 @@ from pulumi_skyserve.task.text import yaml_values
 
 _TOO_LARGE = (
     f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB. "
-    "Move long scripts and data into the workdir."
+    "Move long scripts and data into files of their own."
 )
-_GUESSED = "is not Unicode, so it was read as Windows-1252, which may garble it. Save it as UTF-8."
+NOT_UNICODE = (
+    "is not Unicode, so it was read as Windows-1252, which may garble it. Save it as UTF-8."
+)
+#: The library considers UTF-16 and UTF-32 only after a byte order mark.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _CONTROL_CHARACTER = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]"
 )
 
 
 def decode(data: bytes) -> tuple[str, bool]:
-    """The text of a file, and whether it was Unicode. Raises UnicodeError if it is damaged."""
+    """Return the text, and whether it was Unicode. Raise `UnicodeError` if it is not text."""
     import charset_normalizer  # A refresh reads no file, so it should not pay for this import.
 
-    # Left to weigh how natural each reading looks, the library takes short UTF-8 for UTF-16. So it
-    # is offered only the Unicode form that the first bytes name, and too little text to weigh.
-    choices = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
+    # A sample of one byte makes the library take the first encoding that fits. With a larger one it
+    # judges how natural each reading looks, and misreads short files.
     found = charset_normalizer.from_bytes(
-        data, 1, chunk_size=1, threshold=math.inf, cp_isolation=choices, preemptive_behaviour=False
+        data, 1, 1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    if found is None or (found.encoding == "cp1252" and b"\0" in data):
+    if found is None or "\0" in str(found):
         raise UnicodeError
     return str(found).lstrip("\ufeff"), found.encoding != "cp1252"
+
+
+def read_text(path: str) -> tuple[str, bool]:
+    """Return a file's text and whether it was Unicode, or raise a `TaskError` that names it."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+        if len(data) <= limits.FILE_BYTES:
+            return decode(data)
+        cause = _TOO_LARGE
+    except FileNotFoundError:
+        cause = "no such file. A relative path starts from the current folder."
+    except OSError as error:
+        cause = f"can't be read: {error.strerror}."
+    except UnicodeError:
+        cause = "is damaged, mixes encodings or has an unknown one. Save it as UTF-8."
+    except ValueError:
+        cause = "is not a usable file name."
+    raise report(path, [Problem((), cause)])
 
 
 def load(path: str | os.PathLike[str]) -> Document:
@@ -42,24 +63,10 @@ def load(path: str | os.PathLike[str]) -> Document:
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Document, list[str]]:
-    """What `load` gives, and the warnings about how the file was saved."""
+    """Return what `load` does, and the warnings about how the file was saved."""
     origin = os.fspath(path)
-    try:
-        with open(os.path.expanduser(origin), "rb") as file:
-            data = file.read(limits.FILE_BYTES + 1)
-        if len(data) <= limits.FILE_BYTES:
-            text, is_unicode = decode(data)
-            return loads(text, origin), [] if is_unicode else [f"{printable(origin)}: {_GUESSED}"]
-        cause = _TOO_LARGE
-    except FileNotFoundError:
-        cause = "no such file. A relative path starts from the current folder."
-    except OSError as error:
-        cause = f"can't be read: {error.strerror}."
-    except UnicodeError:
-        cause = "is damaged, or is neither Unicode nor Windows-1252 text. Save it as UTF-8."
-    except ValueError:
-        cause = "is not a usable file name."
-    raise report(origin, [Problem((), cause)])
+    text, is_unicode = read_text(origin)
+    return loads(text, origin), [] if is_unicode else [f"{printable(origin)}: {NOT_UNICODE}"]
 
 
 def loads(text: str, origin: str = "task") -> Document:

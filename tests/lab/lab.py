@@ -224,6 +224,7 @@ class Lab:
             "SKYPILOT_DISABLE_LOCAL_API_SERVER": "1",
             "SKYPILOT_API_SERVER_LOCAL_PORT": str(self.port("http")),
             "SKYPILOT_POD_MEMORY_GB_LIMIT": "7.5",  # The API server sizes its pools by this.
+            "SKYPILOT_SERVER_EXEC_AUTH_CACHE": "0",  # It would wrap any `aws` on the PATH.
             "AWS_EC2_METADATA_DISABLED": "true",
             "GIT_ALLOW_PROTOCOL": "file",
         }

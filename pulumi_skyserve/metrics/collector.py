@@ -1,9 +1,11 @@
-"""What `/metrics` serves: one controller, asked afresh at each scrape."""
+"""What `/metrics` serves: one controller, asked afresh at each scrape.
+
+A status that comes too late for its scrape is served by the next, with its age.
+"""
 
 import functools
 import time
-from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Sequence
 
 from prometheus_client import parser
 from prometheus_client.metrics_core import Metric
@@ -12,12 +14,12 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller, MetricsSource
-from pulumi_skyserve.metrics import families, parallel_reads, status
+from pulumi_skyserve.metrics import families, sources, status
 from pulumi_skyserve.metrics.costs import Costs
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 
-_SERVICES, _POOLS, _OWN = "the services", "the pools", "the controller's own metrics"
+_KINDS: tuple[tasks.Kind, ...] = ("service", "pool")
 
 
 class Collector:
@@ -29,30 +31,34 @@ class Collector:
         self._controller = controller
         self._costs = Costs(controller, prices or Prices("off"))
         self._names = sorted(set(services))
-        readers: dict[str, Callable[[float], Any]] = {
-            _SERVICES: functools.partial(_listing, controller, "service", self._names),
-            _POOLS: functools.partial(_listing, controller, "pool", self._names),
-        }
-        if isinstance(controller, MetricsSource):
-            readers[_OWN] = functools.partial(_own_metrics, controller)
-        self._readers = parallel_reads.Readers(readers)
+        self._services, self._pools = (
+            sources.Source(
+                f"the {kind}s", functools.partial(_listing, controller, kind, self._names)
+            )
+            for kind in _KINDS
+        )
+        self._own = sources.Source(
+            "the controller's own metrics", functools.partial(_own_metrics, controller)
+        )
 
-    def collect(self, seconds: float = parallel_reads.DEADLINE_SECONDS) -> list[Metric]:
+    def collect(self, seconds: float = sources.DEADLINE_SECONDS) -> list[Metric]:
         started = time.monotonic()
-        answers = self._readers.read(seconds)
-        # With half of a listing, the other half's services would look deleted.
-        answered = _SERVICES in answers and _POOLS in answers
+        sources.refresh([self._services, self._pools, self._own], seconds)
+        services, pools = self._services.current, self._pools.current
         up = families.gauge("controller_up", "1 if the controller answered.", "controller")
-        up.add_metric([str(self._controller.address)], answered)
+        # With half of a listing, the other half's services would look deleted.
+        up.add_metric([str(self._controller.address)], None not in (services, pools))
         build = families.gauge("exporter_build_info", "The exporter's version.", "version")
         build.add_metric([VERSION], 1)
         found: list[Metric] = [up, build]
-        if answered:
+        if services is not None and pools is not None:
             # SkyPilot lets a pool share a service's name, and a series can't be there twice.
-            seen = {each.name: each for each in (*answers[_POOLS], *answers[_SERVICES])}
-            found.append(self._presence(seen))
+            seen = {each.name: each for each in (*pools, *services)}
+            age = families.gauge("status_age_seconds", "Time since this status was asked for.")
+            age.add_metric([], max(self._services.age, self._pools.age))
+            found += [age, self._presence(seen)]
             found += status.describe(seen.values(), self._controller.abilities.provisions)
-            found += _only(seen, answers.get(_OWN, ()))
+            found += _only(seen, self._own.current or "")
             found += self._costs.collect(seen.values(), started + seconds - time.monotonic())
         duration = families.gauge("scrape_duration_seconds", "Time taken to collect all this.")
         duration.add_metric([], time.monotonic() - started)
@@ -65,22 +71,20 @@ class Collector:
         return family
 
 
-def _listing(
-    controller: Controller, kind: tasks.Kind, names: Sequence[str], seconds: float
-) -> list[Snapshot]:
+def _listing(controller: Controller, kind: tasks.Kind, names: Sequence[str]) -> list[Snapshot]:
     """Those with these names, or with no names all. A controller that never started has none."""
     try:
-        return controller.status(kind, names or None, seconds)
+        return controller.status(kind, names or None, sources.READ_SECONDS)
     except NeverStartedError:
         return []
 
 
-def _own_metrics(source: MetricsSource, seconds: float) -> list[Metric]:
-    return list(parser.text_string_to_metric_families(source.metrics(seconds)))
+def _own_metrics(controller: Controller) -> str:
+    return controller.metrics(sources.READ_SECONDS) if isinstance(controller, MetricsSource) else ""
 
 
-def _only(services: Container[str], own: Iterable[Metric]) -> Iterable[Metric]:
-    for family in own:
+def _only(services: Container[str], own: str) -> Iterable[Metric]:
+    for family in parser.text_string_to_metric_families(own):
         family.samples = [
             sample
             for sample in family.samples

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import time
 from collections.abc import Iterable
 
@@ -10,9 +9,9 @@ from prometheus_client.metrics_core import Metric
 
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.lifecycle import machines
-from pulumi_skyserve.metrics import families, parallel_reads
+from pulumi_skyserve.metrics import families, sources
 from pulumi_skyserve.model.snapshot import Snapshot
-from pulumi_skyserve.pricing import sources
+from pulumi_skyserve.pricing import sources as catalogs
 from pulumi_skyserve.pricing.prices import Prices
 
 _LOOK_AGAIN_SECONDS = 900
@@ -26,15 +25,19 @@ class Costs:
     def __init__(self, controller: Controller, prices: Prices) -> None:
         self._controller = str(controller.address)
         self._prices = dataclasses.replace(prices, rented=controller.abilities.provisions)
-        self._latest = parallel_reads.Latest[list[Metric]]("the prices")
+        self._snapshots: list[Snapshot] = []
+        self._priced = sources.Source(
+            "the prices", lambda: describe(self._snapshots, self._controller, self._prices)
+        )
         self._looked_at = time.monotonic()
 
     def collect(self, snapshots: Iterable[Snapshot], seconds: float) -> list[Metric]:
         if time.monotonic() > self._looked_at + _LOOK_AGAIN_SECONDS:
             self._looked_at = time.monotonic()
-            sources.look_again()
-        read = functools.partial(describe, list(snapshots), self._controller, self._prices)
-        return self._latest.get(read, min(seconds, _WAIT_SECONDS)) or []
+            catalogs.look_again()
+        self._snapshots = list(snapshots)
+        sources.refresh([self._priced], min(seconds, _WAIT_SECONDS))
+        return self._priced.current or []
 
 
 def describe(snapshots: Iterable[Snapshot], controller: str, prices: Prices) -> list[Metric]:

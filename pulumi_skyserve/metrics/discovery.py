@@ -5,13 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pulumi_skyserve.client.interface import Controller
-from pulumi_skyserve.metrics import parallel_reads
+from pulumi_skyserve.metrics import sources
 from pulumi_skyserve.model.snapshot import Snapshot
 
 Group = dict[str, Any]
-
-#: Longer than any request for the list, so that a controller that is always slow is still heard.
-_READ_SECONDS = 60
 
 
 class Discovery:
@@ -19,14 +16,15 @@ class Discovery:
 
     def __init__(self, controller: Controller, services: Sequence[str] = ()) -> None:
         self._controller, self._names = controller, sorted(set(services))
-        self._latest = parallel_reads.Latest[list[Group]]("the replicas")
+        self._source = sources.Source("the replicas", self._read)
 
     def groups(self, seconds: float) -> list[Group] | None:
         """None until the controller has answered once."""
-        return self._latest.get(self._read, seconds)
+        sources.refresh([self._source], seconds)
+        return self._source.last
 
     def _read(self) -> list[Group]:
-        found = self._controller.status("service", self._names or None, _READ_SECONDS)
+        found = self._controller.status("service", self._names or None, sources.READ_SECONDS)
         return groups(found, str(self._controller.address))
 
 

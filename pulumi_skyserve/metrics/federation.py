@@ -13,7 +13,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.samples import Sample
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.metrics import families, parallel_reads
+from pulumi_skyserve.metrics import families, sources
 
 _GPU = 'resource=~"nvidia_com_gpu|amd_com_gpu"'
 _CONTAINER = 'container!="",container!="POD"'
@@ -33,38 +33,39 @@ _MOST_REDIRECTS = 10
 
 
 class Federation:
-    """A prometheus-client collector. `sources` maps a cluster's name to its Prometheus's URL."""
+    """A prometheus-client collector. `urls` maps a cluster's name to its Prometheus's URL."""
 
-    def __init__(self, sources: Mapping[str, str]) -> None:
-        self._labels = {name: f"the GPU source {name!r}" for name in sorted(sources)}
+    def __init__(self, urls: Mapping[str, str]) -> None:
         self._seconds: dict[str, float] = {}
         self._client = httpx.Client(
             headers={"Accept": "text/plain;version=0.0.4"},
             verify=ssl.create_default_context(),
             follow_redirects=True,  # httpx keeps a login from any other origin.
             max_redirects=_MOST_REDIRECTS,
+            timeout=sources.READ_SECONDS,
             trust_env=False,  # Like Prometheus, go to a target directly.
             # A source may close a kept connection just as it is used, and would count as down.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
-        readers = {
-            label: functools.partial(self._read, name, sources[name])
-            for name, label in self._labels.items()
+        self._sources = {
+            name: sources.Source(
+                f"the GPU source {name!r}", functools.partial(self._read, name, url)
+            )
+            for name, url in sorted(urls.items())
         }
-        self._readers = parallel_reads.Readers(readers)
 
-    def collect(self, seconds: float = parallel_reads.DEADLINE_SECONDS) -> list[Metric]:
-        answers = self._readers.read(seconds)
+    def collect(self, seconds: float = sources.DEADLINE_SECONDS) -> list[Metric]:
+        sources.refresh(self._sources.values(), seconds)
         up = families.gauge("gpu_source_up", "1 if the source answered.", "cluster")
         duration = families.gauge(
             "gpu_source_scrape_duration_seconds", "Time taken to read the source.", "cluster"
         )
         merged: dict[str, Metric] = {}
-        for name, label in self._labels.items():
-            up.add_metric([name], label in answers)
-            samples, took = answers.get(label, ((), self._seconds.get(name, seconds)))
-            duration.add_metric([name], took)
-            for sample in samples:
+        for name, source in self._sources.items():
+            samples = source.current
+            up.add_metric([name], samples is not None)
+            duration.add_metric([name], self._seconds.get(name, seconds))
+            for sample in samples or ():
                 if sample.name not in merged:
                     merged[sample.name] = Metric(sample.name, "From a GPU source.", "unknown")
                 merged[sample.name].samples.append(sample)
@@ -73,31 +74,28 @@ class Federation:
     def close(self) -> None:
         self._client.close()
 
-    def _read(self, name: str, url: str, seconds: float) -> tuple[list[Sample], float]:
+    def _read(self, name: str, url: str) -> list[Sample]:
         started = time.monotonic()
-        self._seconds.pop(name, None)
         try:
-            body = self._download(url, started + seconds)
-            samples = [_in_cluster(name, sample) for sample in _parse(body, started + seconds)]
+            return [_in_cluster(name, sample) for sample in _parse(self._download(url))]
         finally:
-            took = self._seconds[name] = time.monotonic() - started
-        return samples, took
+            self._seconds[name] = time.monotonic() - started
 
-    def _download(self, url: str, deadline: float) -> bytes:
+    def _download(self, url: str) -> bytes:
         """Errors are put in our own words, as the library's quote the URL."""
-        body = bytearray()
-        timeout = max(0.001, deadline - time.monotonic())
+        body, deadline = bytearray(), time.monotonic() + sources.READ_SECONDS
         try:
-            with self._client.stream("GET", _federate_url(url), timeout=timeout) as reply:
+            with self._client.stream("GET", _federate_url(url)) as reply:
                 if reply.status_code != 200:
                     raise SkyServeError(f"it answered /federate with HTTP {reply.status_code}")
                 for chunk in reply.iter_bytes():
                     body += chunk
-                    _check(deadline)
+                    if time.monotonic() > deadline:
+                        raise httpx.ReadTimeout("")
                     if len(body) > MAX_BODY_BYTES:
                         raise SkyServeError(f"its reply is over {MAX_BODY_BYTES >> 20} MiB")
         except httpx.TimeoutException:
-            raise parallel_reads.LateError from None
+            raise SkyServeError(f"no whole answer in {sources.READ_SECONDS:g} s") from None
         except httpx.TooManyRedirects:
             raise SkyServeError(f"it redirects more than {_MOST_REDIRECTS} times") from None
         except httpx.ConnectError as error:
@@ -112,17 +110,11 @@ def _federate_url(base: str) -> httpx.URL:
     return url.copy_with(path=f"{path}/federate", params=tuple(params))
 
 
-def _parse(body: bytes, deadline: float) -> Iterator[Sample]:
+def _parse(body: bytes) -> Iterator[Sample]:
     """Skip `# TYPE` lines, as sources may disagree on them and the parser renames counters."""
-
-    def lines() -> Iterator[str]:
-        for line in io.BytesIO(body):
-            _check(deadline)
-            if not line.lstrip().startswith(b"#"):
-                yield line.decode()
-
+    lines = (line.decode() for line in io.BytesIO(body) if not line.lstrip().startswith(b"#"))
     try:
-        for family in parser.text_fd_to_metric_families(cast(io.StringIO, lines())):
+        for family in parser.text_fd_to_metric_families(cast(io.StringIO, lines)):
             for sample in family.samples:
                 # Whatever can't be written later must fail now, as this source's fault alone.
                 stamp = sample.timestamp
@@ -141,8 +133,3 @@ def _in_cluster(name: str, sample: Sample) -> Sample:
             moved = f"exported_{moved}"
         labels[moved] = own
     return sample._replace(labels={**labels, "cluster": name})
-
-
-def _check(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise parallel_reads.LateError

@@ -76,6 +76,10 @@ _SOURCES_UP = f"skyserve_gpu_source_up{{{_CLUSTER}}}"
 #: A watch lasts until something changes, so its time says nothing.
 _CALLS = 'skyserve_controller_request_duration_seconds_bucket{method!="Watch"}'
 _LAG = _quantile(99, "skyserve_controller_event_loop_lag_seconds_bucket")
+_FRESHNESS = {
+    "{{instance}} scrape": "skyserve_scrape_duration_seconds",
+    "{{instance}} status": "skyserve_status_age_seconds",
+}
 
 _UNSCRAPED = "Prometheus doesn't reach the exporter."
 _NO_SERVICE = "No service is running, or its controller doesn't answer."
@@ -215,8 +219,6 @@ ROWS = {
             "s",
         ),
         Panel("Event-loop lag, p99 (local only)", {"{{instance}}": _LAG}, _LOCAL, "s"),
-        Panel(
-            "Scrape duration", {"{{instance}}": "skyserve_scrape_duration_seconds"}, _UNSCRAPED, "s"
-        ),
+        Panel("Scrape duration and status age", _FRESHNESS, _UNSCRAPED, "s"),
     ],
 }

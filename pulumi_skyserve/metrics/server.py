@@ -17,7 +17,7 @@ from prometheus_client.metrics_core import Metric
 from pulumi_skyserve import events, exposition, http_logs
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.metrics import families, parallel_reads
+from pulumi_skyserve.metrics import families, sources
 from pulumi_skyserve.metrics.collector import Collector
 from pulumi_skyserve.metrics.discovery import Discovery
 from pulumi_skyserve.metrics.federation import Federation
@@ -40,7 +40,7 @@ def serve(
     """Serve until SIGTERM or SIGINT, or until `wanted` turns false. Logs to stderr."""
     # Only our own logger says more than warnings: httpx would log each source's URL.
     logging.basicConfig(format="%(asctime)s %(message)s")
-    parallel_reads.log.setLevel(logging.INFO)
+    sources.log.setLevel(logging.INFO)
     http_logs.drop_bad_requests()
     with (
         contextlib.closing(connect.connect(settings.controller, start=False)) as controller,
@@ -74,9 +74,7 @@ async def _run(
     try:
         await _listen(runner, settings)
         bound = dataclasses.replace(settings, port=runner.addresses[0][1])
-        parallel_reads.log.info(
-            "Serving %s for %s, as pid %d.", bound.url, bound.controller, os.getpid()
-        )
+        sources.log.info("Serving %s for %s, as pid %d.", bound.url, bound.controller, os.getpid())
         on_listening()
         while wanted() and not stopping.is_set():
             await events.wait(stopping, 1)
@@ -124,5 +122,5 @@ def _deadline(timeout: str) -> float:
     """Give up before Prometheus does, so that it hears what failed."""
     with contextlib.suppress(ValueError):
         if float(timeout) > 0:
-            return min(parallel_reads.DEADLINE_SECONDS, 0.8 * float(timeout))
-    return parallel_reads.DEADLINE_SECONDS
+            return min(sources.DEADLINE_SECONDS, 0.8 * float(timeout))
+    return sources.DEADLINE_SECONDS

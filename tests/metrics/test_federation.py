@@ -57,6 +57,24 @@ def test_sources_are_asked_at_once():
     assert page.by("DCGM_X", "cluster") == {"a": 1, "b": 1, "c": 1}
 
 
+def test_a_source_that_is_always_late_is_served_by_the_next_scrape():
+    turn = threading.Semaphore(0)
+    with (
+        source("DCGM_X 1 1700000000000\n", before=turn.acquire) as server,
+        contextlib.closing(federation.Federation({"a": server.url})) as federated,
+    ):
+
+        def samples():
+            return Page(exposition.encode(federated.collect(0.02))).find("DCGM_X")
+
+        assert not samples()
+        turn.release()
+        (sample,) = wait_until(samples)
+        turn.release(10)
+
+    assert sample.timestamp == 1700000000
+
+
 def test_a_source_that_closes_a_kept_connection_as_it_is_used_is_not_down():
     class Once(socketserver.StreamRequestHandler):
         def handle(self):

@@ -7,6 +7,7 @@ import socket
 import threading
 import urllib.parse
 
+import psutil
 import pytest
 
 from pulumi_skyserve.client.local import launcher
@@ -157,6 +158,24 @@ def test_a_scrape_never_starts_the_controller_and_follows_it_up_and_down(home, t
             launcher.stop(home, stop_replicas=True)
             assert scrape(url).value("controller_up") == 0
         assert launcher.describe(home) is None
+
+
+@pytest.mark.slow
+def test_a_controller_that_stalls_keeps_its_series_in_prometheus(local, home, tmp_path):
+    helpers.deploy(local, "batch", {"pool": {"workers": 1}})
+    daemon = psutil.Process(launcher.describe(home).pid)
+    with helpers.exporter(tmp_path) as url:
+        config = prometheus.scrape_config(Settings(port=urllib.parse.urlsplit(url).port))
+        with helpers.prometheus(tmp_path / "p", config) as server:
+            wait_until(lambda: values(server, "skyserve_replicas_ready"))
+            daemon.suspend()
+            try:
+                wait_until(lambda: values(server, "skyserve_status_age_seconds > 9"))
+                assert values(server, "min_over_time(skyserve_controller_up[1m])") == [1]
+                assert values(server, "skyserve_replicas_ready") == [1]
+            finally:
+                daemon.resume()
+            wait_until(lambda: values(server, "skyserve_status_age_seconds < 9"))
 
 
 def test_a_private_source_comes_from_the_environment_and_stays_out_of_the_log(home, tmp_path):

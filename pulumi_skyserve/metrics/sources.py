@@ -1,0 +1,89 @@
+"""Reading slow sources in the background, so that a scrape never waits past its deadline."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Collection
+from typing import Any, Generic, TypeVar
+
+from pulumi_skyserve.errors import SkyServeError
+
+#: How long a scrape waits: under Prometheus's default timeout, with room to write the reply.
+DEADLINE_SECONDS = 8.0
+#: How long one read may take. It outlasts the scrape that started it, and serves the next.
+READ_SECONDS = 120.0
+#: An older value is no longer current, and a read that has hung this long is abandoned.
+MAX_AGE_SECONDS = 300.0
+
+Value = TypeVar("Value")
+
+log = logging.getLogger("pulumi_skyserve.exporter")
+
+
+class Source(Generic[Value]):
+    """Keeps the last value that `read` returned. Only one read is open at a time."""
+
+    def __init__(self, label: str, read: Callable[[], Value]) -> None:
+        self.last: Value | None = None
+        self._label, self._read = label, read
+        self._lock = threading.Lock()
+        self._thread = threading.Thread()
+        self._started_at = self._value_at = -math.inf
+        #: Why there is no current value.
+        self._problem = ""
+
+    @property
+    def age(self) -> float:
+        """Seconds since the last value was asked for."""
+        return time.monotonic() - self._value_at
+
+    @property
+    def current(self) -> Value | None:
+        """The last value, unless it is too old or a later read has failed."""
+        return None if self._problem or self.age > MAX_AGE_SECONDS else self.last
+
+    def start(self, since: float) -> threading.Thread:
+        """Start a read, unless one is open or has started since that time."""
+        with self._lock:
+            now = time.monotonic()
+            is_open = self._thread.is_alive() and now - self._started_at < MAX_AGE_SECONDS
+            if not is_open and self._started_at < since:
+                self._started_at = now
+                # An executor won't do, as its hung threads would hold up the process's exit.
+                self._thread = threading.Thread(target=self._run, args=[now], daemon=True)
+                self._thread.start()
+            return self._thread
+
+    def log_if_missing(self) -> None:
+        with self._lock:
+            if self.current is None and not self._problem:
+                self._fail("no answer within the scrape's deadline")
+
+    def _run(self, started_at: float) -> None:
+        try:
+            value = self._read()
+        except Exception as error:
+            with self._lock:  # Only our own errors are known to quote no secret.
+                self._fail(str(error) if isinstance(error, SkyServeError) else type(error).__name__)
+            return
+        with self._lock:
+            if self._problem:
+                log.info("Reading %s again.", self._label)
+            self.last, self._value_at, self._problem = value, started_at, ""
+
+    def _fail(self, cause: str) -> None:
+        """A cause that repeats is logged once, so that the log stays small."""
+        if cause != self._problem:
+            log.warning("Can't read %s: %s", self._label, cause)
+        self._problem = cause
+
+
+def refresh(sources: Collection[Source[Any]], seconds: float) -> None:
+    """Read them all at once, and wait this long at most."""
+    began = time.monotonic()
+    for _ in range(2):  # A read that was already open may miss a change, so another follows it.
+        for thread in [source.start(since=began) for source in sources]:
+            thread.join(max(0, began + seconds - time.monotonic()))
+    for source in sources:
+        source.log_if_missing()

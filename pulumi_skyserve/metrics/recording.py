@@ -4,6 +4,7 @@ Each measure lists its spellings, and a version of a service gets the first that
 `docs/metrics.md` says where each name comes from.
 """
 
+import re
 from collections.abc import Iterable
 
 JOB = "skyserve-replicas"
@@ -11,6 +12,7 @@ JOB = "skyserve-replicas"
 _BY = "controller, service, version"
 #: Probes and scrapes are GETs, so they are left out.
 _POST = 'method="POST"'
+_PREFIX = re.compile(r"\b(vllm|sglang|llamacpp):")
 
 _REQUESTS = (
     ("http_requests_total", _POST),  # vLLM
@@ -66,11 +68,18 @@ def _rate(name: str, *matchers: str, by: str = _BY) -> str:
 
 
 def _sum(name: str) -> str:
-    return f"sum by ({_BY}) ({_series(name)})"
+    series = _series(name)
+    if name.startswith("sglang:"):
+        # The total has no priority. Only data-parallel ranks have requests of their own.
+        total = _series(name, 'priority=""')
+        series = f"max without (tp_rank, pp_rank, moe_ep_rank) ({total})"
+    return f"sum by ({_BY}) ({series})"
 
 
 def _first(choices: Iterable[str]) -> str:
-    return " or ".join(choices)
+    """Some releases and gateways write `sglang_x` for `sglang:x`, so each is tried both ways."""
+    spellings = (each for choice in choices for each in (choice, _PREFIX.sub(r"\1_", choice)))
+    return " or ".join(dict.fromkeys(spellings))
 
 
 def _percentiles(measure: str, histograms: Iterable[str]) -> dict[str, str]:

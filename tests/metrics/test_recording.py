@@ -1,5 +1,7 @@
 """Each model server's own names through `promtool test rules`, to the names that they share."""
 
+import itertools
+
 import pytest
 
 from tests.metrics.helpers import panels, rule_test
@@ -85,10 +87,14 @@ def asking(expression, samples):
     return {"expr": f"round({expression}, 0.01)", "eval_time": "5m", "exp_samples": found}
 
 
-@pytest.mark.parametrize("server", RECORDED)
-def test_a_server_gets_the_shared_names_for_what_it_exports_and_no_others(server, tmp_path):
+@pytest.mark.parametrize(
+    ("server", "colon"),
+    [*((server, ":") for server in RECORDED), ("SGLang", "_"), ("vLLM", "_"), ("llama.cpp", "_")],
+)
+def test_a_server_gets_the_shared_names_for_what_it_exports_and_no_others(server, colon, tmp_path):
     exported = {start: f"0+{60 * rate}x6" for start, rate in COUNTERS[server].items()}
     exported |= zip(GAUGES.get(server, ()), ("3+0x6", "5+0x6"), strict=False)
+    exported = {start.replace(":", colon): values for start, values in exported.items()}
     series = {f'skyserve_cost_dollars_per_hour{{{VERSION},job="skyserve"}}': "1.8+0x6"}
     for job, replica in [("skyserve-replicas", 1), ("skyserve-replicas", 2), ("another", 1)]:
         labels = f'{VERSION},job="{job}",replica="{replica}"}}'
@@ -103,6 +109,47 @@ def test_a_server_gets_the_shared_names_for_what_it_exports_and_no_others(server
             for name in RECORDED["vLLM"]
         ],
     )
+
+
+def ranks(**sizes):
+    """A label set for each scheduler, as SGLang numbers them."""
+    places = itertools.product(*map(range, sizes.values()))
+    return [dict(zip(sizes, place, strict=True)) for place in places]
+
+
+#: Each scheduler's labels, and how many separate queues they come to.
+SCHEDULERS = {
+    "tensor": (ranks(tp_rank=4), 1),
+    "tensor and pipeline": (ranks(tp_rank=2, pp_rank=2), 1),
+    "expert": ([{"tp_rank": n, "moe_ep_rank": n} for n in range(4)], 1),
+    "data and tensor": (ranks(dp_rank=3, tp_rank=2), 3),
+    "data-parallel attention": ([{"tp_rank": n, "dp_rank": n // 2} for n in range(4)], 2),
+    "workers behind a gateway": (ranks(worker_addr=2, tp_rank=2), 2),
+}
+
+
+@pytest.mark.parametrize("prefix", ["sglang:", "sglang_"])
+def test_sglang_counts_each_request_once_whatever_its_ranks_and_priorities(prefix, tmp_path):
+    series, queues = {}, {}
+    for service, (schedulers, count) in SCHEDULERS.items():
+        version = f'controller="c",service="{service}",version="2"'
+        queues[f"{{{version}}}"] = 2 * count
+        for replica, priority in itertools.product((1, 2), ("", "0", "5")):
+            labels = f'{version},job="skyserve-replicas",replica="{replica}",priority="{priority}"'
+            # A counter has a request under its own priority alone. A gauge adds the total.
+            series[f"{prefix}num_requests_total{{{labels}}}"] = "0+60x6"
+            waiting = {"": 3, "0": 1, "5": 2}[priority]
+            for scheduler in schedulers:
+                own = labels + "".join(f',{name}="{rank}"' for name, rank in scheduler.items())
+                series[f"{prefix}num_queue_reqs{{{own}}}"] = f"{waiting}+0x6"
+                series[f"{prefix}num_running_reqs{{{own}}}"] = f"{2 * waiting}+0x6"
+    asked = [
+        asking("skyserve:requests_waiting:sum", {key: 3 * n for key, n in queues.items()}),
+        asking("skyserve:requests_running:sum", {key: 6 * n for key, n in queues.items()}),
+        asking("skyserve:requests:rate2m", dict.fromkeys(queues, 6)),
+    ]
+
+    rule_test(tmp_path, series=series, promql_expr_test=asked)
 
 
 def test_an_idle_version_has_no_ratio_latency_or_price_of_a_token(tmp_path):

@@ -13,8 +13,9 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
 from pulumi_skyserve.lifecycle.plan import cost, decision, describe, preview
-from pulumi_skyserve.lifecycle.rollout import conditions, steps
-from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
+from pulumi_skyserve.lifecycle.rollout import conditions, loop
+from pulumi_skyserve.lifecycle.rollout.steps import send
+from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, outputs
 from pulumi_skyserve.model.mark import Mark
@@ -30,7 +31,7 @@ def apply(
     With `prices`, the plan is printed first.
     """
     controller = ctx.connect(desired.controller)
-    start: steps.Start = steps.Create()
+    start: send.First = send.Create()
     if live is None:
         lookup.refuse_lookalikes(controller, desired.name, desired.kind)
     else:
@@ -39,8 +40,9 @@ def apply(
         _announce(ctx, live, desired, prices)
         _refuse_if_changed(live, look(controller, desired.name, desired.kind))
     held = live.stored.mark if live else Mark()
+    rollout = Rollout(ctx, controller, desired, held.owner, held.token, live)
     try:
-        return Rollout(ctx, controller, desired, held.owner, held.token, live).run(start)
+        return loop.roll_out(rollout, start).result()
     except RolloutError as error:
         raise RolloutError(
             f"{error}\nApply a task that works, or run `pulumi-skyserve down {desired.name}`."
@@ -127,7 +129,7 @@ def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices)
             quiet.report.warn(warning)
 
 
-def _as_update(live: Snapshot, desired: Desired) -> tuple[Desired, steps.Start]:
+def _as_update(live: Snapshot, desired: Desired) -> tuple[Desired, send.First]:
     held, stored = live.stored.mark, live.stored.task or desired.task
     if fixed := drift.fixed_changes(stored, desired.task):
         raise SkyServeError(
@@ -142,9 +144,9 @@ def _as_update(live: Snapshot, desired: Desired) -> tuple[Desired, steps.Start]:
             "and this would give it traffic untried. Let the `pulumi up` end or, if it was killed, "
             "run another. To drop that version now, `apply` the earlier task."
         )
-    if can_resume(live, task):
-        return desired, steps.Resume()
-    return desired, steps.Update(decision.mode(stored, desired))
+    if send.can_resume(live, task):
+        return desired, send.Resume()
+    return desired, send.Update(decision.mode(stored, desired))
 
 
 def _runs_the_same(one: tasks.Task, other: tasks.Task) -> bool:

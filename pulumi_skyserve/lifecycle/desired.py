@@ -5,6 +5,7 @@ import heapq
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
@@ -60,6 +61,9 @@ class Desired:
     #: The workspace that the user chose. Without one, an existing service stays where it is.
     workspace: str = ""
 
+    def with_options(self, **changes: Any) -> "Desired":
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))
+
     @property
     def kind(self) -> tasks.Kind:
         return self.task.kind
@@ -81,6 +85,12 @@ class Desired:
             return True
         has_files = bool(tasks.replica_sources(self.task.document))
         return not portability.mounts_bucket(self.task) and (self.files_inside or not has_files)
+
+    @property
+    def shrinks_to_make_room(self) -> bool:
+        """Whether it is a pool that heeds `max_unavailable` by shrinking for a while."""
+        whole_only = self.kind == "pool" and not self.abilities.terminates_workers
+        return whole_only and self.options.max_unavailable > 0
 
     @property
     def files_at_hand(self) -> bool:

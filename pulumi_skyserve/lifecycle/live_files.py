@@ -6,7 +6,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import desired, drift
 from pulumi_skyserve.lifecycle.desired import Source
-from pulumi_skyserve.lifecycle.rollout.run import can_resume
+from pulumi_skyserve.lifecycle.rollout.steps.send import can_resume
 from pulumi_skyserve.model.abilities import Abilities
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.task.errors import printable, spell

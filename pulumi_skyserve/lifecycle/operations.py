@@ -14,8 +14,9 @@ from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, Rol
 from pulumi_skyserve.lifecycle.ownership import failed_create, marking, refusals, strays
 from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
 from pulumi_skyserve.lifecycle.plan import changes, decision, preview
-from pulumi_skyserve.lifecycle.rollout import fallback, rollback, send, steps
-from pulumi_skyserve.lifecycle.rollout.run import Rollout, can_resume
+from pulumi_skyserve.lifecycle.rollout import loop, rollback, rollback_target, submit
+from pulumi_skyserve.lifecycle.rollout.steps import check, send
+from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import outputs
 from pulumi_skyserve.model.mark import Mark
@@ -33,20 +34,18 @@ def create(ctx: Context, desired: Desired) -> State:
     if live:
         return _take_over(ctx, controller, live, desired, token)
     rollout = Rollout(ctx, controller, desired, desired.owner, token)
-    try:
-        return _conclude(rollout, steps.Create(), None)
-    except CancelledError as error:
-        if error.state:
-            raise
-        raise CancelledError(detail=failed_create.unknown(desired)) from None
-    except SkyServeError as error:
-        raise failed_create.clean_up(rollout, error) from None
+    progress = loop.roll_out(rollout, send.Create())
+    if isinstance(progress.error, CancelledError) and not progress.accepted:
+        raise CancelledError(detail=failed_create.unknown(desired))
+    if progress.error and not isinstance(progress.error, CancelledError):
+        raise failed_create.clean_up(rollout, progress)
+    return _conclude(rollout, progress, None)
 
 
 @watching.patient(lambda desired: desired.options.timeout_seconds)
 def vet(ctx: Context, desired: Desired) -> None:
     """Raise if a create is bound to fail, so that nothing is deleted to make way for it."""
-    send.vet(ctx, ctx.connect(desired.controller), desired)
+    submit.vet(ctx, ctx.connect(desired.controller), desired)
 
 
 @watching.patient(lambda state: state.desired.options.timeout_seconds)
@@ -105,7 +104,8 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
         )
     state_only = plan.action <= decision.Action.STATE_ONLY
     if state_only and plan.checks:
-        Rollout(ctx, controller, new, new.owner, state.token, live).check_live(plan.checks)
+        rollout = Rollout(ctx, controller, new, new.owner, state.token, live)
+        loop.run(rollout, map(check.CheckEndpoint, plan.checks), Progress(live)).result()
     renamed = "owner" in plan.settings and controller.abilities.rewrites_mark
     if state_only and not renamed:
         return dataclasses.replace(basis, desired=new)
@@ -118,7 +118,7 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     wanted = drift.to_send(new, state.desired.task, live)
     wanted = dataclasses.replace(wanted, workspace=state.workspace or new.workspace)
     rollout = Rollout(ctx, controller, wanted, new.owner, state.token, live)
-    old = fallback.for_update(rollout, state)
+    old = rollback_target.for_update(rollout, live, state)
     moved = _move(rollout, old and drift.to_send(old, state.desired.task, live), plan.mode)
     return dataclasses.replace(moved, desired=new)
 
@@ -163,7 +163,7 @@ def _take_over(
     mode = decision.mode(stored or desired.task, wanted)
     rollout = Rollout(ctx, controller, wanted, held.owner, held.token, live)
     try:
-        old = fallback.for_takeover(rollout)
+        old = rollback_target.for_takeover(rollout, live)
         state = _move(rollout, old, mode)
     except CancelledError:
         raise CancelledError from None  # It is not ours yet, so there is no state to keep.
@@ -172,56 +172,51 @@ def _take_over(
         marking.rewrite(ctx, controller, live, Mark(desired.owner, token, hidden=desired.hidden))
     elif held.token:  # Here only a version can carry a token, and another resource's must not stay.
         rollout = Rollout(ctx, controller, wanted, desired.owner, token, live)
-        state = _conclude(rollout, steps.Update("rolling"), old)
+        state = _conclude(rollout, loop.roll_out(rollout, send.Update("rolling")), old)
     ctx.run.holders[live.hash] = token
     return dataclasses.replace(state, desired=desired, token=token)
 
 
 def _move(rollout: Rollout, old: Desired | None, mode: Mode) -> State:
     """Bring a live service to the new task, or back to the old one."""
-    controller, new, live = rollout.controller, rollout.desired, rollout.seen
+    controller, new, live = rollout.controller, rollout.desired, rollout.live
     assert live is not None
-    rollout.passed = (old.task,) if old else ()
+    rollout = dataclasses.replace(rollout, stable=old.task if old else None)
     in_place = controller.abilities.rewrites_mark
-    start: steps.Start = steps.Update(mode)
-    if can_resume(live, new.task) and (in_place or live.stored.mark.token in ("", rollout.token)):
-        start = steps.Resume()
-        if in_place and rollout.token:
-            ours = Mark(rollout.owner, rollout.token, hidden=new.hidden)
-            marking.rewrite(rollout.ctx, controller, live, ours)
-    try:
-        return _conclude(rollout, start, old)
-    except RolloutError as failure:
-        raise RolloutError(f"{failure}\n{rollback.recover(rollout, failure, old, mode)}") from None
-    except ControllerError as error:
-        if rollout.goal and rollout.goal.held:
-            outcome = f"Version {rollout.goal.version} is held back, unless its release arrived."
-        elif rollout.goal:
-            outcome = f"Version {rollout.goal.version} was accepted, and may still roll out."
-        elif isinstance(error, RefusedError):
-            raise
-        else:
-            outcome = f"It is unknown whether {new.name!r} has got the new version, or will yet."
-        raise RolloutError(
-            f"{error}\n{outcome} When the controller answers again, run `pulumi up --refresh`."
-        ) from None
+    has_our_token = in_place or live.stored.mark.token in ("", rollout.token)
+    resumes = has_our_token and send.can_resume(live, new.task)
+    if resumes and in_place and rollout.token:
+        ours = Mark(rollout.owner, rollout.token, hidden=new.hidden)
+        marking.rewrite(rollout.ctx, controller, live, ours)
+    progress = loop.roll_out(rollout, send.Resume() if resumes else send.Update(mode))
+    error, goal = progress.error, progress.accepted
+    if isinstance(error, RolloutError):
+        raise RolloutError(f"{error}\n{rollback.recover(rollout, progress, error, old, mode)}")
+    if not isinstance(error, ControllerError) or (isinstance(error, RefusedError) and not goal):
+        return _conclude(rollout, progress, old)
+    if goal is None:
+        outcome = f"It is unknown whether {new.name!r} has got the new version, or will yet."
+    elif goal.held:
+        outcome = f"Version {goal.version} is held back, unless its release arrived."
+    else:
+        outcome = f"Version {goal.version} was accepted, and may still roll out."
+    raise RolloutError(
+        f"{error}\n{outcome} When the controller answers again, run `pulumi up --refresh`."
+    )
 
 
-def _conclude(rollout: Rollout, start: steps.Start, old: Desired | None) -> State:
-    """Until the new task has passed, the state keeps `old` for a later rollback."""
-    try:
-        state = _record(rollout, rollout.run(start))
-    except CancelledError:
-        if rollout.goal is None or rollout.seen is None:
-            raise
-        unfinished = dataclasses.replace(_record(rollout, rollout.seen), trouble="unfinished")
-        raise CancelledError(_unsettled(unfinished, old)) from None
+def _conclude(rollout: Rollout, progress: Progress, old: Desired | None) -> State:
+    """Return the new state, or raise. Until the new task has passed, the state keeps `old`."""
+    if isinstance(progress.error, CancelledError) and progress.accepted:
+        unfinished = dataclasses.replace(_record(rollout, progress), trouble="unfinished")
+        raise CancelledError(_unsettled(unfinished, old))
+    progress.result()
+    state = _record(rollout, progress)
     return state if rollout.desired.options.wait else _unsettled(state, old)
 
 
-def _record(rollout: Rollout, seen: Snapshot) -> State:
-    desired, goal = rollout.desired, rollout.goal
-    assert goal is not None
+def _record(rollout: Rollout, progress: Progress) -> State:
+    desired, goal, seen = rollout.desired, progress.goal, progress.seen
     is_ours = seen.version == goal.version and goal.task == desired.task
     stored = seen.stored.task if is_ours else None
     return State(

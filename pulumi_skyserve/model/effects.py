@@ -69,3 +69,8 @@ def without_triggers(document: Document) -> Document:
     rest = {name: value for name, value in document.items() if name != TRIGGERS[0]}
     metadata = {k: v for k, v in document.get(TRIGGERS[0], {}).items() if k != TRIGGERS[1]}
     return {**rest, TRIGGERS[0]: metadata} if metadata else rest
+
+
+def same_replicas(one: Task, other: Task) -> bool:
+    """Whether a replica of one task can be kept for the other."""
+    return replica_part(one.document) == replica_part(other.document)

@@ -134,6 +134,12 @@ class Snapshot:
     def ready_count(self) -> int:
         return sum(row.ready for row in self.replicas)
 
+    @property
+    def serving(self) -> list[ReplicaRow]:
+        """The replicas that the load balancer routes to."""
+        routed = [row for row in self.replicas if row.version in self.active_versions]
+        return [row for row in routed if row.ready and row.endpoint]
+
     def reached_at(self, endpoint: str | None) -> "Snapshot":
         """With the endpoint that it is known to have, if the controller gives none just now."""
         return (

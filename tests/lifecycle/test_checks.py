@@ -4,9 +4,6 @@ import itertools
 import json
 import re
 import sys
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import given, settings
@@ -14,8 +11,8 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.checks.examiner import Examiner
 from pulumi_skyserve.lifecycle.checks.replies import MISSING, Reply
+from pulumi_skyserve.lifecycle.checks.runner import CheckRunner
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.checks.verdicts import Judge
 from pulumi_skyserve.lifecycle.context import Context
@@ -123,39 +120,10 @@ def test_times(check, new, live, words):
     assert fault is None if words is None else words in fault
 
 
-@pytest.fixture
-def serve():
-    """Start a server that answers with `answer(handler)`, and return its URL."""
-    servers = []
-
-    def start(answer):
-        handler = {"do_GET": answer, "log_message": lambda *_: None, "protocol_version": "HTTP/1.1"}
-        servers.append(ThreadingHTTPServer(("127.0.0.1", 0), type("H", (Base,), handler)))
-        threading.Thread(target=servers[-1].serve_forever, args=[0.01]).start()
-        return f"http://127.0.0.1:{servers[-1].server_port}"
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
-
-
-class Base(BaseHTTPRequestHandler):
-    def send(self, *pieces, status=200, pause=0, end=b"0\r\n\r\n"):
-        self.send_response(status)
-        self.send_header("Transfer-Encoding", "chunked")
-        self.end_headers()
-        for piece in pieces:
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
-            time.sleep(pause)
-        self.wfile.write(end)
-        self.close_connection = True
-
-
 def examine(check, new="http://127.0.0.1:1", live=None, task=TASK):
     report = Report()
     with Context(report).redacting([SECRET]) as ctx:
-        fault = Examiner(ctx, task, check).examine(Target(ctx, new), live and Target(ctx, live))
+        fault = CheckRunner(ctx, task, check).run(Target(ctx, new), live and Target(ctx, live))
     return fault, report
 
 

@@ -7,13 +7,15 @@ from hypothesis import strategies as st
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import by_hand, operations
+from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import releasing
-from pulumi_skyserve.lifecycle.rollout import conditions, holding, steps
-from pulumi_skyserve.lifecycle.rollout.run import Rollout
-from pulumi_skyserve.lifecycle.rollout.trying import Trier
+from pulumi_skyserve.lifecycle.rollout import conditions, hold_size, loop
+from pulumi_skyserve.lifecycle.rollout.steps import hold as hold_steps
+from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
+from pulumi_skyserve.lifecycle.rollout.steps.send import Update
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.metrics import status
 from pulumi_skyserve.model import effects, hold
@@ -85,17 +87,17 @@ def test_a_hold_can_be_undone_and_changes_no_replica(size, probe, count):
     ],
 )
 def test_how_many_are_held(options, wanted, count):
-    assert holding.count(desired(**options), wanted) == count
+    assert hold_size.count(desired(**options), wanted) == count
 
 
 def test_replicas_that_could_not_be_kept_are_tried_on_one():
     mounted = tasks.parse(TASK.document | {"file_mounts": {"/data": "s3://bucket"}})
-    assert holding.count(desired(mounted, **CHECKED), 3) == 1
+    assert hold_size.count(desired(mounted, **CHECKED), 3) == 1
 
 
 def test_a_task_that_may_be_serving_is_never_held():
-    def count(seen, *passed):
-        return holding.count_for_update(desired(**CHECKED), seen, passed)
+    def count(seen, stable=None):
+        return hold_size.for_update(desired(**CHECKED), seen, stable)
 
     beneath = [effects.replica_digest(TASK.document)]
     assert count(snapshot(NEW, NEW, task=task()), TASK) == 2
@@ -117,11 +119,13 @@ def test_a_task_that_may_be_serving_is_never_held():
     ],
 )
 def test_the_users_own_probe_and_delay_judge_a_held_replica(probes, kind, words):
-    shown = holding.Probed(0)
+    shown = conditions.ProbeHistory(0)
     for now, fault in probes:
         shown = shown.after(fault, now)
 
-    outcome = holding.judge(snapshot(HELD), conditions.Goal("h", 2, TASK, held=1), {1: shown}, 1.5)
+    outcome = hold_steps.judge(
+        snapshot(HELD), conditions.Goal("h", 2, TASK, held=1), {1: shown}, 1.5
+    )
 
     assert isinstance(outcome, kind)
     assert words in getattr(outcome, "text", "")
@@ -137,7 +141,7 @@ def test_replicas_out_of_reach_change_nothing_if_checks_must_come_first():
     controller, rollout = updating(list, checks_run="before_traffic", **CHECKED)
 
     with pytest.raises(SkyServeError, match=r"doesn't answer this machine.*Nothing was changed"):
-        rollout.run(steps.Update("rolling"))
+        loop.roll_out(rollout, Update("rolling")).result()
 
     assert not controller.calls
 
@@ -145,18 +149,18 @@ def test_replicas_out_of_reach_change_nothing_if_checks_must_come_first():
 def test_otherwise_they_take_traffic_first_with_a_warning():
     controller, rollout = updating(lambda _: [snapshot(NEW, NEW)], trial=True, timeout_seconds=99)
 
-    rollout.run(steps.Update("rolling"))
+    loop.roll_out(rollout, Update("rolling")).result()
 
     assert controller.calls == ["update"]
     assert "takes traffic before it is tried: replica 1 doesn't answer" in controller.report
 
 
 def test_a_hold_that_has_caught_a_serving_replica_is_released_at_once(monkeypatch):
-    monkeypatch.setattr(Trier, "unreachable", lambda *_: None)
+    monkeypatch.setattr(Target, "answers", lambda *_: True)
     worlds = {1: snapshot(NEW, NEW), 2: snapshot((3, "READY"), (3, "READY"), version=3)}
     controller, rollout = updating(lambda _: [worlds[len(controller.calls)]], trial=True)
 
-    assert rollout.run(steps.Update("rolling")).version == 3
+    assert loop.roll_out(rollout, Update("rolling")).result().version == 3
 
     assert "replica 1, which runs it, serves already" in controller.report
 
@@ -177,7 +181,7 @@ def test_a_hold_is_no_drift_but_a_refresh_and_a_metric_show_it():
 
 def test_a_second_hold_allows_for_the_time_that_the_first_has_used():
     seen = snapshot(HELD, task=hold.holding(TASK, 1, 2, 5000))
-    assert holding.lifetime(desired(), seen) == 5000 + holding.lifetime(desired(), None)
+    assert hold_size.lifetime(desired(), seen) == 5000 + hold_size.lifetime(desired(), None)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import pytest
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout import room, steps
+from pulumi_skyserve.lifecycle.rollout import loop, planner
 from pulumi_skyserve.lifecycle.rollout.conditions import Goal
-from pulumi_skyserve.lifecycle.rollout.run import Rollout
+from pulumi_skyserve.lifecycle.rollout.steps import max_unavailable, send
+from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.model.options import ServiceOptions
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 
@@ -31,13 +32,13 @@ OLD, NEW, WAITING, LEAVING = (1, "READY"), (2, "READY"), (2, "PROVISIONING"), (1
     ],
 )
 def test_an_old_replica_ends_only_if_it_is_spare_and_in_the_way(seen, allowed, ended):
-    found = room.to_end(seen, Goal("h", 2, THREE, had=3), allowed)
+    found = max_unavailable.to_end(seen, Goal("h", 2, THREE, had=3), allowed)
 
     assert [row.replica_id for row in found] == ended
 
 
 def test_a_service_that_grows_keeps_its_floor_from_the_count_that_it_had():
-    assert len(room.to_end(snapshot(OLD, OLD), Goal("h", 2, THREE, had=2), 1)) == 1
+    assert len(max_unavailable.to_end(snapshot(OLD, OLD), Goal("h", 2, THREE, had=2), 1)) == 1
 
 
 def test_a_wait_for_capacity_names_max_unavailable_and_ends_nothing():
@@ -46,16 +47,16 @@ def test_a_wait_for_capacity_names_max_unavailable_and_ends_nothing():
     rollout = Rollout(controller.ctx, controller, desired, "", "", snapshot(OLD, OLD, version=1))
 
     with pytest.raises(RolloutError, match="if the quota is full, set max_unavailable"):
-        rollout.run(steps.Update("rolling"))
+        loop.roll_out(rollout, send.Update("rolling")).result()
 
     assert controller.calls == ["update"]
 
 
 def test_a_service_makes_room_after_its_update_and_a_pool_on_skypilot_before():
-    update = steps.Update("rolling")
+    update = send.Update("rolling")
     service = Desired("llm", SKYLET, THREE, options=ServiceOptions(max_unavailable=1))
     pool = dataclasses.replace(service, task=tasks.parse({"pool": {"workers": 3}}))
 
-    assert steps.for_version(service, update)[:2] == [update, steps.MakeRoom(1)]
-    assert steps.for_version(pool, update)[:2] == [steps.ShrinkPool(1), update]
-    assert steps.MakeRoom(1) not in steps.for_version(service, steps.Create())
+    assert planner.for_version(service, update)[:2] == [update, max_unavailable.MakeRoom(1)]
+    assert planner.for_version(pool, update)[:2] == [max_unavailable.ShrinkPool(1), update]
+    assert max_unavailable.MakeRoom(1) not in planner.for_version(service, send.Create())

@@ -19,9 +19,9 @@ from pulumi_skyserve.lifecycle import operations, teardown
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout import conditions, send
-from pulumi_skyserve.lifecycle.rollout.run import Rollout
-from pulumi_skyserve.lifecycle.rollout.steps import Resume, Update
+from pulumi_skyserve.lifecycle.rollout import conditions, loop, submit
+from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
+from pulumi_skyserve.lifecycle.rollout.steps.send import Resume, Update
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.check import Check
@@ -69,9 +69,8 @@ def test_verdicts(seen, kind, words):
 def finish(controller, **options):
     desired = dataclasses.replace(DESIRED, options=ServiceOptions(**options))
     before = snapshot(OLD, OLD, version=1)
-    return Rollout(controller.ctx, controller, desired, "me", "token", before).run(
-        Update("rolling")
-    )
+    rollout = Rollout(controller.ctx, controller, desired, "me", "token", before)
+    return loop.roll_out(rollout, Update("rolling")).result()
 
 
 def test_a_launch_that_never_gets_capacity_ends_at_the_default_timeout():
@@ -109,7 +108,7 @@ def test_a_request_that_the_load_balancer_never_answers_is_given_up_and_sent_aga
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
         listener.settimeout(30)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        fault = pool.submit(Target(ctx, url, patience=25).probe, TASK)
+        fault = pool.submit(Target(ctx, url, retry_seconds=25).probe, TASK)
 
         with listener.accept()[0], listener.accept()[0] as second:
             second.recv(4096)
@@ -262,7 +261,7 @@ def test_a_certificate_that_skypilots_client_sent_again_is_not_drift():
 def test_an_endpoint_past_the_opened_ports_is_warned_of(port, warned):
     controller = Scripted(lambda _: [snapshot(port=port)])
 
-    send.create(controller.ctx, controller, "llm", Submission(TASK))
+    submit.create(controller.ctx, controller, "llm", Submission(TASK))
 
     assert ("firewall" in controller.report) == warned
 
@@ -319,7 +318,8 @@ def test_a_ready_service_waits_for_its_address_and_never_fails_for_it(given_at, 
     options = ServiceOptions(settle_seconds=0)
     desired = Desired("llm", address.parse("http://127.0.0.1:1"), EMPTY, options=options)
 
-    seen = Rollout(controller.ctx, controller, desired, "", "", world(0)[0]).run(Resume())
+    rollout = Rollout(controller.ctx, controller, desired, "", "", world(0)[0])
+    seen = loop.roll_out(rollout, Resume()).result()
 
     assert controller.time == waited
     assert ("gives no endpoint" in controller.report) == (seen.endpoint is None) == (given_at > 300)

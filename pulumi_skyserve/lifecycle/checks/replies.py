@@ -1,9 +1,11 @@
 """What a server answered, with a stream put together again. It does no I/O."""
 
 import dataclasses
+import enum
 import functools
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from pulumi_skyserve.task.document import strings
@@ -68,6 +70,27 @@ class Reply:
             else:
                 return MISSING
         return value
+
+
+class Silence(enum.Enum):
+    """How a request failed to get as far as the server's machine."""
+
+    DROPPED = enum.auto()
+    UNRESOLVED = enum.auto()
+    PROXY_ERROR = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class NoReply:
+    text: str
+    #: It is worth another try, since the load balancer may only be behind.
+    retriable: bool = False
+    #: Set if nothing came from the machine, not even a refusal.
+    silence: Silence | None = None
+
+
+#: What a version answered each time that a check was sent to it.
+Answers = Sequence[Reply | NoReply]
 
 
 def _parsed(text: str) -> Any:

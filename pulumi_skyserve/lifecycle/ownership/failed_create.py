@@ -7,25 +7,27 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import teardown
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout.run import Rollout
+from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
 from pulumi_skyserve.model.snapshot import Snapshot
 
 
-def clean_up(failed: Rollout, error: SkyServeError) -> SkyServeError:
+def clean_up(failed: Rollout, progress: Progress) -> SkyServeError:
     """Remove the service if it is still this very call's, and return the error to fail with."""
-    desired = failed.desired
+    desired, error, goal = failed.desired, progress.error, progress.accepted
     label = f"The {desired.kind} {desired.name!r}"
     try:
         live = _find(failed)
-        if live and _is_still_ours(failed, live):
+        # A takeover changes the token or the version. An `apply` by hand changes the version.
+        ours = (failed.token, goal.version if goal else 1)
+        if live and (live.stored.mark.token, live.version) == ours:
             failed.ctx.check_cancelled()
             teardown.remove(failed.ctx, failed.controller, live, desired.options.purge)
             outcome = f"The {desired.kind} was removed again, so nothing is left running."
-        elif not failed.goal and isinstance(error, RefusedError):
+        elif not goal and isinstance(error, RefusedError):
             return error
         elif live:
             outcome = f"{label} was left running: another run, or a change by hand, has it now."
-        elif not failed.goal and isinstance(error, ControllerError):
+        elif not goal and isinstance(error, ControllerError):
             outcome = unknown(desired)  # A request can be delivered long after its caller left.
         else:
             outcome = "Nothing of this create is on the controller."
@@ -47,9 +49,3 @@ def _find(failed: Rollout) -> Snapshot | None:
     with contextlib.suppress(NeverStartedError):
         return failed.controller.find(failed.desired.name, failed.desired.kind)
     return None
-
-
-def _is_still_ours(failed: Rollout, live: Snapshot) -> bool:
-    """A takeover changes the token or the version. An `apply` by hand changes the version."""
-    version = failed.goal.version if failed.goal else 1
-    return (live.stored.mark.token, live.version) == (failed.token, version)

@@ -10,8 +10,9 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired, Source
 from pulumi_skyserve.lifecycle.ownership import marking
-from pulumi_skyserve.lifecycle.rollout import steps
-from pulumi_skyserve.lifecycle.rollout.run import Rollout
+from pulumi_skyserve.lifecycle.rollout import loop
+from pulumi_skyserve.lifecycle.rollout.steps import send
+from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -29,7 +30,8 @@ def release(ctx: Context, controller: Controller, live: Snapshot) -> None:
     }
     desired = Desired(live.name, controller.address, task, sources=sources, hidden=held.hidden)
     with ctx.redacting(desired.secret_values) as quiet:
-        Rollout(quiet, controller, desired, "", "", live).run(steps.Update("rolling", live.stored))
+        rollout = Rollout(quiet, controller, desired, "", "", live)
+        loop.roll_out(rollout, send.Update("rolling", live.stored)).result()
 
 
 def _holds(path: str, task: tasks.Task, key: tasks.Key) -> bool:

@@ -9,7 +9,6 @@ from pulumi_skyserve.lifecycle.plan import changes, decision, risks, sizes, task
 from pulumi_skyserve.lifecycle.plan.changes import key_names
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition, counted, is_fixed, noun, size
-from pulumi_skyserve.lifecycle.rollout import steps
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -45,7 +44,7 @@ def creation(new: Desired) -> Description:
         gpus = sizes.peak_gpus(change)
         summary += f": {counted(size(new.task), noun(new.task))}"
         summary += f"; peak {gpus}" if gpus else ""
-        summary += _held_steps(change, steps.Create())
+        summary += _held_steps(change)
     if new.unknown:
         summary += f"; this may change with {_listed(new.unknown)}"
     return Description(summary, risks.caveats(change), change)
@@ -140,7 +139,7 @@ def _rolling(plan: Plan, old: State, change: Transition) -> str:
     if change.makes_room and change.is_known:
         extremes = f"at least {risks.least_ready(before, new)} ready; {extremes}"
         extremes += "" if new.abilities.makes_room else ", or as many as the quota allows"
-    held = _held_steps(change, steps.Update(plan.mode))
+    held = _held_steps(change)
     return f"{how} update: {_changes(plan, old, new)}; {fate}; {extremes}{held}"
 
 
@@ -149,19 +148,18 @@ def _survivors(old: State, new: Desired) -> str:
     good, rows = old.last_good_task, old.outputs.get("replica_info") or []
     if not (old.trouble and good and new.keeps_replicas) or new.unknown:
         return ""
-    same = effects.replica_part(good.document) == effects.replica_part(new.task.document)
+    same = effects.same_replicas(good, new.task)
     older = [row for row in rows if row["version"] < old.outputs["version"]]
     count = sum(row["status"] == statuses.READY for row in older)
     return counted(count, noun(good)) if same and count else ""
 
 
-def _held_steps(change: Transition, start: steps.Start) -> str:
+def _held_steps(change: Transition) -> str:
     """The meaning of the steps that hold a version back, if it has any."""
     new, count = change.new, change.held
     if not count or not change.is_known:
         return ""
-    listed = steps.for_version(new, start, count)
-    checks = [str(step.check) for step in listed if isinstance(step, steps.CheckHeld)]
+    checks = [str(check) for check in new.options.checks]
     parts = [f"hold {counted(count, 'replica')} back from traffic"]
     parts.append(f"check {_listed(checks)}" if checks else "wait for its probe")
     if not new.keeps_replicas:

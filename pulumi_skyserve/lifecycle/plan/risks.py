@@ -5,7 +5,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import decision, task_files
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition, noun
-from pulumi_skyserve.lifecycle.rollout import room
+from pulumi_skyserve.lifecycle.rollout.steps import max_unavailable
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import portability
 
@@ -97,4 +97,4 @@ def caveats(change: Transition) -> list[str]:
 
 def least_ready(before: tasks.Task, new: Desired) -> int:
     had, has = before.scaling.least, new.task.scaling.least
-    return room.least_ready(had, has, new.options.max_unavailable)
+    return max_unavailable.least_ready(had, has, new.options.max_unavailable)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.rollout import holding
+from pulumi_skyserve.lifecycle.rollout import hold_size
 from pulumi_skyserve.model import hold
 
 #: While any of these is unknown, so is the number of machines or GPUs. `()` is the whole task.
@@ -31,10 +31,10 @@ class Transition:
     def held(self) -> int:
         """How many replicas are held back from traffic at first."""
         if self.before is None:
-            return holding.count_for_create(self.new)
+            return hold_size.for_create(self.new)
         if self.overlap != "replicas" or self.unheld:
             return 0
-        return holding.count(self.new, self.new.task.scaling.least)
+        return hold_size.count(self.new, self.new.task.scaling.least)
 
     @property
     def makes_room(self) -> bool:

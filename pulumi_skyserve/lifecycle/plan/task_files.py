@@ -5,7 +5,6 @@ import dataclasses
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import Desired, Source
-from pulumi_skyserve.lifecycle.rollout import steps
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import portability
 from pulumi_skyserve.model.snapshot import Stored
@@ -25,7 +24,7 @@ def can_keep(old: State, new: Desired) -> bool:
 
 def refuse_room_without_keeping(new: Desired) -> None:
     """A pool that shrinks to make room must keep its new workers when it grows again."""
-    if steps.shrinks_to_make_room(new) and not new.keeps_replicas:
+    if new.shrinks_to_make_room and not new.keeps_replicas:
         why = why_never_kept(new)
         raise SkyServeError(
             "max_unavailable: SkyPilot can't end a single worker, so a pool makes room by "

@@ -6,9 +6,9 @@ A version is done when its wanted count is ready, it alone takes traffic, and no
 
 import collections
 import dataclasses
+import math
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle.rollout.steps import Wait
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
@@ -43,14 +43,15 @@ class Goal:
     def resuming(cls, live: Snapshot, task: tasks.Task) -> "Goal":
         """For the newest version. Once it has served, its replicas' failures are mere restarts."""
         served = any(row.ready and row.version == live.version for row in live.replicas)
-        excused = troubled(live) if served else frozenset()
+        excused = unhealthy(live) if served else frozenset()
         return cls(live.hash, live.version, task, excused=excused)
 
 
 @dataclasses.dataclass(frozen=True)
 class Done:
+    text: str = ""
     #: How many replicas serve.
-    count: int
+    count: int = 0
     #: Replicas that it replaced are still shutting down.
     draining: bool = False
 
@@ -60,8 +61,12 @@ class Waiting:
     text: str
     #: The replica that is furthest behind.
     row: ReplicaRow | None = None
-    #: New replicas lack machines while old ones hold theirs.
-    crowded: bool = False
+    #: New replicas lack machines while old ones still have theirs.
+    lacks_capacity: bool = False
+    #: The condition is tested again within this time, even if the service doesn't change.
+    recheck_seconds: float = math.inf
+    #: False while the rollout only lets a set time pass.
+    can_time_out: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,9 +78,35 @@ class Failed:
 
 
 Outcome = Done | Waiting | Failed
+REMOVED = Failed("it was removed during the rollout", reversible=False)
 
 
-def troubled(seen: Snapshot) -> frozenset[int]:
+@dataclasses.dataclass(frozen=True)
+class ProbeHistory:
+    """What the user's own probe has shown of one held replica."""
+
+    first_at: float
+    #: When it first passed.
+    passed_at: float | None = None
+    last_at: float = 0
+    #: Why the last probe failed, if it did.
+    fault: str = ""
+    #: Since when every connection to it has been dropped, if the last one was.
+    dropped_since: float | None = None
+
+    def after(self, fault: str, now: float, dropped: bool = False) -> "ProbeHistory":
+        passed_at = now if self.passed_at is None and not fault else self.passed_at
+        since = now if self.dropped_since is None else self.dropped_since
+        return ProbeHistory(self.first_at, passed_at, now, fault, since if dropped else None)
+
+
+def held_rows(seen: Snapshot, goal: Goal) -> list[ReplicaRow]:
+    """The held replicas that have a machine, and so can be probed."""
+    rows = [row for row in seen.replicas if row.version == goal.version]
+    return [row for row in rows if row.status == statuses.STARTING and row.endpoint]
+
+
+def unhealthy(seen: Snapshot) -> frozenset[int]:
     return frozenset(
         r.replica_id for r in seen.replicas if r.failed or r.status == statuses.NOT_READY
     )
@@ -103,7 +134,8 @@ def judge(seen: Snapshot | None, goal: Goal) -> Outcome:
     has_balancer = seen.endpoint or seen.port or seen.kind == "pool"
     started = seen.status != statuses.CONTROLLER_INIT and has_balancer
     if started and ready >= wanted and routed and not old and not surplus:
-        return Done(ready, any(row.status == statuses.SHUTTING_DOWN for row in seen.replicas))
+        draining = any(row.status == statuses.SHUTTING_DOWN for row in seen.replicas)
+        return Done(f"version {goal.version}: {ready} ready", ready, draining)
 
     parts = [f"version {goal.version}: {ready}/{wanted} ready"]
     behind = [row for row in new if not row.ready]
@@ -115,8 +147,8 @@ def judge(seen: Snapshot | None, goal: Goal) -> Outcome:
         parts.append(f"{len(old)} old left")
     if surplus:
         parts.append("scaling down")
-    crowded = bool(old) and any(row.status in WITHOUT_MACHINE for row in behind)
-    return Waiting(", ".join(parts), next(iter(behind or failed[-1:]), None), crowded)
+    lacks_capacity = bool(old) and any(row.status in WITHOUT_MACHINE for row in behind)
+    return Waiting(", ".join(parts), next(iter(behind or failed[-1:]), None), lacks_capacity)
 
 
 def stages(rows: list[ReplicaRow]) -> list[str]:
@@ -128,19 +160,13 @@ def stages(rows: list[ReplicaRow]) -> list[str]:
     return parts
 
 
-def steady_seconds(step: Wait, done: Done) -> float:
-    """How long a version must have been done before the wait for it ends."""
-    settle = step.settle_seconds if done.count else 0
-    return max(settle, step.drain_seconds) if done.draining else settle
-
-
 def noun(seen: Snapshot) -> str:
     return "worker" if seen.kind == "pool" else "replica"
 
 
 def failure(seen: Snapshot | None, goal: Goal) -> Failed | None:
     if seen is None or seen.hash != goal.hash:
-        return Failed("it was removed during the rollout", reversible=False)
+        return REMOVED
     if seen.status in statuses.PAST_SERVING:
         return Failed(f"the {seen.kind} is {seen.status}", reversible=False)
     if seen.version > goal.version and seen.stored.task is not None:

@@ -8,8 +8,9 @@ from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
 from pulumi_skyserve.lifecycle.plan import decision, task_files
-from pulumi_skyserve.lifecycle.rollout import steps
-from pulumi_skyserve.lifecycle.rollout.run import Rollout
+from pulumi_skyserve.lifecycle.rollout import loop
+from pulumi_skyserve.lifecycle.rollout.steps import send
+from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
 from pulumi_skyserve.model.submission import Mode
 
 _STILL_LIVE = "The controller keeps the new version, and Pulumi's state the old one."
@@ -17,10 +18,12 @@ _STILL_HELD = "Its replicas stay held, and no old one is launched again if it is
 _NEXT = "Fix or revert the program, then run `pulumi up --refresh`."
 
 
-def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: Mode) -> str:
+def recover(
+    failed: Rollout, progress: Progress, failure: RolloutError, old: Desired | None, mode: Mode
+) -> str:
     """Roll back to `old` if that is wanted and possible, and say how things now stand."""
     new, report = failed.desired, failed.ctx.report
-    stays = _STILL_HELD if failed.goal and failed.goal.held else _STILL_LIVE
+    stays = _STILL_HELD if progress.accepted and progress.goal.held else _STILL_LIVE
     if not failure.reversible:
         return "Run `pulumi up --refresh` to go on from what is live."
     if new.options.on_failure == "keep":
@@ -32,13 +35,13 @@ def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: M
             "There was no rollback: the task that failed is itself the last that was seen to "
             "pass. Mend the cause, then run `pulumi up` again."
         )
-    if not task_files.can_roll_back(old, new, failed.replaced):
+    if not task_files.can_roll_back(old, new, progress.replaced):
         return f"There was no rollback: the earlier version's files are gone. {stays} {_NEXT}"
     if lost := decision.autoscaler_lost(new.task, old):
         return f"There was no rollback: SkyPilot can't turn off {lost}. {stays} {_NEXT}"
     report.progress("rolling back")
     try:
-        version = _restore(failed, old, mode)
+        version = _restore(failed, progress, old, mode)
     except CancelledError:
         return "The rollback was interrupted. Run `pulumi up --refresh`."
     except SkyServeError as error:
@@ -52,8 +55,8 @@ def recover(failed: Rollout, failure: RolloutError, old: Desired | None, mode: M
     )
 
 
-def _restore(failed: Rollout, old: Desired, mode: Mode) -> int:
-    new, goal = failed.desired, failed.goal
+def _restore(failed: Rollout, progress: Progress, old: Desired, mode: Mode) -> int:
+    new, goal = failed.desired, progress.accepted
     live = failed.controller.find(new.name, new.kind)
     if not live or not goal or (live.hash, live.version) != (goal.hash, goal.version):
         raise RolloutError("someone else changed the service meanwhile.")
@@ -63,13 +66,13 @@ def _restore(failed: Rollout, old: Desired, mode: Mode) -> int:
     )
     sources = task_files.for_rollback(old, new)
     target = dataclasses.replace(old, options=options, sources=sources, workspace=new.workspace)
-    held, live = live.stored.mark, live.reached_at(failed.seen.endpoint if failed.seen else None)
+    held, live = live.stored.mark, live.reached_at(progress.seen.endpoint)
     rollout = Rollout(
         failed.ctx, failed.controller, target, held.owner, held.token, live, is_rollback=True
     )
-    rollout.run(steps.Update(mode, earlier=failed.replaced))
-    assert rollout.goal is not None
-    return rollout.goal.version
+    restored = loop.roll_out(rollout, send.Update(mode, earlier=progress.replaced))
+    restored.result()
+    return restored.goal.version
 
 
 def _older_secrets(old: Desired, new: Desired) -> list[str]:

@@ -117,8 +117,7 @@ def update(
     mark = dataclasses.replace(sent.mark, earlier_secrets=earlier, workspace=workspace)
     sent = dataclasses.replace(sent, mark=mark)
     # Nothing may stand in the way of a rollback, or of a change of count.
-    launches = effects.replica_part(sent.task.document)
-    if not is_rollback and not (was and effects.replica_part(was.document) == launches):
+    if not is_rollback and not (was and effects.same_replicas(was, sent.task)):
         with _nothing_sent():
             controller.vet(sent)
     if live.version == 1 and controller.forgets_versions():

@@ -4,34 +4,31 @@ import dataclasses
 import functools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.checks import command, verdicts
-from pulumi_skyserve.lifecycle.checks.replies import Reply
-from pulumi_skyserve.lifecycle.checks.target import NoReply, Target
+from pulumi_skyserve.lifecycle.checks.replies import Answers, NoReply, Reply
+from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model.check import Check
-
-#: The live version's answers to a check, taken before it was replaced.
-Recording = Sequence[Reply | NoReply]
 
 _Ask = Callable[[], Reply | NoReply]
 
 
 @dataclasses.dataclass(frozen=True)
-class Examiner:
+class CheckRunner:
     ctx: Context
     task: tasks.Task
     check: Check
 
-    def record(self, live: Target) -> Recording:
+    def record(self, live: Target) -> Answers:
         answers: list[Reply | NoReply] = []
         while len(answers) < self._sends and not any(isinstance(a, NoReply) for a in answers):
             answers.append(self._ask(live))
         return answers
 
-    def examine(self, new: Target, live: Target | Recording | None) -> str | None:
+    def run(self, new: Target, live: Target | Answers | None) -> str | None:
         """Return what went wrong, if anything. A pass is reported."""
         check = self.check
         self.ctx.report.progress(f"checking {check}")
@@ -52,7 +49,7 @@ class Examiner:
         self.ctx.report.info(f"check {check} passed in {took}{beside}")
         return None
 
-    def examine_sibling(self, new: Target) -> str | None:
+    def run_once(self, new: Target) -> str | None:
         """Another replica of a version that has passed needs only to give one right reply."""
         if self.check.command:
             return None

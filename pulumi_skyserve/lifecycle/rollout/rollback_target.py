@@ -10,15 +10,15 @@ import dataclasses
 from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout import conditions, steps
-from pulumi_skyserve.lifecycle.rollout.run import Rollout
+from pulumi_skyserve.lifecycle.rollout import conditions, loop
+from pulumi_skyserve.lifecycle.rollout.steps import send
+from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model.snapshot import Snapshot
 
 
-def for_update(coming: Rollout, state: State) -> Desired | None:
+def for_update(coming: Rollout, live: Snapshot, state: State) -> Desired | None:
     """What serves now, if that passes the state's checks, or else the last task that passed."""
-    live = coming.seen
-    assert live is not None
     found = drift.refreshed(state, live)
     was = dataclasses.replace(state.desired, owner=coming.owner)
     serving = None
@@ -27,7 +27,7 @@ def for_update(coming: Rollout, state: State) -> Desired | None:
         serving = dataclasses.replace(was, task=found.drifted, hidden=hidden, owner="")
     elif not found.drifted and not found.settled and was.task != coming.desired.task:
         serving = was
-    if serving and _passes(coming, serving):
+    if serving and _passes(coming, live, serving):
         return serving
     if found.good:
         owner = "" if found.settled else was.owner  # Only a hotfix is newer than a settled task.
@@ -35,10 +35,9 @@ def for_update(coming: Rollout, state: State) -> Desired | None:
     return was if found.settled else None
 
 
-def for_takeover(coming: Rollout) -> Desired | None:
+def for_takeover(coming: Rollout, live: Snapshot) -> Desired | None:
     """What serves now, if it passes. What a killed create left must meet the program's checks."""
-    live, new = coming.seen, coming.desired
-    assert live is not None
+    new = coming.desired
     held, stored = live.stored.mark, live.stored.task
     if stored is None or drift.same_content(stored, new.task):
         return None
@@ -50,12 +49,10 @@ def for_takeover(coming: Rollout) -> Desired | None:
         owner=new.owner if held.from_program else "",
         options=dataclasses.replace(new.options, checks=new.options.checks if held.owner else ()),
     )
-    return serving if _passes(coming, serving) else None
+    return serving if _passes(coming, live, serving) else None
 
 
-def _passes(coming: Rollout, serving: Desired) -> bool:
-    live = coming.seen
-    assert live is not None
+def _passes(coming: Rollout, live: Snapshot, serving: Desired) -> bool:
     outcome = conditions.judge(live, conditions.Goal.resuming(live, serving.task))
     if live.stored.task is None or not isinstance(outcome, conditions.Done):
         return False
@@ -67,7 +64,7 @@ def _passes(coming: Rollout, serving: Desired) -> bool:
     # The checks need the certificate, which is the same for every version.
     tried = dataclasses.replace(serving, options=options, sources=coming.desired.sources)
     try:
-        dataclasses.replace(coming, desired=tried).run(steps.Resume())
+        loop.roll_out(dataclasses.replace(coming, desired=tried), send.Resume()).result()
     except RolloutError as error:
         coming.ctx.report.warn(f"A rollback won't go to the task that serves now. {error}")
         return False

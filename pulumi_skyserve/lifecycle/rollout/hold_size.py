@@ -1,0 +1,53 @@
+"""Whether to hold a new version back from traffic, with how many replicas and for how long."""
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.rollout import conditions
+from pulumi_skyserve.model import effects, statuses
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
+
+
+def count(desired: Desired, wanted: int) -> int:
+    """How many replicas a hold launches, of the `wanted`. 0 means that there is no hold."""
+    options, scaling = desired.options, desired.task.scaling
+    if not options.holds or not scaling.max_replicas + scaling.num_overprovision:
+        return 0
+    if options.trial or not desired.keeps_replicas:  # Replicas that can't be kept are thrown away.
+        wanted = 1
+    return max(1, scaling.num_overprovision, min(wanted, options.max_unavailable or wanted))
+
+
+def for_create(desired: Desired) -> int:
+    """Nobody has the endpoint yet. A hold only spares machines, or gives the checks a replica."""
+    scaling = desired.task.scaling
+    starts_empty = not scaling.min_replicas + scaling.num_overprovision
+    return count(desired, 1) if desired.options.trial or starts_empty else 0
+
+
+def for_update(desired: Desired, live: Snapshot, stable: tasks.Task | None) -> int:
+    """A task that may be serving is never held: its replicas would come under the hold's probe."""
+    if effects.replica_digest(desired.task.document) in serving(live, stable):
+        return 0
+    return count(desired, conditions.wanted_count(live, desired.task))
+
+
+def serving(live: Snapshot, stable: tasks.Task | None) -> set[str]:
+    """The digests of what the serving replicas may run. `stable` is a guess at the older ones."""
+    versions = {row.version for row in live.replicas if has_served(row)}
+    found = [live.stored.task] if live.stored.task and live.version in versions else []
+    digests: set[str] = set()
+    if versions - {live.version}:
+        found += [stable] if stable else []
+        digests.update(live.hold.beneath if live.hold else ())
+    return digests | {effects.replica_digest(task.document) for task in found}
+
+
+def lifetime(desired: Desired, live: Snapshot | None) -> float:
+    """How long a held replica may last. One that an earlier run held has used some of that."""
+    earlier = live.hold.seconds if live and live.hold else 0
+    checks = sum(2 * (each.rounds + 1) * each.limit_seconds for each in desired.options.checks)
+    return earlier + desired.timeout_seconds + desired.task.probe.initial_delay_seconds + checks
+
+
+def has_served(row: ReplicaRow) -> bool:
+    return row.status in (statuses.READY, statuses.NOT_READY)

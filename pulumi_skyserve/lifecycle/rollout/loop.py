@@ -1,0 +1,82 @@
+"""The loop that runs the steps of every create, update, rollback and change by hand."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import watching
+from pulumi_skyserve.lifecycle.rollout import conditions, planner
+from pulumi_skyserve.lifecycle.rollout.conditions import Done, Failed, Waiting
+from pulumi_skyserve.lifecycle.rollout.steps import hold, send
+from pulumi_skyserve.lifecycle.rollout.steps.base import (
+    Progress,
+    Rollout,
+    Step,
+    WaitStep,
+    error_for,
+)
+
+
+def roll_out(rollout: Rollout, first: send.First) -> Progress:
+    """Bring the desired task into service. If that fails, the result has the error."""
+    progress = run(rollout, planner.for_rollout(rollout, first), Progress(rollout.live))
+    if not isinstance(progress.error, hold.HoldAbandonedError):
+        return progress
+    rollout.ctx.report.warn(f"The version takes traffic before it is tried: {progress.error}.")
+    steps = planner.for_version(rollout.desired, send.release_after(first))
+    return run(rollout, steps, dataclasses.replace(progress, error=None))
+
+
+def run(rollout: Rollout, steps: Iterable[Step], progress: Progress) -> Progress:
+    """Run the steps in order, until one fails."""
+    desired = rollout.desired
+    watch = watching.Watch(rollout.ctx, rollout.controller, desired.name, desired.kind)
+    for step in steps:
+        if not progress.error and step.is_needed(rollout, progress):
+            progress = _run_step(rollout, watch, step, progress)
+    return progress
+
+
+def _run_step(rollout: Rollout, watch: watching.Watch, step: Step, progress: Progress) -> Progress:
+    ctx = rollout.ctx
+    try:
+        progress = step.start(rollout, dataclasses.replace(progress, step_began=progress.waited))
+        # The rollout's clock stood still since the last wait, so sending and checking are free.
+        clock_zero = ctx.now() - progress.waited
+        deadline = clock_zero + rollout.desired.timeout_seconds
+        while isinstance(step, WaitStep):
+            seen = watch.look(deadline)
+            if seen is None or seen.hash != progress.seen.hash:
+                raise error_for(rollout, progress, "failed", _sentence(conditions.REMOVED))
+            seen, waited = seen.reached_at(progress.seen.endpoint), ctx.now() - clock_zero
+            progress = dataclasses.replace(progress, last_seen=seen, waited=waited)
+            progress = step.poll(rollout, progress)
+            outcome = _report(rollout, progress, step.condition(rollout, progress))
+            if isinstance(outcome, Done):
+                break
+            latest = ctx.now() + outcome.recheck_seconds
+            watch.pause(seen, min(latest, deadline) if outcome.can_time_out else latest)
+    except SkyServeError as error:
+        return dataclasses.replace(progress, error=error)
+    return progress
+
+
+def _report(rollout: Rollout, progress: Progress, outcome: conditions.Outcome) -> Done | Waiting:
+    """Show the outcome as the progress line. Raise if it is a failure, or time has run out."""
+    desired, text = rollout.desired, outcome.text
+    if isinstance(outcome, Failed):
+        raise error_for(rollout, progress, "failed", _sentence(outcome))
+    could_make_room = desired.abilities.provisions and not desired.options.max_unavailable
+    if isinstance(outcome, Waiting) and outcome.lacks_capacity and could_make_room:
+        text += "; if the quota is full, set max_unavailable to let old ones make room"
+    if text:
+        rollout.ctx.report.progress(text)
+    is_late = progress.waited >= desired.timeout_seconds
+    if isinstance(outcome, Waiting) and outcome.can_time_out and is_late:
+        what = f"was not done within timeout_seconds ({desired.timeout_seconds:g} s). Last seen"
+        raise error_for(rollout, progress, what, Failed(f"{text}.", outcome.row))
+    return outcome
+
+
+def _sentence(failed: Failed) -> Failed:
+    return dataclasses.replace(failed, text=f"{failed.text}.")

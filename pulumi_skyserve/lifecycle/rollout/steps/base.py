@@ -1,0 +1,105 @@
+"""What a step is, and what it is handed."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import watching
+from pulumi_skyserve.lifecycle.checks.replies import Answers
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.rollout.conditions import Failed, Goal, Outcome, ProbeHistory
+from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.model.snapshot import Snapshot, Stored
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout:
+    """A request to bring one task into service."""
+
+    ctx: Context
+    controller: Controller
+    desired: Desired
+    #: The owner and the token for the new version's mark.
+    owner: str
+    token: str
+    #: The service before the rollout. There is none for a create.
+    live: Snapshot | None = None
+    #: The task that a rollback would restore. Older replicas may still run it.
+    stable: tasks.Task | None = None
+    is_rollback: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """How far a rollout has come. Each step takes one, and returns the next."""
+
+    #: The service as last seen.
+    last_seen: Snapshot | None = None
+    #: The version that the controller has accepted, once it has.
+    accepted: Goal | None = None
+    #: What the controller had stored before that.
+    replaced: Stored | None = None
+    #: Seconds spent in wait steps. Only they count against `timeout_seconds`.
+    waited: float = 0
+    #: What `waited` was when this step began, and when the version last became ready.
+    step_began: float = 0
+    ready_since: float | None = None
+    #: The results of probing each held replica, and whether any replica has answered this machine.
+    probes: Mapping[int, ProbeHistory] = dataclasses.field(default_factory=dict)
+    reachable: bool = False
+    #: What the previous version answered to each check that compares.
+    baselines: tuple[tuple[Check, Answers], ...] = ()
+    #: Why the rollout stopped, if it did not finish.
+    error: SkyServeError | None = None
+
+    @property
+    def seen(self) -> Snapshot:
+        assert self.last_seen is not None
+        return self.last_seen
+
+    @property
+    def goal(self) -> Goal:
+        assert self.accepted is not None
+        return self.accepted
+
+    def result(self) -> Snapshot:
+        """Return the service after the last step, or raise the error that stopped the rollout."""
+        if self.error:
+            raise self.error
+        return self.seen
+
+
+class Step:
+    """An action. It fails by raising a `SkyServeError`."""
+
+    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
+        return True
+
+    def start(self, rollout: Rollout, progress: Progress) -> Progress:
+        return progress
+
+
+class WaitStep(Step, abc.ABC):
+    """A step that lasts until its condition holds."""
+
+    def poll(self, rollout: Rollout, progress: Progress) -> Progress:
+        """Act on a new snapshot, before the condition judges it."""
+        return progress
+
+    @abc.abstractmethod
+    def condition(self, rollout: Rollout, progress: Progress) -> Outcome:
+        """Say whether the wait is over. It changes nothing."""
+
+
+def error_for(rollout: Rollout, progress: Progress, what: str, failed: Failed) -> RolloutError:
+    """The error for a failed step, with the end of the log of the replica that is to blame."""
+    goal, name = progress.accepted, rollout.desired.name
+    subject = f"Version {goal.version} of {name!r}" if goal else f"The live {name!r}"
+    log = watching.log_tail(rollout.ctx, rollout.controller, progress.last_seen, failed.row)
+    held = "\nIt was held back, so it got no traffic." if goal and goal.held else ""
+    return RolloutError(f"{subject} {what}: {failed.text}{log}{held}", reversible=failed.reversible)

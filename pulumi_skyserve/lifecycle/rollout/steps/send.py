@@ -1,0 +1,123 @@
+"""The steps that give the controller a version, or find that it has the version already."""
+
+import dataclasses
+
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client.errors import HalfAppliedError
+from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.rollout import conditions, submit
+from pulumi_skyserve.lifecycle.rollout.conditions import Goal
+from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step
+from pulumi_skyserve.model import hold
+from pulumi_skyserve.model.snapshot import Snapshot, Stored
+from pulumi_skyserve.model.submission import Mode
+
+_STUCK_AUTOSCALER = (
+    "SkyPilot stored the version, and then failed. Every update does so once on-demand fallback, "
+    "or a target_qps_per_replica for each GPU, has been turned off, and the old autoscaler stays "
+    "in charge. Turn it on again, or give the service a new `name` to replace it."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Create(Step):
+    """Send the task as the first version of a new service."""
+
+    def start(self, rollout: Rollout, progress: Progress) -> Progress:
+        return version(rollout, progress, rollout.desired)
+
+
+@dataclasses.dataclass(frozen=True)
+class Update(Step):
+    """Send the task as a new version. After a hold, that releases the held replicas."""
+
+    mode: Mode
+    #: In a rollback, what the controller had stored before the version that failed.
+    earlier: Stored | None = None
+    #: All of its replicas have settled already, while they were held.
+    settled: bool = False
+
+    def start(self, rollout: Rollout, progress: Progress) -> Progress:
+        desired = (
+            rollout.desired.with_options(settle_seconds=0) if self.settled else rollout.desired
+        )
+        return version(rollout, progress, desired, self.mode, self.earlier)
+
+
+@dataclasses.dataclass(frozen=True)
+class Resume(Step):
+    """Send nothing, since the controller's newest version has the task already."""
+
+    def start(self, rollout: Rollout, progress: Progress) -> Progress:
+        goal = Goal.resuming(progress.seen, rollout.desired.task)
+        return dataclasses.replace(progress, accepted=goal)
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadStatus(Step):
+    """Read the service once, for the outputs of a rollout that doesn't wait."""
+
+    def start(self, rollout: Rollout, progress: Progress) -> Progress:
+        return dataclasses.replace(progress, last_seen=_read(rollout, progress.seen))
+
+
+First = Create | Update | Resume
+
+
+def can_resume(live: Snapshot, task: tasks.Task) -> bool:
+    """Whether the controller is rolling this task out already, and has not failed at it."""
+    if live.stored.hold or not drift.same_content(live.stored.task, task):
+        return False
+    return not isinstance(conditions.judge(live, Goal.resuming(live, task)), conditions.Failed)
+
+
+def release_after(first: First, settled: bool = False) -> Update:
+    """The update that ends the hold of a rollout that would have begun with `first`."""
+    return Update(first.mode if isinstance(first, Update) else "rolling", settled=settled)
+
+
+def version(
+    rollout: Rollout,
+    progress: Progress,
+    desired: Desired,
+    mode: Mode = "rolling",
+    earlier: Stored | None = None,
+) -> Progress:
+    """Send `desired`, which creates the service if there is none."""
+    ctx, controller, live = rollout.ctx, rollout.controller, progress.last_seen
+    task, must_stay_ready = hold.released(desired.task), rollout.desired.options.settle_seconds > 0
+    if live is None:
+        sent = submit.submission(desired, rollout.owner, rollout.token)
+        seen = submit.create(ctx, controller, desired.name, sent)
+        goal = Goal(seen.hash, seen.version, task, must_stay_ready)
+        return dataclasses.replace(progress, last_seen=seen, accepted=goal)
+
+    had = conditions.wanted_count(live, live.stored.task or task)
+    if progress.accepted and progress.goal.held:
+        had, earlier = progress.goal.had or 0, live.stored
+        if desired.keeps_replicas:  # The controller has the files, and a check may alter ours.
+            kept = {k: dataclasses.replace(s, at_hand=False) for k, s in desired.sources.items()}
+            desired = dataclasses.replace(desired, sources=kept)
+    elif earlier is None and not desired.files_at_hand:  # As with `ignore_changes` on them.
+        earlier = live.stored
+    sent, error = submit.submission(desired, rollout.owner, rollout.token, earlier), None
+    try:
+        number = submit.update(ctx, controller, live, sent, mode, rollout.is_rollback)
+    except HalfAppliedError as fault:
+        number = _read(rollout, live).version
+        if number == live.version:
+            raise
+        if not rollout.is_rollback:  # A rollback is still worth seeing through.
+            error = RolloutError(f"{fault}\n{_STUCK_AUTOSCALER}")
+    goal = Goal(live.hash, number, task, must_stay_ready, conditions.unhealthy(live), had)
+    replaced = progress.replaced or live.stored
+    return dataclasses.replace(progress, accepted=goal, replaced=replaced, error=error)
+
+
+def _read(rollout: Rollout, before: Snapshot) -> Snapshot:
+    seen = rollout.controller.find(before.name, before.kind)
+    if seen is None or seen.hash != before.hash:
+        raise RolloutError(f"{before.name!r} was removed at once.", reversible=False)
+    return seen.reached_at(before.endpoint)

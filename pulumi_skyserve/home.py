@@ -28,7 +28,7 @@ class Home:
         self.log = self.root / "controller.log"
         #: The controller holds this lock for as long as it lives.
         self.daemon_lock = self.root / "controller.lock"
-        #: The load balancer that takes new connections holds this one.
+        #: The load balancer that accepts new connections holds this lock.
         self.balancer_lock = self.root / "balancer.lock"
         #: Whoever is starting or stopping the controller holds this lock.
         self.start_lock = self.root / "start.lock"
@@ -65,7 +65,7 @@ class Home:
         return Path("/tmp", f"pulumi-skyserve-{os.getuid()}", digest)
 
     def link(self) -> None:
-        """See that `plain_root` exists. The system may clear /tmp at any time."""
+        """Create the link `shell_safe_root` if it is missing. The system may clear /tmp."""
         if self.plain_root != self.root:
             _make_private(self.plain_root.parent)
             with contextlib.suppress(FileExistsError):
@@ -76,7 +76,7 @@ class Home:
             self.plain_root.unlink(missing_ok=True)
 
     def deleted(self) -> bool:
-        """Any error but a missing file may be a network disk's passing trouble."""
+        """Return whether the home is gone. Another error may be a network disk's brief failure."""
         for path in (self.database, self.services):
             try:
                 path.stat()

@@ -1,4 +1,4 @@
-"""What our HTTP servers keep out of their logs."""
+"""Keeping malformed requests out of our HTTP servers' logs."""
 
 import logging
 
@@ -6,7 +6,7 @@ from aiohttp import http_exceptions
 
 
 def drop_bad_requests() -> None:
-    """aiohttp logs a malformed request in full, keys and all, and anyone can send one."""
+    """Filter aiohttp's log, which would quote a malformed request in full, keys included."""
 
     def keep(record: logging.LogRecord) -> bool:
         error = record.exc_info[1] if record.exc_info else None

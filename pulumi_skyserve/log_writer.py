@@ -14,7 +14,7 @@ _THREAD = futures.ThreadPoolExecutor(1, "logs")
 
 
 class Writer:
-    """Lines are batched, as a load balancer writes one for each request."""
+    """Appends to a log in batches, since a load balancer writes a line for each request."""
 
     def __init__(self, path: Path, redact: Callable[[str], str]) -> None:
         self._path, self._redact = path, redact

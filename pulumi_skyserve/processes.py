@@ -1,4 +1,4 @@
-"""Starting daemons, and what child processes may inherit."""
+"""Starting daemons, locking files, and choosing the variables that child processes inherit."""
 
 import contextlib
 import fnmatch
@@ -16,8 +16,9 @@ import tenacity
 
 from pulumi_skyserve.errors import SkyServeError
 
-#: What programs need in order to find their tools, devices, caches and package mirrors.
-#: The caller is often Pulumi, whose environment holds its passphrase and cloud credentials.
+#: These let programs find their tools, devices, caches and package mirrors. Nothing else is passed
+#: on, because the caller is often Pulumi, whose environment has its passphrase and cloud
+#: credentials.
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_*", "TZ", "TMPDIR", "XDG_CACHE_HOME"),
     *("LD_LIBRARY_PATH", "DYLD_*", "CUDA_*", "NVIDIA_*", "OPENBLAS_*", "PYENV_*"),
@@ -30,11 +31,11 @@ _START_SECONDS = 120
 
 
 class StartError(SkyServeError):
-    """A daemon said why it can't run, or died without a word."""
+    """A daemon reported why it can't run, or exited without a report."""
 
 
 def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
-    """The part of an environment that replicas and daemons get."""
+    """Return the part of an environment that replicas and daemons get."""
 
     def matches(name: str, patterns: Sequence[str]) -> bool:
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
@@ -48,7 +49,7 @@ def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
 
 @contextlib.contextmanager
 def locked(path: Path, seconds: float = -1, busy: str = "") -> Iterator[None]:
-    """Hold a lock that excludes other threads and processes, and dies with its holder.
+    """Take a lock that excludes other threads and processes, and ends when this process does.
 
     With `seconds`, give up after that long, with `busy` as the error. The file is emptied.
     """
@@ -109,7 +110,7 @@ def start_daemon(
 
 
 def detach() -> None:
-    """In a daemon, before any thread starts: leave the parent, which may never wait for us."""
+    """Fork, so that the parent need never reap this daemon. Call it before any thread starts."""
     if _READY_VARIABLE in os.environ:
         os.set_inheritable(int(os.environ[_READY_VARIABLE]), False)
         if os.fork():
@@ -117,14 +118,14 @@ def detach() -> None:
 
 
 def report_started(problem: str | None = None) -> None:
-    """In a daemon: tell `start_daemon` that we serve, or why we can't. Later calls do nothing."""
+    """Tell `start_daemon` that this daemon is serving, or why not. Later calls do nothing."""
     if descriptor := os.environ.pop(_READY_VARIABLE, None):
         with contextlib.suppress(BrokenPipeError), open(int(descriptor), "w") as report:
             report.write(problem or "ok")
 
 
 def raise_file_limit() -> int:
-    """In a daemon: allow it many descriptors, as macOS starts with 256. Return how many."""
+    """Raise the limit on open files, which is only 256 on macOS. Return the new limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (65536, 10240):
         with contextlib.suppress(ValueError, OSError):
@@ -144,7 +145,7 @@ def listening(path: Path) -> bool:
 def running(process: psutil.Process) -> bool:
     """Whether this very process, and not a later one with its id, still runs."""
     try:
-        # A killed process shows as a zombie while its other threads still hold its sockets.
+        # A killed process shows as a zombie while its other threads still have its sockets open.
         ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
         return process.is_running() and not ended
     except psutil.Error:

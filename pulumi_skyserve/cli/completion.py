@@ -1,4 +1,4 @@
-"""What the shell offers for a name or a stack. It starts nothing, and never shows an error."""
+"""Shell completion for names and stacks. It starts no controller, and never shows an error."""
 
 import contextlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`controller`."""
+"""The `controller` command, which starts, stops and inspects the local controller."""
 
 import click
 
@@ -29,7 +29,7 @@ def stop(replicas: bool, as_json: bool) -> None:
     """Stop it and its load balancer. Endpoints close until it starts again; services are kept."""
     home = Home.current()
     if replicas and home.database.exists():
-        launcher.ensure_running(home)  # Only it knows the replicas that it left running.
+        launcher.ensure_running(home)  # Only the daemon knows which replicas it left running.
     was = launcher.stop(home, replicas)
     _print_status(as_json)
     if was and was.replicas and not replicas:

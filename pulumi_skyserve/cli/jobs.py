@@ -1,4 +1,4 @@
-"""`jobs`."""
+"""The `jobs` command, which runs jobs on a pool of the local controller."""
 
 import getpass
 import sys
@@ -15,7 +15,7 @@ from pulumi_skyserve.client.rpc import jobs as queues
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.wire import jobs_pb2
 
-#: A job is Python source. This one becomes the command, whose words no shell sees.
+#: A job is Python source. This source execs the user's command, with no shell in between.
 _SOURCE = """\
 import os, signal, sys
 argv = {argv!r}

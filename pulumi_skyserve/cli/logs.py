@@ -1,4 +1,4 @@
-"""`logs`."""
+"""The `logs` command."""
 
 import os
 from pathlib import Path

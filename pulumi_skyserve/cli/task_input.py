@@ -17,7 +17,7 @@ from pulumi_skyserve.task.document import as_map
 from pulumi_skyserve.task.errors import printable
 from pulumi_skyserve.task.text import reading
 
-_PATH = click.Path(readable=False)  # It is here for the shell. Our own errors say more.
+_PATH = click.Path(readable=False)  # The type gives shell completion. We report errors ourselves.
 _OPTIONS = (
     click.option(
         "--env-file",
@@ -57,7 +57,7 @@ class Written:
 
 
 def task_options(verb: Callable[..., None]) -> Callable[..., None]:
-    """Give a verb FILE and the flags for variables, which it gets as one argument, `written`."""
+    """Add FILE and the flags for variables to a command, which gets them as `written`."""
 
     @functools.wraps(verb)
     def reading_first(
@@ -76,7 +76,7 @@ def read(file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str |
     if env_file is not None:
         found, doubts = _read_env_file(env_file)
         warnings += doubts
-        # `sky` takes each for a secret too, so only one that is known to be plain is shown.
+        # As with `sky`, a variable is a secret unless the task or a flag has it under `envs`.
         plain = {*as_map(document.get("envs")), *given["envs"]}
         plain -= as_map(document.get("secrets")).keys()
         for name, value in found.items():
@@ -101,7 +101,7 @@ def _variables(flag: str, words: Sequence[str]) -> dict[str, str]:
 
 
 def _read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
-    """The library skips a line that it can't read. Here that is an error, which quotes nothing."""
+    """Read a dotenv file. A line that the library would skip is an error, which quotes nothing."""
     import dotenv.parser  # Few runs have such a file.
 
     label = printable(path)
@@ -109,7 +109,8 @@ def _read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
     for entry in dotenv.parser.parse_stream(io.StringIO(text, newline=None)):
         is_setting = re.fullmatch(variables.NAME, entry.key or "") and entry.value is not None
         if entry.error or (entry.key is not None and not is_setting):
-            written = entry.original.string  # It begins with the blank lines before it.
+            # This text begins with the blank lines before the entry.
+            written = entry.original.string
             line = entry.original.line + written.removesuffix(written.lstrip()).count("\n")
             raise SkyServeError(
                 f"{label}: line {line} is not NAME=VALUE. A name has letters, digits and `_`, a "

@@ -1,4 +1,4 @@
-"""What the verbs print. A terminal gets colour and live progress, and a pipe gets plain lines.
+"""What the commands print. A terminal gets colour and live progress, and a pipe gets plain lines.
 
 rich is slow to import, so it is loaded only to draw.
 """
@@ -57,7 +57,7 @@ def waiting(timeout: float | None = None) -> Iterator[Context]:
 
 
 class Lines:
-    """Each new state of a wait is a line of its own."""
+    """A reporter for pipes, which prints each new state of a wait on its own line."""
 
     def __init__(self) -> None:
         self._last = ""

@@ -1,4 +1,4 @@
-"""`validate`."""
+"""The `validate` command."""
 
 import click
 

@@ -9,7 +9,7 @@ from pulumi_skyserve.home import Home
 
 if __name__ == "__main__":
     processes.detach()
-    # gRPC reads this when it is imported. Our forks all exec at once, so they need no support.
+    # gRPC reads this when it is imported. Each of our forks calls exec at once, so it is safe.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
     from pulumi_skyserve.controller import daemon

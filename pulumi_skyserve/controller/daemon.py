@@ -1,4 +1,4 @@
-"""The daemon's start, its heartbeat and its end."""
+"""The daemon's start, its once-a-second heartbeat, and its shutdown."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ from pulumi_skyserve.home import Home
 from pulumi_skyserve.wire import jobs_pb2, local_pb2, serve_pb2
 
 _HEARTBEAT_SECONDS = 1
-#: How long to wait for a predecessor that has closed its socket but not yet exited.
+#: How long to wait for an earlier daemon that has closed its socket but not yet exited.
 _HANDOVER_SECONDS = 30
 _ABANDONED_UPLOAD_SECONDS = 3600
 
@@ -58,7 +58,7 @@ class Daemon:
         self._home = home
         self._stopping = asyncio.Event()
         self._how = local_pb2.ShutdownRequest()
-        #: The chores that failed at the last heartbeat.
+        #: The names of the actions that failed at the last heartbeat.
         self._failing: set[str] = set()
 
     async def run(self) -> None:
@@ -87,7 +87,7 @@ class Daemon:
             runtime.meter.lag_seconds.observe(max(0, time.monotonic() - due))
             self._attempt("looking at the home", lambda: self._look_at_home(lock_file))
             self._attempt("sampling", local.sample)
-            self._attempt("writing", runtime.remember)  # This retries what a full disk held up.
+            self._attempt("writing", runtime.remember)  # A full disk may have deferred some writes.
             for service in list(table.services.values()):
                 self._attempt(f"the tick of {service.name}", service.tick)
 
@@ -107,7 +107,7 @@ class Daemon:
         self._stopping.set()
 
     def _attempt(self, name: str, chore: Callable[[], None]) -> None:
-        """One that fails stops no other. It is logged once, and tried again at each heartbeat."""
+        """Run one action of the heartbeat. A failure is logged once, and stops no other action."""
         try:
             chore()
             self._failing.discard(name)
@@ -124,7 +124,7 @@ class Daemon:
             self._home.link()
 
     def _sweep(self) -> None:
-        """Remove the copies of clients that were killed while they staged files."""
+        """Remove the uploads of clients that were killed while they staged files."""
         cutoff = time.time() - _ABANDONED_UPLOAD_SECONDS
         with contextlib.suppress(OSError):
             folder.delete(*(p for p in self._home.incoming.iterdir() if p.stat().st_mtime < cutoff))

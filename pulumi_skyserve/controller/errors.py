@@ -1,4 +1,4 @@
-"""Why the controller says no. Each becomes a gRPC status, and its text reaches the user."""
+"""The controller's errors. Each becomes a gRPC status, and its text reaches the user."""
 
 import grpc
 
@@ -14,4 +14,4 @@ class RefusalError(SkyServeError):
 
 
 class StoreError(SkyServeError):
-    """The database can't be opened or written. What it held is unchanged."""
+    """The database can't be opened or written. Its contents are unchanged."""

@@ -1,8 +1,8 @@
 """The parent of one replica's or job's processes. It outlives the controller.
 
-Run as a script, with the standard library alone, so that it is small and an upgrade of the
-package can't disturb it. Its orders arrive as JSON on stdin. It runs their steps in turn, writes
-their output to a bounded log with secrets removed, and records how far it got in a file. It then
+It runs as a script, with the standard library alone, so that it is small and an upgrade of the
+package can't disturb it. It reads a `LaunchSpec` as JSON from stdin, runs the steps in turn, writes
+their output to a bounded log with secrets removed, and records its progress in a file. It then
 stays until it is told to stop, which keeps its process group's id from being reused.
 """
 
@@ -24,7 +24,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Log:
-    """Holds back an unfinished line, so that a secret split between two reads is still found."""
+    """A log that buffers an unfinished line, so that a secret split across two reads is found."""
 
     def __init__(self, path: str, limit: int, secrets: list[str]) -> None:
         self._path, self._limit = path, limit
@@ -124,7 +124,7 @@ class Supervisor:
         return ended[child]
 
     def _reap(self) -> tuple[dict[int, int], bool]:
-        """The exit codes of the children that have ended, and whether any are left."""
+        """Return the exit codes of the children that have ended, and whether any are left."""
         ended = {}
         try:
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
@@ -137,7 +137,7 @@ class Supervisor:
         readable, _, _ = select.select([self._output, self._signals], [], [], _LOOK_SECONDS)
         if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
             self._looked_at = time.monotonic()
-            # The FIFO is looked for, as a replica may make its folders again.
+            # We look for the FIFO and not its folder, since a replica may create the folder again.
             if _deleted(os.path.join(os.path.dirname(self._orders["progress"]), "bell")):
                 self._end_all()  # With our folder gone, no controller can ever stop us.
         if self._signals in readable:
@@ -146,7 +146,7 @@ class Supervisor:
             self._log.write(os.read(self._output, _CHUNK))
 
     def _end_all(self) -> None:
-        """On Linux, those that left the group become our children as their parents die."""
+        """Kill every descendant. On Linux, one that left the group is our child once orphaned."""
         while children := _children():
             for child in children:
                 with contextlib.suppress(OSError):
@@ -156,14 +156,14 @@ class Supervisor:
         os.killpg(0, signal.SIGKILL)
 
     def _drain(self) -> None:
-        # Bounded, as a process left in the background may write for ever.
+        # The reads are limited, since a process left in the background may write for ever.
         with contextlib.suppress(BlockingIOError):
             for _ in range(32):
                 self._log.write(os.read(self._output, _CHUNK))
         self._log.flush()
 
     def _record(self, step: str, code: int | None) -> None:
-        # In place and at a fixed size: after the first time, this needs no free space on the disk.
+        # The file is overwritten at a fixed size, so later writes succeed on a full disk.
         text = json.dumps({"pid": os.getpid(), "step": step, "code": code}).ljust(100)
         with contextlib.suppress(OSError):
             descriptor = os.open(self._orders["progress"], os.O_WRONLY | os.O_CREAT, 0o600)
@@ -186,7 +186,7 @@ def _children() -> list[int]:
 
 
 def _deleted(path: str) -> bool:
-    """Any other error may be a network disk's passing trouble."""
+    """Return whether the path is gone. Any other error may be a network disk's brief failure."""
     try:
         os.stat(path)
     except OSError as error:
@@ -198,7 +198,7 @@ def main() -> None:
     try:
         orders = json.load(sys.stdin)
     except ValueError:
-        return  # The controller died as it started us. The next one launches another.
+        return  # The controller died while it started us. The next one launches a new replica.
     if sys.platform == "linux":
         with contextlib.suppress(ImportError):
             import ctypes

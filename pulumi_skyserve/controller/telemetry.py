@@ -17,7 +17,7 @@ _BOOTS = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 
 
 class Meter(prometheus_client.CollectorRegistry):
-    """A registry of its own, so that a set of metrics goes when its owner does."""
+    """A registry for one owner's metrics, so that they disappear when the owner does."""
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(name, text, labels, "skyserve", registry=self)
@@ -58,7 +58,7 @@ class ServiceMeter(Meter):
         self._failures = self._counter(
             "replica_failures", "Replicas that failed, by status.", "service", "reason"
         )
-        # A series that is born at 1 shows no increase, so the first failure would go unseen.
+        # A series that starts at 1 shows no increase, so each starts at 0.
         for status in statuses.REPLICA_FAILED:
             if status != statuses.UNKNOWN:
                 self._failures.labels(service, status)
@@ -74,7 +74,7 @@ class ServiceMeter(Meter):
 
 
 def traffic(service: str, counted: counts.Counts) -> Iterator[metrics_core.Metric]:
-    """What the load balancer has counted for one service."""
+    """Turn the load balancer's counts for one service into Prometheus metrics."""
     requests = metrics_core.CounterMetricFamily(
         "skyserve_lb_requests",
         "Client requests, whatever the retries.",

@@ -25,7 +25,7 @@ _KEEP_SECONDS = 30 * 24 * 3600
 
 
 def stamp(name: str, status: os.stat_result) -> bytes:
-    """A value that any edit changes: a program can restore the size and mtime, but not ctime."""
+    """Return a key that any edit changes: a program can restore size and mtime, but not ctime."""
     return _STAMP.pack(
         zlib.crc32(name.encode("utf-8", "surrogateescape")),
         status.st_ino & _MASK,
@@ -77,7 +77,7 @@ class DigestCache:
 
 
 def remembered(question: str, work_out: Callable[[], int]) -> int:
-    """A number that never changes for this question, and so is worked out only once."""
+    """Return `compute()`, which must depend only on `key`, from the cache if it is there."""
     path = _file_for(question)
     if path is None:
         return work_out()
@@ -102,7 +102,7 @@ def _checksum(body: bytes) -> bytes:
 
 
 def _file_for(subject: Path | str) -> Path | None:
-    """Where a root's digests or an answer is kept, or None if there is no private folder."""
+    """Return the cache's file for a root or a key, or None if there is no private folder."""
     try:
         home = Path(platformdirs.user_cache_dir("pulumi-skyserve"))
         home.mkdir(mode=0o700, parents=True, exist_ok=True)

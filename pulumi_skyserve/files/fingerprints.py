@@ -1,4 +1,4 @@
-"""An index keeps each file's name and a short hash in the state, so that a plan can list edits."""
+"""A source's index has each file's name and a short hash, so that a plan can list the edits."""
 
 import base64
 import contextlib
@@ -14,7 +14,7 @@ _HASH_BYTES = 4
 
 @dataclasses.dataclass(frozen=True)
 class Changes:
-    """The names of the files. One is empty if it isn't known, or is a source's only file."""
+    """The names of the files that changed. A name is empty if it is unknown or a lone file's."""
 
     added: list[str]
     edited: list[str]
@@ -26,13 +26,13 @@ class Changes:
 
 
 def encode(files: Iterable[tuple[str, str]]) -> str:
-    """The index of these pairs of name and content."""
+    """Return the index of these pairs of name and content."""
     hashes = {name: _short(content) for name, content in files}
     return json.dumps(hashes, sort_keys=True, separators=(",", ":"))
 
 
 def changes(old_index: str, new_index: str) -> Changes | None:
-    """None if either index is missing."""
+    """Compare two indexes. Return None if either is missing."""
     old, new = _decode(old_index), _decode(new_index)
     if old is None or new is None:
         return None
@@ -48,11 +48,11 @@ def _short(text: str) -> str:
 
 
 def _decode(index: str) -> dict[str, tuple[str, str]] | None:
-    """Each file's name and hash, by the hash of its name."""
+    """Return each file's name and hash, keyed by the hash of its name."""
     with contextlib.suppress(ValueError):
         if index.startswith("{"):
             return {_short(name): (name, content) for name, content in json.loads(index).items()}
-        # State format 1 has no names: after a byte of 1, the two hashes of each file.
+        # State format 1 stored no names. It has a byte of 1, and then two hashes for each file.
         data, size = base64.b64decode(index, validate=True).hex(), 2 * _HASH_BYTES
         if data.startswith("01"):
             starts = range(2, len(data), 2 * size)

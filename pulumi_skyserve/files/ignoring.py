@@ -1,4 +1,4 @@
-"""Which files of a folder stay behind: `.skyignore`, or else git's rules."""
+"""Which of a folder's files are not uploaded: those that `.skyignore`, or else git, ignores."""
 
 import contextlib
 import dataclasses
@@ -21,7 +21,7 @@ _GIT_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR",
 
 
 class _Line(NamedTuple):
-    """A line of an ignore file. `home` is the folder that the file is in."""
+    """A line of an ignore file. `folder` is where that file is, relative to the root."""
 
     home: str
     regex: re.Pattern[str]
@@ -40,7 +40,7 @@ class Rules:
 
     @classmethod
     def for_root(cls, root: Path) -> "Rules":
-        """The rules that reach a root from above it."""
+        """Return the rules that apply to a root before its own ignore file is read."""
         if (root / _SKYIGNORE).is_file():
             return cls(_SKYIGNORE)
         if not (root / ".git").exists() and any((p / ".git").exists() for p in root.parents):
@@ -48,7 +48,7 @@ class Rules:
         return cls(_GITIGNORE)
 
     def within(self, folder: str, prefix: str, names: Collection[str]) -> "Rules":
-        """The rules inside a folder that holds these names."""
+        """Return the rules inside a folder that contains these names."""
         if self.ignore_file == _GITIGNORE and ".git" in names:
             return Rules(_GITIGNORE, _ask_git(folder, prefix))._reading(folder, prefix, names)
         return self._reading(folder, prefix, names)
@@ -87,10 +87,10 @@ def _read_lines(path: str) -> list[str]:
 
 
 def _compile(home: str, lines: list[str]) -> Iterator[_Line]:
-    """The lines that hold a pattern, last first.
+    """Compile the lines that have a pattern, last line first.
 
-    pathspec only translates the globs. Its own verdicts let a line about a folder speak for all
-    that is in it, so they differ from git's for lines such as `!*/`.
+    We use pathspec only to translate globs. Its own matching applies a line about a folder to
+    everything in that folder, so it differs from git's for lines such as `!*/`.
     """
     import pathspec  # It is slow to load, and most scans never need it.
 
@@ -106,14 +106,14 @@ def _compile(home: str, lines: list[str]) -> Iterator[_Line]:
 
 
 def _as_git_pattern(glob: str) -> str:
-    """A `.skyignore` line matches at any depth unless it starts with `/`, and never negates."""
+    """Translate a `.skyignore` line, which never negates, and is anchored only by a leading `/`."""
     if not glob or glob.startswith(("#", "/")):
         return glob
     return "**/" + glob.removeprefix("./")
 
 
 def _ask_git(folder: str, prefix: str) -> frozenset[str] | None:
-    """The untracked paths that git ignores. None if it ignores the whole folder."""
+    """Return the untracked paths that git ignores, or None if it ignores the whole folder."""
     options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
     try:
         listed = _git(folder, "ls-files", *options)

@@ -18,9 +18,9 @@ from pulumi_skyserve.files.tree import Entry, Tree, explained, permissions
 
 #: The first second of 2000. Zip files, and so Python's wheels, can't hold a time before 1980.
 _TIME = 946_684_800
-#: An entry takes less than this beside its content, even with the longest name and link target.
+#: Apart from its content, a tar entry takes less than this, even with the longest names.
 _MOST_ENTRY_BYTES = 2 * 4096 + 3072
-#: A block that can't be compressed is stored as it is, at a far smaller cost than this.
+#: Gzip stores a block that it can't compress, so its output grows by far less than this.
 _WORST_RATIO = 1.01
 
 
@@ -41,7 +41,7 @@ class _Buffer(io.BytesIO):
 
 
 def pack(tree: Tree) -> bytes:
-    """A folder as a gzipped tar, or a single file gzipped. It fails if the content has changed."""
+    """Return a folder as a gzipped tar, or a file gzipped. Fail if the content has changed."""
     with explained(tree.root, "packed"), tempfile.TemporaryDirectory(prefix="skyserve-") as folder:
         copy = dataclasses.replace(tree, root=Path(folder, "copy"))
         tree.copy_to(copy.root)
@@ -59,7 +59,7 @@ def fit(trees: Iterable[Tree], limit: int) -> bool:
 
 
 def _packed_size(tree: Tree, limit: int) -> int:
-    """The size, or some number past the limit. Each content is measured once."""
+    """Return the packed size, or some number past the limit. The answer is cached by digest."""
     measure = functools.partial(_measure, tree, limit)
     return digest_cache.remembered(f"packed size of {tree.digest} up to {limit}", measure)
 

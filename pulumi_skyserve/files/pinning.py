@@ -14,7 +14,7 @@ from pulumi_skyserve.task.sources import CONTENT, TLS, WORKDIR, local_sources, w
 def pin(document: Document, base: Path) -> tuple[Document, dict[Key, tree.Tree]]:
     """Scan every local source, and name it by its content in a copy of the document."""
 
-    def hide(text: str) -> str:  # A path may hold a secret, and the command prints errors as is.
+    def hide(text: str) -> str:  # A path may contain a secret, and the CLI prints errors unchanged.
         return Redactor(secret_places.secret_values(document)).text(text)
 
     if problems := list(mounts.launch_problems(document)):

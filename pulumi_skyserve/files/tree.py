@@ -45,7 +45,7 @@ class Tree:
 
     @functools.cached_property
     def index(self) -> str:
-        """Fingerprints for `changes`, or "" if there are too many files."""
+        """The index that `fingerprints.changes` compares, or "" if there are too many files."""
         if len(self.entries) > fingerprints.MOST_FILES:
             return ""
         return fingerprints.encode(self._identities())
@@ -89,7 +89,7 @@ def scan(path: str, base: Path) -> Tree:
 
 
 def permissions(entry: Entry, source: Path) -> int:
-    """The owner's bits follow the entry. The others follow the source, so a key stays private."""
+    """Return a copy's mode. Group and other bits follow the source, so that a key stays private."""
     return (source.stat().st_mode & 0o055) | (0o700 if entry.executable else 0o600)
 
 
@@ -98,7 +98,7 @@ def _entries(
 ) -> tuple[Entry, ...]:
     cache = digest_cache.DigestCache(root)
     entries: list[Entry] = []
-    unread: list[str] = []  # These are read only once the limits are known to hold.
+    unread: list[str] = []  # These are read only after the limits have been checked.
     total_bytes = 0
     for name, status in found:
         total_bytes += status.st_size
@@ -137,7 +137,7 @@ def _read(
 ) -> tuple[bytes, os.stat_result]:
     """Hash a file. The status is taken last, so an edit during the read shows in its times."""
     digest = hashlib.sha256()
-    # Should a pipe or a link have taken the file's place, neither wait for it nor follow it.
+    # If a pipe or a link has taken the file's place, we neither wait for it nor follow it.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
         while chunk := os.read(descriptor, _CHUNK_BYTES):
@@ -174,7 +174,7 @@ def _copy(entry: Entry, source: Path, target: Path) -> bool:
 
 @contextlib.contextmanager
 def explained(root: Path, verb: str) -> Iterator[None]:
-    """Turn a fault in reading or writing these files into an error for the user."""
+    """Turn an error in reading or writing these files into a message for the user."""
     try:
         yield
     except OSError as error:

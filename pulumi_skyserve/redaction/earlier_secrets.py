@@ -1,7 +1,8 @@
 """Keeping an earlier version's secrets out of logs, once the controller no longer has them.
 
 SkyPilot's logs outlive the version that printed into them, as after a rollback. So a service's
-mark holds the length and a salted hash of each secret that it has dropped.
+ownership annotation stores the length and a salted hash of each secret that the service has
+dropped.
 """
 
 import hashlib
@@ -10,7 +11,7 @@ from collections.abc import Collection, Iterable
 
 from pulumi_skyserve.redaction.redactor import Redactor
 
-#: A mark remembers this many spellings of secrets, and keeps the newest.
+#: A service remembers this many spellings of secrets, and keeps the newest.
 KEPT = 100
 _WORD_START = re.compile(r"(?<![^\W_])\S")
 

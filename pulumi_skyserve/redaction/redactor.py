@@ -20,7 +20,7 @@ _GAP = r"(?:\\?\s)+"
 
 
 def url_credential(url: str) -> str | None:
-    """The password or token in a URL. The user of an ssh URL is neither."""
+    """Return the password or token in a URL. The user name of an ssh URL is neither."""
     match = _USER_INFO.match(url)
     if not match:
         return None
@@ -39,7 +39,7 @@ class Redactor:
 
     @property
     def forms(self) -> list[str]:
-        """All that is replaced. A reader must take a very short one only as a whole word."""
+        """Every string that is replaced. A very short one must be matched only as a whole word."""
         return list(self._forms)
 
     @property
@@ -48,15 +48,15 @@ class Redactor:
         return [form for form in self._forms if len(form) >= _SHORTEST_NEEDLE]
 
     def text(self, text: str) -> str:
-        """The text with no secret in it. A very short one counts only as a whole word."""
+        """Return the text with no secret in it. A very short one counts only as a whole word."""
         pattern = self._pattern(text)
         return pattern.sub(MASK, text) if pattern else text
 
     def prose(self, text: str) -> str:
-        """As `text`, for a message of ours, in which others' text is quoted or redacted already.
+        """Redact one of our own messages, in which any outside text is quoted or redacted already.
 
-        A small number or a plain word of the sentence stays. To mask `local` in "create on local"
-        would garble the message, and give the secret away.
+        Unlike `text`, this keeps small numbers and plain words. Masking `local` in "create on
+        local" would garble the message, and give the secret away.
         """
         if not (pattern := self._pattern(text)):
             return text
@@ -74,7 +74,7 @@ class Redactor:
         return {form: max(form.split(), key=len) for form in self._forms}
 
     def _pattern(self, text: str) -> re.Pattern[str] | None:
-        """It has only the forms that may be in this text: a long pattern is slow on a long log."""
+        """Match only the forms that may be in this text, since a long pattern is slow on a log."""
         forms = [form for form, word in self._longest_words.items() if word in text]
         if not forms:
             return None

@@ -23,7 +23,7 @@ _LARGEST_NUMBER = 1e300
 
 
 def plain(value: Any) -> Any:
-    """A deep copy made only of JSON's types, within the limits on size and nesting."""
+    """Return a deep copy made only of JSON's types, within the limits on size and nesting."""
     values = characters = 0
 
     def copy(item: Any, key: Key) -> Any:
@@ -61,7 +61,7 @@ def plain(value: Any) -> Any:
 
 
 def whole(value: Any) -> Any:
-    """A deep copy with 2.0 written as 2."""
+    """Return a deep copy in which whole floats, such as 2.0, are integers."""
     if isinstance(value, dict):
         return {name: whole(item) for name, item in value.items()}
     if isinstance(value, list):
@@ -72,17 +72,17 @@ def whole(value: Any) -> Any:
 
 
 def as_map(value: Any) -> Document:
-    """The value if it is a map, else an empty one."""
+    """Return the value if it is a map, and otherwise an empty map."""
     return value if isinstance(value, dict) else {}
 
 
 def present(section: Mapping[str, Any]) -> Document:
-    """The section without its null keys."""
+    """Return the section without its null keys."""
     return {name: value for name, value in section.items() if value is not None}
 
 
 def trimmed(section: Mapping[str, Any], defaults: Mapping[str, Any]) -> Document:
-    """The section without the keys that are null, empty or at their default."""
+    """Return the section without the keys that are null, empty or at their default."""
     return {
         name: value
         for name, value in section.items()
@@ -91,22 +91,22 @@ def trimmed(section: Mapping[str, Any], defaults: Mapping[str, Any]) -> Document
 
 
 def without(section: Mapping[str, Any], *names: str) -> Document:
-    """The section less the named keys."""
+    """Return the section without the named keys."""
     return {name: value for name, value in section.items() if name not in names}
 
 
 def canonical(value: Any) -> str:
-    """Text that is the same for equal values. Unlike `==`, it tells true from 1."""
+    """Return text that is the same for equal values. Unlike `==`, it tells true from 1."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
 def digest(value: Any) -> str:
-    """A SHA-256 of plain data. Stored names depend on its exact bytes."""
+    """Return a SHA-256 of plain data. Stored names depend on its exact bytes."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def kind_of(document: Document) -> Kind | None:
-    """What the document describes, if it says."""
+    """Return whether the document describes a service or a pool, or None if it doesn't say."""
     service = document.get("service")
     if document.get("pool") is not None or as_map(service).get("pool") not in (None, False):
         return "pool"
@@ -114,7 +114,7 @@ def kind_of(document: Document) -> Kind | None:
 
 
 def value_at(document: Document, key: Key) -> Any:
-    """The value at a key, or None. An item of a list is named by its index."""
+    """Return the value at a key, or None. An item of a list is named by its index."""
     value: Any = document
     for name in key:
         if isinstance(value, list) and name.isdecimal() and int(name) < len(value):
@@ -125,7 +125,7 @@ def value_at(document: Document, key: Key) -> Any:
 
 
 def replaced(value: Any, key: Key, new: Any) -> Any:
-    """The value with `new` at a key. Only what lies on the way to the key is copied."""
+    """Return the value with `new` at a key. Only the containers on the way there are copied."""
     if not key:
         return new
     name, rest = key[0], key[1:]
@@ -136,7 +136,10 @@ def replaced(value: Any, key: Key, new: Any) -> Any:
 
 
 def copied(value: Any, source: Any, pattern: Key) -> Any:
-    """The value with what `source` has, or lacks, at a key in which `*` stands for any name."""
+    """Return the value with `source`'s entries at `pattern`, where `*` stands for any name.
+
+    An entry that `source` lacks is removed.
+    """
     if not pattern:
         return source
     name, rest = pattern[0], pattern[1:]
@@ -156,7 +159,7 @@ def copied(value: Any, source: Any, pattern: Key) -> Any:
 
 
 def leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """Everything within a value that is neither a map nor a list, with its key."""
+    """Yield everything within a value that is neither a map nor a list, with its key."""
     if isinstance(value, Mapping | list):
         for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from leaves(item, (*key, str(name)))
@@ -169,7 +172,7 @@ def strings(value: Any) -> Iterator[tuple[Key, str]]:
 
 
 def changed_keys(old: Document, new: Document) -> list[Key]:
-    """The deepest keys at which two normal forms differ, sorted."""
+    """Return the deepest keys at which two normal forms differ, sorted."""
     return sorted(_differences(old, new, ()))
 
 

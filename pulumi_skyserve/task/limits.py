@@ -3,7 +3,7 @@
 FILE_BYTES = 1 << 20
 DEPTH = 64
 
-# These two hold after aliases and variables are expanded.
+# These two apply after aliases and variables are expanded.
 VALUES = 100_000
 CHARACTERS = 4 << 20
 

@@ -1,4 +1,4 @@
-"""Where a task holds secrets."""
+"""Finding and hiding the secrets in a task."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ _GIT_URL = ("workdir", "url")
 
 
 def secret_keys(document: Document) -> list[Key]:
-    """The keys of secrets, probe headers, Docker passwords and a git URL with credentials."""
+    """Return the keys of secrets, probe headers, Docker passwords and a git URL with a login."""
     keys: list[Key] = [("envs", variables.DOCKER_LOGIN["password"])]
     for section in (("secrets",), _HEADERS):
         keys += [(*section, name) for name in as_map(value_at(document, section))]
@@ -29,7 +29,7 @@ def secret_keys(document: Document) -> list[Key]:
 
 
 def secret_values(document: Document, also: Iterable[Key] = ()) -> set[str]:
-    """Every string at or under the secret keys and the keys in `also`."""
+    """Return every string at or under the secret keys and the keys in `also`."""
     values: set[str] = set()
     for key in (*secret_keys(document), *also):
         value = value_at(document, key)
@@ -41,7 +41,7 @@ def secret_values(document: Document, also: Iterable[Key] = ()) -> set[str]:
 
 
 def redacted(document: Document, also: Iterable[Key] = ()) -> Document:
-    """A copy with `[secret]` at those keys, and wherever else one of their values occurs."""
+    """Return a copy with `[secret]` at the secret keys and `also`, and in place of their values."""
     keys = [*secret_keys(document), *also]
     masked = document
     for key in keys:
@@ -52,7 +52,7 @@ def redacted(document: Document, also: Iterable[Key] = ()) -> Document:
 
 
 def scrubbed(value: Any, redactor: Redactor, key: Key = ()) -> Any:
-    """A copy of the value at `key`, redacted in its strings and in the names that users choose."""
+    """Return the value at `key` with its strings, and the names that users choose, redacted."""
     if isinstance(value, str):
         return redactor.text(value)
     if isinstance(value, list):

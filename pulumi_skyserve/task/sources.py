@@ -8,7 +8,7 @@ from pulumi_skyserve.task.document import Document, Key, as_map, replaced, value
 from pulumi_skyserve.task.normal import mounts
 
 CONTENT = "content:"
-#: A local source that SkyPilot's own client sent, and whose content SkyPilot can't tell us.
+#: This stands for a local source that `sky` uploaded, since SkyPilot can't tell us its content.
 UNSEEN = f"{CONTENT}unknown"
 
 WORKDIR = ("workdir",)
@@ -18,7 +18,7 @@ TLS = [("service", "tls", "keyfile"), ("service", "tls", "certfile")]
 
 
 def local_sources(document: Document) -> dict[Key, str]:
-    """Each key that names a local path, or the content pinned there, with its value."""
+    """Return each key that names a local path, or the content pinned there, with its value."""
     keys: list[Key] = [WORKDIR]
     for destination, mount in as_map(document.get("file_mounts")).items():
         key = ("file_mounts", destination)
@@ -30,19 +30,19 @@ def local_sources(document: Document) -> dict[Key, str]:
 
 
 def replica_sources(document: Document) -> dict[Key, str]:
-    """The local sources that replicas get, which leaves out the load balancer's TLS files."""
+    """Return the local sources that replicas get. The load balancer's TLS files are left out."""
     return {key: source for key, source in local_sources(document).items() if key not in TLS}
 
 
 def destination(key: Key) -> str:
-    """Where the workdir or a mount lands on a replica: an absolute path, or one under `~/`."""
+    """Return where the workdir or a mount lands on a replica: an absolute path, or under `~/`."""
     if key == WORKDIR:
         return REPLICA_WORKDIR
     return key[1] if key[1].startswith("~/") else posixpath.join(REPLICA_WORKDIR, key[1])
 
 
 def with_sources(document: Document, mapping: Mapping[Key, str]) -> Document:
-    """A copy of the document with these keys set."""
+    """Return a copy of the document with these keys set."""
     result = copy.deepcopy(document)
     for key, source in mapping.items():
         result = replaced(result, key, source)

@@ -12,7 +12,7 @@ _TARGET = ("service", "replica_policy", "target_qps_per_replica")
 
 
 def facts(task: Task) -> dict[str, Any]:
-    """What the task asks for, with defaults filled in and `[secret]` for a secret's value."""
+    """Return what the task asks for, with defaults filled in and secrets redacted."""
     redactor = Redactor(task.secrets.values())
     probe, written = task.probe, task.written or task.document
 
@@ -32,7 +32,7 @@ def facts(task: Task) -> dict[str, Any]:
         "kind": task.kind,
         "min_replicas": task.scaling.min_replicas,
         "max_replicas": task.scaling.max_replicas,
-        # From the task as written: the normal form drops a target that a fixed size makes idle.
+        # This comes from the task as written, since the normal form drops it for a fixed size.
         "target_qps_per_replica": value_at(written, _TARGET),
         **(serving if task.kind == "service" else dict.fromkeys(serving)),
         "tls": task.tls is not None,

@@ -35,7 +35,7 @@ _POST_DATA = (*_PROBE, "post_data")
 
 
 def typed(document: Document) -> Document:
-    """The document with variables as Python prints them, and 2.0 as 2 everywhere else."""
+    """Return the document with every variable as a string, and 2.0 as 2 everywhere else."""
     result: Document = whole(document)
     for section in ("envs", "secrets"):
         if isinstance(values := document.get(section), dict):
@@ -44,12 +44,12 @@ def typed(document: Document) -> Document:
 
 
 def values_of(document: Document) -> Document:
-    """Every variable that has a value. A secret wins a tie."""
+    """Return every variable that has a value. A secret wins over an `envs` entry of its name."""
     return {**present(as_map(document.get("envs"))), **present(as_map(document.get("secrets")))}
 
 
 def for_git(document: Document) -> dict[str, str]:
-    """The variables that a git workdir implies. A SkyPilot replica clones only if it has them."""
+    """Return the variables that a git workdir implies. A SkyPilot replica needs them to clone."""
     workdir = as_map(document.get("workdir"))
     url, ref = workdir.get("url"), workdir.get("ref")
     implied = {"GIT_URL": url} if isinstance(url, str) else {}
@@ -60,7 +60,7 @@ def for_git(document: Document) -> dict[str, str]:
 
 
 def references(document: Document) -> list[Any]:
-    """The secrets that the server holds, however they were asked for, as `managed_secrets`."""
+    """Return the secrets that the API server must supply, in the form of `managed_secrets`."""
     secrets, managed = document.get("secrets"), document.get("managed_secrets")
     entries = [name for name, value in as_map(secrets).items() if value is None]
     for listed in (secrets, managed):
@@ -84,7 +84,7 @@ def substitute(document: Document) -> Document:
 
 
 def undefined_in_probe(document: Document) -> Iterator[Problem]:
-    """Each use of a variable that has no value. A name in lower case is likely plain text."""
+    """Report each undefined variable in the probe. A name in lower case is likely plain text."""
     known = values_of(document)
     for key, text in strings(value_at(document, _PROBE)):
         names = [use[1] or use[2] for use in USE.finditer(text)]

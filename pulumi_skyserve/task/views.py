@@ -38,7 +38,7 @@ class Scaling:
     spot_settings: list[str]
     #: How many of a spot service's replicas are always on demand.
     base_on_demand: int = 0
-    #: An on-demand replica stands in for each spot one that is not ready.
+    #: True if an extra on-demand replica runs for each spot replica that is not ready.
     dynamic_on_demand: bool = False
 
     @property
@@ -51,7 +51,7 @@ class Scaling:
 
     @property
     def stand_ins(self) -> int:
-        """How many such on-demand replicas there can be, on top of `most`."""
+        """How many such extra on-demand replicas there can be, on top of `most`."""
         return max(0, self.max_replicas - self.base_on_demand) if self.dynamic_on_demand else 0
 
 
@@ -107,7 +107,7 @@ class Task:
 
     @property
     def blank_secrets(self) -> list[str]:
-        """Those of them that are written as a bare name, which is how a forgotten one looks."""
+        """The secrets that are named with no value, which may be because it was forgotten."""
         written = as_map(self.written.get("secrets"))
         return [name for name in self.secret_references if written.get(name, "") is None]
 

@@ -9,16 +9,16 @@ from pulumi_skyserve.traffic import listening, messages
 from pulumi_skyserve.traffic.capacity import Capacity
 
 _CONNECT_SECONDS = 10
-#: This is below any common server's own limit, so that a connection is seldom closed under us.
+#: Common servers keep an idle connection for longer, so they seldom close one as we reuse it.
 _KEEP_ALIVE_SECONDS = 1
 
 
 class ImpostorError(OSError):
-    """Something else listens on the replica's port, and may have taken the connection."""
+    """Another process listens on the replica's port, and may have accepted the connection."""
 
 
 class User(Protocol):
-    """The request that has a connection to a replica."""
+    """What a connection to a replica needs from the exchange that is using it."""
 
     def from_replica(self, data: bytes) -> None: ...
     def replica_closed(self, cleanly: bool) -> None: ...
@@ -33,7 +33,7 @@ class Upstream(asyncio.Protocol):
     def __init__(self, backend: "Backend") -> None:
         self.backend = backend
         self.user: User | None = None
-        #: The replica reads more slowly than we write.
+        #: True while the replica reads more slowly than we write.
         self.full = False
         self.lost = False
 
@@ -64,16 +64,16 @@ class Upstream(asyncio.Protocol):
 
 
 class Backend:
-    """A replica, as something that is given requests."""
+    """A replica that can be sent requests, with its idle connections."""
 
     def __init__(self, target: messages.Target, capacity: Capacity) -> None:
         self.target = target
-        #: The requests that it has in hand.
+        #: The number of requests in flight to the replica.
         self.active = 0
-        #: When the daemon was last told that something is wrong with it.
+        #: When the daemon was last told that a connection to the replica failed.
         self.suspected_at = 0.0
         self._capacity = capacity
-        #: Connections that await a request, each with the time since when. The newest is last.
+        #: The idle connections, each with the time at which it became idle. The newest is last.
         self._spare: list[tuple[Upstream, float]] = []
 
     def reuse(self, now: float) -> Upstream | None:
@@ -86,12 +86,12 @@ class Backend:
         return None
 
     async def connect(self) -> Upstream:
-        if self._spare:  # It may occupy the very thread that the new one needs.
+        if self._spare:  # An idle connection may occupy the server thread that the new one needs.
             self._close_oldest()
         port, loop = self.target.port, asyncio.get_running_loop()
         connecting = loop.create_connection(lambda: Upstream(self), listening.LOOPBACK, port)
         _, upstream = await asyncio.wait_for(connecting, _CONNECT_SECONDS)
-        # This is asked after connecting, so that nothing can take the port between the two.
+        # We check after connecting, so that no process can take the port between check and use.
         own = self.target.sockets
         if own and (listening.sockets(port) or {}).keys() - own:
             upstream.transport.abort()
@@ -125,7 +125,7 @@ class Rotation:
         self._turn = 0
 
     def choose(self, tried: Collection[Backend] = ()) -> Backend | None:
-        """Round robin; under `least_load`, among those with the fewest requests in hand."""
+        """Pick the next backend in turn. With `least_load`, only the least busy ones are picked."""
         candidates = [b for b in self.backends if b not in tried] if tried else self.backends
         if len(candidates) <= 1:
             return candidates[0] if candidates else None

@@ -1,8 +1,8 @@
-"""Sharing the process's descriptors among its services. This module does no I/O."""
+"""Sharing the process's file descriptors among its services. This module does no I/O."""
 
-#: For the event loop, the daemon's link, logs and the like.
+#: These descriptors are kept for the event loop, the link to the daemon, and logs.
 _RESERVED = 48
-#: One service may hold this many times what it leaves free, and so four fifths at most.
+#: One service may use this many times what it leaves free, and so four fifths at most.
 _SHARE = 4
 
 
@@ -10,7 +10,7 @@ class Capacity:
     def __init__(self, descriptors: int) -> None:
         self.listeners = 0
         self.clients = 0
-        #: Connections to replicas that are kept for a later request.
+        #: The number of idle connections to replicas that are kept for later requests.
         self.spare = 0
         self.most_spare = descriptors // 8
         self._usable = descriptors - _RESERVED - self.most_spare
@@ -21,5 +21,5 @@ class Capacity:
         return (self._usable - self.listeners) // 2 - self.clients
 
     def admits(self, held: int) -> bool:
-        """Whether a service that has so many clients may take another."""
+        """Whether a service that has this many clients may accept another."""
         return self.free * _SHARE > held

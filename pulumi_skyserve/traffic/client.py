@@ -25,13 +25,13 @@ class Client(asyncio.Protocol):
     def __init__(
         self, routing: Routing, forwarding: bytes, on_change: Callable[["Client"], None]
     ) -> None:
-        """`on_change` is called when it has connected, and when it is `lost`."""
+        """`on_change` is called when the client has connected, and again when it is `lost`."""
         self.exchange: Exchange | None = None
-        #: What has arrived and has not been passed on.
+        #: The bytes that have arrived and have not been passed on.
         self.buffer = b""
-        #: It reads more slowly than we write.
+        #: True while the client reads more slowly than we write.
         self.full = False
-        #: It will send no more, though it may still read.
+        #: True once the client has closed its sending side. It may still read.
         self.finished_sending = False
         self.lost = False
         self.idle_since = time.monotonic()
@@ -90,14 +90,14 @@ class Client(asyncio.Protocol):
             self.transport.write(data)
 
     def leave(self, rest: bytes) -> None:
-        """Keep only this much of the buffer."""
+        """Replace the buffer with its unconsumed `rest`, and read on if there is now room."""
         self.buffer = rest
         if self._paused and len(rest) <= _BUFFER_BYTES and not self.transport.is_closing():
             self._paused = False
             self.transport.resume_reading()
 
     def finish(self, keep_alive: bool, unread: bool) -> None:
-        """The exchange is over. With `unread`, the client may still be sending its request."""
+        """End the current exchange. With `unread`, the client may still be sending its request."""
         self.exchange, self.idle_since = None, time.monotonic()
         if not keep_alive:
             self._close(linger=unread or bool(self.buffer))
@@ -106,7 +106,7 @@ class Client(asyncio.Protocol):
 
     @property
     def idle(self) -> bool:
-        """Closing it would cut off no request and no reply."""
+        """Whether the connection can be closed without cutting off a request or a reply."""
         return not self.exchange and not self.transport.get_write_buffer_size()
 
     def expire(self, now: float) -> None:
@@ -118,7 +118,7 @@ class Client(asyncio.Protocol):
             self.transport.abort()
 
     def _hung_up_unread(self) -> bool:
-        """While we don't read, the event loop doesn't tell of the connection's end."""
+        """Poll for a hang-up, which the event loop doesn't report while reading is paused."""
         if not self._paused or self.transport.is_closing():
             return False
         poll = select.poll()

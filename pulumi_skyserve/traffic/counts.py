@@ -12,15 +12,15 @@ _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
 
 
 class Counts(msgspec.Struct):
-    """Plain numbers, which cost a request far less than Prometheus's own classes would."""
+    """A service's traffic metrics. Plain numbers cost a request less than Prometheus's classes."""
 
-    #: By a method and a class of status, as in "GET 2xx".
+    #: The number of requests, by method and class of status, as in "GET 2xx".
     requests: dict[str, int] = msgspec.field(default_factory=lambda: {"GET 2xx": 0})
-    #: One for each of `BUCKETS`, and one for longer times.
+    #: The histogram has a count for each of `BUCKETS`, and one for longer times.
     buckets: list[int] = msgspec.field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
     seconds: float = 0.0
     streams_open: int = 0
-    #: By who ended them.
+    #: The number of streams that have ended, by who ended them.
     streams_closed: dict[str, int] = msgspec.field(
         default_factory=lambda: {"done": 0, "client": 0, "replica": 0}
     )

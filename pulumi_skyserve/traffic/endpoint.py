@@ -1,4 +1,4 @@
-"""One service's listening socket, and the clients that it has let in."""
+"""One service's listening socket, and the clients that it has accepted."""
 
 import asyncio
 import contextlib
@@ -28,13 +28,13 @@ class Endpoint:
     ) -> None:
         """`make_room` is called when a client is waiting and there is no room for it."""
         self.listener, self.routing = listener, routing
-        #: Its clients, with those that are still shaking hands.
+        #: The number of clients, including those that are still in their TLS handshake.
         self.held = 0
         self._capacity, self._make_room = capacity, make_room
         self._loop = asyncio.get_running_loop()
         self._tls: ssl.SSLContext | None = None
         self._clients: set[Client] = set()
-        #: The clients that are still shaking hands, each with the time since when.
+        #: The handshakes in progress, each with its start time.
         self._arriving: dict[asyncio.Task[None], float] = {}
         self._sweeping = False
         listener.setblocking(False)
@@ -52,7 +52,7 @@ class Endpoint:
             self._capacity.listeners -= 1
 
     async def close(self, seconds: float, idle_seconds: float = 0) -> None:
-        """Let the requests in hand finish, for so long. An idle client has `idle_seconds`."""
+        """Stop listening, and give requests `seconds` to finish and idle clients `idle_seconds`."""
         self.stop_listening()
         deadline = time.monotonic() + seconds
         while self.held and time.monotonic() < deadline:
@@ -66,7 +66,7 @@ class Endpoint:
         await self.routing.log.flush()
 
     def shed(self, most: int, idle_seconds: float = _FRESH_SECONDS) -> None:
-        """Close some of the connections that have no request in hand, the longest idle first."""
+        """Close up to `most` idle connections, starting with those that were idle longest."""
         cutoff = time.monotonic() - idle_seconds
         for task in [task for task, since in self._arriving.items() if since <= cutoff][:most]:
             task.cancel()
@@ -79,7 +79,7 @@ class Endpoint:
             self._loop.add_reader(self.listener.fileno(), self._accept)
 
     def _pause(self) -> None:
-        """New clients wait in the kernel's queue."""
+        """Stop accepting for a moment. New clients wait in the kernel's queue."""
         self._loop.remove_reader(self.listener.fileno())
         self._loop.call_later(_PAUSE_SECONDS, self._listen)
 
@@ -133,7 +133,7 @@ class Endpoint:
         self._capacity.clients += change
 
     def _sweep(self) -> None:
-        """One timer serves all of the time limits, which is cheaper than one for each request."""
+        """Enforce every client's time limits, which is cheaper than a timer for each request."""
         now = time.monotonic()
         for client in list(self._clients):
             client.expire(now)

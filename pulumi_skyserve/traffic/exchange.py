@@ -13,8 +13,8 @@ from pulumi_skyserve.traffic.routing import Routing
 _CLIENT_LEFT = 499
 #: A client that stalls has this long, or the stream timeout if that is longer.
 _CLIENT_SECONDS = 60
-#: A client that has only stopped sending looks like one that has left, until it is written to.
-#: So it counts as gone once the replica has had nothing to write for this long.
+#: A client that has only stopped sending looks like one that has left, until we write to it. So it
+#: counts as gone once the replica has been silent for this long.
 _HALF_CLOSED_SECONDS = 1
 
 
@@ -37,15 +37,15 @@ class Exchange:
         self._started = self._moved_at = time.monotonic()
         self._connecting: asyncio.Task[None] | None = None
         self._upstream: Upstream | None = None
-        #: The request is on a connection that was kept, and no byte has come back.
+        #: True while the request is on a reused connection and no byte has come back.
         self._maybe_stale = False
         #: The part of the reply's head that has arrived.
         self._partial = b""
         self._reply: heads.Reply | None = None
-        #: The reply is passed on in chunks.
+        #: True if the reply is passed on in chunks.
         self._chunked = False
         self._keep_alive = request.keep_alive
-        #: Once it is a WebSocket: the frames from the client, and those from the replica.
+        #: For a WebSocket, this follows the frames from the client and those from the replica.
         self._tunnel: tuple[Frames, Frames] | None = None
         self._over = False
 
@@ -64,7 +64,7 @@ class Exchange:
             self._connecting = self._routing.connect(backend, self._send)
 
     def from_client(self, head: bytes = b"") -> None:
-        """Pass on as much of the client's buffer as is ours, if the replica can take it."""
+        """Pass the request's bytes from the client's buffer to the replica, if it can take them."""
         upstream, client, request = self._upstream, self._client, self._request
         if not upstream or upstream.full:
             return
@@ -126,7 +126,7 @@ class Exchange:
         self.from_client()
 
     def abandon(self) -> None:
-        """The client has gone. Closing the replica's connection tells it so."""
+        """End the exchange of a client that has gone. Closing the replica's connection tells it."""
         if not self._over:
             if not self._reply:
                 self._count(_CLIENT_LEFT)
@@ -154,7 +154,7 @@ class Exchange:
 
     def _send(self, upstream: Upstream | None) -> None:
         self._connecting = None
-        if self._over:  # A cancellation that meets a finished connect can be lost.
+        if self._over:  # A cancellation can be lost if the connection was made at the same moment.
             if upstream:
                 upstream.backend.active -= 1
                 upstream.transport.abort()
@@ -167,7 +167,7 @@ class Exchange:
         self.from_client(self._request.head)
 
     async def _send_again(self, backend: Backend) -> None:
-        """Never to another replica: this request may be what ended the first."""
+        """Retry on the same replica only, since this request may be what made it hang up."""
         try:
             upstream = await backend.connect()
         except (OSError, asyncio.TimeoutError):
@@ -180,7 +180,7 @@ class Exchange:
                 self._send(upstream)
 
     def _read_head(self, data: bytes) -> tuple[bytes, bytes]:
-        """Return the head for the client, if the replica's is whole, and what follows it."""
+        """Return the head to send to the client, once the replica's is whole, and the rest."""
         request, searched, data = self._request, len(self._partial), self._partial + data
         while end := heads.end(data, searched):
             reply = heads.reply(data[:end], request.method)
@@ -208,7 +208,7 @@ class Exchange:
 
     def _fail(self, status: int, text: str, culprit: str) -> None:
         if self._reply:
-            self._keep_alive = False  # A clean end would pass half a reply off as whole.
+            self._keep_alive = False  # A clean end would make half a reply look complete.
         else:
             self._count(status)
             self._keep_alive &= self._request.body.done and not self._routing.closing

@@ -24,7 +24,7 @@ class Link:
         self, connection: socket.socket, on_message: Callable[["Link", messages.Message], None]
     ) -> None:
         self.closed = asyncio.Event()
-        #: The listening sockets that have arrived, by port, for the owner to take.
+        #: The listening sockets that have arrived, by port. Whoever uses the link takes them.
         self.listeners: dict[int, socket.socket] = {}
         self._connection, self._on_message = connection, on_message
         self._loop = asyncio.get_running_loop()
@@ -36,7 +36,7 @@ class Link:
         self._loop.add_reader(connection.fileno(), self._read)
 
     def send(self, message: messages.Message, listener: socket.socket | None = None) -> None:
-        """This never waits. What a closed link is given is dropped."""
+        """Queue a message without waiting. A closed link drops it."""
         if not self.closed.is_set():
             self._unsent.append((msgspec.json.encode(message) + b"\n", listener))
             self._write()
@@ -108,7 +108,8 @@ class Link:
             self.listeners[listener.getsockname()[1]] = listener
         *lines, self._unread = (self._unread + data).split(b"\n")
         for line in lines:
-            with contextlib.suppress(msgspec.DecodeError):  # It is from a later release.
+            # An unknown message is from a later release.
+            with contextlib.suppress(msgspec.DecodeError):
                 self._dispatch(_DECODER.decode(line))
 
     def _dispatch(self, message: messages.Message) -> None:

@@ -24,7 +24,7 @@ _LOCAL: dict[int, set[bytes]] = {
 
 
 def sockets(port: int = 0) -> dict[int, int] | None:
-    """The port of each listener on `port`, or on any, by its inode. None if that can't be asked."""
+    """Return the listeners' ports by inode, or None if the kernel can't say. Port 0 lists all."""
     if sys.platform != "linux":
         return None
     try:

@@ -1,7 +1,8 @@
-"""What the daemon and the load balancer say to each other.
+"""The messages between the daemon and the load balancer.
 
-After an upgrade a new daemon meets an old balancer, so a class's name and fields stay, and a new
-field has a default. A service is known by its endpoint's port.
+After an upgrade a new daemon talks to an old load balancer. So the names of classes and fields must
+stay the same on the wire, and a new field needs a default. A service is identified by its
+endpoint's port.
 """
 
 import msgspec
@@ -10,7 +11,7 @@ from pulumi_skyserve.traffic.counts import Counts
 
 
 class _Message(msgspec.Struct, tag=True, kw_only=True):
-    #: Above 0, the sender awaits a reply with the same number.
+    #: If this is above 0, the sender awaits a reply with the same number.
     call: int = 0
 
 
@@ -19,16 +20,16 @@ class Target(msgspec.Struct):
 
     replica_id: int
     port: int
-    #: The inodes of its own listening sockets on that port; empty if they are not known.
+    #: The inodes of the replica's own listening sockets on that port; empty if they are not known.
     sockets: list[int]
 
 
 class Attach(_Message):
-    """From a daemon that takes charge. It gets a `Listener` for each service, then `Attached`."""
+    """A daemon takes control. It is sent a `Listener` for each service, and then `Attached`."""
 
 
 class Route(_Message):
-    """All that the balancer needs for one service. It follows that service's `Listener`."""
+    """Everything that the load balancer needs for one service. It follows the `Listener`."""
 
     port: int
     least_load: bool
@@ -38,47 +39,47 @@ class Route(_Message):
     log: str
     secrets: list[str]
     targets: list[Target]
-    #: A request that finds no replica is held, as one may start for it.
+    #: If true, a request that finds no replica waits, since the daemon will start one for it.
     wakes: bool
 
 
 class Drain(_Message):
-    """Answered when this replica has no request in hand."""
+    """The load balancer answers this when the replica has no request in flight."""
 
     port: int
     replica_id: int
 
 
 class Close(_Message):
-    """Answered when this service's last connection has gone."""
+    """The load balancer closes the service, and answers when its last connection has gone."""
 
     port: int
 
 
 class Sync(_Message):
-    """Answered at once, and so after all that was sent before it has taken effect."""
+    """The load balancer answers this at once, to show that earlier messages have taken effect."""
 
 
 class Flush(_Message):
-    """Answered when this service's log is on disk."""
+    """The load balancer answers this when the service's log is on disk."""
 
     port: int
 
 
 class Measure(_Message):
-    """Answered with `Measured`."""
+    """The load balancer answers this with `Measured`."""
 
 
 class Retire(_Message):
-    """A successor takes the new connections. Finish those in hand, and exit."""
+    """The load balancer makes way for a successor, finishes its requests, and exits."""
 
 
 class Stop(_Message):
-    """Close every service, and exit. Answered at once with `Attached`, for its pid."""
+    """The load balancer answers with `Attached`, closes every service, and exits."""
 
 
 class Listener(_Message):
-    """It carries a service's listening socket. Both ends keep it, so it outlives either."""
+    """A service's listening socket travels with this. Both ends keep it, so it outlives either."""
 
     port: int
 
@@ -105,7 +106,7 @@ class Demand(_Message):
 
 
 class Suspect(_Message):
-    """A replica refused a connection, or something else listens on its port."""
+    """A replica refused a connection, or another process listens on its port."""
 
     port: int
     replica_id: int

@@ -1,4 +1,4 @@
-"""The load balancer's process: its start, the daemon's orders, and its end."""
+"""The load balancer's process: its start, the daemon's commands, and its shutdown."""
 
 import asyncio
 import contextlib
@@ -21,11 +21,11 @@ from pulumi_skyserve.traffic.endpoint import Endpoint
 from pulumi_skyserve.traffic.link import Link
 from pulumi_skyserve.traffic.routing import Routing
 
-#: How long requests in hand may take when a service is removed, or the balancer stops.
+#: How long requests in flight may take when a service is removed, or the load balancer stops.
 CLOSE_SECONDS = 5
-#: A retired balancer's idle clients get this long to send a last request, which tells them to go.
+#: After `Retire`, an idle client gets this long to send a last request, whose reply closes it.
 _RETIRED_IDLE_SECONDS = 5
-#: A balancer that no daemon has taken charge of in this time has no one to serve.
+#: A load balancer exits if no daemon has attached to it within this time.
 _UNCLAIMED_SECONDS = 10
 _PREDECESSOR_SECONDS = 10
 _SHED_AT_ONCE = 64
@@ -51,7 +51,7 @@ def main(home: Home) -> int:
 
 class Balancer:
     def __init__(self, home: Home, capacity: Capacity, office: contextlib.ExitStack) -> None:
-        """`office` holds what only one balancer can have, and is closed for a successor."""
+        """`exclusive` has the lock and the control socket. Closing it lets a successor start."""
         self._home, self._capacity, self._office = home, capacity, office
         self._endpoints: dict[int, Endpoint] = {}
         self._daemon: Link | None = None
@@ -115,7 +115,7 @@ class Balancer:
         self._spawn(self._outlive(link))
 
     async def _outlive(self, link: Link) -> None:
-        """Bring the daemon back when it dies. If its files are gone, end too."""
+        """Restart the daemon when it dies. If its files are gone, shut down too."""
         await link.closed.wait()
 
         def wanted() -> bool:
@@ -129,7 +129,7 @@ class Balancer:
         endpoint = self._endpoints.get(route.port)
         if endpoint and (self._retired or not endpoint.routing.closing):
             endpoint.routing.follow(route)
-            if listener:  # It is the socket that we have, from a new daemon.
+            if listener:  # A new daemon has sent the socket that we already have.
                 listener.close()
                 endpoint.routing.report_demand(always=True)
         elif listener:
@@ -173,7 +173,7 @@ class Balancer:
             endpoint.stop_listening()
 
         async def finish() -> None:
-            # With the daemon's link gone, nothing could tell us of routes, or to stop.
+            # We also stop if the link closes, since no daemon could then update or stop us.
             while any(each.held for each in endpoints) and not link.closed.is_set():
                 for endpoint in endpoints:
                     endpoint.shed(endpoint.held, _RETIRED_IDLE_SECONDS)
@@ -183,7 +183,7 @@ class Balancer:
         self._spawn(finish())
 
     def _make_room(self, crowded: Endpoint) -> None:
-        """A service that is over its share gives way itself. With none free, the largest does."""
+        """Close idle clients of a service that is over its share, or else of the largest one."""
         if self._capacity.free <= 0:
             crowded = max(self._endpoints.values(), key=lambda each: each.held)
         crowded.shed(_SHED_AT_ONCE)

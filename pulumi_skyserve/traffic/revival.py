@@ -18,7 +18,7 @@ log = logging.getLogger("balancer")
 
 
 async def revive(home: Home, wanted: Callable[[], bool]) -> bool:
-    """Keep at it for as long as a daemon is `wanted`. Return False if the home is deleted."""
+    """Restart the daemon for as long as `wanted()`. Return False if the home is deleted."""
     pause, due = 1, 0.0
     while True:
         await asyncio.sleep(_LOOK_SECONDS)

@@ -1,4 +1,4 @@
-"""One service's replicas, and finding a request a connection to one of them."""
+"""One service's replicas, and connecting a request to one of them."""
 
 import asyncio
 import time
@@ -27,14 +27,14 @@ class Routing:
         self.requests = counts.RequestWindow()
         self.counts = counts.Counts()
         self.log = log_writer.Writer(Path(route.log), self._redact)
-        #: No connection is kept for a further request.
+        #: True once the service is closing, after which no client's connection is kept alive.
         self.closing = False
         self._route, self._capacity, self._tell = route, capacity, tell
         self._redactor, self._redacts = Redactor(()), list[str]()
-        #: By replica id: those in the rotation, and those that still have requests in hand.
+        #: The backends by replica id: those in the rotation, and those that are still draining.
         self._backends: dict[int, Backend] = {}
         self._changed = asyncio.Event()
-        #: The requests that are waiting for a first replica.
+        #: The number of requests that are waiting for a first replica.
         self._held = 0
         self._demand: messages.Demand | None = None
         self.follow(route)
@@ -44,7 +44,7 @@ class Routing:
         for target in route.targets:
             backend = self._backends.setdefault(target.replica_id, Backend(target, self._capacity))
             if not target.sockets and target.port == backend.target.port:
-                target.sockets = backend.target.sockets  # A new daemon has yet to look.
+                target.sockets = backend.target.sockets  # A new daemon has not looked these up yet.
             backend.target = target
         self.rotation.backends = [self._backends[target.replica_id] for target in route.targets]
         self._changed.set()
@@ -115,7 +115,7 @@ class Routing:
             backend = self.rotation.choose()
 
     async def _hold(self) -> None:
-        """If the service scales from zero, wait for a replica while there is hope of one."""
+        """If the service scales from zero, wait for a replica, up to the stream timeout."""
         deadline = time.monotonic() + self.stream_timeout_seconds
         if self.rotation.backends or not self._route.wakes:
             return
@@ -128,7 +128,7 @@ class Routing:
             self._held -= 1
 
     def _redact(self, text: str) -> str:
-        """This runs in the log's thread, as a redactor for a long secret is slow to make."""
+        """Redact log text. This runs in the log's thread, since a redactor can be slow to build."""
         if (secrets := self._route.secrets) != self._redacts:
             self._redactor, self._redacts = Redactor(secrets), secrets
         return self._redactor.text(text)

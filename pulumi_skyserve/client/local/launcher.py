@@ -48,9 +48,9 @@ def require_running(home: Home) -> str:
 
 
 def ensure_running(home: Home) -> str:
-    """Return the daemon's gRPC target. However many callers race, one starts it."""
+    """Start the daemon if needed, and return its gRPC target. Of racing callers, one starts it."""
     home.prepare()
-    # Most calls find a current daemon and need no lock. A slow one is asked again under the lock.
+    # Most calls find a current daemon without the lock. One that is slow is asked again below.
     with contextlib.suppress(errors.UnreachableError):
         if _is_current(describe(home, timeout=5)):
             return _target(home)
@@ -72,7 +72,7 @@ def ensure_running(home: Home) -> str:
 
 
 def stop(home: Home, stop_replicas: bool) -> local_pb2.DescribeResponse | None:
-    """Stop the daemon and the load balancer. Return what the daemon ran; None if there was none."""
+    """Stop the daemon and the load balancer. Return the daemon's description, if it was running."""
     if not home.root.is_dir():
         return None
     with processes.locked(home.start_lock):
@@ -93,7 +93,7 @@ def _shut_down(home: Home, pid: int, request: local_pb2.ShutdownRequest) -> None
 
 
 def _stop_balancer(home: Home) -> None:
-    """End one that has outlived its daemon, and would otherwise start another."""
+    """Stop a load balancer that has outlived its daemon, since it would start a new daemon."""
     with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(OSError):
         connection.settimeout(_STOP_SECONDS)
         connection.connect(str(home.balancer_socket))

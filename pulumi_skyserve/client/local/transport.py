@@ -29,7 +29,7 @@ from pulumi_skyserve.wire import local_pb2
 class LocalController(
     Controller, interface.MarkRewriter, interface.MetricsSource, interface.JobRunner
 ):
-    """Starts the daemon when a call finds it missing, unless `start` is false."""
+    """A client of the local daemon. It starts a missing daemon, unless `start` is false."""
 
     def __init__(self, home: Home, start: bool = True) -> None:
         super().__init__(address.LOCAL)

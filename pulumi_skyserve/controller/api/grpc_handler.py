@@ -18,7 +18,7 @@ from pulumi_skyserve.errors import SkyServeError
 def handler(
     file: descriptor.FileDescriptor, servicer: object, runtime: Runtime
 ) -> grpc.GenericRpcHandler:
-    """The call `GetJobQueue` goes to the servicer's `get_job_queue(request)`."""
+    """Serve a proto's service. The call `GetJobQueue` goes to `servicer.get_job_queue`."""
     (service,) = file.services_by_name.values()
     handlers = {}
     for method in service.methods:
@@ -38,7 +38,7 @@ async def _unary(name: str, answer: Any, runtime: Runtime, request: Any, context
     with runtime.meter.call_seconds.labels(name).time():
         async with _outcome(name, context, runtime.meter):
             reply = await answer(request)
-            await runtime.balancer.sync()  # What a caller is told, its next request must find true.
+            await runtime.balancer.sync()  # The caller's next request must see the new routes.
             return reply
 
 

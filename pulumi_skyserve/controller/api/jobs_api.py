@@ -114,7 +114,7 @@ class JobsApi:
         return wire.GetLogDirsForJobsResponse(job_log_dirs=folders)
 
     def _find(self, job_ids: Iterable[int]) -> list[Job]:
-        """The jobs that exist among these; with no ids, the latest."""
+        """Return those of these jobs that exist. With no ids, return the latest job."""
         jobs = self._queue.jobs
         return [jobs[i] for i in list(job_ids) or [max(jobs, default=0)] if i in jobs]
 
@@ -124,7 +124,7 @@ class JobsApi:
         raise RefusalError(f"There is no job {job_id or 'yet'}.", grpc.StatusCode.NOT_FOUND)
 
     def _pool(self, name: str) -> Service:
-        """The pool of that name; with no name, the only pool."""
+        """Return the pool of that name. With no name, return the only pool."""
         pools = [service.name for service in self._table.services.values() if service.is_pool]
         if name in pools or (not name and len(pools) == 1):
             return self._table.get_open(name or pools[0])

@@ -110,7 +110,7 @@ class LocalApi:
         return wire.ShutdownResponse()
 
     def sample(self, cpu: bool = False) -> None:
-        """Measure each live replica, and with a worker its job."""
+        """Measure the processes of each live replica. A worker's include those of its job."""
         leaders = {}
         for service in self._table.services.values():
             for replica in service.replicas.values():

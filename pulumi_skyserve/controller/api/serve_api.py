@@ -62,7 +62,7 @@ class ServeApi:
         return wire.WaitServiceRegistrationResponse(lb_port=port)
 
     def _record(self, service: Service) -> dict[str, Any]:
-        """SkyPilot's keys, with statuses as plain words. The last four are our own."""
+        """Return a status with SkyPilot's keys. The last four keys are our own additions."""
         record, version = service.record, service.current
         active = {r.record.version for r in service.replicas.values() if r.serving}
         status = statuses.READY if active else statuses.NO_REPLICA
@@ -73,7 +73,7 @@ class ServeApi:
         return {
             "name": record.name,
             "status": statuses.SHUTTING_DOWN if record.closing else status,
-            # SkyPilot gives the highest number reserved, with no task until its update lands.
+            # SkyPilot reports the highest reserved version here, even before it is applied.
             "version": record.current,
             "active_versions": sorted(active),
             "replica_info": [self._row(service, replica) for replica in service.replicas.values()],

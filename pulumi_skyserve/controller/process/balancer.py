@@ -17,7 +17,7 @@ from pulumi_skyserve.traffic.counts import Counts
 from pulumi_skyserve.traffic.link import Link
 
 _ANSWER_SECONDS = 20
-#: A call to the daemon waits no longer than this on a balancer that is stuck.
+#: A call to the daemon waits no longer than this for a load balancer that is stuck.
 _BRIEF_SECONDS = 2
 _START_SECONDS = 10
 _LONGEST_PAUSE_SECONDS = 10
@@ -26,18 +26,20 @@ log = logging.getLogger("controller")
 
 
 class Balancer:
-    """It keeps each endpoint's listening socket too. So while one balancer follows another,
-    clients wait in the kernel's queue, and no other program can take the port.
+    """Starts the load balancer, sends it routes, and restarts it when it dies.
+
+    The daemon keeps a copy of each endpoint's listening socket. So during a restart, clients wait
+    in the kernel's queue, and no other program can take the port.
     """
 
     def __init__(self, home: Home) -> None:
         self.listeners: dict[int, socket.socket] = {}
-        #: Why the last attempt to start it failed; empty if it didn't.
+        #: Why the last attempt to start the load balancer failed; empty if it succeeded.
         self.problem = ""
         self._home = home
         self._link: Link | None = None
         self._outdated = self._stopped = False
-        #: The process behind each link: the current one, and any that is finishing its requests.
+        #: The process behind each link: the current one, and any old one that is still draining.
         self._processes: dict[Link, psutil.Process] = {}
         self._routes: dict[int, messages.Route] = {}
         self._on_news: dict[int, Callable[[messages.News], None]] = {}
@@ -45,16 +47,16 @@ class Balancer:
         self._sent = self._synced = 0
         self._needed = asyncio.Event()
         self._starting = asyncio.Lock()
-        #: Clear from when a balancer is found missing until the attempt to start one has ended.
+        #: This is clear from when the load balancer is found missing until a start has been tried.
         self._tried = asyncio.Event()
 
     @property
     def pids(self) -> list[int]:
-        """The current balancer's is last."""
+        """The pids of the running load balancers, with the current one last."""
         return [self._processes[link].pid for link in self._links()]
 
     async def find(self) -> None:
-        """Take charge of the balancer that runs already, if one does, and of its sockets."""
+        """Attach to a load balancer that is already running, if any, and get its sockets."""
         connection = socket.socket(socket.AF_UNIX)
         if connection.connect_ex(str(self._home.balancer_socket)):
             connection.close()
@@ -84,7 +86,7 @@ class Balancer:
                     link.send(route)
 
     async def keep_running(self) -> None:
-        """From the first service on: replace one that dies, or that is of another release."""
+        """Once there is a service, replace a load balancer that dies or is of another version."""
         await self._needed.wait()
         pause = 0.1
         while True:
@@ -99,7 +101,7 @@ class Balancer:
                 self.listeners.pop(port).close()  # Its service is damaged, so nobody would answer.
             try:
                 await asyncio.shield(self._start())
-            except Exception as error:  # Nothing else would ever start one.
+            except Exception as error:  # This loop must go on, as nothing else starts one.
                 self.problem = f"the load balancer did not start: {str(error).rstrip('.')}"
                 log.error("%s", self.problem)
             self._tried.set()
@@ -108,7 +110,7 @@ class Balancer:
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def serve(self, listener: socket.socket, on_news: Callable[[messages.News], None]) -> None:
-        """Take a service's socket. Clients are let in from its first `route` on."""
+        """Register a service's socket. Its clients are accepted once `route` is called."""
         port = listener.getsockname()[1]
         self.listeners[port], self._on_news[port] = listener, on_news
         self._needed.set()
@@ -142,17 +144,17 @@ class Balancer:
         return reply.counts if isinstance(reply, messages.Measured) else {}
 
     async def close(self, port: int) -> None:
-        """Stop listening, and give the requests in hand a few seconds."""
+        """Stop listening on a port, and give the requests in flight a few seconds to finish."""
         self._forget(port)
         await self._ask(messages.Close(port), _ANSWER_SECONDS)
 
     async def close_unclaimed(self, port: int) -> None:
-        """Close it, unless a service that the daemon runs has it."""
+        """Close a port, unless it belongs to a service that the daemon runs."""
         if port not in self._on_news:
             await self.close(port)
 
     async def stop(self) -> None:
-        """Call it once `keep_running` is cancelled. It returns when no balancer is left."""
+        """Stop every load balancer, and wait for it. Cancel `keep_running` before calling this."""
         self._stopped = True
         async with self._starting:
             for port in list(self.listeners):
@@ -172,11 +174,12 @@ class Balancer:
                 return
             await self.find()
             if not self._link and not self._home.deleted():
-                home, env = self._home, dict(os.environ)  # It changes while the daemon starts.
+                # The thread gets a copy, since `report_started` changes the environment.
+                home, env = self._home, dict(os.environ)
                 arguments = ("pulumi_skyserve.traffic", [str(home.root)], home.log, env)
                 await asyncio.to_thread(processes.start_daemon, *arguments)
                 await self.find()
-                self._outdated = False  # The package on disk may be later than we are.
+                self._outdated = False  # The installed package may be newer than this daemon.
 
     def _links(self) -> list[Link]:
         return [link for link in self._processes if not link.closed.is_set()]

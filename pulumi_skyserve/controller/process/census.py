@@ -1,4 +1,4 @@
-"""Finding out who listens on this machine's ports."""
+"""Finding out which processes listen on this machine's ports."""
 
 import asyncio
 import collections
@@ -14,14 +14,14 @@ from pulumi_skyserve.controller.process.group import UID_VARIABLE
 from pulumi_skyserve.traffic import listening
 
 _LOCAL = ("0.0.0.0", listening.LOOPBACK, "::", "::1", f"::ffff:{listening.LOOPBACK}")
-#: A holder can be missed while it forks, so it is looked for this many times.
+#: A socket's process can be missed while it forks, so it is searched for this many times.
 _SEARCHES = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Holder:
     pid: int
-    #: That of the replica or job that it belongs to; empty if there is none.
+    #: The uid of the replica or job that the process belongs to; empty if there is none.
     uid: str = ""
     program: str = ""
     cwd: str = ""
@@ -30,14 +30,14 @@ class Holder:
 @dataclasses.dataclass(frozen=True)
 class Listener:
     port: int
-    #: None if it can't be seen, as when it is another user's.
+    #: None if the process can't be seen, as when it is another user's.
     holder: Holder | None
-    #: 0 where the system doesn't tell.
+    #: The socket's inode; 0 where the system doesn't report one.
     inode: int = 0
 
 
 class Survey:
-    """The listeners of one moment."""
+    """The listeners at one moment, indexed by port and by replica."""
 
     def __init__(self, listeners: Iterable[Listener]) -> None:
         self._by_port: dict[int, list[Listener]] = collections.defaultdict(list)
@@ -58,12 +58,12 @@ class Census:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
         self._last, self._taken_at = Survey([]), 0.0
-        #: By inode. A socket keeps its owner, so each is looked for only when it is new.
+        #: Each socket's process, by inode. Only a socket that is new needs a search.
         self._holders: dict[int, Holder] = {}
         self._missed: dict[int, int] = {}
 
     async def take(self) -> Survey:
-        """It is no older than this call. Callers that come together share one."""
+        """Return a table that is no older than this call. Concurrent callers share one."""
         asked_at = time.monotonic()
         async with self._lock:
             if self._taken_at <= asked_at:
@@ -80,7 +80,7 @@ class Census:
         missed = {inode: self._missed.get(inode, 0) for inode in ports.keys() - holders.keys()}
         holders |= _holders([inode for inode, count in missed.items() if count < _SEARCHES])
         self._holders, self._missed = holders, {inode: n + 1 for inode, n in missed.items()}
-        if missed.keys() - holders.keys():  # One that closed meanwhile is no hidden listener.
+        if missed.keys() - holders.keys():  # Drop the sockets that closed during the search.
             still = listening.sockets() or {}
             ports = {inode: port for inode, port in ports.items() if inode in still}
         return [Listener(port, holders.get(inode), inode) for inode, port in ports.items()]
@@ -88,13 +88,13 @@ class Census:
 
 def _holders(inodes: Collection[int]) -> dict[int, Holder]:
     wanted, found = {f"socket:[{inode}]": inode for inode in inodes}, {}
-    for pid in reversed(psutil.pids()) if wanted else ():  # New sockets are mostly in new ones.
+    for pid in reversed(psutil.pids()) if wanted else ():  # New sockets are mostly in new pids.
         with contextlib.suppress(OSError, psutil.Error):
             for descriptor in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError):
                     if (target := os.readlink(link := f"/proc/{pid}/fd/{descriptor}")) in wanted:
                         holder = _holder(psutil.Process(pid))
-                        # A child has its parent's sockets until just before it becomes a replica.
+                        # A child shares its parent's sockets until it execs, so check again.
                         if os.readlink(link) == target:
                             found[wanted.pop(target)] = holder
         if not wanted:
@@ -103,12 +103,13 @@ def _holders(inodes: Collection[int]) -> dict[int, Holder]:
 
 
 def _ask_each_process() -> list[Listener]:
-    """The way that works everywhere. It is slower, and shows only this user's listeners."""
+    """List the listeners without Linux's help. This is slower, and sees only this user's."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if _ports(process):
-                holder = _holder(process)  # Its ports are read after it, as in `_holders`.
+                # The ports are read again after this, as in `_processes_of`.
+                holder = _holder(process)
                 found += [Listener(port, holder) for port in _ports(process)]
     return found
 
@@ -126,7 +127,7 @@ def _holder(process: psutil.Process) -> Holder:
 
 
 def _uid(process: psutil.Process | None) -> str:
-    """Some programs overwrite their own environment, so their ancestors are asked too."""
+    """Return a process's replica uid. Some overwrite their environment, so ancestors count too."""
     while process:
         with contextlib.suppress(psutil.AccessDenied):
             if uid := process.environ().get(UID_VARIABLE):

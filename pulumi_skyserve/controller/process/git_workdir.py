@@ -9,7 +9,7 @@ from typing import Any
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 #: As on SkyPilot, the token is the user's name. It is read from the variable, and stored nowhere.
 _HELPER = """!f() { printf 'username=%s\\npassword=\\n' "$GIT_TOKEN"; }; f"""
-#: ssh finds the user's own files without `HOME`, so each has to be ruled out.
+#: ssh finds the user's keys and settings even without `HOME`, so each must be turned off.
 _SSH = (
     "ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none"
     " -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR"
@@ -33,7 +33,7 @@ _ADVICE = "A private repository needs GIT_TOKEN (https) or GIT_SSH_KEY (ssh) in 
 
 
 def script(repository: Mapping[str, Any], variables: Mapping[str, str], key_file: Path) -> str:
-    """It runs in the empty workdir, with `variables` in its environment."""
+    """Return a script to run in the empty workdir, with `variables` in its environment."""
     url, key = repository["url"], shlex.quote(str(key_file))
     lines = [
         "set -e",
@@ -43,7 +43,7 @@ def script(repository: Mapping[str, Any], variables: Mapping[str, str], key_file
         f"ref={shlex.quote(str(repository.get('ref') or ''))}",
         "git init -q .",
         f"git remote add -- origin {shlex.quote(url)}",
-        "git config credential.helper ''",  # The system's may hold the user's logins.
+        "git config credential.helper ''",  # The system's helper may have the user's logins.
     ]
     if variables.get("GIT_TOKEN") and (site := _token_site(url)):
         lines.append(shlex.join(["git", "config", f"credential.{site}.helper", _HELPER]))
@@ -56,7 +56,7 @@ def script(repository: Mapping[str, Any], variables: Mapping[str, str], key_file
 
 
 def _token_site(url: str) -> str | None:
-    """The one site that gets the token. None if it would cross a network in the clear."""
+    """Return the one site that may get the token, or None if it would travel unencrypted."""
     parts = urllib.parse.urlsplit(url)
     if parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in _LOOPBACK):
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"

@@ -23,7 +23,7 @@ _LOOK_SECONDS = 1
 
 @dataclasses.dataclass(frozen=True)
 class Orders:
-    """What a supervisor is to run."""
+    """The commands that a supervisor is to run, with their folder and environment."""
 
     steps: Sequence[tuple[str, list[str]]]
     cwd: Path
@@ -34,7 +34,7 @@ class Orders:
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-    """How far a supervisor has got. `code` is set once it has run all that it will."""
+    """How far a supervisor has got. `code` is set when its last step has ended."""
 
     pid: int | None = None
     step: str = ""
@@ -47,10 +47,11 @@ class Progress:
 
 
 class Group:
-    """A supervisor and everything under it.
+    """A supervisor and all of its descendants.
 
-    The supervisor holds a FIFO open, and writes to it at each step. That tells any controller,
-    even a later one, whether it lives, so a stored pid is trusted only while it must be right.
+    The supervisor keeps a FIFO open, and writes to it at each step. Any controller, even a later
+    one, can tell from the FIFO whether the supervisor is alive, and trusts its stored pid only
+    then.
     """
 
     def __init__(self, folder: Path, uid: str, log: Path) -> None:
@@ -124,7 +125,7 @@ class Group:
         return False
 
     def _look(self) -> None:
-        """macOS tells an event loop nothing when a FIFO's last writer goes, but a read shows it."""
+        """Poll the FIFO, since on macOS the event loop isn't told when its last writer exits."""
         if self.alive():
             self._next_look = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
         else:
@@ -141,7 +142,7 @@ class Group:
             return Progress()
 
     def leader(self) -> int | None:
-        """The supervisor's pid, which is also the group's and the session's id, while it lives."""
+        """Return the supervisor's pid while it lives. That is also the group and session id."""
         pid = self._child.pid if self._child else self.progress().pid
         return pid if self.alive() else None
 
@@ -149,9 +150,10 @@ class Group:
         return await asyncio.to_thread(_members, self.leader(), self._uid)
 
     async def stop(self, grace_seconds: float) -> None:
-        """End every process, gently at first. Returns when none is left."""
+        """Send SIGTERM, then SIGKILL after `grace_seconds`. Return when no process is left."""
         self.unwatch()
-        notice = self._folder / "stopping"  # For a shell that is only starting: see `shell`.
+        # A shell that is still starting checks this file: see `shell`.
+        notice = self._folder / "stopping"
         with contextlib.suppress(OSError):
             notice.touch()
         members = await self.members()
@@ -164,7 +166,7 @@ class Group:
                 if os.getpgid(member.pid) != leader:
                     member.terminate()
         gentle = await _gone(members, grace_seconds)
-        # On Linux a supervisor outlasts all of its descendants, so its going proves theirs.
+        # On Linux a supervisor exits only after its descendants, so its exit shows that they have.
         if not (gentle and leader and psutil.LINUX):
             while members := [*filter(processes.running, members), *await self.members()]:
                 for member in members:
@@ -202,7 +204,7 @@ def _members(leader: int | None, uid: str) -> list[psutil.Process]:
 
 
 def _carrying_uid(uid: str) -> list[psutil.Process]:
-    """Find whole sessions by the uid, because some programs overwrite their own environment."""
+    """Return every session that has a process with this uid. Others may have overwritten it."""
     by_session: dict[int, list[psutil.Process]] = {}
     sessions = set()
     for pid in psutil.pids():

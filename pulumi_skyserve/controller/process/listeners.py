@@ -19,7 +19,7 @@ def bind(port: int) -> socket.socket:
 
 
 def bind_any(candidates: range, promised: Container[int] = ()) -> socket.socket:
-    """Listen on a free port that is not `promised` to a replica that has yet to bind it."""
+    """Listen on a free port. `promised` has those that replicas were given but haven't bound."""
     for port in random.sample(candidates, 200):
         if port not in promised:
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""A replica's own home folder, and the orders that run in it."""
+"""Preparing a replica's home folder, and the commands that run in it."""
 
 import shlex
 import shutil
@@ -54,9 +54,10 @@ def build(
 
 
 def decoy(port: int) -> int:
-    """`SKYSERVE_PORT` for a replica whose port was put in place of a number on a guess.
+    """Return `SKYSERVE_PORT` for a replica whose script was rewritten on a guess.
 
-    The two differ, so that where it then listens shows whether the guess was right.
+    It differs from the rewritten port, so the port that the replica binds shows whether the guess
+    was right.
     """
     return port - 10000
 
@@ -69,7 +70,7 @@ def job_orders(
     source: Path,
     secrets: list[str],
 ) -> Orders:
-    """Run a job's Python source as a worker's `run` would be."""
+    """Return the command that runs a job's Python source in a worker's environment."""
     cwd = _workdir(files.plain_replica(worker.replica_id))
     machine = variables.of_machine(version, cwd.parent)
     own = variables.of_task(version, worker) | variables.of_run(version.task)
@@ -94,7 +95,7 @@ def _copy_sources(files: ServiceFolder, task: tasks.Task, workdir: Path) -> None
 
 
 def _in_turn(source: str, target: str) -> None:
-    """Give up the core after each file, or a request on a small machine waits out our turn."""
+    """Copy a file and yield the core, so that a large copy doesn't delay requests."""
     shutil.copy2(source, target)
     time.sleep(1e-5)
 

@@ -1,4 +1,4 @@
-"""Pointing a task's script and variables at its replica's own port. This module does no I/O."""
+"""Rewriting a task's script and variables to use its replica's port. This module does no I/O."""
 
 import dataclasses
 import re
@@ -43,13 +43,13 @@ _SUM = re.compile(r"\+\s*\Z")
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Where a task spells out its own port."""
+    """The places where a task spells out its own port."""
 
     declared: int
     #: The offsets of the number in the script, and in each variable's value.
     in_script: tuple[int, ...] = ()
     in_variables: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
-    #: Nothing says that the number is the port. Only a run can show it.
+    #: True if nothing in the task shows that the number is its port. Only a launch can tell.
     guessed: bool = False
 
     def __bool__(self) -> bool:
@@ -59,7 +59,7 @@ class Plan:
         return self._replace(text, self.in_script, port)
 
     def variables(self, envs: Mapping[str, str], port: int) -> dict[str, str]:
-        """Those that change."""
+        """Return the variables that change, with their new values."""
         return {name: self._replace(envs[name], at, port) for name, at in self.in_variables.items()}
 
     def _replace(self, text: str, offsets: tuple[int, ...], port: int) -> str:
@@ -69,7 +69,7 @@ class Plan:
 
 
 def plan(script: str, envs: Mapping[str, str], declared: int) -> Plan:
-    """What is surely the port. Failing that, the one number or variable that may be."""
+    """Find the places that surely name the port. With none, guess one number or variable."""
     mentions = _mentions(script, declared)
     sure = tuple(at for at in mentions if _surely(script, at))
     aware = "SKYSERVE_PORT" in script
@@ -98,7 +98,7 @@ def plan(script: str, envs: Mapping[str, str], declared: int) -> Plan:
 
 
 def possible_ports(script: str, envs: Mapping[str, str]) -> frozenset[int]:
-    """The numbers that a task may bind or call on this machine, just as they stand."""
+    """Return the numbers in a task that may be local ports which it binds or calls."""
     text = "\n".join([script, *(f"{name}={value}" for name, value in envs.items())])
     return frozenset(
         int(number[0])

@@ -8,8 +8,9 @@ from pathlib import Path
 #: The shell is interactive, as many a `.bashrc` does nothing otherwise. With no terminal, such a
 #: shell complains as it starts, so its errors are let through only from the script's first line.
 _LAUNCH = 'exec "$0" --norc -i "$1" 2>/dev/null'
-#: An interactive shell ignores SIGTERM, so one that came before the trap is told of by a file. It
-#: would also keep the script's lines in a history, and put each command in a process group.
+#: An interactive shell ignores SIGTERM until the trap is set, so a file tells it of an earlier one.
+#: We also turn off its history, and the job control that puts each command in its own process
+#: group.
 _START_UP = """\
 trap 'exit 143' TERM
 if [ -e "${BASH_SOURCE%/*}/stopping" ]; then exit 143; fi
@@ -31,9 +32,10 @@ def bash(path: str) -> str:
 def command(
     file: Path, script: str, workdir: Path, variables: Mapping[str, str], path: str
 ) -> list[str]:
-    """Write the script to `file`, as it may hold a secret and command lines are public.
+    """Write a script to `file`, and return the command that runs it.
 
-    `variables` are set after `~/.bashrc` has run, and so win over it. `path` is where bash is.
+    A file is used because the script may hold a secret, and command lines are public. `variables`
+    are set after `~/.bashrc` has run, so they win over it. `path` is the `PATH` to find bash on.
     """
     start_up = file.with_suffix(".start")
     exports = [f"export {shlex.quote(f'{name}={value}')}\n" for name, value in variables.items()]
@@ -44,5 +46,5 @@ def command(
 
 
 def files(file: Path) -> list[Path]:
-    """All that `command` wrote."""
+    """Return the files that `command` wrote."""
     return [file, file.with_suffix(".start")]

@@ -27,14 +27,14 @@ class Times(NamedTuple):
 
 
 class Usage:
-    """The readings of one set of processes."""
+    """The CPU time and peak memory of one set of processes."""
 
     def __init__(self, inherits: bool = True) -> None:
         """With `inherits`, a process's times include those of the children that it has reaped."""
         self._inherits = inherits
         self.cpu = {"user": 0.0, "system": 0.0}
         self._last: Mapping[int, Times] = {}
-        #: The time of processes that ended with none of the others to reap them, such as a job.
+        #: The CPU time of processes that ended and that no process of the set reaped, such as jobs.
         self._departed = dict(self.cpu)
         #: Pairs of a time and a size. A size that a later one exceeds can't be the peak.
         self._sizes: collections.deque[tuple[float, int]] = collections.deque()
@@ -66,7 +66,7 @@ class Usage:
 
 
 def _heir(process: Times, gone: Mapping[int, Times]) -> int:
-    """The nearest ancestor that has not ended too."""
+    """Return the nearest ancestor that still runs, which has inherited the process's CPU time."""
     parent = process.parent
     for _ in gone:
         if parent not in gone:
@@ -82,7 +82,7 @@ class Sampler:
         self._processes: dict[int, psutil.Process] = {}
 
     def sample(self, leaders: Mapping[Key, list[int]], balancers: list[int], cpu: bool) -> None:
-        """Read the sessions that these pids lead. CPU time only grows, so it waits for a scrape."""
+        """Measure the sessions that these pids lead. `cpu` adds CPU time, which a scrape needs."""
         now = time.monotonic()
         sessions: dict[int, list[int]] = collections.defaultdict(list)
         for pid in psutil.pids() if leaders else ():
@@ -92,7 +92,7 @@ class Sampler:
         self._replicas = {key: self._replicas.get(key) or Usage(_INHERITS) for key in leaders}
         for key, usage in self._replicas.items():
             pids = [pid for leader in leaders[key] for pid in sessions[leader]]
-            # A job may end before the next scrape, and so may a child whose time nobody inherits.
+            # CPU time is read at once if it could be lost before the next scrape, as a job's can.
             fleeting = len(leaders[key]) > 1 or not _INHERITS
             usage.add(now, *self._read(pids, known, cpu or fleeting, children=True))
         self._own.add(now, *self._read([os.getpid(), *balancers], known, True, children=False))

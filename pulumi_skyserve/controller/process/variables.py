@@ -16,7 +16,7 @@ from pulumi_skyserve.traffic.listening import LOOPBACK
 
 
 def of_machine(version: Version, home: Path) -> dict[str, str]:
-    """What a shell starts with, and `~/.bashrc` may change."""
+    """Return the variables that a shell starts with, and that `~/.bashrc` may change."""
     inherited = version.record.environment
     path = [inherited.get("PATH", os.defpath), os.path.dirname(sys.executable)]
     user_cache = os.path.join(inherited.get("HOME", "/"), ".cache")
@@ -30,7 +30,7 @@ def of_machine(version: Version, home: Path) -> dict[str, str]:
 
 
 def of_task(version: Version, replica: ReplicaRecord) -> dict[str, str]:
-    """What `setup`, `run` and jobs all get."""
+    """Return the variables that `setup`, `run` and jobs all get."""
     task, cluster = version.task, _cluster(replica)
     place = {"cluster_name": cluster, "cloud": "local", "region": None, "zone": None}
     return {

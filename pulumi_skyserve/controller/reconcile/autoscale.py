@@ -11,7 +11,7 @@ def clip(task: tasks.Task, count: int) -> int:
 
 
 def service_wish(task: tasks.Task, requests: int, held: bool) -> int:
-    """`requests` came in the last minute; `held` says that some are waiting for a replica."""
+    """Return the desired count. `requests` is the last minute's, and some may be `waiting`."""
     per_replica = task.scaling.target_qps_per_replica
     if isinstance(per_replica, dict):  # One machine has one kind of accelerator, whichever it is.
         per_replica = max(per_replica.values(), default=0)
@@ -25,6 +25,7 @@ def service_wish(task: tasks.Task, requests: int, held: bool) -> int:
 
 
 def pool_wish(task: tasks.Task, target: int, pending: int, running: int) -> int:
+    """Return the desired count, which moves by one worker at a time with the queue's length."""
     threshold = task.scaling.queue_length_threshold
     if not pending:
         return clip(task, running)
@@ -40,7 +41,7 @@ def _direction(start: float, end: float) -> int:
 
 
 class Hysteresis:
-    """Moves the target only when the wish has stayed on one side of it for that side's delay."""
+    """Delays scaling until the desired count has stayed above or below the target long enough."""
 
     def __init__(self) -> None:
         self._side = 0

@@ -15,7 +15,7 @@ from pulumi_skyserve.controller.store.records import ReplicaRecord, ServiceRecor
 class Damaged:
     record: ServiceRecord
     is_pool: bool
-    #: They are left running, and go on serving for as long as the load balancer lives.
+    #: These replicas are left running, and go on serving for as long as the load balancer lives.
     replicas: Sequence[ReplicaRecord]
     reason: str
 

@@ -8,15 +8,15 @@ from pulumi_skyserve.model import statuses
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """A live replica."""
+    """What a decision needs to know about a replica that has not ended."""
 
     replica_id: int
     version: int
     status: str
-    #: It runs what the desired version would run. If its number is older, it awaits promotion.
+    #: True if it runs the desired version's scripts and files, even under an older version number.
     matches: bool
     routed: bool = False
-    #: It is a worker that is running a job.
+    #: True for a worker that is running a job.
     busy: bool = False
 
 
@@ -27,13 +27,13 @@ class Desired:
     version: int
     count: int
     blue_green: bool = False
-    #: Launch nothing, and leave the serving replicas alone.
+    #: If true, nothing is launched, and the serving replicas are left alone.
     blocked: bool = False
-    #: The version is given up, so even its replicas that are still starting go.
+    #: If true, the version has failed for good, so even its replicas that are starting are retired.
     abandoned: bool = False
-    #: Above 0, old replicas go this many ahead of the new, and no more than `count` are alive.
+    #: How many old replicas may go before new ones are ready. Above 0, no extra one is launched.
     max_unavailable: int = 0
-    #: While a hold launches only `count`, the count of the whole version. Room is made by that.
+    #: A held version launches only `count` replicas. This is its count once it is released.
     whole: int = 0
 
 
@@ -42,14 +42,14 @@ class Steps:
     launch: int = 0
     route: Sequence[int] = ()
     retire: Sequence[int] = ()
-    #: The desired version alone serves, in full.
+    #: True when the desired version has all of its replicas ready, and no other version serves.
     complete: bool = False
 
 
 def decide(members: Sequence[Member], desired: Desired, leaving: int = 0) -> Steps:
-    """`leaving` counts the replicas that have been retired or have failed, and are not yet gone."""
+    """Return the next actions. `leaving` counts the ended replicas whose processes remain."""
     ordered = sorted(members, key=_first_to_go)
-    # What was superseded before it ever served has nothing to hand over.
+    # A replica that was superseded before it ever got traffic can go at once.
     retire = [m for m in ordered if not m.routed and (desired.abandoned or not m.matches)]
     if desired.blocked:
         return Steps(retire=_ids(retire))
@@ -72,7 +72,7 @@ def decide(members: Sequence[Member], desired: Desired, leaving: int = 0) -> Ste
         retire += old[: max(0, len(old) - keep)]
         launch = min(launch, whole - len(members) - leaving)
     elif not holding and (ready or not missing):
-        # Rolling keeps an old replica for each new one that is missing; a switch keeps none.
+        # A rolling update keeps an old replica for each missing new one. Blue-green keeps none.
         keep = 0 if desired.blue_green else missing
         retire += old[: max(0, len(old) - keep)]
     return Steps(
@@ -84,7 +84,7 @@ def decide(members: Sequence[Member], desired: Desired, leaving: int = 0) -> Ste
 
 
 def backoff_seconds(failures: int) -> float:
-    """How long to wait before a launch, after this many failures in a row."""
+    """Return how long to wait before a launch, after this many failures in a row."""
     if failures <= 1:
         return 0.0
     return min(60.0, 2.0 ** min(failures - 2, 6))

@@ -1,4 +1,4 @@
-"""A service's endpoint, as the daemon steers it through the load balancer."""
+"""The daemon's side of a service's endpoint: it sends the load balancer the service's route."""
 
 import socket
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""Seeing that what answers on a replica's port is that replica, and that replica alone."""
+"""Making sure that only a replica's own processes answer on its port."""
 
 import asyncio
 import dataclasses
@@ -15,7 +15,7 @@ from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.task.normal import ports
 from pulumi_skyserve.traffic import listening
 
-#: A replica that lacks a second server, and has fewer processes too, gets this long to start it.
+#: A replica with fewer servers and fewer processes than its peer gets this long to catch up.
 _SECOND_SERVER_SECONDS = 3
 _TAIL_BYTES = 1 << 16
 _IN_USE = (b"address already in use", b"eaddrinuse")
@@ -23,14 +23,14 @@ _IN_USE = (b"address already in use", b"eaddrinuse")
 
 @dataclasses.dataclass(frozen=True)
 class Unfit:
-    """It must not be probed now."""
+    """The replica must not be probed yet, for the reason in `text`."""
 
     text: str
 
 
 @dataclasses.dataclass(frozen=True)
 class Elsewhere:
-    """It listens on the declared port, or on the decoy, and not on the one that it was given."""
+    """The replica listens on the declared or the alternate port, not on the one it was given."""
 
     port: int
 
@@ -44,7 +44,7 @@ class Handle:
 
 
 class Neighbourhood:
-    """The replicas of all services, by uid."""
+    """The replicas of all services, by uid, and the means to see who listens where."""
 
     def __init__(self) -> None:
         self.census = Census()
@@ -57,6 +57,8 @@ class Neighbourhood:
 
 
 class Identity:
+    """Checks one replica's ports before its launch and around its probes."""
+
     def __init__(
         self,
         neighbourhood: Neighbourhood,
@@ -83,7 +85,7 @@ class Identity:
             record.launched_at,
             record.routed,
         )
-        #: The inodes of its listening sockets on its port, when they were last seen to be its own.
+        #: The inodes of the sockets on the replica's port, when they were last seen to be its own.
         self.sockets: list[int] = []
         self._around, self._log = neighbourhood, log
         self._short_since: float | None = None
@@ -93,7 +95,7 @@ class Identity:
         del self._around.tenants[self.tenant.uid], self._around.handles[self.tenant.uid]
 
     async def before_launch(self) -> Clash | None:
-        """A replica that is in the way is waited for if it is leaving."""
+        """Return a conflict over a hard-coded port. A replica that is exiting is waited for."""
         while self.tenant.named and self.tenant.live:
             clash = sharing.named(
                 self.tenant, await self._around.census.take(), self._around.tenants
@@ -104,7 +106,7 @@ class Identity:
         return None
 
     async def before_probe(self, booting: bool, guessed: bool) -> Clash | Elsewhere | Unfit | None:
-        """None if it may be probed. `guessed` says that it was offered a decoy."""
+        """Return None if the replica may be probed. `guessed` is as in `port_rewrite.Rewrite`."""
         me, tenants = self.tenant, self._around.tenants
         known = listening.sockets(me.port) if self.sockets and not booting else None
         if known and sorted(known) == self.sockets:
@@ -129,10 +131,10 @@ class Identity:
         return None
 
     async def after_first_probe(self) -> Clash | Unfit | None:
-        """Whether the probe may have passed thanks to another replica's second server."""
+        """Return None unless another replica's second server may have answered the probe."""
         survey, failed = await self._around.census.take(), self._failed_to_bind()
         if shared := sharing.shared(self.tenant, survey, self._around.tenants):
-            # It bound that port during the probe. The next one settles who gives way.
+            # The replica bound that port during the probe. The next probe settles the conflict.
             return Unfit(f"it shares port {shared.port} with {shared.other.label}")
         clash = sharing.missing(self.tenant, survey, self._around.tenants, failed)
         if not clash or failed:
@@ -145,7 +147,7 @@ class Identity:
         return Unfit(f"it has no second server yet, as {clash.other.label} has on {clash.port}")
 
     def advice(self) -> str:
-        """What to add to the message of a `run` that failed."""
+        """Return a hint to add to the message of a failed `run`, if a port may be the cause."""
         me, others = self.tenant, self._around.tenants.values()
         taken = any(other is not me and other.port == me.declared_port for other in others)
         if me.routed or not (taken or self._failed_to_bind()):

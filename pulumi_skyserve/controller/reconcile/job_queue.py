@@ -35,7 +35,7 @@ class Job:
         self.script = self.folder / "job.py"
         self.group = Group(self.folder, record.uid, self.log)
         self.ended = asyncio.Event()
-        #: Set once none of its processes is left.
+        #: Set once none of the job's processes is left.
         self.gone = asyncio.Event()
         if not self.unfinished:
             self.ended.set()
@@ -114,7 +114,7 @@ class JobQueue:
             self._supervise(job, pool, worker, fresh=True)
 
     def end(self, jobs: Iterable[Job], status: int, reason: str) -> list[Job]:
-        """End those that are unfinished, and return them."""
+        """End those of these jobs that are unfinished, and return them."""
         ended = [job for job in jobs if job.unfinished]
         for job in ended:
             if reason:

@@ -1,4 +1,4 @@
-"""Readiness probes, and the checks and settling that stand before a new replica's traffic."""
+"""Readiness probes, and the checks and settling time that a new replica must pass."""
 
 import asyncio
 import dataclasses
@@ -19,7 +19,7 @@ _SETTLING_INTERVAL = 0.1
 @dataclasses.dataclass(frozen=True)
 class ProbeFailure:
     text: str
-    #: Nothing listens on the port.
+    #: True if nothing listens on the port.
     refused: bool = False
 
 
@@ -44,7 +44,7 @@ class Prober:
         version: Version,
         probe: Callable[[Version], Awaitable[ProbeFailure | None]],
     ) -> str | None:
-        """Run the version's checks, then see it stay ready. Return what went wrong, if anything."""
+        """Run the version's checks, then probe for `settle_seconds`. Return any failure."""
         timeout = max(_CHECK_SECONDS, version.task.probe.timeout_seconds)
         for check in version.checks:
             if failure := await self._send(port, check, timeout):

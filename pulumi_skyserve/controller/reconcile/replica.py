@@ -37,7 +37,7 @@ class Parent(Protocol):
     files: folder.ServiceFolder
     log: Writer
     endpoint: Endpoint | None
-    #: The `replica_digest` of each task whose port turned out not to be where it was rewritten.
+    #: The `replica_digest` of each task that must run as written, since its rewriting failed.
     unmovable: set[str]
     meter: ServiceMeter
     redactor: Redactor
@@ -53,20 +53,20 @@ class Replica:
     def __init__(self, service: Parent, record: ReplicaRecord) -> None:
         self.record = record
         self.id = record.replica_id
-        #: Set to have it probed at once.
+        #: Set this to have the replica probed at once.
         self.suspect = asyncio.Event()
-        #: Set while it has no job in hand.
+        #: Set while the replica is not running a job.
         self.idle = asyncio.Event()
         self.idle.set()
         self.group = Group(service.files.replica(self.id), record.uid, service.files.log(self.id))
-        #: Set once its processes and its folder are gone.
+        #: Set once the replica's processes and folder are gone.
         self.gone = asyncio.Event()
         self._service, self._runtime = service, service.runtime
         self._identity: identity.Identity | None = None
         #: Where its task was rewritten.
         self._plan = rewrite.Plan(0)
         self._ending = asyncio.Event()
-        #: How long its requests may go on once it is ending. A worker always finishes its job.
+        #: How long requests may go on after the replica is retired. A job is always waited for.
         self._drain_seconds = 0.0
         self._watcher: asyncio.Task[None] | None = None
         self._promotion: asyncio.Task[None] | None = None
@@ -88,7 +88,7 @@ class Replica:
         return self._identity.sockets if self._identity else []
 
     def start(self, fresh: bool) -> None:
-        """Launch it, or take back the one that an earlier controller launched."""
+        """Launch the replica if it is `fresh`, or else take it back from an earlier controller."""
         self._runtime.spawn(self._live(fresh))
         if not self._service.is_pool:
             try:
@@ -101,7 +101,7 @@ class Replica:
             self.retire("its processes were gone when the controller started", drain=False)
         elif not self.live:
             if self.record.status == statuses.SHUTTING_DOWN:
-                self._allow_draining()  # The load balancer may still have requests with it.
+                self._allow_draining()  # The load balancer may still have requests in flight to it.
             self._ending.set()
 
     def retire(self, reason: str, drain: bool = True) -> None:
@@ -111,7 +111,7 @@ class Replica:
             self._end(statuses.SHUTTING_DOWN, reason)
 
     def promote(self, version: Version) -> None:
-        """Carry on under a version that runs the same thing, once it has shown that it passes."""
+        """Move to a version that runs the same thing, after passing its probe and checks."""
         if self._promotion:
             self._promotion.cancel()
         same_test = version.task.probe == self.version.task.probe and not version.checks
@@ -279,7 +279,7 @@ class Replica:
             self._watcher = self._runtime.spawn(self._watch())
 
     async def _probe(self, version: Version | None = None) -> probe.ProbeFailure | None:
-        """It is sent only once the port is known to be this replica's."""
+        """Send the readiness probe, but only once the port is known to be this replica's."""
         assert self._identity
         sockets = self.sockets
         with self._runtime.meter.operation_seconds.labels("probe").time():
@@ -321,7 +321,7 @@ class Replica:
             self._fail(statuses.FAILED, how + (self._identity.advice() if self._identity else ""))
 
     async def _left_nothing(self) -> bool:
-        """`run` is over, and no process is left that could serve. A container's can't be seen."""
+        """Whether `run` has exited and left no process that could serve. Containers are unseen."""
         if self.group.progress().code != 0 or not self._identity:
             return False
         hidden = self._identity.tenant.uses_containers and not self.record.routed
@@ -331,7 +331,7 @@ class Replica:
         return len(await self.group.members())
 
     async def _crashed(self) -> bool:
-        """A dying process closes its port just before its exit is seen. The exit says more."""
+        """Wait briefly for an exit, which explains a failure better than a closed port does."""
         await events.wait(self._ending, 0.2)
         return not self.live
 
@@ -344,7 +344,7 @@ class Replica:
     def _fail(self, status: str, detail: str) -> None:
         if self.live:
             if self.record.status in statuses.REPLICA_BOOTING and not self._plan:
-                # It fails as written too, so the rewriting may have been right after all.
+                # The task fails as written too, so the rewriting may have been right after all.
                 self._service.unmovable.discard(self.version.replica_digest)
             self._end(status, detail)
             self._service.failed(self)
@@ -355,5 +355,6 @@ class Replica:
             if task and task is not asyncio.current_task():
                 task.cancel()
         self.update(status=status, detail=detail)
-        self._service.reroute()  # This can't wait, or a request might reach it after it drained.
+        # Reroute now, so that no request reaches the replica after it has drained.
+        self._service.reroute()
         self._ending.set()

@@ -1,4 +1,4 @@
-"""What every part of the daemon shares."""
+"""The objects that every part of the daemon shares."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ class Runtime:
         self.meter = ControllerMeter()
         self.balancer = Balancer(home)
         self.neighbourhood = Neighbourhood()
-        #: The daemon is on its way out, and starts nothing more.
+        #: True while the daemon shuts down. It then launches nothing more.
         self.stopping = False
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -36,7 +36,7 @@ class Runtime:
         return task
 
     def remember(self, *save: Record, delete: Iterable[Record] = ()) -> None:
-        """Store what has already happened. On a full disk the write waits, and we carry on."""
+        """Record what has already happened. On a full disk the write is deferred."""
         try:
             self.store.write(*save, delete=delete, defer=True)
         except StoreError as error:

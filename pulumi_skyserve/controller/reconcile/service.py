@@ -1,4 +1,4 @@
-"""One service or pool: its versions, and the loop that brings its replicas into line."""
+"""One service or pool: its versions, and the loop that reconciles its replicas."""
 
 import asyncio
 import dataclasses
@@ -32,7 +32,7 @@ class Queue(Protocol):
     """What a pool needs from the job queue."""
 
     def load(self, pool: str) -> tuple[int, int]:
-        """The numbers of pending and running jobs."""
+        """Return the numbers of pending and running jobs."""
 
     def dispatch(self, pool: "Service") -> None:
         """Give pending jobs to idle workers."""
@@ -52,11 +52,11 @@ class Service:
         self.meter = ServiceMeter(self.name, self.is_pool)
         self.log = log_writer.Writer(self.files.log("controller"), self.redact)
         self.endpoint: Endpoint | None = None
-        #: Why it can't be served any more; empty if it can.
+        #: Why the service can't be served any more; empty if it can.
         self.fault = ""
         self.unmovable: set[str] = set()
         self._demand = messages.Demand(record.port, requests=0, held=False)
-        #: It starts from the clock, so that a watcher sees a restart as a change.
+        #: Watchers compare this count. It starts from the clock, so a restart is a change too.
         self.revision = time.time_ns() // 1000
         self._queue = queue
         self._next_change = asyncio.Event()
@@ -95,14 +95,14 @@ class Service:
         self.changed()
 
     def save(self, *others: Record, **changes: Any) -> None:
-        """Change the record, or raise and change nothing."""
+        """Change the service's record, and save `others` with it. On failure nothing changes."""
         record = dataclasses.replace(self.record, **changes)
         self.runtime.store.write(record, *others)
         self.record = record
         self.changed()
 
     def apply(self, version: Version) -> None:
-        # The count falls only after its delay, unless it was a hold that had raised it.
+        # A count falls only after the downscale delay, unless a held version had raised it.
         kept = 0 if self.current.hold else autoscale.clip(version.task, self.record.target)
         target = max(kept, self._wish(version.task))
         self.save(version.record, current=version.number, note=version.record.note, target=target)
@@ -234,7 +234,7 @@ class Service:
                     launched_at=time.time(),
                     seat=self._free_lineage(),
                 )
-                # The record is saved first, or a crash would leave a process that nobody knows.
+                # The record is saved first, or a crash could leave a process that no record names.
                 self.save(record, last_replica_id=record.replica_id)
                 self.replicas[record.replica_id] = replica = Replica(self, record)
                 self.log.write(f"replica {replica.id} of version {record.version} is launching")
@@ -259,7 +259,7 @@ class Service:
                 replica.promote(self.current)
 
     def _tidy(self) -> None:
-        """Drop the rows, versions and files that nobody will ask for again."""
+        """Delete the replica rows, versions and files that are no longer needed."""
         failing = self._failures > 0
         for replica in retention.stale_replicas(self.replicas.values(), self.current, failing):
             self.runtime.remember(delete=[replica.record])
@@ -295,12 +295,12 @@ class Service:
             self.runtime.spawn(self.endpoint.close())
 
     def _wake(self) -> None:
-        """Start a first replica for the requests that the load balancer holds."""
+        """Scale up from zero at once if requests are waiting at the load balancer."""
         if self._demand.held:
             self._aim(max(1, self.record.target))
 
     def _learn_secrets(self) -> None:
-        """A service has one redactor, which serves its logs, its status and its supervisors."""
+        """Rebuild the one redactor that serves this service's logs, status and supervisors."""
         self._secrets = {value for each in self.versions.values() for value in each.secret_values}
         self.redactor = Redactor(self._secrets)
 

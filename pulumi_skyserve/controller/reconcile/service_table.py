@@ -40,12 +40,12 @@ class ServiceTable:
         records = store.load(ServiceRecord)
         # A row that can't be read still has its name.
         unread = store.unreadable - {record.name for record in records}
-        # No await from here on: a pool must know its busy workers before it first reconciles.
+        # Nothing is awaited below, since a pool must know its busy workers before it reconciles.
         for record in [*records, *(folder.stand_in(self.runtime.home, name) for name in unread)]:
             own = [replica for replica in replicas if replica.service == record.name]
             try:
                 service = self._load(record, [v for v in versions if v.service == record.name], own)
-            except Exception as error:  # Whatever is wrong with one, the others must serve.
+            except Exception as error:  # One damaged service must not stop the others.
                 self._set_aside(record, own, error)
                 continue
             self.services[record.name] = service
@@ -138,7 +138,7 @@ class ServiceTable:
         service.apply(version)
 
     def terminate(self, chosen: Collection[str] | None, pool: bool, purge: bool) -> str:
-        """As on SkyPilot, what is left alone is told in the message and is no error."""
+        """Start removing services. As on SkyPilot, the message names any that are left alone."""
         lines = []
         for service in list(self.services.values()):
             name = service.name
@@ -208,7 +208,7 @@ class ServiceTable:
         return service
 
     def _listener(self, service: Service) -> socket.socket:
-        """The endpoint's socket, which the load balancer has kept if it still runs."""
+        """Return the endpoint's socket. A load balancer that still runs has kept it open."""
         was = service.record.port
         with contextlib.suppress(OSError):
             return self.runtime.balancer.listeners.get(was) or listeners.bind(was)

@@ -1,4 +1,4 @@
-"""Judging whether replicas get in each other's way on this machine's ports. It does no I/O."""
+"""Deciding whether replicas conflict over this machine's ports. This module does no I/O."""
 
 import dataclasses
 import re
@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from pulumi_skyserve.controller.process.census import Listener, Survey
 
-#: These have a port opened by a service of the system, outside the replica's processes.
+#: With these programs, a system service opens the port, and not the replica's own processes.
 _CONTAINERS = re.compile(r"docker|podman|nerdctl|rootless|gvproxy|vpnkit|orbstack", re.IGNORECASE)
 _IN_BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])")
-#: From here up, a port may be one that the kernel picked.
+#: A port from here up may be one that the kernel picked.
 _EPHEMERAL = 32768
 #: A longer range in `resources.ports` says little about what the task binds.
 _FEW_PORTS = 16
@@ -24,14 +24,14 @@ class Tenant:
     replica_id: int
     folder: str
     script: str
-    #: The digests of its files.
+    #: The digests of the replica's files.
     content: Collection[str]
-    #: Where it serves, or is expected to.
+    #: The port that the replica serves on, or is expected to.
     port: int
     declared_port: int
-    #: The other ports in its `resources.ports`.
+    #: The other ports in the task's `resources.ports`.
     opened: Collection[range]
-    #: The other numbers in its script and its variables that may be ports.
+    #: The other numbers in the task's script and variables that may be ports.
     named: frozenset[int]
     launched_at: float
     routed: bool = False
@@ -76,19 +76,19 @@ def is_own(me: Tenant, listener: Listener, tenants: Tenants) -> bool:
         return holder.uid == me.uid
     if holder and f"{holder.cwd}/".startswith(f"{me.folder}/"):
         return True
-    # Only this replica was told of its given port, so `sudo` or a container may hold it.
+    # No other replica was told this port, so a listener under `sudo` or in a container is ours.
     indirect = not holder or me.uses_containers or _CONTAINERS.search(holder.program)
     return bool(indirect) and listener.port == me.port != me.declared_port
 
 
 def shared(me: Tenant, survey: Survey, tenants: Tenants) -> Clash | None:
-    """A port on which both it and another replica listen, as SO_REUSEPORT allows."""
+    """Find a port on which both this replica and another listen, as SO_REUSEPORT allows."""
     ports = {listener.port for listener in survey.of(me.uid)}
     return next(_held_by_others(me, ports, survey, tenants), None)
 
 
 def gives_way(me: Tenant, other: Tenant) -> bool:
-    """Of two that share a port, the one that has had traffic stays, or else the older."""
+    """Whether `me` must stop. The replica that has had traffic stays, or else the older one."""
     return (not me.routed, me.launched_at, me.uid) > (
         not other.routed,
         other.launched_at,
@@ -97,17 +97,17 @@ def gives_way(me: Tenant, other: Tenant) -> bool:
 
 
 def named(me: Tenant, survey: Survey, tenants: Tenants) -> Clash | None:
-    """A port that its task spells out, and on which another replica has a second server."""
+    """Find a port that the task spells out, and on which another replica has a second server."""
     ports = me.named - {listener.port for listener in survey.of(me.uid)}
     clashes = _held_by_others(me, ports, survey, tenants)
     return next((c for c in clashes if c.port not in (c.other.port, c.other.declared_port)), None)
 
 
 def missing(me: Tenant, survey: Survey, tenants: Tenants, failed_to_bind: bool) -> Clash | None:
-    """A second server that another replica has, and that this one should have too, but lacks.
+    """Find a second server that another replica has, and that this one should have but lacks.
 
-    Its probe may then have been answered by that other server. It should have one if it
-    resembles the other, if it declares the port, or if it tried to bind a port that was taken.
+    The other replica's server may then have answered this one's probe. A replica should have such a
+    server if it resembles the other, declares the port, or tried to bind a port that was taken.
     """
     own = {listener.port for listener in survey.of(me.uid)} - {me.port}
     for other in tenants.values():

@@ -15,8 +15,8 @@ from pulumi_skyserve.controller.store.records import Record
 
 R = TypeVar("R", bound=Record)
 
-#: It is kept in `PRAGMA user_version`. A change to the tables or to `records` raises it, and adds
-#: a migration to `Store._open`.
+#: The database keeps its format in `PRAGMA user_version`. A change to the tables or to `records`
+#: must raise this number and add a migration to `Store._open`.
 FORMAT_VERSION = 1
 
 #: Each record's table, and the fields that identify a row. The row's `body` is its JSON.
@@ -34,7 +34,7 @@ def _row(record: Record) -> _Row:
 
 
 class Store:
-    """Each write is one transaction, on disk before it returns."""
+    """The database. Each write is one transaction, and is on disk before it returns."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -46,7 +46,7 @@ class Store:
             self.identity = self._open()
 
     def load(self, kind: type[R]) -> list[R]:
-        """A row that can't be decoded is left out, and its service noted in `unreadable`."""
+        """Return a table's records. A row that can't be decoded is noted in `unreadable`."""
         (table, keys), found = _TABLES[kind], []
         with self._errors("read"):
             query = f"SELECT {keys[0]}, body FROM {table} ORDER BY {', '.join(keys)}"
@@ -59,7 +59,7 @@ class Store:
         return found
 
     def write(self, *save: Record, delete: Iterable[Record] = (), defer: bool = False) -> None:
-        """With `defer`, changes that can't be written now go along with the next write."""
+        """Save and delete records. With `defer`, a write that fails is retried with the next."""
         changes = dict(self._deferred)
         changes.update({_row(record): None for record in delete})
         changes.update({_row(record): record for record in save})

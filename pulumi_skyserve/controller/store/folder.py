@@ -1,4 +1,4 @@
-"""A service's files: snapshots by content, a folder for each replica, and logs."""
+"""A service's folder: its uploaded files by digest, a folder for each replica, and logs."""
 
 import contextlib
 import glob
@@ -34,12 +34,12 @@ class ServiceFolder:
         return self.root / "replicas" / str(replica_id)
 
     def plain_replica(self, replica_id: int) -> Path:
-        """The same folder, by a path that a script needn't quote."""
+        """Return the replica's folder by a path that a shell script needn't quote."""
         self._home.link()
         return self._home.plain_root / self.replica(replica_id).relative_to(self._home.root)
 
     def log(self, name: str | int) -> Path:
-        """A replica's log by its id, or the `controller` or `load_balancer` log."""
+        """Return the path of a replica's log, or of the `controller` or `load_balancer` log."""
         return self._logs / (f"replica-{name}.log" if isinstance(name, int) else f"{name}.log")
 
     def content(self, reference: str) -> Path:
@@ -49,7 +49,7 @@ class ServiceFolder:
         return set(os.listdir(self._content)) if self._content.is_dir() else set()
 
     def take(self, offered: Mapping[str, str], needed: Collection[str]) -> None:
-        """Move a client's copies in, and see that all that a version needs is here."""
+        """Move a client's uploads into this folder. Fail if a needed digest is still missing."""
         for digest in set(needed) - self.digests():
             source = Path(offered.get(digest, ""))
             if not re.fullmatch("[0-9a-f]{64}", digest) or source.parent.parent != self._incoming:
@@ -59,7 +59,7 @@ class ServiceFolder:
             source.rename(self._content / digest)
 
     def unused_content(self, needed: Collection[str]) -> list[Path]:
-        """Set aside what is no longer needed, for the caller to delete at its leisure."""
+        """Move unneeded content aside, and return its paths for the caller to delete."""
         trash = []
         for digest in self.digests() - set(needed):
             with contextlib.suppress(OSError):
@@ -74,7 +74,7 @@ class ServiceFolder:
 
 
 def stand_in(home: Home, name: str) -> ServiceRecord:
-    """For a service whose own record can't be read: one that leads to its folder."""
+    """Return a record that leads to the folder of a service whose own record can't be read."""
     folders = home.services.glob(f"{glob.escape(name)}-{'?' * 8}")
     return ServiceRecord(name, hash=next((path.name[-8:] for path in folders), ""), port=-1)
 

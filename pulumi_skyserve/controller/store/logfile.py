@@ -10,7 +10,8 @@ from typing import BinaryIO
 from pulumi_skyserve.log_writer import FLUSH_SECONDS, older
 
 _CHUNK = 1 << 18
-#: A long log goes in short turns, or a request on a small machine waits out ours and the reader's.
+#: A long log is sent in small pieces with pauses, so that it doesn't delay requests on a machine
+#: with few cores.
 _TURN, _PAUSE_SECONDS = 1 << 15, 0.001
 
 
@@ -31,7 +32,7 @@ async def read(path: Path, tail: int | None, more: Callable[[], bool]) -> AsyncI
                 await asyncio.sleep(_PAUSE_SECONDS)
             if not following:
                 return
-            following = more()  # Asked before reading, so that the last lines are not missed.
+            following = more()  # This is asked before the read, so the last lines aren't missed.
             if following:
                 await asyncio.sleep(FLUSH_SECONDS)
             rotated = file is None or not _same_file(file, path)
@@ -57,7 +58,7 @@ def _so_far(path: Path, file: BinaryIO | None, tail: int | None) -> bytes:
 
 
 def _pieces(data: bytes) -> list[str]:
-    """Cut at line ends where there are any, into pieces well under gRPC's usual limit."""
+    """Split a log into pieces well under gRPC's message limit, at line ends where possible."""
     pieces, start = [], 0
     while start < len(data):
         end = data.find(b"\n", start + _TURN, start + _CHUNK) + 1

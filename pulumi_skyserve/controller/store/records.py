@@ -1,4 +1,4 @@
-"""What the database holds. Field names are part of its format: see `database.FORMAT_VERSION`."""
+"""The database's rows. Field names are part of its format: see `database.FORMAT_VERSION`."""
 
 import dataclasses
 
@@ -8,18 +8,18 @@ from pulumi_skyserve.wire import jobs_pb2
 @dataclasses.dataclass(frozen=True)
 class ServiceRecord:
     name: str
-    #: It differs each time that a service of this name is created.
+    #: A random value, which differs each time that a service of this name is created.
     hash: str
     #: The load balancer's port; 0 for a pool.
     port: int = 0
-    #: The service's mark, as JSON.
+    #: The service's ownership annotation, as JSON.
     note: str = ""
     #: The highest version that AddVersion has given out.
     reserved: int = 1
     #: The newest version that was applied.
     current: int = 1
     last_replica_id: int = 0
-    #: The autoscaler's count, without overprovision.
+    #: The number of replicas that the autoscaler has chosen, without `num_overprovision`.
     target: int = 0
     first_ready_at: float | None = None
     closing: bool = False
@@ -37,13 +37,13 @@ class VersionRecord:
     settle_seconds: float = 0
     mode: str = "rolling"
     max_unavailable: int = 0
-    #: A replica of it has been ready, so one that fails is replaced.
+    #: True once any replica of this version has been ready. From then on, failures are replaced.
     ever_ready: bool = False
-    #: It has rolled out in full, so later replicas need only pass the probe.
+    #: True once this version has rolled out in full. Later replicas need only pass the probe.
     proven: bool = False
-    #: A replica failed before any was ready. No more are launched unless one becomes ready.
+    #: True if a replica failed before any was ready. No more are launched until one becomes ready.
     stalled: bool = False
-    #: It failed a check or relapsed while settling, and is given up for good.
+    #: Why this version was abandoned: a replica failed a check, or failed while it was settling.
     error: str = ""
 
 
@@ -53,15 +53,15 @@ class ReplicaRecord:
     replica_id: int
     version: int
     status: str
-    #: It is in the environment of each of its processes. Unlike a pid, it is never reused.
+    #: A random id in the environment of each of its processes. Unlike a pid, it is never reused.
     uid: str
-    #: Where it serves; 0 for a worker.
+    #: The port that the replica serves on; 0 for a worker.
     port: int
     launched_at: float
     detail: str = ""
-    #: It has been given traffic or jobs, and gets them whenever it is ready.
+    #: True once the replica has been given traffic or jobs. It then gets them whenever it is ready.
     routed: bool = False
-    #: Its lineage: a place among the replicas of its task, which its successor inherits.
+    #: The replica's lineage: a small number that the replica which replaces it will inherit.
     seat: int = 0
 
 

@@ -1,4 +1,4 @@
-"""One version of a service: its record, and what follows from it."""
+"""One version of a service: its stored record, and the values that are derived from it."""
 
 import json
 
@@ -19,14 +19,14 @@ class Version:
         self.checks = [Check(**check) for check in json.loads(record.checks_json)]
         self.secret_values = tasks.secret_values(self.task.document) | set(record.secret_values)
         sources = tasks.local_sources(self.task.document).values()
-        #: The content that its replicas and its load balancer need.
+        #: The digests of the files that this version's replicas and load balancer need.
         self.digests = {source.removeprefix(tasks.CONTENT) for source in sources}
-        #: Two versions that agree on this can share replicas.
+        #: The part of the task that replicas run. Two versions that agree on it can share replicas.
         self.replica_part = effects.replica_part(self.task.document)
         self.replica_digest = effects.replica_digest(self.task.document)
 
     @property
     def obstacle(self) -> str:
-        """Why launching more of it would only fail again; empty if it wouldn't."""
+        """Why no more replicas of this version are launched; empty if they may be."""
         stalled = self.record.stalled and not self.record.ever_ready
         return self.record.error or ("a replica failed before any was ready" if stalled else "")

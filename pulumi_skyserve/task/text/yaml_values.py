@@ -34,7 +34,7 @@ def documents(text: str) -> list[Any]:
 
 
 def _syntax_error(error: Any, text: str) -> str:
-    """The place of a fault and its likely fix. PyYAML's own words may quote a secret."""
+    """Say where a syntax error is and how to fix it. PyYAML's own message may quote a secret."""
     mark = error.problem_mark
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
     if "\t" in line[: mark.column + 1]:
@@ -67,7 +67,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
     _depth = _written = _expanded = _characters = 0
 
     def descend_resolver(self, parent: yaml.Node, index: object) -> None:
-        """PyYAML calls this on entering each node. Its C code would recurse until it crashed."""
+        """Limit the nesting as PyYAML enters each node, or its C code would recurse and crash."""
         self._written += 1
         _hold_to_limits((), self._depth, self._written)
         self._depth += 1
@@ -79,7 +79,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
         return super().construct_document(self._checked(node, ()))
 
     def _checked(self, node: Any, key: Key) -> Any:
-        """A copy of the node with its aliases expanded, from which values are safe to build."""
+        """Check a node, and return a copy with its aliases expanded that is safe to construct."""
         self._expanded += 1
         self._characters += len(node.value) if node.id == "scalar" else 0
         _hold_to_limits(key[:1], len(key), self._expanded, self._characters)

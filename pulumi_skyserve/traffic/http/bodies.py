@@ -14,7 +14,7 @@ class MalformedError(Exception):
 
 
 class Body:
-    """One that lasts until its connection closes."""
+    """A message's body. This base class is one that lasts until its connection closes."""
 
     done = False
 
@@ -24,6 +24,8 @@ class Body:
 
 
 class Sized(Body):
+    """A body with a `Content-Length`."""
+
     def __init__(self, length: int) -> None:
         self._left, self.done = length, not length
 
@@ -35,9 +37,9 @@ class Sized(Body):
 
 
 class Chunked(Body):
-    """Extensions and trailers are dropped."""
+    """A chunked body. Its extensions and trailers are dropped."""
 
-    #: The most that may come between two pieces of payload.
+    #: The most bytes of framing and trailers that may come between two pieces of payload.
     _OVERHEAD_LIMIT = 1 << 17
 
     def __init__(self) -> None:
@@ -75,7 +77,7 @@ class _Payload:
 
 
 def _possible_end(data: bytes, start: int) -> int:
-    """A chunked body ends on an empty line. Fed up to each, the parser never reads past its end."""
+    """Return the end of the next empty line. Only there can a chunked body end."""
     if not start and data.startswith((b"\n", b"\r\n")):
         return data.index(b"\n") + 1
     found = data.find(b"\n\r\n", max(0, start - 1))

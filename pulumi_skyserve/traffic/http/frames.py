@@ -1,7 +1,7 @@
 """Following a WebSocket's frames, only to learn whether it was closed in good order."""
 
 _CLOSE = 8
-#: The bytes that a length of 126 or 127 says the real length takes.
+#: After a length of 126 or 127, the real length follows in this many bytes.
 _LONG_LENGTHS = {126: 2, 127: 8}
 _MASK_BYTES = 4
 
@@ -12,7 +12,7 @@ class Frames:
     def __init__(self) -> None:
         self.said_goodbye = False
         self._header = b""
-        #: What is left of the current frame.
+        #: The number of bytes that are left of the current frame.
         self._skip = 0
 
     def feed(self, data: bytes) -> None:

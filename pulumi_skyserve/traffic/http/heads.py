@@ -26,7 +26,7 @@ _CONTROL = re.compile(rb"[\0-\x1f\x7f]")
 _HOP_BY_HOP = frozenset(
     (b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"te")
 ) | {b"proxy-connection", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
-#: A replica may trust these, so only ours reach it. WSGI servers read `_` as `-`.
+#: A replica may trust these headers, so a client's are dropped. WSGI servers read `_` as `-`.
 _FORWARDING = frozenset(
     b"x%bforwarded%b%b" % (first, second, name)
     for first in (b"-", b"_")
@@ -34,7 +34,7 @@ _FORWARDING = frozenset(
     for name in (b"for", b"proto")
 ) | {b"forwarded"}
 _NOT_FROM_CLIENTS = _HOP_BY_HOP | _FORWARDING
-#: We read these, and no `Connection` field can have them dropped.
+#: We read these headers, so a `Connection` header can't have them dropped.
 _ESSENTIAL = frozenset((b"host", b"content-length"))
 _READ = _HOP_BY_HOP | _ESSENTIAL
 _UPGRADE = b"Connection: upgrade\r\nUpgrade: websocket\r\n"
@@ -44,18 +44,18 @@ _CHUNKED = b"Transfer-Encoding: chunked\r\n"
 @dataclasses.dataclass(slots=True)
 class Request:
     method: str
-    #: Without the query, which may hold a key.
+    #: The path for the log. It leaves out the query, which may hold a key.
     path: bytes
-    #: What the replica is sent, up to its body.
+    #: The request line and headers that the replica is sent.
     head: bytes
     body: bodies.Body
     chunked: bool = False
-    #: It is HTTP/1.1, and so can take a chunked reply.
+    #: True for an HTTP/1.1 client, which can take a chunked reply.
     modern: bool = True
     keep_alive: bool = False
     websocket: bool = False
     expects_continue: bool = False
-    #: It changes nothing, and its head is all of it, so it can be sent a second time.
+    #: True if the request changes nothing and has no body, so it can be sent a second time.
     repeatable: bool = False
 
 
@@ -65,9 +65,9 @@ class Reply:
     #: The status line and the fields that are passed on.
     lines: bytes
     body: bodies.Body
-    #: Its length is not known in advance.
+    #: True if the body's length is not known in advance.
     streamed: bool
-    #: The replica's connection can take another request.
+    #: True if the replica's connection can take another request.
     keep_alive: bool
 
     def head(self, chunked: bool, keep_alive: bool) -> bytes:
@@ -82,7 +82,7 @@ class Reply:
 
 
 def end(data: bytes, searched: int = 0) -> int:
-    """Where the head ends, or 0 if it has yet to. It is known not to end in `searched` bytes."""
+    """Return where the head ends, or 0 if it is unfinished. `searched` bytes are skipped."""
     if match := _END.search(data, max(0, searched - 2), LIMIT_BYTES):
         return match.end()
     if len(data) >= LIMIT_BYTES:
@@ -91,7 +91,7 @@ def end(data: bytes, searched: int = 0) -> int:
 
 
 def request(head: bytes, forwarding: bytes) -> Request:
-    """`forwarding` has the fields that say who the client is."""
+    """Parse a request's head. `forwarding` has the headers that say who the client is."""
     line = _REQUEST_LINE.match(head)
     if not line or _CONTROL.search(line[2]):
         raise MalformedError("The request's first line is malformed.")
@@ -135,7 +135,7 @@ def request(head: bytes, forwarding: bytes) -> Request:
 
 
 def reply(head: bytes, method: str) -> Reply:
-    """`method` is that of the request."""
+    """Parse the head of a reply to a request of this `method`."""
     line = _STATUS_LINE.match(head)
     if not line:
         raise MalformedError("The reply's first line is malformed.")
@@ -178,7 +178,7 @@ class _Fields:
     __slots__ = ("_options", "_unwanted", "lines", "read")
 
     def __init__(self, text: bytes, unwanted: frozenset[bytes], lenient: bool) -> None:
-        #: Those to pass on.
+        #: The header lines to pass on.
         self.lines: list[bytes] = []
         #: The values that we act on, by name in lower case. Repeats are joined, as in a list.
         self.read: dict[bytes, bytes] = {}

@@ -66,7 +66,7 @@ class Daemon:
         runtime = Runtime(self._home, Store(self._home.database))
         table = ServiceTable(runtime)
         await table.resume()
-        keeper = runtime.spawn(runtime.balancer.keep_running())
+        keeper = events.spawn(runtime.balancer.keep_running())
         local = LocalApi(table, self.stop)
         server = grpc.aio.server(options=[("grpc.max_receive_message_length", 64 << 20)])
         apis = {serve_pb2: ServeApi(table), jobs_pb2: JobsApi(table), local_pb2: local}
@@ -79,7 +79,7 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, self.stop, self._how)
         log.info("pulumi-skyserve %s is serving, as pid %d", VERSION, os.getpid())
         processes.report_started()
-        runtime.spawn(asyncio.to_thread(self._sweep))
+        events.spawn(asyncio.to_thread(self._sweep))
 
         while not self._stopping.is_set():
             due = time.monotonic() + _HEARTBEAT_SECONDS

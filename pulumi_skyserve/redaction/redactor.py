@@ -35,17 +35,13 @@ class Redactor:
         for value in values:
             for part in _parts(value):
                 forms.update(_spellings(part) if len(part) >= _SHORTEST_NEEDLE else [part])
-        self._forms = sorted(filter(str.strip, forms), key=lambda form: (-len(form), form))
-
-    @property
-    def forms(self) -> list[str]:
-        """Every string that is replaced. A very short one must be matched only as a whole word."""
-        return list(self._forms)
+        #: Every string that is replaced. A very short one must be matched only as a whole word.
+        self.forms = sorted(filter(str.strip, forms), key=lambda form: (-len(form), form))
 
     @property
     def needles(self) -> list[str]:
         """The strings that are replaced wherever they occur, longest first."""
-        return [form for form in self._forms if len(form) >= _SHORTEST_NEEDLE]
+        return [form for form in self.forms if len(form) >= _SHORTEST_NEEDLE]
 
     def text(self, text: str) -> str:
         """Return the text with no secret in it. A very short one counts only as a whole word."""
@@ -71,7 +67,7 @@ class Redactor:
 
     @functools.cached_property
     def _longest_words(self) -> dict[str, str]:
-        return {form: max(form.split(), key=len) for form in self._forms}
+        return {form: max(form.split(), key=len) for form in self.forms}
 
     def _pattern(self, text: str) -> re.Pattern[str] | None:
         """Match only the forms that may be in this text, since a long pattern is slow on a log."""

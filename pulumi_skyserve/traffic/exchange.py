@@ -61,7 +61,7 @@ class Exchange:
             self._maybe_stale = True
             self._send(upstream)
         else:
-            self._connecting = self._routing.connect(backend, self._send)
+            self._connecting = asyncio.create_task(self._connect(backend))
 
     def from_client(self, head: bytes = b"") -> None:
         """Pass the request's bytes from the client's buffer to the replica, if it can take them."""
@@ -151,6 +151,9 @@ class Exchange:
             self._fail(504, "The replica did not answer in time.", "replica")
         elif silence > _CLIENT_SECONDS:
             self._fail(408, "The request's body did not arrive in time.", "client")
+
+    async def _connect(self, backend: Backend | None) -> None:
+        self._send(await self._routing.connect(backend))
 
     def _send(self, upstream: Upstream | None) -> None:
         self._connecting = None

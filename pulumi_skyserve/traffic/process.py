@@ -7,8 +7,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Awaitable, Coroutine
-from typing import Any
+from collections.abc import Awaitable
 
 import uvloop
 
@@ -57,7 +56,6 @@ class Balancer:
         self._daemon: Link | None = None
         self._stopping = asyncio.Event()
         self._retired = False
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
         loop, started = asyncio.get_running_loop(), time.monotonic()
@@ -99,7 +97,7 @@ class Balancer:
                 counts = {port: each.routing.counts for port, each in self._endpoints.items()}
                 link.send(messages.Measured(counts, call=order.call))
             case messages.Drain() | messages.Flush() | messages.Close():
-                self._spawn(self._answer(link, order, self._begin(order)))
+                events.spawn(self._answer(link, order, self._begin(order)))
             case messages.Retire():
                 self._retire(link)
                 link.send(messages.Done(call=order.call))
@@ -112,7 +110,7 @@ class Balancer:
         for endpoint in self._endpoints.values():
             if not endpoint.routing.closing:
                 link.share(endpoint.listener)
-        self._spawn(self._outlive(link))
+        events.spawn(self._outlive(link))
 
     async def _outlive(self, link: Link) -> None:
         """Restart the daemon when it dies. If its files are gone, shut down too."""
@@ -136,7 +134,7 @@ class Balancer:
             routing = Routing(route, self._capacity, self._tell)
             endpoint = Endpoint(listener, routing, self._capacity, self._make_room)
             self._endpoints[route.port] = endpoint
-            self._spawn(self._open(endpoint, route))
+            events.spawn(self._open(endpoint, route))
 
     async def _open(self, endpoint: Endpoint, route: messages.Route) -> None:
         try:
@@ -180,7 +178,7 @@ class Balancer:
                 await events.wait(link.closed, 0.2)
             self._stopping.set()
 
-        self._spawn(finish())
+        events.spawn(finish())
 
     def _make_room(self, crowded: Endpoint) -> None:
         """Close idle clients of a service that is over its share, or else of the largest one."""
@@ -191,8 +189,3 @@ class Balancer:
     def _tell(self, news: messages.News) -> None:
         if self._daemon:
             self._daemon.send(news)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)

@@ -50,16 +50,6 @@ class Routing:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def connect(
-        self, backend: Backend | None, then: Callable[[Upstream | None], None]
-    ) -> asyncio.Task[None]:
-        """Try `backend`, then others. `then` gets a new connection, counted as active, or None."""
-
-        async def find() -> None:
-            then(await self._connect(backend))
-
-        return asyncio.create_task(find())
-
     async def drained(self, replica_id: int) -> None:
         backend = self._backends.get(replica_id)
         while backend and backend.active:
@@ -87,7 +77,8 @@ class Routing:
             if left:
                 del self._backends[replica_id]
 
-    async def _connect(self, backend: Backend | None) -> Upstream | None:
+    async def connect(self, backend: Backend | None) -> Upstream | None:
+        """Connect to `backend`, or else to another. The connection is counted as active."""
         if backend not in self.rotation.backends:
             await self._hold()
             backend = self.rotation.choose()

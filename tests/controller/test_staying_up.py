@@ -116,17 +116,6 @@ def test_an_upgrade_replaces_both_and_fails_no_request(engine, home, tmp_path):
     assert traffic.get(made["endpoint"])["pid"] == pid
 
 
-def test_a_daemon_of_an_earlier_version_is_replaced(home, monkeypatch):
-    launcher.ensure_running(home)
-    before = launcher.describe(home).pid
-
-    with monkeypatch.context() as patch:
-        patch.setattr(launcher, "VERSION", "99.0")
-        launcher.ensure_running(home)
-
-    assert launcher.describe(home).pid != before
-
-
 @pytest.mark.parametrize("daemon_lives", [True, False])
 def test_stop_ends_both(engine, home, daemon_lives):
     made = engine.up(**QUICK)

@@ -36,12 +36,10 @@ class Usage:
         self._last: Mapping[int, Times] = {}
         #: The CPU time of processes that ended and that no process of the set reaped, such as jobs.
         self._departed = dict(self.cpu)
-        #: Pairs of a time and a size. A size that a later one exceeds can't be the peak.
+        #: The time and the RSS of each recent sample.
         self._sizes: collections.deque[tuple[float, int]] = collections.deque()
 
     def add(self, now: float, rss: int, times: Mapping[int, Times] | None = None) -> None:
-        while self._sizes and self._sizes[-1][1] <= rss:
-            self._sizes.pop()
         self._sizes.append((now, rss))
         while self._sizes[0][0] < now - PEAK_WINDOW_SECONDS:
             self._sizes.popleft()
@@ -50,7 +48,7 @@ class Usage:
 
     @property
     def peak_rss(self) -> int:
-        return self._sizes[0][1] if self._sizes else 0
+        return max((rss for _, rss in self._sizes), default=0)
 
     def _add_times(self, times: Mapping[int, Times]) -> None:
         gone = {pid: last for pid, last in self._last.items() if pid not in times}

@@ -6,13 +6,10 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from pulumi_skyserve.controller.process import replica_home, rewrite
+from pulumi_skyserve.controller.process import replica_home
 from pulumi_skyserve.controller.process.census import Census
 from pulumi_skyserve.controller.reconcile import sharing
 from pulumi_skyserve.controller.reconcile.sharing import Clash, Tenant
-from pulumi_skyserve.controller.store.records import ReplicaRecord
-from pulumi_skyserve.controller.store.stored_version import Version
-from pulumi_skyserve.task.normal import ports
 from pulumi_skyserve.traffic import listening
 
 #: A replica with fewer servers and fewer processes than its peer gets this long to catch up.
@@ -35,21 +32,13 @@ class Elsewhere:
     port: int
 
 
-@dataclasses.dataclass(frozen=True)
-class Handle:
-    """What one replica can ask of another."""
-
-    evict: Callable[[Clash], None]
-    count_processes: Callable[[], Awaitable[int]]
-
-
 class Neighbourhood:
     """The replicas of all services, by uid, and the means to see who listens where."""
 
     def __init__(self) -> None:
         self.census = Census()
         self.tenants: dict[str, Tenant] = {}
-        self.handles: dict[str, Handle] = {}
+        self.guards: dict[str, Identity] = {}
 
     def __contains__(self, port: object) -> bool:
         """Whether a port is some replica's, though it may not have bound it yet."""
@@ -62,37 +51,20 @@ class Identity:
     def __init__(
         self,
         neighbourhood: Neighbourhood,
-        record: ReplicaRecord,
-        version: Version,
-        folder: Path,
+        tenant: Tenant,
         log: Path,
-        handle: Handle,
+        evict: Callable[[Clash], None],
+        count_processes: Callable[[], Awaitable[int]],
     ) -> None:
-        task = version.task
-        declared = task.port or 0
-        spans = [span for each in task.candidates for span in ports.spans(each.get("ports"))]
-        self.tenant = Tenant(
-            record.uid,
-            record.service,
-            record.replica_id,
-            str(folder),
-            task.run or "",
-            version.digests,
-            record.port,
-            declared,
-            [range(first, last + 1) for first, last in spans if (first, last) != (declared,) * 2],
-            rewrite.possible_ports(task.run or "", task.envs) - {declared},
-            record.launched_at,
-            record.routed,
-        )
+        self.tenant, self._evict, self._count_processes = tenant, evict, count_processes
         #: The inodes of the sockets on the replica's port, when they were last seen to be its own.
         self.sockets: list[int] = []
         self._around, self._log = neighbourhood, log
         self._short_since: float | None = None
-        neighbourhood.tenants[record.uid], neighbourhood.handles[record.uid] = self.tenant, handle
+        neighbourhood.tenants[tenant.uid], neighbourhood.guards[tenant.uid] = tenant, self
 
     def leave(self) -> None:
-        del self._around.tenants[self.tenant.uid], self._around.handles[self.tenant.uid]
+        del self._around.tenants[self.tenant.uid], self._around.guards[self.tenant.uid]
 
     async def before_launch(self) -> Clash | None:
         """Return a conflict over a hard-coded port. A replica that is exiting is waited for."""
@@ -115,7 +87,7 @@ class Identity:
             if clash.other.live:
                 if sharing.gives_way(me, clash.other):
                     return clash
-                self._around.handles[clash.other.uid].evict(Clash(me, clash.port))
+                self._around.guards[clash.other.uid]._evict(Clash(me, clash.port))
             await asyncio.sleep(0.05)  # Until the other has gone, a probe could reach either.
         if booting and (clash := sharing.named(me, survey, tenants)):
             return clash
@@ -126,7 +98,7 @@ class Identity:
             # A container's port may be forwarded with no listener, so it has to be tried.
             return None if me.uses_containers else Unfit(f"connection refused on port {me.port}")
         if not all(sharing.is_own(me, listener, tenants) for listener in listeners):
-            return Unfit(_taken(me.port))
+            return Unfit(f"a process that is not this replica's listens on its port {me.port}")
         self.sockets = sorted(listener.inode for listener in listeners if listener.inode)
         return None
 
@@ -141,8 +113,8 @@ class Identity:
             return clash
         self._short_since = self._short_since or time.monotonic()
         if time.monotonic() - self._short_since > _SECOND_SERVER_SECONDS:
-            own, theirs = (self._around.handles[t.uid] for t in (self.tenant, clash.other))
-            if await own.count_processes() < await theirs.count_processes():
+            peer = self._around.guards[clash.other.uid]
+            if await self._count_processes() < await peer._count_processes():
                 return clash
         return Unfit(f"it has no second server yet, as {clash.other.label} has on {clash.port}")
 
@@ -150,7 +122,7 @@ class Identity:
         """Return a hint to add to the message of a failed `run`, if a port may be the cause."""
         me, others = self.tenant, self._around.tenants.values()
         taken = any(other is not me and other.port == me.declared_port for other in others)
-        if me.routed or not (taken or self._failed_to_bind()):
+        if me.record.routed or not (taken or self._failed_to_bind()):
             return ""
         return (
             f". Replicas share this machine's network, so only one can bind port "
@@ -166,7 +138,3 @@ class Identity:
         except OSError:
             return False
         return any(words in tail for words in _IN_USE)
-
-
-def _taken(port: int) -> str:
-    return f"a process that is not this replica's listens on its port {port}"

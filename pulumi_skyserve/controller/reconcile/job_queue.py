@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from pulumi_skyserve import log_writer
+from pulumi_skyserve import events, log_writer
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.process import replica_home, shell
 from pulumi_skyserve.controller.process.group import Group
@@ -138,7 +138,7 @@ class JobQueue:
         job.gone.clear()
         if worker:
             worker.idle.clear()
-        self._runtime.spawn(self._run(job, pool, worker, fresh))
+        events.spawn(self._run(job, pool, worker, fresh))
 
     async def _run(
         self, job: Job, pool: Service | None, worker: Replica | None, fresh: bool

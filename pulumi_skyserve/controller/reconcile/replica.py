@@ -11,7 +11,7 @@ from pulumi_skyserve.controller.process.group import Group
 from pulumi_skyserve.controller.reconcile import identity, probe
 from pulumi_skyserve.controller.reconcile.endpoint import Endpoint
 from pulumi_skyserve.controller.reconcile.runtime import Runtime
-from pulumi_skyserve.controller.reconcile.sharing import Clash
+from pulumi_skyserve.controller.reconcile.sharing import Clash, Tenant
 from pulumi_skyserve.controller.store import folder
 from pulumi_skyserve.controller.store.records import ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
@@ -89,7 +89,7 @@ class Replica:
 
     def start(self, fresh: bool) -> None:
         """Launch the replica if it is `fresh`, or else take it back from an earlier controller."""
-        self._runtime.spawn(self._live(fresh))
+        events.spawn(self._live(fresh))
         if not self._service.is_pool:
             try:
                 self._take_up_ports()
@@ -116,7 +116,7 @@ class Replica:
             self._promotion.cancel()
         same_test = version.task.probe == self.version.task.probe and not version.checks
         if self.record.status == statuses.READY and not same_test:
-            self._promotion = self._runtime.spawn(self._qualify_for(version))
+            self._promotion = events.spawn(self._qualify_for(version))
         else:
             self._move_to(version)
 
@@ -127,12 +127,7 @@ class Replica:
         if self.record == before:
             return
         if self._identity:
-            tenant = self._identity.tenant
-            tenant.port, tenant.routed, tenant.live = (
-                self.record.port,
-                self.record.routed,
-                self.live,
-            )
+            self._identity.tenant.record = self.record
         if changes.keys() != {"detail"}:
             self._runtime.remember(self.record)
         if self.record.status != before.status:
@@ -144,12 +139,11 @@ class Replica:
         files, task = self._service.files, self.version.task
         if task.port and self.version.replica_digest not in self._service.unmovable:
             self._plan = rewrite.plan(task.run or "", task.envs, task.port)
-        handle = identity.Handle(self._give_way, self._count_processes)
-        places = files.replica(self.id), files.log(self.id)
+        tenant = Tenant(self.record, self.version, str(files.replica(self.id)))
+        registry, log = self._runtime.neighbourhood, files.log(self.id)
         self._identity = identity.Identity(
-            self._runtime.neighbourhood, self.record, self.version, *places, handle
+            registry, tenant, log, self._give_way, self._count_processes
         )
-        self._identity.tenant.live = self.live
 
     def _allow_draining(self) -> None:
         self._drain_seconds = max(DRAIN_SECONDS, self.version.task.stream_timeout_seconds)
@@ -193,7 +187,7 @@ class Replica:
         elif not alive:
             self._fail(statuses.FAILED, "its supervisor was killed")
         elif progress.step == "run" or progress.code == 0:
-            self._watcher = self._watcher or self._runtime.spawn(self._watch())
+            self._watcher = self._watcher or events.spawn(self._watch())
             if progress.code == 0:
                 self.suspect.set()
         elif progress.step:
@@ -276,7 +270,7 @@ class Replica:
             self._service.revise(version, ever_ready=True)
         elif self._watcher and self.record.status in statuses.REPLICA_BOOTING:
             self._watcher.cancel()  # Begin again, under the new version's probe and checks.
-            self._watcher = self._runtime.spawn(self._watch())
+            self._watcher = events.spawn(self._watch())
 
     async def _probe(self, version: Version | None = None) -> probe.ProbeFailure | None:
         """Send the readiness probe, but only once the port is known to be this replica's."""

@@ -1,9 +1,7 @@
 """The objects that every part of the daemon shares."""
 
-import asyncio
 import logging
-from collections.abc import Coroutine, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from pulumi_skyserve.controller.errors import StoreError
 from pulumi_skyserve.controller.process.balancer import Balancer
@@ -26,14 +24,6 @@ class Runtime:
         self.neighbourhood = Neighbourhood()
         #: True while the daemon shuts down. It then launches nothing more.
         self.stopping = False
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run in the background. asyncio itself keeps no reference to a task."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._finished)
-        return task
 
     def remember(self, *save: Record, delete: Iterable[Record] = ()) -> None:
         """Record what has already happened. On a full disk the write is deferred."""
@@ -41,8 +31,3 @@ class Runtime:
             self.store.write(*save, delete=delete, defer=True)
         except StoreError as error:
             log.error("%s", error)
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and task.exception():
-            log.error("A background task failed", exc_info=task.exception())

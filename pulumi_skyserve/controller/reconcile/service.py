@@ -271,7 +271,7 @@ class Service:
             kept = [*self.versions.values(), self.staged or self.current]
             needed = [digest for version in kept for digest in version.digests]
             trash = self.files.unused_content(needed)
-            self.runtime.spawn(asyncio.to_thread(folder.delete, *trash))
+            events.spawn(asyncio.to_thread(folder.delete, *trash))
 
     def _wish(self, task: tasks.Task) -> int:
         if not self.is_pool:
@@ -292,7 +292,7 @@ class Service:
                 replica.suspect.set()
         elif self.endpoint:
             self.break_down(news.reason)
-            self.runtime.spawn(self.endpoint.close())
+            events.spawn(self.endpoint.close())
 
     def _wake(self) -> None:
         """Scale up from zero at once if requests are waiting at the load balancer."""

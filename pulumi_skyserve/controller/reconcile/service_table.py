@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 import grpc
 
+from pulumi_skyserve import events
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.process import listeners
@@ -51,12 +52,12 @@ class ServiceTable:
             self.services[record.name] = service
             service.resume(own)
             if record.closing:
-                self.runtime.spawn(self._remove(service))
+                events.spawn(self._remove(service))
         self.queue.resume(self.services)
         kept = {each.endpoint.port for each in self.services.values() if each.endpoint}
         kept |= {each.record.port for each in self.damaged.values()}
         for port in balancer.listeners.keys() - kept:
-            self.runtime.spawn(balancer.close_unclaimed(port))
+            events.spawn(balancer.close_unclaimed(port))
 
     def get(self, name: str) -> Service:
         if name in self.damaged:
@@ -153,13 +154,13 @@ class ServiceTable:
                 continue
             if not service.record.closing:
                 service.save(closing=True)
-                self.runtime.spawn(self._remove(service))
+                events.spawn(self._remove(service))
             lines.append(f"{name!r} is shutting down.")
         for name, damaged in self.damaged.items():
             if damaged.is_pool == pool and (chosen is None or name in chosen):
                 if not damaged.record.closing:
                     damaged.record = dataclasses.replace(damaged.record, closing=True)
-                    self.runtime.spawn(self._remove_damaged(damaged))
+                    events.spawn(self._remove_damaged(damaged))
                 lines.append(f"{name!r} is shutting down.")
         return "\n".join(lines) or "Nothing of that name is running."
 

@@ -4,7 +4,12 @@ import dataclasses
 import re
 from collections.abc import Collection, Iterator, Mapping
 
+from pulumi_skyserve.controller.process import rewrite
 from pulumi_skyserve.controller.process.census import Listener, Survey
+from pulumi_skyserve.controller.store.records import ReplicaRecord
+from pulumi_skyserve.controller.store.stored_version import Version
+from pulumi_skyserve.model import statuses
+from pulumi_skyserve.task.normal.ports import spans
 
 #: With these programs, a system service opens the port, and not the replica's own processes.
 _CONTAINERS = re.compile(r"docker|podman|nerdctl|rootless|gvproxy|vpnkit|orbstack", re.IGNORECASE)
@@ -15,42 +20,37 @@ _EPHEMERAL = 32768
 _FEW_PORTS = 16
 
 
-@dataclasses.dataclass
 class Tenant:
     """A replica of any service, from its launch until its processes are gone."""
 
-    uid: str
-    service: str
-    replica_id: int
-    folder: str
-    script: str
-    #: The digests of the replica's files.
-    content: Collection[str]
-    #: The port that the replica serves on, or is expected to.
-    port: int
-    declared_port: int
-    #: The other ports in the task's `resources.ports`.
-    opened: Collection[range]
-    #: The other numbers in the task's script and variables that may be ports.
-    named: frozenset[int]
-    launched_at: float
-    routed: bool = False
-    live: bool = True
+    def __init__(self, record: ReplicaRecord, version: Version, folder: str) -> None:
+        task = version.task
+        self.record, self.uid, self.folder = record, record.uid, folder
+        self.label = f"replica {record.replica_id} of {record.service!r}"
+        self.script, self.digests = task.run or "", version.digests
+        self.uses_containers = bool(_CONTAINERS.search(self.script))
+        self.declared_port = declared = task.port or 0
+        listed = {span for each in task.candidates for span in spans(each.get("ports"))}
+        #: The other ports in the task's `resources.ports`.
+        self.opened = [range(first, last + 1) for first, last in listed - {(declared, declared)}]
+        #: The other numbers in the task's script and variables that may be ports.
+        self.named = rewrite.possible_ports(self.script, task.envs) - {declared}
 
     @property
-    def label(self) -> str:
-        return f"replica {self.replica_id} of {self.service!r}"
+    def port(self) -> int:
+        return self.record.port
+
+    @property
+    def live(self) -> bool:
+        return self.record.status in statuses.REPLICA_LIVE
 
     def resembles(self, other: "Tenant") -> bool:
         """Whether the two can be expected to start the same servers."""
+        same_service = self.record.service == other.record.service
         if self.script == other.script:
-            return self.service == other.service or self.content == other.content
+            return same_service or self.digests == other.digests
         own, theirs = (len(_IN_BACKGROUND.findall(each.script)) for each in (self, other))
-        return self.service == other.service and own >= theirs > 0
-
-    @property
-    def uses_containers(self) -> bool:
-        return bool(_CONTAINERS.search(self.script))
+        return same_service and own >= theirs > 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,11 +89,8 @@ def shared(me: Tenant, survey: Survey, tenants: Tenants) -> Clash | None:
 
 def gives_way(me: Tenant, other: Tenant) -> bool:
     """Whether `me` must stop. The replica that has had traffic stays, or else the older one."""
-    return (not me.routed, me.launched_at, me.uid) > (
-        not other.routed,
-        other.launched_at,
-        other.uid,
-    )
+    own, theirs = ((not r.routed, r.launched_at, r.uid) for r in (me.record, other.record))
+    return own > theirs
 
 
 def named(me: Tenant, survey: Survey, tenants: Tenants) -> Clash | None:

@@ -14,7 +14,7 @@ from pulumi_skyserve.errors import SkyServeError
 
 #: macOS allows 104 bytes for a Unix socket's path, Linux 108.
 _MAX_SOCKET_PATH = 100
-_PLAIN = re.compile(r"[\w/.+-]+")
+_SHELL_SAFE = re.compile(r"[\w/.+-]+")
 
 
 @dataclasses.dataclass(unsafe_hash=True)
@@ -47,33 +47,33 @@ class Home:
         inside = self.root / "controller.sock"
         if len(os.fsencode(inside)) <= _MAX_SOCKET_PATH:
             return inside
-        return self._outside.with_suffix(".sock")
+        return self._in_tmp.with_suffix(".sock")
 
     @property
     def balancer_socket(self) -> Path:
         return self.socket.with_suffix(".lb")
 
     @property
-    def plain_root(self) -> Path:
+    def shell_safe_root(self) -> Path:
         """A path to the root that a shell script needn't quote: itself, or a link to it."""
-        return self.root if _PLAIN.fullmatch(str(self.root)) else self._outside
+        return self.root if _SHELL_SAFE.fullmatch(str(self.root)) else self._in_tmp
 
     @property
-    def _outside(self) -> Path:
+    def _in_tmp(self) -> Path:
         # TMPDIR is ignored, as every client must find the same path, whatever its environment.
         digest = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:24]
         return Path("/tmp", f"pulumi-skyserve-{os.getuid()}", digest)
 
     def link(self) -> None:
         """Create the link `shell_safe_root` if it is missing. The system may clear /tmp."""
-        if self.plain_root != self.root:
-            _make_private(self.plain_root.parent)
+        if self.shell_safe_root != self.root:
+            _make_private(self.shell_safe_root.parent)
             with contextlib.suppress(FileExistsError):
-                self.plain_root.symlink_to(self.root)
+                self.shell_safe_root.symlink_to(self.root)
 
     def unlink(self) -> None:
-        if self.plain_root != self.root:
-            self.plain_root.unlink(missing_ok=True)
+        if self.shell_safe_root != self.root:
+            self.shell_safe_root.unlink(missing_ok=True)
 
     def deleted(self) -> bool:
         """Return whether the home is gone. Another error may be a network disk's brief failure."""

@@ -56,12 +56,12 @@ def locked(path: Path, seconds: float = -1, busy: str = "") -> Iterator[None]:
     import filelock  # It is slow to import, and many callers of this module take no lock.
 
     try:
-        held = filelock.FileLock(path, mode=0o600).acquire(seconds, poll_interval=0.01)
+        lock = filelock.FileLock(path, mode=0o600).acquire(seconds, poll_interval=0.01)
     except filelock.Timeout:
         raise SkyServeError(busy) from None
     except OSError as error:
         raise SkyServeError(f"Can't open {path}: {error.strerror}.") from None
-    with held:
+    with lock:
         yield
 
 

@@ -57,7 +57,7 @@ def submit(pool: str, command: tuple[str, ...], scope: finding.Scope) -> None:
 @common.controller_option
 def queue(as_json: bool, controller: str | None) -> None:
     """List jobs, newest first."""
-    found = [_describe(job) for job in _queue_of(_reach(controller)).list()]
+    found = [_describe(job) for job in _queue_of(_connect(controller)).list()]
     if as_json:
         terminal.print_json(found)
         return
@@ -74,7 +74,7 @@ def queue(as_json: bool, controller: str | None) -> None:
 def logs(job_id: int, controller: str | None) -> None:
     """Follow a job to its end. Exits with 0 if it succeeded, 100 if it failed, 103 if cancelled."""
     code = 101
-    for reply in _queue_of(_reach(controller)).tail_logs(job_id, follow=True):
+    for reply in _queue_of(_connect(controller)).tail_logs(job_id, follow=True):
         click.echo(reply.log_line, nl=False)
         code = reply.exit_code
     sys.exit(code)
@@ -85,7 +85,7 @@ def logs(job_id: int, controller: str | None) -> None:
 @common.controller_option
 def cancel(job_id: int, controller: str | None) -> None:
     """End a job, waiting or running."""
-    queue = _queue_of(_reach(controller))
+    queue = _queue_of(_connect(controller))
     if queue.cancel([job_id]):
         click.echo(f"job {job_id} is cancelled")
     elif (status := queue.statuses([job_id])[job_id]) == "UNSPECIFIED":
@@ -94,7 +94,7 @@ def cancel(job_id: int, controller: str | None) -> None:
         click.echo(f"job {job_id} has ended already: {status}")
 
 
-def _reach(controller: str | None) -> Controller:
+def _connect(controller: str | None) -> Controller:
     return connect.shared(common.place(controller))
 
 

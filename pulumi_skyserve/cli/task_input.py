@@ -56,14 +56,14 @@ class Written:
         return task
 
 
-def task_options(verb: Callable[..., None]) -> Callable[..., None]:
+def task_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add FILE and the flags for variables to a command, which gets them as `written`."""
 
-    @functools.wraps(verb)
+    @functools.wraps(command)
     def reading_first(
         file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str | None, **rest: Any
     ) -> None:
-        verb(written=read(file, envs, secrets, env_file), **rest)
+        command(written=read(file, envs, secrets, env_file), **rest)
 
     for option in _OPTIONS:
         option(reading_first)
@@ -74,8 +74,8 @@ def read(file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str |
     document, warnings = tasks.read(file)
     given = {"envs": _variables("--env", envs), "secrets": _variables("--secret", secrets)}
     if env_file is not None:
-        found, doubts = _read_env_file(env_file)
-        warnings += doubts
+        found, file_warnings = _read_env_file(env_file)
+        warnings += file_warnings
         # As with `sky`, a variable is a secret unless the task or a flag has it under `envs`.
         plain = {*as_map(document.get("envs")), *given["envs"]}
         plain -= as_map(document.get("secrets")).keys()

@@ -66,7 +66,7 @@ class Daemon:
         runtime = Runtime(self._home, Store(self._home.database))
         table = ServiceTable(runtime)
         await table.resume()
-        keeper = events.spawn(runtime.balancer.keep_running())
+        balancer_task = events.spawn(runtime.balancer.keep_running())
         local = LocalApi(table, self.stop)
         server = grpc.aio.server(options=[("grpc.max_receive_message_length", 64 << 20)])
         apis = {serve_pb2: ServeApi(table), jobs_pb2: JobsApi(table), local_pb2: local}
@@ -79,21 +79,21 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, self.stop, self._how)
         log.info("pulumi-skyserve %s is serving, as pid %d", VERSION, os.getpid())
         processes.report_started()
-        events.spawn(asyncio.to_thread(self._sweep))
+        events.spawn(asyncio.to_thread(self._remove_abandoned_uploads))
 
         while not self._stopping.is_set():
             due = time.monotonic() + _HEARTBEAT_SECONDS
             await events.wait(self._stopping, _HEARTBEAT_SECONDS)
-            runtime.meter.lag_seconds.observe(max(0, time.monotonic() - due))
-            self._attempt("looking at the home", lambda: self._look_at_home(lock_file))
+            runtime.metrics.lag_seconds.observe(max(0, time.monotonic() - due))
+            self._attempt("checking the home", lambda: self._check_home(lock_file))
             self._attempt("sampling", local.sample)
-            self._attempt("writing", runtime.remember)  # A full disk may have deferred some writes.
+            self._attempt("writing", runtime.persist)  # A full disk may have deferred some writes.
             for service in list(table.services.values()):
                 self._attempt(f"the tick of {service.name}", service.tick)
 
         await server.stop(0.5)
         runtime.stopping = True
-        keeper.cancel()
+        balancer_task.cancel()
         if not self._how.keep_traffic:
             await runtime.balancer.stop()
         await table.close(self._how.stop_replicas)
@@ -106,24 +106,24 @@ class Daemon:
         self._how = how
         self._stopping.set()
 
-    def _attempt(self, name: str, chore: Callable[[], None]) -> None:
+    def _attempt(self, name: str, action: Callable[[], None]) -> None:
         """Run one action of the heartbeat. A failure is logged once, and stops no other action."""
         try:
-            chore()
+            action()
             self._failing.discard(name)
         except Exception:
             if name not in self._failing:
                 log.exception("A heartbeat failed at %s", name)
             self._failing.add(name)
 
-    def _look_at_home(self, lock_file: int) -> None:
+    def _check_home(self, lock_file: int) -> None:
         if os.fstat(lock_file).st_nlink == 0 and not self._home.database.exists():
             # With our folder deleted, nobody else could stop the replicas.
             self.stop(local_pb2.ShutdownRequest(stop_replicas=True))
         else:
             self._home.link()
 
-    def _sweep(self) -> None:
+    def _remove_abandoned_uploads(self) -> None:
         """Remove the uploads of clients that were killed while they staged files."""
         cutoff = time.time() - _ABANDONED_UPLOAD_SECONDS
         with contextlib.suppress(OSError):

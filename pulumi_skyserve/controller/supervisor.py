@@ -17,7 +17,7 @@ import time
 from typing import Any
 
 _CHUNK = 1 << 16
-_LOOK_SECONDS = 2
+_POLL_SECONDS = 2
 #: A shorter secret counts only as a whole word.
 _SHORTEST_NEEDLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
@@ -35,23 +35,23 @@ class Log:
         ]
         self._secret = re.compile(b"|".join(patterns) or b"(?!)")
         self._longest = len(needles[0]) if needles else 0
-        self._held = b""
+        self._pending = b""
 
     def write(self, data: bytes) -> None:
-        data = self._held + data
+        data = self._pending + data
         cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if len(data) - cut > _CHUNK + self._longest:
             cut = len(data) - self._longest
         for match in self._secret.finditer(data):
             if match.start() < cut < match.end():
                 cut = match.end()
-        self._held = data[cut:]
+        self._pending = data[cut:]
         self._append(data[:cut])
 
     def flush(self) -> None:
-        if self._held:
-            self._append(self._held + b"\n")
-            self._held = b""
+        if self._pending:
+            self._append(self._pending + b"\n")
+            self._pending = b""
 
     def _append(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # A full disk costs log lines, not the replica.
@@ -63,24 +63,24 @@ class Log:
 
 
 class Supervisor:
-    def __init__(self, orders: dict[str, Any]) -> None:
-        self._orders = orders
-        self._log = Log(orders["log"], orders["log_limit"], orders["secrets"])
+    def __init__(self, spec: dict[str, Any]) -> None:
+        self._spec = spec
+        self._log = Log(spec["log"], spec["log_limit"], spec["secrets"])
         self._output, self._output_end = os.pipe()
         self._signals, signals_end = os.pipe()
-        for descriptor in (self._output, signals_end, orders["bell"]):
+        for descriptor in (self._output, signals_end, spec["bell"]):
             os.set_blocking(descriptor, False)
-        os.set_inheritable(orders["bell"], False)
+        os.set_inheritable(spec["bell"], False)
         self._stopping = False
-        self._looked_at = time.monotonic()
+        self._polled_at = time.monotonic()
         signal.set_wakeup_fd(signals_end)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._stop)
 
     def run(self) -> None:
-        self._log.write(self._orders["banner"].encode(errors="replace"))
+        self._log.write(self._spec["banner"].encode(errors="replace"))
         step, code = "", 0
-        for step, argv in self._orders["steps"]:
+        for step, argv in self._spec["steps"]:
             if self._stopping:
                 break
             self._record(step, None)
@@ -100,7 +100,7 @@ class Supervisor:
             child = os.posix_spawn(
                 argv[0],
                 argv,
-                self._orders["env"],
+                self._spec["env"],
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                     (os.POSIX_SPAWN_DUP2, self._output_end, 1),
@@ -134,18 +134,18 @@ class Supervisor:
         return ended, True
 
     def _pump(self) -> None:
-        readable, _, _ = select.select([self._output, self._signals], [], [], _LOOK_SECONDS)
-        if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
-            self._looked_at = time.monotonic()
+        readable, _, _ = select.select([self._output, self._signals], [], [], _POLL_SECONDS)
+        if time.monotonic() - self._polled_at >= _POLL_SECONDS:
+            self._polled_at = time.monotonic()
             # We look for the FIFO and not its folder, since a replica may create the folder again.
-            if _deleted(os.path.join(os.path.dirname(self._orders["progress"]), "bell")):
-                self._end_all()  # With our folder gone, no controller can ever stop us.
+            if _deleted(os.path.join(os.path.dirname(self._spec["progress"]), "bell")):
+                self._kill_all()  # With our folder gone, no controller can ever stop us.
         if self._signals in readable:
             os.read(self._signals, _CHUNK)
         if self._output in readable:
             self._log.write(os.read(self._output, _CHUNK))
 
-    def _end_all(self) -> None:
+    def _kill_all(self) -> None:
         """Kill every descendant. On Linux, one that left the group is our child once orphaned."""
         while children := _children():
             for child in children:
@@ -166,11 +166,11 @@ class Supervisor:
         # The file is overwritten at a fixed size, so later writes succeed on a full disk.
         text = json.dumps({"pid": os.getpid(), "step": step, "code": code}).ljust(100)
         with contextlib.suppress(OSError):
-            descriptor = os.open(self._orders["progress"], os.O_WRONLY | os.O_CREAT, 0o600)
+            descriptor = os.open(self._spec["progress"], os.O_WRONLY | os.O_CREAT, 0o600)
             os.write(descriptor, text.encode())
             os.close(descriptor)
         with contextlib.suppress(OSError):
-            os.write(self._orders["bell"], b".")
+            os.write(self._spec["bell"], b".")
 
 
 def _children() -> list[int]:
@@ -196,7 +196,7 @@ def _deleted(path: str) -> bool:
 
 def main() -> None:
     try:
-        orders = json.load(sys.stdin)
+        spec = json.load(sys.stdin)
     except ValueError:
         return  # The controller died while it started us. The next one launches a new replica.
     if sys.platform == "linux":
@@ -205,7 +205,7 @@ def main() -> None:
 
             # Orphans become our children, so that one that left the group can still be found.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    Supervisor(orders).run()
+    Supervisor(spec).run()
 
 
 if __name__ == "__main__":

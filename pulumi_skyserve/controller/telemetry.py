@@ -16,7 +16,7 @@ _FAST = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 _BOOTS = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 
 
-class Meter(prometheus_client.CollectorRegistry):
+class Metrics(prometheus_client.CollectorRegistry):
     """A registry for one owner's metrics, so that they disappear when the owner does."""
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
@@ -29,7 +29,7 @@ class Meter(prometheus_client.CollectorRegistry):
         return Histogram(name, text, labels, "skyserve", registry=self, buckets=buckets)
 
 
-class ControllerMeter(Meter):
+class ControllerMetrics(Metrics):
     def __init__(self) -> None:
         super().__init__()
         self.calls = self._counter("controller_requests", "gRPC calls.", "method", "code")
@@ -49,7 +49,7 @@ class ControllerMeter(Meter):
         started.set(time.time())
 
 
-class ServiceMeter(Meter):
+class ServiceMetrics(Metrics):
     def __init__(self, service: str, pool: bool) -> None:
         super().__init__()
         self._service = service

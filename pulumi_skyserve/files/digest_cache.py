@@ -76,14 +76,14 @@ class DigestCache:
         return dict(_RECORD.iter_unpack(body)) if data[:_CHECKSUM_BYTES] == _checksum(body) else {}
 
 
-def remembered(question: str, work_out: Callable[[], int]) -> int:
+def cached(key: str, compute: Callable[[], int]) -> int:
     """Return `compute()`, which must depend only on `key`, from the cache if it is there."""
-    path = _file_for(question)
+    path = _file_for(key)
     if path is None:
-        return work_out()
+        return compute()
     with contextlib.suppress(OSError, ValueError):
         return int(path.read_text())
-    answer = work_out()
+    answer = compute()
     with contextlib.suppress(OSError):
         path.write_text(str(answer))
         _prune(path.parent)

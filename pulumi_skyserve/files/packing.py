@@ -61,7 +61,7 @@ def fit(trees: Iterable[Tree], limit: int) -> bool:
 def _packed_size(tree: Tree, limit: int) -> int:
     """Return the packed size, or some number past the limit. The answer is cached by digest."""
     measure = functools.partial(_measure, tree, limit)
-    return digest_cache.remembered(f"packed size of {tree.digest} up to {limit}", measure)
+    return digest_cache.cached(f"packed size of {tree.digest} up to {limit}", measure)
 
 
 def _measure(tree: Tree, limit: int) -> int:

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from pulumi_skyserve.files import ignoring
+from pulumi_skyserve.files import ignore_rules
 from pulumi_skyserve.task.errors import TaskError, printable
 
 
@@ -15,7 +15,7 @@ def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
 
     Links aren't followed. Sockets, pipes and devices are passed over.
     """
-    pending = [(str(root), "", ignoring.Rules.for_root(root))]
+    pending = [(str(root), "", ignore_rules.Rules.for_root(root))]
     while pending:
         folder, prefix, outer_rules = pending.pop()
         with os.scandir(folder) as listing:

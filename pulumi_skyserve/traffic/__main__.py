@@ -11,5 +11,5 @@ if __name__ == "__main__":
 
     from pulumi_skyserve.traffic import priority, process
 
-    priority.go_first()
+    priority.raise_priority()
     sys.exit(process.main(Home(Path(sys.argv[1]))))

@@ -13,11 +13,11 @@ _CONNECT_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 1
 
 
-class ImpostorError(OSError):
+class PortTakenError(OSError):
     """Another process listens on the replica's port, and may have accepted the connection."""
 
 
-class User(Protocol):
+class Receiver(Protocol):
     """What a connection to a replica needs from the exchange that is using it."""
 
     def from_replica(self, data: bytes) -> None: ...
@@ -32,7 +32,7 @@ class Upstream(asyncio.Protocol):
 
     def __init__(self, backend: "Backend") -> None:
         self.backend = backend
-        self.user: User | None = None
+        self.receiver: Receiver | None = None
         #: True while the replica reads more slowly than we write.
         self.full = False
         self.lost = False
@@ -41,8 +41,8 @@ class Upstream(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if self.user:
-            self.user.from_replica(data)
+        if self.receiver:
+            self.receiver.from_replica(data)
         else:
             self.transport.abort()
 
@@ -50,17 +50,17 @@ class Upstream(asyncio.Protocol):
         self.connection_lost(None)
 
     def connection_lost(self, error: Exception | None) -> None:
-        user, self.user, self.lost = self.user, None, True
-        if user:
-            user.replica_closed(cleanly=error is None)
+        receiver, self.receiver, self.lost = self.receiver, None, True
+        if receiver:
+            receiver.replica_closed(cleanly=error is None)
 
     def pause_writing(self) -> None:
         self.full = True
 
     def resume_writing(self) -> None:
         self.full = False
-        if self.user:
-            self.user.from_client()
+        if self.receiver:
+            self.receiver.from_client()
 
 
 class Backend:
@@ -95,7 +95,7 @@ class Backend:
         own = self.target.sockets
         if own and (listening.sockets(port) or {}).keys() - own:
             upstream.transport.abort()
-            raise ImpostorError
+            raise PortTakenError
         if upstream.lost:
             raise ConnectionResetError
         return upstream

@@ -20,6 +20,6 @@ class Capacity:
         """How many more clients fit. Each may need a second descriptor, for its replica."""
         return (self._usable - self.listeners) // 2 - self.clients
 
-    def admits(self, held: int) -> bool:
+    def admits(self, clients: int) -> bool:
         """Whether a service that has this many clients may accept another."""
-        return self.free * _SHARE > held
+        return self.free * _SHARE > clients

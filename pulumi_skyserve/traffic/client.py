@@ -51,7 +51,7 @@ class Client(asyncio.Protocol):
         if self.exchange:
             self.exchange.from_client()
         else:
-            self._begin()
+            self._next_request()
         if len(self.buffer) > _BUFFER_BYTES and not self._paused:
             self._paused = True
             self.transport.pause_reading()
@@ -63,7 +63,7 @@ class Client(asyncio.Protocol):
         elif self._closing:
             self.transport.close()
         else:
-            self._begin()
+            self._next_request()
         return self.transport.can_write_eof()  # TLS can't stay half open.
 
     def connection_lost(self, _: Exception | None) -> None:
@@ -83,13 +83,13 @@ class Client(asyncio.Protocol):
         if self.exchange:
             self.exchange.throttle()
         else:
-            asyncio.get_running_loop().call_soon(self._begin)
+            asyncio.get_running_loop().call_soon(self._next_request)
 
     def write(self, data: bytes) -> None:
         if not self.transport.is_closing():
             self.transport.write(data)
 
-    def leave(self, rest: bytes) -> None:
+    def set_buffer(self, rest: bytes) -> None:
         """Replace the buffer with its unconsumed `rest`, and read on if there is now room."""
         self.buffer = rest
         if self._paused and len(rest) <= _BUFFER_BYTES and not self.transport.is_closing():
@@ -102,7 +102,7 @@ class Client(asyncio.Protocol):
         if not keep_alive:
             self._close(linger=unread or bool(self.buffer))
         elif self.buffer or self.finished_sending:
-            asyncio.get_running_loop().call_soon(self._begin)
+            asyncio.get_running_loop().call_soon(self._next_request)
 
     @property
     def idle(self) -> bool:
@@ -113,8 +113,8 @@ class Client(asyncio.Protocol):
         if self.exchange:
             self.exchange.expire(now, self.finished_sending or self._hung_up_unread())
             return
-        patience = _LINGER_SECONDS if self._lingering and self.idle else _IDLE_SECONDS
-        if now - self.idle_since > patience:
+        limit = _LINGER_SECONDS if self._lingering and self.idle else _IDLE_SECONDS
+        if now - self.idle_since > limit:
             self.transport.abort()
 
     def _hung_up_unread(self) -> bool:
@@ -125,14 +125,14 @@ class Client(asyncio.Protocol):
         poll.register(self.transport.get_extra_info("socket").fileno(), _HUNG_UP)
         return bool(poll.poll(0))
 
-    def _begin(self) -> None:
+    def _next_request(self) -> None:
         if self.exchange or self._closing or self.full:
             return
         data = self.buffer.lstrip(b"\r\n")
         try:
             if not (end := heads.end(data, self._searched)):
                 self._searched = len(data)
-                self.leave(data)
+                self.set_buffer(data)
                 if self.finished_sending:
                     self._close(linger=False)
                 return
@@ -142,13 +142,13 @@ class Client(asyncio.Protocol):
             self.finish(keep_alive=False, unread=True)
             return
         self._searched = 0
-        self.leave(data[end:])
+        self.set_buffer(data[end:])
         self.exchange = Exchange(self, self._routing, request)
         self.exchange.start()
 
     def _close(self, linger: bool) -> None:
         self._closing = True
-        self.leave(b"")
+        self.set_buffer(b"")
         if self.transport.is_closing():
             return
         if linger and not self.finished_sending and self.transport.can_write_eof():

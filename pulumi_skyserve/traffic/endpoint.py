@@ -29,13 +29,13 @@ class Endpoint:
         """`make_room` is called when a client is waiting and there is no room for it."""
         self.listener, self.routing = listener, routing
         #: The number of clients, including those that are still in their TLS handshake.
-        self.held = 0
+        self.client_count = 0
         self._capacity, self._make_room = capacity, make_room
         self._loop = asyncio.get_running_loop()
         self._tls: ssl.SSLContext | None = None
         self._clients: set[Client] = set()
         #: The handshakes in progress, each with its start time.
-        self._arriving: dict[asyncio.Task[None], float] = {}
+        self._handshakes: dict[asyncio.Task[None], float] = {}
         self._sweeping = False
         listener.setblocking(False)
         capacity.listeners += 1
@@ -55,20 +55,20 @@ class Endpoint:
         """Stop listening, and give requests `seconds` to finish and idle clients `idle_seconds`."""
         self.stop_listening()
         deadline = time.monotonic() + seconds
-        while self.held and time.monotonic() < deadline:
-            self.shed(self.held, idle_seconds)
+        while self.client_count and time.monotonic() < deadline:
+            self.close_idle(self.client_count, idle_seconds)
             await asyncio.sleep(_PAUSE_SECONDS)
-        for task in list(self._arriving):
+        for task in list(self._handshakes):
             task.cancel()
         for client in list(self._clients):
             client.transport.abort()
         self.routing.expire(float("inf"))
         await self.routing.log.flush()
 
-    def shed(self, most: int, idle_seconds: float = _FRESH_SECONDS) -> None:
+    def close_idle(self, most: int, idle_seconds: float = _FRESH_SECONDS) -> None:
         """Close up to `most` idle connections, starting with those that were idle longest."""
         cutoff = time.monotonic() - idle_seconds
-        for task in [task for task, since in self._arriving.items() if since <= cutoff][:most]:
+        for task in [task for task, since in self._handshakes.items() if since <= cutoff][:most]:
             task.cancel()
         idle = [c for c in self._clients if c.idle_since <= cutoff and c.idle]
         for client in sorted(idle, key=lambda each: each.idle_since)[:most]:
@@ -84,7 +84,7 @@ class Endpoint:
         self._loop.call_later(_PAUSE_SECONDS, self._listen)
 
     def _accept(self) -> None:
-        if not self._capacity.admits(self.held):
+        if not self._capacity.admits(self.client_count):
             self._make_room(self)
             self._pause()
             return
@@ -97,13 +97,13 @@ class Endpoint:
                 self._pause()
                 return
             self._count(1)
-            task = asyncio.create_task(self._welcome(connection, address))
-            self._arriving[task] = time.monotonic()
-            task.add_done_callback(self._arrived)
-            if not self._capacity.admits(self.held):
+            task = asyncio.create_task(self._handshake(connection, address))
+            self._handshakes[task] = time.monotonic()
+            task.add_done_callback(self._handshake_ended)
+            if not self._capacity.admits(self.client_count):
                 return
 
-    async def _welcome(self, connection: socket.socket, address: str) -> None:
+    async def _handshake(self, connection: socket.socket, address: str) -> None:
         scheme = "https" if self._tls else "http"
         forwarding = f"X-Forwarded-For: {address}\r\nX-Forwarded-Proto: {scheme}\r\n".encode()
         with contextlib.suppress(OSError):
@@ -114,8 +114,8 @@ class Endpoint:
                 ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,
             )
 
-    def _arrived(self, task: asyncio.Task[None]) -> None:
-        del self._arriving[task]
+    def _handshake_ended(self, task: asyncio.Task[None]) -> None:
+        del self._handshakes[task]
         self._count(-1)
 
     def _track(self, client: Client) -> None:
@@ -129,7 +129,7 @@ class Endpoint:
             self._count(-1)
 
     def _count(self, change: int) -> None:
-        self.held += change
+        self.client_count += change
         self._capacity.clients += change
 
     def _sweep(self) -> None:

@@ -27,14 +27,14 @@ class Downstream(Protocol):
     finished_sending: bool
 
     def write(self, data: bytes) -> None: ...
-    def leave(self, rest: bytes) -> None: ...
+    def set_buffer(self, rest: bytes) -> None: ...
     def finish(self, keep_alive: bool, unread: bool) -> None: ...
 
 
 class Exchange:
     def __init__(self, client: Downstream, routing: Routing, request: heads.Request) -> None:
         self._client, self._routing, self._request = client, routing, request
-        self._started = self._moved_at = time.monotonic()
+        self._started = self._active_at = time.monotonic()
         self._connecting: asyncio.Task[None] | None = None
         self._upstream: Upstream | None = None
         #: True while the request is on a reused connection and no byte has come back.
@@ -70,13 +70,13 @@ class Exchange:
             return
         payload = b""
         if client.buffer and not request.body.done:
-            self._moved_at = time.monotonic()
+            self._active_at = time.monotonic()
             try:
                 payload, rest = request.body.take(client.buffer)
             except bodies.MalformedError as error:
                 self._fail(error.status, str(error), "client")
                 return
-            client.leave(rest)
+            client.set_buffer(rest)
             if self._tunnel:
                 self._tunnel[0].feed(payload)
             elif request.chunked:
@@ -87,7 +87,7 @@ class Exchange:
             self.abandon()
 
     def from_replica(self, data: bytes) -> None:
-        self._moved_at, self._maybe_stale, head = time.monotonic(), False, b""
+        self._active_at, self._maybe_stale, head = time.monotonic(), False, b""
         try:
             if not self._reply:
                 head, data = self._read_head(data)
@@ -111,18 +111,18 @@ class Exchange:
             self.from_client()
 
     def replica_closed(self, cleanly: bool) -> None:
-        ends_so = self._reply and type(self._reply.body) is bodies.Body and not self._tunnel
+        ends_at_close = self._reply and type(self._reply.body) is bodies.Body and not self._tunnel
         if self._maybe_stale and self._upstream:
             self._maybe_stale = False
             self._connecting = asyncio.create_task(self._send_again(self._upstream.backend))
-        elif cleanly and ends_so:
+        elif cleanly and ends_at_close:
             self._client.write(bodies.LAST_CHUNK if self._chunked else b"")
             self._end("done")
         else:
             self._fail(502, "The replica broke off the request.", "replica")
 
     def client_finished(self) -> None:
-        self._moved_at = time.monotonic()
+        self._active_at = time.monotonic()
         self.from_client()
 
     def abandon(self) -> None:
@@ -135,13 +135,13 @@ class Exchange:
 
     def throttle(self) -> None:
         """Read from the replica only while the client keeps up."""
-        self._moved_at = time.monotonic()
+        self._active_at = time.monotonic()
         if self._upstream and not self._upstream.transport.is_closing():
             transport = self._upstream.transport
             (transport.pause_reading if self._client.full else transport.resume_reading)()
 
     def expire(self, now: float, hung_up: bool) -> None:
-        silence, client, upstream = now - self._moved_at, self._client, self._upstream
+        silence, client, upstream = now - self._active_at, self._client, self._upstream
         limit = self._routing.stream_timeout_seconds
         if hung_up and not client.full and silence > _HALF_CLOSED_SECONDS:
             self.abandon()
@@ -165,8 +165,8 @@ class Exchange:
         if not upstream:
             self._fail(503, "No replica is ready. See `pulumi-skyserve status`.", "replica")
             return
-        self._upstream, upstream.user = upstream, self
-        self._moved_at = time.monotonic()
+        self._upstream, upstream.receiver = upstream, self
+        self._active_at = time.monotonic()
         self.from_client(self._request.head)
 
     async def _send_again(self, backend: Backend) -> None:
@@ -204,12 +204,12 @@ class Exchange:
         self._count(reply.status)
         if reply.streamed:
             self._routing.counts.streams_open += 1
-            self._chunked = self._request.modern and not self._tunnel
+            self._chunked = self._request.http11 and not self._tunnel
             self._keep_alive &= self._chunked
         self._keep_alive &= self._request.body.done and not self._routing.closing
         return reply.head(self._chunked, self._keep_alive)
 
-    def _fail(self, status: int, text: str, culprit: str) -> None:
+    def _fail(self, status: int, text: str, ended_by: str) -> None:
         if self._reply:
             self._keep_alive = False  # A clean end would make half a reply look complete.
         else:
@@ -218,7 +218,7 @@ class Exchange:
             self._client.write(
                 heads.own_reply(status, text, self._keep_alive, self._request.method)
             )
-        self._end(culprit)
+        self._end(ended_by)
 
     def _count(self, status: int) -> None:
         backend = self._upstream.backend if self._upstream else None
@@ -228,12 +228,12 @@ class Exchange:
         self._over = True
         if self._connecting:
             self._connecting.cancel()
-        if self._tunnel and any(frames.said_goodbye for frames in self._tunnel):
+        if self._tunnel and any(frames.saw_close for frames in self._tunnel):
             reason = "done"
         if self._reply and self._reply.streamed:
             self._routing.counts.end_stream(reason)
         if upstream := self._upstream:
-            self._upstream = upstream.user = None
+            self._upstream = upstream.receiver = None
             upstream.backend.active -= 1
             if reusable and not upstream.full and not self._client.full:
                 upstream.backend.keep(upstream)

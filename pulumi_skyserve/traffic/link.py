@@ -45,7 +45,7 @@ class Link:
         self.send(messages.Listener(listener.getsockname()[1]), listener)
 
     async def call(
-        self, message: messages.Order, seconds: float | None = None
+        self, message: messages.Command, seconds: float | None = None
     ) -> messages.Message | None:
         """Return the reply, or None if the link closes or the time passes first."""
         if self.closed.is_set():

@@ -40,7 +40,7 @@ class Route(_Message):
     secrets: list[str]
     targets: list[Target]
     #: If true, a request that finds no replica waits, since the daemon will start one for it.
-    wakes: bool
+    scales_from_zero: bool = msgspec.field(name="wakes")
 
 
 class Drain(_Message):
@@ -90,7 +90,7 @@ class Done(_Message):
 
 class Attached(_Message):
     pid: int
-    build: str
+    version: str = msgspec.field(name="build")
 
 
 class Measured(_Message):
@@ -102,7 +102,7 @@ class Demand(_Message):
 
     port: int
     requests: int
-    held: bool
+    waiting: bool = msgspec.field(name="held")
 
 
 class Suspect(_Message):
@@ -119,7 +119,7 @@ class Broken(_Message):
     reason: str
 
 
-Order = Attach | Route | Drain | Close | Sync | Flush | Measure | Retire | Stop
+Command = Attach | Route | Drain | Close | Sync | Flush | Measure | Retire | Stop
 Reply = Done | Attached | Measured
-News = Demand | Suspect | Broken
-Message = Order | Listener | Reply | News
+Report = Demand | Suspect | Broken
+Message = Command | Listener | Reply | Report

@@ -8,7 +8,7 @@ from pathlib import Path
 NICENESS = -10
 
 
-def go_first() -> None:
+def raise_priority() -> None:
     """Lower our niceness, given root or `CAP_SYS_NICE`, unless the user has chosen one."""
     if sys.platform != "linux" or os.getpriority(os.PRIO_PROCESS, 0):
         return

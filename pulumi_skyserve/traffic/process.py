@@ -14,7 +14,7 @@ import uvloop
 from pulumi_skyserve import about, events, processes
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
-from pulumi_skyserve.traffic import messages, revival, tls
+from pulumi_skyserve.traffic import daemon_restart, messages, tls
 from pulumi_skyserve.traffic.capacity import Capacity
 from pulumi_skyserve.traffic.endpoint import Endpoint
 from pulumi_skyserve.traffic.link import Link
@@ -26,8 +26,9 @@ CLOSE_SECONDS = 5
 _RETIRED_IDLE_SECONDS = 5
 #: A load balancer exits if no daemon has attached to it within this time.
 _UNCLAIMED_SECONDS = 10
-_PREDECESSOR_SECONDS = 10
-_SHED_AT_ONCE = 64
+#: How long to wait for an earlier load balancer to give up its lock.
+_HANDOVER_SECONDS = 10
+_CLOSED_AT_ONCE = 64
 
 log = logging.getLogger("balancer")
 
@@ -39,9 +40,9 @@ def main(home: Home) -> int:
     capacity = Capacity(processes.raise_file_limit())
     busy = f"another one holds {home.balancer_lock} and does not answer."
     try:
-        with contextlib.ExitStack() as office:
-            office.enter_context(processes.locked(home.balancer_lock, _PREDECESSOR_SECONDS, busy))
-            uvloop.run(Balancer(home, capacity, office).run())
+        with contextlib.ExitStack() as exclusive:
+            exclusive.enter_context(processes.locked(home.balancer_lock, _HANDOVER_SECONDS, busy))
+            uvloop.run(Balancer(home, capacity, exclusive).run())
     except (SkyServeError, OSError) as error:
         processes.report_started(str(error))
         return 1
@@ -49,9 +50,9 @@ def main(home: Home) -> int:
 
 
 class Balancer:
-    def __init__(self, home: Home, capacity: Capacity, office: contextlib.ExitStack) -> None:
+    def __init__(self, home: Home, capacity: Capacity, exclusive: contextlib.ExitStack) -> None:
         """`exclusive` has the lock and the control socket. Closing it lets a successor start."""
-        self._home, self._capacity, self._office = home, capacity, office
+        self._home, self._capacity, self._exclusive = home, capacity, exclusive
         self._endpoints: dict[int, Endpoint] = {}
         self._daemon: Link | None = None
         self._stopping = asyncio.Event()
@@ -60,12 +61,12 @@ class Balancer:
     async def run(self) -> None:
         loop, started = asyncio.get_running_loop(), time.monotonic()
         self._home.balancer_socket.unlink(missing_ok=True)
-        door = self._office.enter_context(socket.socket(socket.AF_UNIX))
-        door.bind(str(self._home.balancer_socket))
-        door.listen()
-        door.setblocking(False)
-        loop.add_reader(door.fileno(), self._admit, door)
-        self._office.callback(loop.remove_reader, door.fileno())
+        control = self._exclusive.enter_context(socket.socket(socket.AF_UNIX))
+        control.bind(str(self._home.balancer_socket))
+        control.listen()
+        control.setblocking(False)
+        loop.add_reader(control.fileno(), self._accept_daemon, control)
+        self._exclusive.callback(loop.remove_reader, control.fileno())
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stopping.set)
         log.info("serving, as pid %d", os.getpid())
@@ -80,58 +81,58 @@ class Balancer:
                 break
         await asyncio.gather(*(each.close(CLOSE_SECONDS) for each in self._endpoints.values()))
 
-    def _admit(self, door: socket.socket) -> None:
+    def _accept_daemon(self, control: socket.socket) -> None:
         with contextlib.suppress(OSError):
-            Link(door.accept()[0], self._obey)
+            Link(control.accept()[0], self._on_command)
 
-    def _obey(self, link: Link, order: messages.Message) -> None:
-        match order:
+    def _on_command(self, link: Link, command: messages.Message) -> None:
+        match command:
             case messages.Attach():
                 self._attach(link)
-                link.send(messages.Attached(os.getpid(), about.VERSION, call=order.call))
+                link.send(messages.Attached(os.getpid(), about.VERSION, call=command.call))
             case messages.Route():
-                self._route(link, order)
+                self._route(link, command)
             case messages.Sync():
-                link.send(messages.Done(call=order.call))
+                link.send(messages.Done(call=command.call))
             case messages.Measure():
                 counts = {port: each.routing.counts for port, each in self._endpoints.items()}
-                link.send(messages.Measured(counts, call=order.call))
+                link.send(messages.Measured(counts, call=command.call))
             case messages.Drain() | messages.Flush() | messages.Close():
-                events.spawn(self._answer(link, order, self._begin(order)))
+                events.spawn(self._answer(link, command, self._start_command(command)))
             case messages.Retire():
                 self._retire(link)
-                link.send(messages.Done(call=order.call))
+                link.send(messages.Done(call=command.call))
             case messages.Stop():
                 self._stopping.set()
-                link.send(messages.Attached(os.getpid(), about.VERSION, call=order.call))
+                link.send(messages.Attached(os.getpid(), about.VERSION, call=command.call))
 
     def _attach(self, link: Link) -> None:
         self._daemon = link
         for endpoint in self._endpoints.values():
             if not endpoint.routing.closing:
                 link.share(endpoint.listener)
-        events.spawn(self._outlive(link))
+        events.spawn(self._watch_daemon(link))
 
-    async def _outlive(self, link: Link) -> None:
+    async def _watch_daemon(self, link: Link) -> None:
         """Restart the daemon when it dies. If its files are gone, shut down too."""
         await link.closed.wait()
 
         def wanted() -> bool:
             return self._daemon is link and not self._stopping.is_set() and not self._retired
 
-        if not await revival.revive(self._home, wanted):
+        if not await daemon_restart.restart_daemon(self._home, wanted):
             self._stopping.set()
 
     def _route(self, link: Link, route: messages.Route) -> None:
         listener = link.listeners.pop(route.port, None)
         endpoint = self._endpoints.get(route.port)
         if endpoint and (self._retired or not endpoint.routing.closing):
-            endpoint.routing.follow(route)
+            endpoint.routing.set_route(route)
             if listener:  # A new daemon has sent the socket that we already have.
                 listener.close()
                 endpoint.routing.report_demand(always=True)
         elif listener:
-            routing = Routing(route, self._capacity, self._tell)
+            routing = Routing(route, self._capacity, self._report)
             endpoint = Endpoint(listener, routing, self._capacity, self._make_room)
             self._endpoints[route.port] = endpoint
             events.spawn(self._open(endpoint, route))
@@ -142,39 +143,39 @@ class Balancer:
             endpoint.routing.log.write(f"listening on port {route.port}")
         except tls.CertificateError as error:
             endpoint.stop_listening()
-            self._tell(messages.Broken(route.port, str(error)))
+            self._report(messages.Broken(route.port, str(error)))
 
-    def _begin(
-        self, order: messages.Drain | messages.Flush | messages.Close
+    def _start_command(
+        self, command: messages.Drain | messages.Flush | messages.Close
     ) -> Awaitable[None] | None:
-        if not (endpoint := self._endpoints.get(order.port)):
+        if not (endpoint := self._endpoints.get(command.port)):
             return None
-        if isinstance(order, messages.Drain):
-            return endpoint.routing.drained(order.replica_id)
-        if isinstance(order, messages.Flush):
+        if isinstance(command, messages.Drain):
+            return endpoint.routing.drained(command.replica_id)
+        if isinstance(command, messages.Flush):
             return endpoint.routing.log.flush()
-        self._endpoints.pop(order.port).stop_listening()
+        self._endpoints.pop(command.port).stop_listening()
         return endpoint.close(CLOSE_SECONDS)
 
     async def _answer(
-        self, link: Link, order: messages.Order, work: Awaitable[None] | None
+        self, link: Link, command: messages.Command, work: Awaitable[None] | None
     ) -> None:
         if work:
             await work
-        link.send(messages.Done(call=order.call))
+        link.send(messages.Done(call=command.call))
 
     def _retire(self, link: Link) -> None:
         self._retired = True
-        self._office.close()
+        self._exclusive.close()
         endpoints = list(self._endpoints.values())
         for endpoint in endpoints:
             endpoint.stop_listening()
 
         async def finish() -> None:
             # We also stop if the link closes, since no daemon could then update or stop us.
-            while any(each.held for each in endpoints) and not link.closed.is_set():
+            while any(each.client_count for each in endpoints) and not link.closed.is_set():
                 for endpoint in endpoints:
-                    endpoint.shed(endpoint.held, _RETIRED_IDLE_SECONDS)
+                    endpoint.close_idle(endpoint.client_count, _RETIRED_IDLE_SECONDS)
                 await events.wait(link.closed, 0.2)
             self._stopping.set()
 
@@ -183,9 +184,9 @@ class Balancer:
     def _make_room(self, crowded: Endpoint) -> None:
         """Close idle clients of a service that is over its share, or else of the largest one."""
         if self._capacity.free <= 0:
-            crowded = max(self._endpoints.values(), key=lambda each: each.held)
-        crowded.shed(_SHED_AT_ONCE)
+            crowded = max(self._endpoints.values(), key=lambda each: each.client_count)
+        crowded.close_idle(_CLOSED_AT_ONCE)
 
-    def _tell(self, news: messages.News) -> None:
+    def _report(self, report: messages.Report) -> None:
         if self._daemon:
-            self._daemon.send(news)
+            self._daemon.send(report)

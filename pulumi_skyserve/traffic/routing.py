@@ -14,13 +14,13 @@ from pulumi_skyserve.traffic.http import heads
 
 _ATTEMPTS = 3
 #: A request waits this long for the daemon to sort out who listens on a replica's port.
-_IMPOSTOR_SECONDS = 10
+_PORT_TAKEN_SECONDS = 10
 _PAUSE_SECONDS = 0.05
 
 
 class Routing:
     def __init__(
-        self, route: messages.Route, capacity: Capacity, tell: Callable[[messages.News], None]
+        self, route: messages.Route, capacity: Capacity, report: Callable[[messages.Report], None]
     ) -> None:
         self.rotation = backends.Rotation(route.least_load)
         self.stream_timeout_seconds = route.stream_timeout_seconds
@@ -29,17 +29,17 @@ class Routing:
         self.log = log_writer.Writer(Path(route.log), self._redact)
         #: True once the service is closing, after which no client's connection is kept alive.
         self.closing = False
-        self._route, self._capacity, self._tell = route, capacity, tell
-        self._redactor, self._redacts = Redactor(()), list[str]()
+        self._route, self._capacity, self._report = route, capacity, report
+        self._redactor, self._redactor_secrets = Redactor(()), list[str]()
         #: The backends by replica id: those in the rotation, and those that are still draining.
         self._backends: dict[int, Backend] = {}
         self._changed = asyncio.Event()
         #: The number of requests that are waiting for a first replica.
-        self._held = 0
+        self._waiting = 0
         self._demand: messages.Demand | None = None
-        self.follow(route)
+        self.set_route(route)
 
-    def follow(self, route: messages.Route) -> None:
+    def set_route(self, route: messages.Route) -> None:
         self._route = route
         for target in route.targets:
             backend = self._backends.setdefault(target.replica_id, Backend(target, self._capacity))
@@ -65,10 +65,10 @@ class Routing:
 
     def report_demand(self, always: bool = False) -> None:
         requests = self.requests.count(time.monotonic())
-        demand = messages.Demand(self._route.port, requests, self._held > 0)
+        demand = messages.Demand(self._route.port, requests, self._waiting > 0)
         if always or demand != self._demand:
             self._demand = demand
-            self._tell(demand)
+            self._report(demand)
 
     def expire(self, now: float) -> None:
         for replica_id, backend in list(self._backends.items()):
@@ -80,12 +80,12 @@ class Routing:
     async def connect(self, backend: Backend | None) -> Upstream | None:
         """Connect to `backend`, or else to another. The connection is counted as active."""
         if backend not in self.rotation.backends:
-            await self._hold()
+            await self._wait_for_replica()
             backend = self.rotation.choose()
-        deadline = time.monotonic() + _IMPOSTOR_SECONDS
+        deadline = time.monotonic() + _PORT_TAKEN_SECONDS
         while True:
             tried: list[Backend] = []
-            disputed = False
+            port_taken = False
             while backend and len(tried) < _ATTEMPTS:
                 backend.active += 1
                 upstream = None
@@ -93,38 +93,41 @@ class Routing:
                     upstream = await backend.connect()
                     return upstream
                 except (OSError, asyncio.TimeoutError) as error:
-                    disputed |= isinstance(error, backends.ImpostorError)
-                    self._suspect(backend)
+                    port_taken |= isinstance(error, backends.PortTakenError)
+                    self._report_suspect(backend)
                 finally:
                     if not upstream:
                         backend.active -= 1
                 tried.append(backend)
                 backend = self.rotation.choose(tried)
-            if not disputed or time.monotonic() > deadline:
+            if not port_taken or time.monotonic() > deadline:
                 return None
             await asyncio.sleep(_PAUSE_SECONDS)
             backend = self.rotation.choose()
 
-    async def _hold(self) -> None:
+    async def _wait_for_replica(self) -> None:
         """If the service scales from zero, wait for a replica, up to the stream timeout."""
         deadline = time.monotonic() + self.stream_timeout_seconds
-        if self.rotation.backends or not self._route.wakes:
+        if not self._awaits_replica():
             return
-        self._held += 1
+        self._waiting += 1
         try:
             self.report_demand()
-            while self._route.wakes and not self.rotation.backends and time.monotonic() < deadline:
+            while self._awaits_replica() and time.monotonic() < deadline:
                 await events.wait(self._changed, deadline - time.monotonic())
         finally:
-            self._held -= 1
+            self._waiting -= 1
+
+    def _awaits_replica(self) -> bool:
+        return self._route.scales_from_zero and not self.rotation.backends
 
     def _redact(self, text: str) -> str:
         """Redact log text. This runs in the log's thread, since a redactor can be slow to build."""
-        if (secrets := self._route.secrets) != self._redacts:
-            self._redactor, self._redacts = Redactor(secrets), secrets
+        if (secrets := self._route.secrets) != self._redactor_secrets:
+            self._redactor, self._redactor_secrets = Redactor(secrets), secrets
         return self._redactor.text(text)
 
-    def _suspect(self, backend: Backend) -> None:
+    def _report_suspect(self, backend: Backend) -> None:
         if time.monotonic() - backend.suspected_at > _PAUSE_SECONDS:
             backend.suspected_at = time.monotonic()
-            self._tell(messages.Suspect(self._route.port, backend.target.replica_id))
+            self._report(messages.Suspect(self._route.port, backend.target.replica_id))

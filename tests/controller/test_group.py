@@ -1,21 +1,21 @@
 import asyncio
 
-from pulumi_skyserve.controller.process.group import Group, Orders
+from pulumi_skyserve.controller.process.group import Group, LaunchSpec
 from pulumi_skyserve.controller.process.usage import Times, Usage
 from tests.support import machine, wait_until
 
 
-def test_asking_whether_a_group_lives_never_swallows_its_news(tmp_path):
+def test_asking_whether_a_group_lives_never_swallows_a_change(tmp_path):
     group, go = Group(tmp_path, "a-test", tmp_path / "log"), tmp_path / "go"
     step = ["/bin/sh", "-c", f"until [ -e {go} ]; do sleep 0.02; done; exit 3"]
 
     async def watch():
         ended = asyncio.Event()
-        group.spawn(Orders([("run", step)], tmp_path, {"PATH": "/usr/bin:/bin"}, []))
+        group.spawn(LaunchSpec([("run", step)], tmp_path, {"PATH": "/usr/bin:/bin"}, []))
         try:
             group.watch(lambda: group.alive() and group.progress().code and ended.set())
             go.touch()
-            # Without yielding to the loop, as when a sample and the news fall in one turn of it.
+            # Without yielding to the loop, as when a sample and a change fall in one turn of it.
             wait_until(lambda: group.progress().code)
             for _ in range(10_000):
                 assert group.alive()
@@ -33,7 +33,7 @@ def test_a_dead_supervisor_is_seen_where_the_event_loop_is_told_nothing(tmp_path
     async def watch():
         dead = asyncio.Event()
         asyncio.get_running_loop().add_reader = lambda *_: None
-        group.spawn(Orders([("run", ["/bin/sh", "-c", ":"])], tmp_path, {}, []))
+        group.spawn(LaunchSpec([("run", ["/bin/sh", "-c", ":"])], tmp_path, {}, []))
         try:
             wait_until(lambda: group.progress().code == 0)
             group.watch(lambda: group.alive() or dead.set())

@@ -72,22 +72,22 @@ def test_only_a_close_frame_is_a_goodbye(lengths, masked, sizes):
 
     for piece in pieces(b"".join(frame(2, length, masked) for length in lengths), sizes):
         seen.feed(piece)
-    before = seen.said_goodbye
+    before = seen.saw_close
     for piece in pieces(frame(8, 2, masked), sizes):
         seen.feed(piece)
 
-    assert (before, seen.said_goodbye) == (False, True)
+    assert (before, seen.saw_close) == (False, True)
 
 
 @seeded
 @given(st.integers(256, 2048), st.lists(st.integers(0, 3), min_size=1, max_size=4))
 def test_clients_never_need_more_descriptors_than_there_are(descriptors, greedy):
-    capacity, held = Capacity(descriptors), [0] * 5
-    capacity.listeners = len(held)
+    capacity, clients = Capacity(descriptors), [0] * 5
+    capacity.listeners = len(clients)
 
     for service in greedy:
-        while capacity.admits(held[service]):
-            held[service] += 1
+        while capacity.admits(clients[service]):
+            clients[service] += 1
             capacity.clients += 1
 
     assert 2 * capacity.clients + capacity.most_spare + capacity.listeners < descriptors

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from pulumi_skyserve.client.local import launcher
-from pulumi_skyserve.controller.process import census, listeners
+from pulumi_skyserve.controller.process import free_ports, port_listeners
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.traffic import listening
 from tests.support import RUN, machine, traffic, wait_until
@@ -27,7 +27,7 @@ SHARING = r"(?s)needs port {}, where replica 1 of .*\$SKYSERVE_PORT"
 
 def free_port():
     """One that neither the kernel nor a controller gives out."""
-    with listeners.bind_any(range(2000, 8000)) as listener:
+    with free_ports.bind_any(range(2000, 8000)) as listener:
         return listener.getsockname()[1]
 
 
@@ -202,23 +202,23 @@ def test_a_port_that_is_shared_only_as_the_probe_passes_is_seen(engine):
 
 
 @pytest.mark.parametrize("way", ["the kernel's list", "each process"])
-def test_the_census_names_a_listeners_replica(engine, monkeypatch, way):
+def test_the_lookup_names_a_listeners_replica(engine, monkeypatch, way):
     (row,) = engine.up(**QUICK)["replica_info"]
     if way == "each process":
         monkeypatch.setattr(listening, "sockets", lambda: None)
 
-    survey = asyncio.run(census.Census().take())
+    table = asyncio.run(port_listeners.ListenerLookup().current())
 
-    (found,) = survey.on(int(row["endpoint"].rpartition(":")[2]))
-    assert found.holder.pid == traffic.get(row["endpoint"])["pid"]
-    assert found.holder.uid == traffic.get(row["endpoint"], "/env", name="SKYSERVE_PROCESS_UID")
+    (found,) = table.on(int(row["endpoint"].rpartition(":")[2]))
+    assert found.process.pid == traffic.get(row["endpoint"])["pid"]
+    assert found.process.uid == traffic.get(row["endpoint"], "/env", name="SKYSERVE_PROCESS_UID")
 
 
 @pytest.mark.parametrize("way", ["the kernel's list", "each process"])
 def test_a_socket_that_a_new_replica_had_until_it_started_is_not_its_own(monkeypatch, way):
     if way == "each process":
         monkeypatch.setattr(listening, "sockets", lambda: None)
-    look = census._holder
+    look = port_listeners._describe
 
     def look_once_started(process):
         if process.pid == child.pid and not child.stdin.closed:
@@ -226,18 +226,18 @@ def test_a_socket_that_a_new_replica_had_until_it_started_is_not_its_own(monkeyp
             child.stdout.readline()
         return look(process)
 
-    monkeypatch.setattr(census, "_holder", look_once_started)
+    monkeypatch.setattr(port_listeners, "_describe", look_once_started)
     monkeypatch.setattr(psutil, "pids", lambda: [os.getpid(), child.pid])  # Ids can wrap around.
-    with listeners.bind_any(listeners.FOR_BALANCERS) as ours:
+    with free_ports.bind_any(free_ports.FOR_BALANCERS) as ours:
         script = f"read; exec {ours.fileno()}>&-; echo started; exec sleep 600"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [ours.fileno()]}
         env = os.environ | {"SKYSERVE_PROCESS_UID": "new"}
         with subprocess.Popen(["bash", "-c", script], env=env, **pipes) as child:
             try:
-                survey = asyncio.run(census.Census().take())
+                table = asyncio.run(port_listeners.ListenerLookup().current())
                 assert child.stdin.closed
             finally:
                 child.kill()
 
-        assert survey.of("new") == []
-        assert [each.holder.pid for each in survey.on(ours.getsockname()[1])] == [os.getpid()]
+        assert table.of("new") == []
+        assert [each.process.pid for each in table.on(ours.getsockname()[1])] == [os.getpid()]

@@ -89,4 +89,4 @@ def test_an_unquoted_home_works_wherever_the_controllers_is(tmp_path, monkeypatc
     finally:
         launcher.stop(home, stop_replicas=True)
 
-    assert not home.plain_root.is_symlink()
+    assert not home.shell_safe_root.is_symlink()

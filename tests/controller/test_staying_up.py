@@ -64,7 +64,7 @@ def test_a_killed_balancer_is_replaced_and_no_connection_is_refused(engine, home
     assert launcher.describe(home).pid == running.pid
 
 
-def test_the_balancer_goes_first_where_it_may_and_a_daemon_that_it_starts_does_not(engine, home):
+def test_the_balancer_has_priority_where_it_may_and_a_daemon_that_it_starts_does_not(engine, home):
     engine.up(**QUICK)
     usual = os.getpriority(os.PRIO_PROCESS, 0)
     allowed = int(subprocess.check_output(["nice", "-n", "-10", "nice"])) == -10

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from pulumi_skyserve import files, task
-from pulumi_skyserve.files import digest_cache, fingerprints, ignoring, tree
+from pulumi_skyserve.files import digest_cache, fingerprints, ignore_rules, tree
 from pulumi_skyserve.task import limits
 from tests.task.helpers import SERVICE, parsed, refusal, write
 
@@ -199,7 +199,7 @@ def test_a_folder_that_git_ignores_whole_is_still_sent(tmp_path, folder):
         (lambda repo, patch: write(repo, {".git/index": "damaged"}), "index"),
         (lambda repo, patch: write(repo, {".git/config": "["}), "bad config"),
         (lambda repo, patch: write(repo, {".git/HEAD": "damaged"}), "not a git repository"),
-        (lambda repo, patch: patch.setattr(ignoring, "_GIT_TIMEOUT_SECONDS", 0), "no answer"),
+        (lambda repo, patch: patch.setattr(ignore_rules, "_GIT_TIMEOUT_SECONDS", 0), "no answer"),
     ],
     ids=["missing", "ownership", "index", "config", "head", "timeout"],
 )

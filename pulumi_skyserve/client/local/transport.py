@@ -115,7 +115,7 @@ class LocalController(
     @contextlib.contextmanager
     def _bundle(self, name: str, submission: Submission) -> Iterator[local_pb2.Bundle]:
         request = local_pb2.ListContentRequest(service_name=name)
-        held = self._runner.repeat(request, local_pb2.ListContentResponse).digests
+        stored = self._runner.repeat(request, local_pb2.ListContentResponse).digests
         requests = [check for check in submission.checks if not check.command]
         bundle = local_pb2.Bundle(
             task_yaml=tasks.dumps(submission.task.document),
@@ -131,7 +131,7 @@ class LocalController(
                 scratch = cleanup.enter_context(
                     tempfile.TemporaryDirectory(dir=self._home.incoming)
                 )
-                for digest in submission.content.keys() - set(held):
+                for digest in submission.content.keys() - set(stored):
                     submission.content[digest].copy_to(Path(scratch, digest))
                     bundle.content[digest] = str(Path(scratch, digest))
             except OSError as error:

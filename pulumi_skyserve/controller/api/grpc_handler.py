@@ -11,7 +11,7 @@ from google.protobuf import descriptor, message_factory
 
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
 from pulumi_skyserve.controller.reconcile.runtime import Runtime, log
-from pulumi_skyserve.controller.telemetry import ControllerMeter
+from pulumi_skyserve.controller.telemetry import ControllerMetrics
 from pulumi_skyserve.errors import SkyServeError
 
 
@@ -26,7 +26,7 @@ def handler(
         parse = message_factory.GetMessageClass(method.input_type).FromString
         write = message_factory.GetMessageClass(method.output_type).SerializeToString
         if method.server_streaming:
-            stream = functools.partial(_stream, method.name, answer, runtime.meter)
+            stream = functools.partial(_stream, method.name, answer, runtime.metrics)
             handlers[method.name] = grpc.unary_stream_rpc_method_handler(stream, parse, write)
         else:
             unary = functools.partial(_unary, method.name, answer, runtime)
@@ -35,23 +35,23 @@ def handler(
 
 
 async def _unary(name: str, answer: Any, runtime: Runtime, request: Any, context: Any) -> Any:
-    with runtime.meter.call_seconds.labels(name).time():
-        async with _outcome(name, context, runtime.meter):
+    with runtime.metrics.call_seconds.labels(name).time():
+        async with _outcome(name, context, runtime.metrics):
             reply = await answer(request)
             await runtime.balancer.sync()  # The caller's next request must see the new routes.
             return reply
 
 
 async def _stream(
-    name: str, answer: Any, meter: ControllerMeter, request: Any, context: Any
+    name: str, answer: Any, metrics: ControllerMetrics, request: Any, context: Any
 ) -> None:
-    async with _outcome(name, context, meter), contextlib.aclosing(answer(request)) as replies:
+    async with _outcome(name, context, metrics), contextlib.aclosing(answer(request)) as replies:
         async for reply in replies:
             await context.write(reply)
 
 
 @contextlib.asynccontextmanager
-async def _outcome(name: str, context: Any, meter: ControllerMeter) -> AsyncIterator[None]:
+async def _outcome(name: str, context: Any, metrics: ControllerMetrics) -> AsyncIterator[None]:
     code = grpc.StatusCode.CANCELLED
     try:
         yield
@@ -60,7 +60,7 @@ async def _outcome(name: str, context: Any, meter: ControllerMeter) -> AsyncIter
         code, text = _status(error)
         await context.abort(code, text)
     finally:
-        meter.calls.labels(name, code.name).inc()
+        metrics.calls.labels(name, code.name).inc()
 
 
 def _status(error: Exception) -> tuple[grpc.StatusCode, str]:

@@ -127,7 +127,7 @@ class JobsApi:
         """Return the pool of that name. With no name, return the only pool."""
         pools = [service.name for service in self._table.services.values() if service.is_pool]
         if name in pools or (not name and len(pools) == 1):
-            return self._table.get_open(name or pools[0])
+            return self._table.get_active(name or pools[0])
         asked = f"There is no pool {name!r}" if name else "Name a pool in `managed_job.pool`"
         raise RefusalError(
             f"{asked}. Pools: {', '.join(pools) or 'none'}.", grpc.StatusCode.NOT_FOUND

@@ -39,23 +39,23 @@ class LocalApi:
     async def list_content(self, request: wire.ListContentRequest) -> wire.ListContentResponse:
         # Only the newest version's files are sure to remain until the next one is staged.
         service = self._table.services.get(request.service_name)
-        held = service.current.digests & service.files.digests() if service else ()
-        return wire.ListContentResponse(digests=held)
+        stored = service.current.digests & service.files.digests() if service else ()
+        return wire.ListContentResponse(digests=stored)
 
     async def create_service(
         self, request: wire.CreateServiceRequest
     ) -> wire.CreateServiceResponse:
-        with self._table.runtime.meter.operation_seconds.labels("stage").time():
+        with self._table.runtime.metrics.operation_seconds.labels("stage").time():
             self._table.create(request.service_name, request.bundle)
         return wire.CreateServiceResponse()
 
     async def stage_version(self, request: wire.StageVersionRequest) -> wire.StageVersionResponse:
-        with self._table.runtime.meter.operation_seconds.labels("stage").time():
+        with self._table.runtime.metrics.operation_seconds.labels("stage").time():
             self._table.stage(request.service_name, request.version, request.bundle)
         return wire.StageVersionResponse()
 
     async def set_note(self, request: wire.SetNoteRequest) -> wire.SetNoteResponse:
-        self._table.get_open(request.service_name).save(note=request.note)
+        self._table.get_active(request.service_name).save(note=request.note)
         return wire.SetNoteResponse()
 
     async def watch(self, request: wire.WatchRequest) -> wire.WatchResponse:
@@ -96,9 +96,9 @@ class LocalApi:
     async def get_metrics(self, _: wire.GetMetricsRequest) -> wire.GetMetricsResponse:
         counted = await self._table.runtime.balancer.measure()
         self.sample(cpu=True)
-        families = [*self._table.runtime.meter.collect(), *self._sampler.collect(), self._jobs()]
+        families = [*self._table.runtime.metrics.collect(), *self._sampler.collect(), self._jobs()]
         for service in self._table.services.values():
-            families.extend(service.meter.collect())
+            families.extend(service.metrics.collect())
             if not service.is_pool:
                 own = counted.get(service.record.port) or Counts()
                 families.extend(telemetry.traffic(service.name, own))

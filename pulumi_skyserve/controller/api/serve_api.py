@@ -66,7 +66,7 @@ class ServeApi:
         record, version = service.record, service.current
         active = {r.record.version for r in service.replicas.values() if r.serving}
         status = statuses.READY if active else statuses.NO_REPLICA
-        if service.fault:
+        if service.failure:
             status = statuses.CONTROLLER_FAILED
         unserved = service.runtime.balancer.problem if service.endpoint else ""
         policy = None if service.is_pool else version.task.load_balancing_policy
@@ -87,8 +87,8 @@ class ServeApi:
             "load_balancer_port": record.port or None,
             "note": record.note,
             "max_unavailable": version.record.max_unavailable,
-            "revision": service.revision,
-            "rollout_error": service.redact(service.fault or unserved or version.obstacle),
+            "revision": service.change_count,
+            "rollout_error": service.redact(service.failure or unserved or version.blocked_reason),
         }
 
     def _row(self, service: Service, replica: Replica) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class Balancer:
         #: The process behind each link: the current one, and any old one that is still draining.
         self._processes: dict[Link, psutil.Process] = {}
         self._routes: dict[int, messages.Route] = {}
-        self._on_news: dict[int, Callable[[messages.News], None]] = {}
+        self._on_report: dict[int, Callable[[messages.Report], None]] = {}
         #: How many routes were sent, and how many of them are known to be in effect.
         self._sent = self._synced = 0
         self._needed = asyncio.Event()
@@ -61,7 +61,7 @@ class Balancer:
         if connection.connect_ex(str(self._home.balancer_socket)):
             connection.close()
             return
-        link = Link(connection, self._hear)
+        link = Link(connection, self._on_message)
         reply = await link.call(messages.Attach(), _ANSWER_SECONDS)
         if not reply and not link.closed.is_set():
             link.close()
@@ -73,7 +73,7 @@ class Balancer:
             if isinstance(reply, messages.Attached):
                 self._processes = {each: self._processes[each] for each in self._links()}
                 self._processes[link] = psutil.Process(reply.pid)
-                self._link, self._outdated = link, reply.build != about.VERSION
+                self._link, self._outdated = link, reply.version != about.VERSION
                 self.problem = ""
                 self._needed.set()
                 self._tried.set()
@@ -97,7 +97,7 @@ class Balancer:
                 await self._link.closed.wait()
             self._link = None
             self._tried.clear()
-            for port in self.listeners.keys() - self._on_news.keys():
+            for port in self.listeners.keys() - self._on_report.keys():
                 self.listeners.pop(port).close()  # Its service is damaged, so nobody would answer.
             try:
                 await asyncio.shield(self._start())
@@ -109,10 +109,10 @@ class Balancer:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    def serve(self, listener: socket.socket, on_news: Callable[[messages.News], None]) -> None:
+    def serve(self, listener: socket.socket, on_report: Callable[[messages.Report], None]) -> None:
         """Register a service's socket. Its clients are accepted once `route` is called."""
         port = listener.getsockname()[1]
-        self.listeners[port], self._on_news[port] = listener, on_news
+        self.listeners[port], self._on_report[port] = listener, on_report
         self._needed.set()
 
     def route(self, route: messages.Route) -> None:
@@ -150,7 +150,7 @@ class Balancer:
 
     async def close_unclaimed(self, port: int) -> None:
         """Close a port, unless it belongs to a service that the daemon runs."""
-        if port not in self._on_news:
+        if port not in self._on_report:
             await self.close(port)
 
     async def stop(self) -> None:
@@ -184,17 +184,17 @@ class Balancer:
     def _links(self) -> list[Link]:
         return [link for link in self._processes if not link.closed.is_set()]
 
-    async def _ask(self, order: messages.Order, seconds: float) -> None:
-        await asyncio.gather(*(link.call(order, seconds) for link in self._links()))
+    async def _ask(self, command: messages.Command, seconds: float) -> None:
+        await asyncio.gather(*(link.call(command, seconds) for link in self._links()))
 
-    def _hear(self, link: Link, news: messages.Message) -> None:
-        if link is not self._link or not isinstance(news, messages.News):
+    def _on_message(self, link: Link, report: messages.Message) -> None:
+        if link is not self._link or not isinstance(report, messages.Report):
             return
-        if on_news := self._on_news.get(news.port):
-            on_news(news)
+        if on_report := self._on_report.get(report.port):
+            on_report(report)
 
     def _forget(self, port: int) -> None:
         self._routes.pop(port, None)
-        self._on_news.pop(port, None)
+        self._on_report.pop(port, None)
         if listener := self.listeners.pop(port, None):
             listener.close()

@@ -18,11 +18,11 @@ from pulumi_skyserve import log_writer, processes
 from pulumi_skyserve.controller import supervisor
 
 UID_VARIABLE = "SKYSERVE_PROCESS_UID"
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 @dataclasses.dataclass(frozen=True)
-class Orders:
+class LaunchSpec:
     """The commands that a supervisor is to run, with their folder and environment."""
 
     steps: Sequence[tuple[str, list[str]]]
@@ -60,10 +60,10 @@ class Group:
         self._fifo_path = folder / "bell"
         self._fifo: int | None = None
         self._on_change: Callable[[], None] | None = None
-        self._next_look: asyncio.TimerHandle | None = None
+        self._next_poll: asyncio.TimerHandle | None = None
         self._child: subprocess.Popen[bytes] | None = None
 
-    def spawn(self, orders: Orders) -> None:
+    def spawn(self, spec: LaunchSpec) -> None:
         """Start the supervisor. This blocks, so call it in a thread."""
         os.mkfifo(self._fifo_path)
         fifo = os.open(self._fifo_path, os.O_RDWR)
@@ -74,7 +74,7 @@ class Group:
                 [sys.executable, "-I", "-S", supervisor.__file__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
-                cwd=orders.cwd,
+                cwd=spec.cwd,
                 env=uid_variable | libraries,
                 pass_fds=[fifo],
                 start_new_session=True,
@@ -82,10 +82,10 @@ class Group:
         finally:
             os.close(fifo)
         message = {
-            "steps": orders.steps,
-            "env": orders.env | uid_variable,
-            "secrets": orders.secrets,
-            "banner": orders.banner,
+            "steps": spec.steps,
+            "env": spec.env | uid_variable,
+            "secrets": spec.secrets,
+            "banner": spec.banner,
             "log": str(self._log),
             "log_limit": log_writer.LIMIT_BYTES,
             "progress": str(self._folder / "progress"),
@@ -101,13 +101,13 @@ class Group:
             assert self._fifo is not None
             self._on_change = on_change
             asyncio.get_running_loop().add_reader(self._fifo, on_change)
-            self._look()
+            self._poll()
         on_change()
 
     def unwatch(self) -> None:
         self._on_change = None
-        if self._next_look:
-            self._next_look.cancel()
+        if self._next_poll:
+            self._next_poll.cancel()
         if self._fifo is not None:
             asyncio.get_running_loop().remove_reader(self._fifo)
 
@@ -124,10 +124,10 @@ class Group:
             pass
         return False
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         """Poll the FIFO, since on macOS the event loop isn't told when its last writer exits."""
         if self.alive():
-            self._next_look = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
+            self._next_poll = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
         else:
             self._notify()
 
@@ -165,14 +165,14 @@ class Group:
             with contextlib.suppress(psutil.Error, OSError):
                 if os.getpgid(member.pid) != leader:
                     member.terminate()
-        gentle = await _gone(members, grace_seconds)
+        exited = await _wait_for_exit(members, grace_seconds)
         # On Linux a supervisor exits only after its descendants, so its exit shows that they have.
-        if not (gentle and leader and psutil.LINUX):
+        if not (exited and leader and psutil.LINUX):
             while members := [*filter(processes.running, members), *await self.members()]:
                 for member in members:
                     with contextlib.suppress(psutil.Error):
                         member.kill()
-                await _gone(members, 1)
+                await _wait_for_exit(members, 1)
         with contextlib.suppress(OSError):
             notice.unlink()
         if self._child:
@@ -182,7 +182,7 @@ class Group:
             self._fifo = None
 
 
-async def _gone(members: list[psutil.Process], seconds: float) -> bool:
+async def _wait_for_exit(members: list[psutil.Process], seconds: float) -> bool:
     deadline, pause = time.monotonic() + seconds, 0.005
     while any(map(processes.running, members)):
         if time.monotonic() > deadline:
@@ -199,12 +199,12 @@ def _members(leader: int | None, uid: str) -> list[psutil.Process]:
             found.add(process := psutil.Process(leader))
             found.update(process.children(recursive=True))
     if not (leader and psutil.LINUX):
-        found.update(_carrying_uid(uid))
+        found.update(_sessions_with_uid(uid))
     return [process for process in found if processes.running(process)]
 
 
-def _carrying_uid(uid: str) -> list[psutil.Process]:
-    """Return every session that has a process with this uid. Others may have overwritten it."""
+def _sessions_with_uid(uid: str) -> list[psutil.Process]:
+    """Return whole sessions that carry this uid, as some programs overwrite their environment."""
     by_session: dict[int, list[psutil.Process]] = {}
     sessions = set()
     for pid in psutil.pids():

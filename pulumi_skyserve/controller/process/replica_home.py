@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.controller.process import git_workdir, rewrite, shell, variables
-from pulumi_skyserve.controller.process.group import Orders
+from pulumi_skyserve.controller.process import git_workdir, port_rewrite, shell, variables
+from pulumi_skyserve.controller.process.group import LaunchSpec
 from pulumi_skyserve.controller.store.folder import ServiceFolder
 from pulumi_skyserve.controller.store.records import JobRecord, ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
@@ -18,20 +18,20 @@ def build(
     files: ServiceFolder,
     version: Version,
     replica: ReplicaRecord,
-    plan: rewrite.Plan,
+    rewrite: port_rewrite.Rewrite,
     secrets: list[str],
-) -> Orders:
+) -> LaunchSpec:
     """Copy the task's files into a fresh folder. This blocks, so call it in a thread."""
-    folder, task = files.plain_replica(replica.replica_id), version.task
+    folder, task = files.shell_safe_replica(replica.replica_id), version.task
     cwd = _workdir(folder)
     cwd.mkdir(parents=True)
     _copy_sources(files, task, cwd)
 
     machine, own = variables.of_machine(version, cwd.parent), variables.of_task(version, replica)
-    run, banner = plan.script(task.run or "", replica.port), ""
+    run, banner = rewrite.script(task.run or "", replica.port), ""
     if task.port is not None:
-        moved = plan.variables(task.envs, replica.port)
-        offered = decoy(replica.port) if plan.guessed else replica.port
+        moved = rewrite.variables(task.envs, replica.port)
+        offered = alternate_port(replica.port) if rewrite.guessed else replica.port
         own |= moved | {"SKYSERVE_PORT": str(offered)}
         lines = zip((task.run or "").split("\n"), run.split("\n"), strict=True)
         changes = [*(new.strip() for old, new in lines if old != new), *(f"${n}" for n in moved)]
@@ -50,10 +50,10 @@ def build(
     if task.port is not None:
         given = own | variables.of_run(task)
         steps.append(("run", shell.command(folder / "run.sh", run, cwd, given, path)))
-    return Orders(steps, cwd, machine | own, secrets, banner)
+    return LaunchSpec(steps, cwd, machine | own, secrets, banner)
 
 
-def decoy(port: int) -> int:
+def alternate_port(port: int) -> int:
     """Return `SKYSERVE_PORT` for a replica whose script was rewritten on a guess.
 
     It differs from the rewritten port, so the port that the replica binds shows whether the guess
@@ -62,22 +62,22 @@ def decoy(port: int) -> int:
     return port - 10000
 
 
-def job_orders(
+def job_spec(
     files: ServiceFolder,
     version: Version,
     worker: ReplicaRecord,
     job: JobRecord,
     source: Path,
     secrets: list[str],
-) -> Orders:
+) -> LaunchSpec:
     """Return the command that runs a job's Python source in a worker's environment."""
-    cwd = _workdir(files.plain_replica(worker.replica_id))
+    cwd = _workdir(files.shell_safe_replica(worker.replica_id))
     machine = variables.of_machine(version, cwd.parent)
     own = variables.of_task(version, worker) | variables.of_run(version.task)
     own |= variables.of_job(job)
     script = shlex.join(["exec", sys.executable, "-u", str(source)])
     command = shell.command(source.with_suffix(".sh"), script, cwd, own, machine["PATH"])
-    return Orders([("the command", command)], cwd, machine | own, secrets)
+    return LaunchSpec([("the command", command)], cwd, machine | own, secrets)
 
 
 def _workdir(folder: Path) -> Path:
@@ -94,7 +94,7 @@ def _copy_sources(files: ServiceFolder, task: tasks.Task, workdir: Path) -> None
         _copy(files.content(reference), target)
 
 
-def _in_turn(source: str, target: str) -> None:
+def _copy_file(source: str, target: str) -> None:
     """Copy a file and yield the core, so that a large copy doesn't delay requests."""
     shutil.copy2(source, target)
     time.sleep(1e-5)
@@ -103,7 +103,7 @@ def _in_turn(source: str, target: str) -> None:
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_dir():
-        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, copy_function=_in_turn)
+        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True, copy_function=_copy_file)
     else:
         if target.is_symlink():  # Writing through it would change a file outside the replica.
             target.unlink()

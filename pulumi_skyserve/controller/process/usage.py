@@ -53,7 +53,7 @@ class Usage:
     def _add_times(self, times: Mapping[int, Times]) -> None:
         gone = {pid: last for pid, last in self._last.items() if pid not in times}
         unreaped = [
-            last for last in gone.values() if not self._inherits or _heir(last, gone) not in times
+            last for last in gone.values() if not self._inherits or _reaper(last, gone) not in times
         ]
         self._last = times
         for mode, before in self.cpu.items():
@@ -63,7 +63,7 @@ class Usage:
             self.cpu[mode] = max(before, total)
 
 
-def _heir(process: Times, gone: Mapping[int, Times]) -> int:
+def _reaper(process: Times, gone: Mapping[int, Times]) -> int:
     """Return the nearest ancestor that still runs, which has inherited the process's CPU time."""
     parent = process.parent
     for _ in gone:
@@ -91,8 +91,8 @@ class Sampler:
         for key, usage in self._replicas.items():
             pids = [pid for leader in leaders[key] for pid in sessions[leader]]
             # CPU time is read at once if it could be lost before the next scrape, as a job's can.
-            fleeting = len(leaders[key]) > 1 or not _INHERITS
-            usage.add(now, *self._read(pids, known, cpu or fleeting, children=True))
+            short_lived = len(leaders[key]) > 1 or not _INHERITS
+            usage.add(now, *self._read(pids, known, cpu or short_lived, children=True))
         self._own.add(now, *self._read([os.getpid(), *balancers], known, True, children=False))
 
     def collect(self) -> Iterator[Metric]:

@@ -10,21 +10,21 @@ def clip(task: tasks.Task, count: int) -> int:
     return max(task.scaling.min_replicas, min(task.scaling.max_replicas, count))
 
 
-def service_wish(task: tasks.Task, requests: int, held: bool) -> int:
+def desired_replicas(task: tasks.Task, requests: int, waiting: bool) -> int:
     """Return the desired count. `requests` is the last minute's, and some may be `waiting`."""
     per_replica = task.scaling.target_qps_per_replica
     if isinstance(per_replica, dict):  # One machine has one kind of accelerator, whichever it is.
         per_replica = max(per_replica.values(), default=0)
     if not requests:
-        wish = 0
+        desired = 0
     elif per_replica:
-        wish = math.ceil(requests / WINDOW_SECONDS / per_replica)
+        desired = math.ceil(requests / WINDOW_SECONDS / per_replica)
     else:
-        wish = task.scaling.max_replicas
-    return clip(task, max(wish, 1) if held else wish)
+        desired = task.scaling.max_replicas
+    return clip(task, max(desired, 1) if waiting else desired)
 
 
-def pool_wish(task: tasks.Task, target: int, pending: int, running: int) -> int:
+def desired_workers(task: tasks.Task, target: int, pending: int, running: int) -> int:
     """Return the desired count, which moves by one worker at a time with the queue's length."""
     threshold = task.scaling.queue_length_threshold
     if not pending:
@@ -47,8 +47,8 @@ class Hysteresis:
         self._side = 0
         self._since = 0.0
 
-    def step(self, task: tasks.Task, target: int, wish: int, now: float) -> int:
-        side = _direction(target, wish)
+    def step(self, task: tasks.Task, target: int, desired: int, now: float) -> int:
+        side = _direction(target, desired)
         if side != self._side:
             self._side, self._since = side, now
         scaling = task.scaling
@@ -56,4 +56,4 @@ class Hysteresis:
         if target and now - self._since < delay:
             return target
         self._side = 0
-        return wish
+        return desired

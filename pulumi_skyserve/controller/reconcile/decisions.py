@@ -7,7 +7,7 @@ from pulumi_skyserve.model import statuses
 
 
 @dataclasses.dataclass(frozen=True)
-class Member:
+class LiveReplica:
     """What a decision needs to know about a replica that has not ended."""
 
     replica_id: int
@@ -34,11 +34,11 @@ class Desired:
     #: How many old replicas may go before new ones are ready. Above 0, no extra one is launched.
     max_unavailable: int = 0
     #: A held version launches only `count` replicas. This is its count once it is released.
-    whole: int = 0
+    full_count: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
-class Steps:
+class Actions:
     launch: int = 0
     route: Sequence[int] = ()
     retire: Sequence[int] = ()
@@ -46,38 +46,38 @@ class Steps:
     complete: bool = False
 
 
-def decide(members: Sequence[Member], desired: Desired, leaving: int = 0) -> Steps:
+def decide(replicas: Sequence[LiveReplica], desired: Desired, leaving: int = 0) -> Actions:
     """Return the next actions. `leaving` counts the ended replicas whose processes remain."""
-    ordered = sorted(members, key=_first_to_go)
+    ordered = sorted(replicas, key=_first_to_go)
     # A replica that was superseded before it ever got traffic can go at once.
-    retire = [m for m in ordered if not m.routed and (desired.abandoned or not m.matches)]
+    retire = [r for r in ordered if not r.routed and (desired.abandoned or not r.matches)]
     if desired.blocked:
-        return Steps(retire=_ids(retire))
+        return Actions(retire=_ids(retire))
 
-    new = [m for m in ordered if m.matches]
-    if all(m.version == desired.version for m in new):
-        surplus = [m for m in new if not m.busy][: max(0, len(new) - desired.count)]
+    new = [r for r in ordered if r.matches]
+    if all(r.version == desired.version for r in new):
+        surplus = [r for r in new if not r.busy][: max(0, len(new) - desired.count)]
         retire += surplus
-        new = [m for m in new if m not in surplus]
-    ready = [m for m in new if m.status == statuses.READY and m.version == desired.version]
+        new = [r for r in new if r not in surplus]
+    ready = [r for r in new if r.status == statuses.READY and r.version == desired.version]
     missing = max(0, desired.count - len(ready))
 
-    old = [m for m in ordered if not m.matches and m.routed]
-    old_serves = any(m.status == statuses.READY for m in old)
-    holding = desired.blue_green and missing > 0 and old_serves
+    old = [r for r in ordered if not r.matches and r.routed]
+    old_serves = any(r.status == statuses.READY for r in old)
+    awaiting_switch = desired.blue_green and missing > 0 and old_serves
     launch = desired.count - len(new)
     if desired.max_unavailable:
-        whole = max(desired.count, desired.whole)
-        keep = max(0, whole - len(ready) - desired.max_unavailable)
+        full_count = max(desired.count, desired.full_count)
+        keep = max(0, full_count - len(ready) - desired.max_unavailable)
         retire += old[: max(0, len(old) - keep)]
-        launch = min(launch, whole - len(members) - leaving)
-    elif not holding and (ready or not missing):
+        launch = min(launch, full_count - len(replicas) - leaving)
+    elif not awaiting_switch and (ready or not missing):
         # A rolling update keeps an old replica for each missing new one. Blue-green keeps none.
         keep = 0 if desired.blue_green else missing
         retire += old[: max(0, len(old) - keep)]
-    return Steps(
+    return Actions(
         launch=max(0, launch),
-        route=() if holding else _ids([m for m in ready if not m.routed]),
+        route=() if awaiting_switch else _ids([r for r in ready if not r.routed]),
         retire=_ids(retire),
         complete=bool(ready) and not missing,
     )
@@ -90,10 +90,10 @@ def backoff_seconds(failures: int) -> float:
     return min(60.0, 2.0 ** min(failures - 2, 6))
 
 
-def _first_to_go(member: Member) -> tuple[int, bool, int, int]:
-    rank = statuses.REPLICA_LIVE.index(member.status)
-    return rank, member.busy, member.version, -member.replica_id
+def _first_to_go(replica: LiveReplica) -> tuple[int, bool, int, int]:
+    rank = statuses.REPLICA_LIVE.index(replica.status)
+    return rank, replica.busy, replica.version, -replica.replica_id
 
 
-def _ids(members: Sequence[Member]) -> list[int]:
-    return [member.replica_id for member in members]
+def _ids(replicas: Sequence[LiveReplica]) -> list[int]:
+    return [replica.replica_id for replica in replicas]

@@ -16,12 +16,12 @@ class Endpoint:
         balancer: Balancer,
         listener: socket.socket,
         files: ServiceFolder,
-        on_news: Callable[[messages.News], None],
+        on_report: Callable[[messages.Report], None],
     ) -> None:
         self.port: int = listener.getsockname()[1]
         self._balancer, self._files = balancer, files
         self._closed = False
-        balancer.serve(listener, on_news)
+        balancer.serve(listener, on_report)
 
     def route(
         self,
@@ -30,6 +30,7 @@ class Endpoint:
         secrets: Iterable[str],
     ) -> None:
         task, scaling = version.task, version.scaling
+        can_be_zero = scaling.min_replicas == 0 < scaling.max_replicas
         route = messages.Route(
             port=self.port,
             least_load=task.load_balancing_policy != "round_robin",
@@ -38,7 +39,7 @@ class Endpoint:
             log=str(self._files.log("load_balancer")),
             secrets=sorted(secrets),
             targets=list(targets),
-            wakes=scaling.min_replicas == 0 < scaling.max_replicas and not version.obstacle,
+            scales_from_zero=can_be_zero and not version.blocked_reason,
         )
         if not self._closed:  # The port may be another service's by now.
             self._balancer.route(route)

@@ -110,7 +110,7 @@ class JobQueue:
             self._set(
                 job, status=wire.JOB_STATUS_RUNNING, worker_id=worker.id, started_at=time.time()
             )
-            pool.meter.jobs_started.inc()
+            pool.metrics.jobs_started.inc()
             self._supervise(job, pool, worker, fresh=True)
 
     def end(self, jobs: Iterable[Job], status: int, reason: str) -> list[Job]:
@@ -145,12 +145,12 @@ class JobQueue:
     ) -> None:
         try:
             if fresh and pool and worker:
-                orders = await asyncio.to_thread(
-                    replica_home.job_orders,
+                spec = await asyncio.to_thread(
+                    replica_home.job_spec,
                     *(pool.files, worker.version, worker.record),
                     *(job.record, job.script, pool.redactor.forms),
                 )
-                await asyncio.to_thread(job.group.spawn, orders)
+                await asyncio.to_thread(job.group.spawn, spec)
         except OSError as error:
             self.end([job], wire.JOB_STATUS_FAILED_DRIVER, f"could not start: {error}")
         job.group.watch(lambda: self._on_progress(job))
@@ -174,4 +174,4 @@ class JobQueue:
 
     def _set(self, job: Job, **changes: Any) -> None:
         job.record = dataclasses.replace(job.record, **changes)
-        self._runtime.remember(job.record)
+        self._runtime.persist(job.record)

@@ -38,7 +38,7 @@ class Prober:
             return ProbeFailure(hold.FAULT)
         return failure
 
-    async def admit(
+    async def check_and_settle(
         self,
         port: int,
         version: Version,

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from pulumi_skyserve import events, log_writer
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
-from pulumi_skyserve.controller.process import listeners
+from pulumi_skyserve.controller.process import free_ports
 from pulumi_skyserve.controller.reconcile import autoscale, decisions, retention
 from pulumi_skyserve.controller.reconcile.endpoint import Endpoint
 from pulumi_skyserve.controller.reconcile.replica import Replica
@@ -19,7 +19,7 @@ from pulumi_skyserve.controller.reconcile.runtime import Runtime
 from pulumi_skyserve.controller.store import folder
 from pulumi_skyserve.controller.store.records import Record, ReplicaRecord, ServiceRecord
 from pulumi_skyserve.controller.store.stored_version import Version
-from pulumi_skyserve.controller.telemetry import ServiceMeter
+from pulumi_skyserve.controller.telemetry import ServiceMetrics
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.traffic import messages
@@ -49,21 +49,21 @@ class Service:
         self.is_pool = self.current.task.kind == "pool"
         self.replicas: dict[int, Replica] = {}
         self.files = folder.ServiceFolder(runtime.home, record)
-        self.meter = ServiceMeter(self.name, self.is_pool)
+        self.metrics = ServiceMetrics(self.name, self.is_pool)
         self.log = log_writer.Writer(self.files.log("controller"), self.redact)
         self.endpoint: Endpoint | None = None
         #: Why the service can't be served any more; empty if it can.
-        self.fault = ""
-        self.unmovable: set[str] = set()
-        self._demand = messages.Demand(record.port, requests=0, held=False)
+        self.failure = ""
+        self.run_as_written: set[str] = set()
+        self._demand = messages.Demand(record.port, requests=0, waiting=False)
         #: Watchers compare this count. It starts from the clock, so a restart is a change too.
-        self.revision = time.time_ns() // 1000
+        self.change_count = time.time_ns() // 1000
         self._queue = queue
         self._next_change = asyncio.Event()
         self._due = False
         self._hysteresis = autoscale.Hysteresis()
         self._failures, self._failed_at = 0, 0.0
-        self._learn_secrets()
+        self._rebuild_redactor()
 
     @property
     def current(self) -> Version:
@@ -78,10 +78,10 @@ class Service:
         return self.redactor.text(text)
 
     def open(self, listener: socket.socket) -> None:
-        self.endpoint = Endpoint(self.runtime.balancer, listener, self.files, self._hear)
+        self.endpoint = Endpoint(self.runtime.balancer, listener, self.files, self._on_report)
 
-    def break_down(self, reason: str) -> None:
-        self.fault = reason
+    def fail(self, reason: str) -> None:
+        self.failure = reason
         self.log.write(f"the service has failed: {reason}")
         self.changed()
 
@@ -90,7 +90,7 @@ class Service:
         self.replicas = {record.replica_id: Replica(self, record) for record in records}
         for replica in self.replicas.values():
             replica.start(fresh=False)
-        self._promote()
+        self._reuse_replicas()
         self.reroute()
         self.changed()
 
@@ -104,33 +104,33 @@ class Service:
     def apply(self, version: Version) -> None:
         # A count falls only after the downscale delay, unless a held version had raised it.
         kept = 0 if self.current.hold else autoscale.clip(version.task, self.record.target)
-        target = max(kept, self._wish(version.task))
+        target = max(kept, self._desired_count(version.task))
         self.save(version.record, current=version.number, note=version.record.note, target=target)
         self.versions[version.number] = version
         self._failures = 0
-        self._learn_secrets()
+        self._rebuild_redactor()
         self.log.write(f"version {version.number} accepted, {version.record.mode}")
-        self._promote()
+        self._reuse_replicas()
         self._reconcile()
 
-    def revise(self, version: Version, **changes: Any) -> None:
+    def update_version(self, version: Version, **changes: Any) -> None:
         record = dataclasses.replace(version.record, **changes)
         if record != version.record:
             version.record = record
-            self.runtime.remember(record)
+            self.runtime.persist(record)
             self.changed()
 
     def abandon(self, version: Version, reason: str) -> None:
         if not version.record.error:
-            self.log.write(f"version {version.number} is given up: {reason}")
-            self.revise(version, error=reason)
+            self.log.write(f"version {version.number} is abandoned: {reason}")
+            self.update_version(version, error=reason)
 
     def failed(self, replica: Replica) -> None:
-        self.meter.failure(replica.record.status)
+        self.metrics.failure(replica.record.status)
         self._failures, self._failed_at = self._failures + 1, time.monotonic()
         fatal = replica.record.status in statuses.REPLICA_FATAL
         if fatal and not replica.version.record.ever_ready:
-            self.revise(replica.version, stalled=True)
+            self.update_version(replica.version, stalled=True)
 
     def reroute(self) -> None:
         if self.endpoint:
@@ -140,24 +140,24 @@ class Service:
 
     def changed(self) -> None:
         """Tell the watchers, and reconcile soon."""
-        self.revision += 1
+        self.change_count += 1
         self._next_change.set()
         self._next_change = asyncio.Event()
         if not self._due:
             self._due = True
             asyncio.get_running_loop().call_soon(self._reconcile)
 
-    async def wait_for_change(self, revision: int, seconds: float) -> None:
-        if revision == self.revision:
+    async def wait_for_change(self, seen_count: int, seconds: float) -> None:
+        if seen_count == self.change_count:
             await events.wait(self._next_change, seconds)
 
     def tick(self) -> None:
         """Do what depends on time, which is autoscaling and back-off. It runs each second."""
         task = self.current.task
-        self._wake()
+        self._scale_from_zero()
         if task.scaling.min_replicas != task.scaling.max_replicas:
-            wish = self._wish(task)
-            self._aim(self._hysteresis.step(task, self.record.target, wish, time.monotonic()))
+            desired, now = self._desired_count(task), time.monotonic()
+            self._scale_to(self._hysteresis.step(task, self.record.target, desired, now))
         if self._failures:
             if time.monotonic() - self._failed_at > _FAILURE_MEMORY_SECONDS:
                 self._failures = 0
@@ -174,27 +174,27 @@ class Service:
         self._due = False
         if self.record.closing or self.runtime.stopping:
             return
-        with self.runtime.meter.operation_seconds.labels("reconcile").time():
+        with self.runtime.metrics.operation_seconds.labels("reconcile").time():
             version = self.current
-            steps = decisions.decide(self._members(), self._desired(), self._leaving())
-            for replica_id in steps.route:
+            actions = decisions.decide(self._live_replicas(), self._desired(), self._leaving())
+            for replica_id in actions.route:
                 self.replicas[replica_id].update(routed=True)
-            for replica_id in steps.retire:
+            for replica_id in actions.retire:
                 self.replicas[replica_id].retire(f"not needed by version {version.number}")
             self.reroute()
-            if steps.complete:
-                self.revise(version, proven=True)
-            if steps.route and self.record.first_ready_at is None:
-                self._remember(first_ready_at=time.time())
+            if actions.complete:
+                self.update_version(version, proven=True)
+            if actions.route and self.record.first_ready_at is None:
+                self._persist(first_ready_at=time.time())
             if time.monotonic() - self._failed_at >= decisions.backoff_seconds(self._failures):
-                self._launch(steps.launch)
+                self._launch(actions.launch)
             if self.is_pool:
                 self._queue.dispatch(self)
-            self._tidy()
+            self._prune()
 
-    def _members(self) -> list[decisions.Member]:
+    def _live_replicas(self) -> list[decisions.LiveReplica]:
         return [
-            decisions.Member(
+            decisions.LiveReplica(
                 replica.id,
                 replica.record.version,
                 replica.record.status,
@@ -210,15 +210,15 @@ class Service:
         return sum(not each.live and not each.gone.is_set() for each in self.replicas.values())
 
     def _desired(self) -> decisions.Desired:
-        version = self.current
+        version, hold = self.current, self.current.hold
         return decisions.Desired(
             version.number,
             self.record.target + version.task.scaling.num_overprovision,
             blue_green=version.record.mode == "blue_green",
-            blocked=bool(version.obstacle),
+            blocked=bool(version.blocked_reason),
             abandoned=bool(version.record.error),
             max_unavailable=0 if version.record.proven else version.record.max_unavailable,
-            whole=version.hold.target + version.scaling.num_overprovision if version.hold else 0,
+            full_count=hold.target + version.scaling.num_overprovision if hold else 0,
         )
 
     def _launch(self, count: int) -> None:
@@ -238,73 +238,74 @@ class Service:
                 self.save(record, last_replica_id=record.replica_id)
                 self.replicas[record.replica_id] = replica = Replica(self, record)
                 self.log.write(f"replica {replica.id} of version {record.version} is launching")
-                self.meter.starts.inc()
+                self.metrics.starts.inc()
                 replica.start(fresh=True)
         except (StoreError, RefusalError) as error:
             self.log.write(f"can't launch a replica: {error}")
             self._failures, self._failed_at = self._failures + 2, time.monotonic()
 
     def _free_lineage(self) -> int:
-        taken = {self.replicas[m.replica_id].record.seat for m in self._members() if m.matches}
+        peers = [each.replica_id for each in self._live_replicas() if each.matches]
+        taken = {self.replicas[replica_id].record.seat for replica_id in peers}
         return min(set(range(len(taken) + 1)) - taken)
 
     def _free_port(self) -> int:
-        with listeners.bind_any(listeners.FOR_REPLICAS, self.runtime.neighbourhood) as listener:
+        with free_ports.bind_any(free_ports.FOR_REPLICAS, self.runtime.ports) as listener:
             return int(listener.getsockname()[1])
 
-    def _promote(self) -> None:
+    def _reuse_replicas(self) -> None:
         for replica in self.replicas.values():
             older = replica.live and replica.version is not self.current
             if older and replica.version.replica_part == self.current.replica_part:
-                replica.promote(self.current)
+                replica.reuse_for(self.current)
 
-    def _tidy(self) -> None:
+    def _prune(self) -> None:
         """Delete the replica rows, versions and files that are no longer needed."""
         failing = self._failures > 0
         for replica in retention.stale_replicas(self.replicas.values(), self.current, failing):
-            self.runtime.remember(delete=[replica.record])
+            self.runtime.persist(delete=[replica.record])
             del self.replicas[replica.id]
             self.files.prune_logs(self.replicas)
             self.changed()
         if unused := retention.unused_versions(self.versions, self.replicas.values()):
-            self.runtime.remember(delete=[self.versions.pop(number).record for number in unused])
+            self.runtime.persist(delete=[self.versions.pop(number).record for number in unused])
             kept = [*self.versions.values(), self.staged or self.current]
             needed = [digest for version in kept for digest in version.digests]
             trash = self.files.unused_content(needed)
             events.spawn(asyncio.to_thread(folder.delete, *trash))
 
-    def _wish(self, task: tasks.Task) -> int:
+    def _desired_count(self, task: tasks.Task) -> int:
         if not self.is_pool:
-            return autoscale.service_wish(task, self._demand.requests, self._demand.held)
-        return autoscale.pool_wish(task, self.record.target, *self._queue.load(self.name))
+            return autoscale.desired_replicas(task, self._demand.requests, self._demand.waiting)
+        return autoscale.desired_workers(task, self.record.target, *self._queue.load(self.name))
 
-    def _aim(self, target: int) -> None:
+    def _scale_to(self, target: int) -> None:
         if target != self.record.target:
             self.log.write(f"scaling from {self.record.target} to {target}")
-            self._remember(target=target)
+            self._persist(target=target)
 
-    def _hear(self, news: messages.News) -> None:
-        if isinstance(news, messages.Demand):
-            self._demand = news
-            self._wake()
-        elif isinstance(news, messages.Suspect):
-            if replica := self.replicas.get(news.replica_id):
-                replica.suspect.set()
+    def _on_report(self, report: messages.Report) -> None:
+        if isinstance(report, messages.Demand):
+            self._demand = report
+            self._scale_from_zero()
+        elif isinstance(report, messages.Suspect):
+            if replica := self.replicas.get(report.replica_id):
+                replica.probe_now.set()
         elif self.endpoint:
-            self.break_down(news.reason)
+            self.fail(report.reason)
             events.spawn(self.endpoint.close())
 
-    def _wake(self) -> None:
+    def _scale_from_zero(self) -> None:
         """Scale up from zero at once if requests are waiting at the load balancer."""
-        if self._demand.held:
-            self._aim(max(1, self.record.target))
+        if self._demand.waiting:
+            self._scale_to(max(1, self.record.target))
 
-    def _learn_secrets(self) -> None:
+    def _rebuild_redactor(self) -> None:
         """Rebuild the one redactor that serves this service's logs, status and supervisors."""
         self._secrets = {value for each in self.versions.values() for value in each.secret_values}
         self.redactor = Redactor(self._secrets)
 
-    def _remember(self, **changes: Any) -> None:
+    def _persist(self, **changes: Any) -> None:
         self.record = dataclasses.replace(self.record, **changes)
-        self.runtime.remember(self.record)
+        self.runtime.persist(self.record)
         self.changed()

@@ -12,7 +12,7 @@ import grpc
 from pulumi_skyserve import events
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.errors import RefusalError
-from pulumi_skyserve.controller.process import listeners
+from pulumi_skyserve.controller.process import free_ports
 from pulumi_skyserve.controller.reconcile import endpoint
 from pulumi_skyserve.controller.reconcile.damaged import Damaged
 from pulumi_skyserve.controller.reconcile.job_queue import JobQueue
@@ -41,13 +41,14 @@ class ServiceTable:
         records = store.load(ServiceRecord)
         # A row that can't be read still has its name.
         unread = store.unreadable - {record.name for record in records}
+        records += [folder.placeholder_record(self.runtime.home, name) for name in unread]
         # Nothing is awaited below, since a pool must know its busy workers before it reconciles.
-        for record in [*records, *(folder.stand_in(self.runtime.home, name) for name in unread)]:
+        for record in records:
             own = [replica for replica in replicas if replica.service == record.name]
             try:
                 service = self._load(record, [v for v in versions if v.service == record.name], own)
             except Exception as error:  # One damaged service must not stop the others.
-                self._set_aside(record, own, error)
+                self._add_damaged(record, own, error)
                 continue
             self.services[record.name] = service
             service.resume(own)
@@ -66,7 +67,7 @@ class ServiceTable:
             raise RefusalError(f"There is no service or pool {name!r}.", grpc.StatusCode.NOT_FOUND)
         return self.services[name]
 
-    def get_open(self, name: str) -> Service:
+    def get_active(self, name: str) -> Service:
         service = self.get(name)
         if service.record.closing:
             raise RefusalError(f"{name!r} is shutting down.")
@@ -78,7 +79,7 @@ class ServiceTable:
             raise RefusalError(f"{name!r} already exists.", grpc.StatusCode.ALREADY_EXISTS)
         version = _version(name, 1, bundle)
         task = version.task
-        listener = listeners.bind_any(listeners.FOR_BALANCERS) if task.kind == "service" else None
+        listener = free_ports.bind_any(free_ports.FOR_BALANCERS) if task.kind == "service" else None
         record = ServiceRecord(
             name=name,
             hash=str(uuid.uuid4()),
@@ -106,12 +107,12 @@ class ServiceTable:
         service.changed()
 
     def add_version(self, name: str) -> int:
-        service = self.get_open(name)
+        service = self.get_active(name)
         service.save(reserved=service.record.reserved + 1)
         return service.record.reserved
 
     def stage(self, name: str, number: int, bundle: local_pb2.Bundle) -> None:
-        service = self.get_open(name)
+        service = self.get_active(name)
         if number != service.record.reserved or number <= service.record.current:
             raise RefusalError(f"Version {number} of {name!r} was superseded by another update.")
         version = _version(name, number, bundle)
@@ -126,7 +127,7 @@ class ServiceTable:
         service.staged = version
 
     def update(self, name: str, number: int, mode: str) -> None:
-        service = self.get_open(name)
+        service = self.get_active(name)
         if mode not in ("rolling", "blue_green"):
             raise RefusalError(
                 "The mode is rolling or blue_green.", grpc.StatusCode.INVALID_ARGUMENT
@@ -165,7 +166,7 @@ class ServiceTable:
         return "\n".join(lines) or "Nothing of that name is running."
 
     def terminate_replica(self, name: str, replica_id: int, purge: bool) -> str:
-        service = self.get_open(name)
+        service = self.get_active(name)
         replica = service.replicas.get(replica_id)
         label = f"Replica {replica_id} of {name!r}"
         if replica is None:
@@ -205,22 +206,22 @@ class ServiceTable:
             try:
                 _check_tls(service.current.task, service.files)
             except tls.CertificateError as error:
-                service.break_down(str(error))
+                service.fail(str(error))
         return service
 
     def _listener(self, service: Service) -> socket.socket:
         """Return the endpoint's socket. A load balancer that still runs has kept it open."""
         was = service.record.port
         with contextlib.suppress(OSError):
-            return self.runtime.balancer.listeners.get(was) or listeners.bind(was)
-        listener = listeners.bind_any(listeners.FOR_BALANCERS)
+            return self.runtime.balancer.listeners.get(was) or free_ports.bind(was)
+        listener = free_ports.bind_any(free_ports.FOR_BALANCERS)
         port = listener.getsockname()[1]
         log.warning("%s: port %d was taken; moved to %d", service.name, was, port)
         service.record = dataclasses.replace(service.record, port=port)
-        self.runtime.remember(service.record)
+        self.runtime.persist(service.record)
         return listener
 
-    def _set_aside(
+    def _add_damaged(
         self, record: ServiceRecord, replicas: list[ReplicaRecord], error: Exception
     ) -> None:
         # Only an OSError's text is given, as another's may quote the task and its secrets.
@@ -244,7 +245,7 @@ class ServiceTable:
             await service.endpoint.close()
         await service.stop_replicas("the service is shutting down")
         await asyncio.to_thread(folder.delete, service.files.root)
-        self.runtime.remember(delete=service.records)
+        self.runtime.persist(delete=service.records)
         self.runtime.store.scrub()
         del self.services[service.name]
         service.changed()

@@ -33,10 +33,10 @@ class ServiceFolder:
     def replica(self, replica_id: int) -> Path:
         return self.root / "replicas" / str(replica_id)
 
-    def plain_replica(self, replica_id: int) -> Path:
+    def shell_safe_replica(self, replica_id: int) -> Path:
         """Return the replica's folder by a path that a shell script needn't quote."""
         self._home.link()
-        return self._home.plain_root / self.replica(replica_id).relative_to(self._home.root)
+        return self._home.shell_safe_root / self.replica(replica_id).relative_to(self._home.root)
 
     def log(self, name: str | int) -> Path:
         """Return the path of a replica's log, or of the `controller` or `load_balancer` log."""
@@ -54,7 +54,7 @@ class ServiceFolder:
             source = Path(offered.get(digest, ""))
             if not re.fullmatch("[0-9a-f]{64}", digest) or source.parent.parent != self._incoming:
                 raise RefusalError(
-                    "The task names files that were not sent, and the controller no longer holds."
+                    "The task names files that were not sent, and the controller no longer has."
                 )
             source.rename(self._content / digest)
 
@@ -73,7 +73,7 @@ class ServiceFolder:
             logfile.remove(self.log(replica_id))
 
 
-def stand_in(home: Home, name: str) -> ServiceRecord:
+def placeholder_record(home: Home, name: str) -> ServiceRecord:
     """Return a record that leads to the folder of a service whose own record can't be read."""
     folders = home.services.glob(f"{glob.escape(name)}-{'?' * 8}")
     return ServiceRecord(name, hash=next((path.name[-8:] for path in folders), ""), port=-1)

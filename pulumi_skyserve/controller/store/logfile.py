@@ -12,7 +12,7 @@ from pulumi_skyserve.log_writer import FLUSH_SECONDS, older
 _CHUNK = 1 << 18
 #: A long log is sent in small pieces with pauses, so that it doesn't delay requests on a machine
 #: with few cores.
-_TURN, _PAUSE_SECONDS = 1 << 15, 0.001
+_PIECE, _PAUSE_SECONDS = 1 << 15, 0.001
 
 
 def remove(path: Path) -> None:
@@ -24,7 +24,7 @@ async def read(path: Path, tail: int | None, more: Callable[[], bool]) -> AsyncI
     """Yield the log, or its last `tail` lines, then follow it for as long as `more()`."""
     file = _open(path)
     try:
-        data = await asyncio.to_thread(_so_far, path, file, tail)
+        data = await asyncio.to_thread(_read_existing, path, file, tail)
         following = more()
         while True:
             for text in _pieces(data):
@@ -47,7 +47,7 @@ async def read(path: Path, tail: int | None, more: Callable[[], bool]) -> AsyncI
             file.close()
 
 
-def _so_far(path: Path, file: BinaryIO | None, tail: int | None) -> bytes:
+def _read_existing(path: Path, file: BinaryIO | None, tail: int | None) -> bytes:
     data = b""
     with contextlib.suppress(FileNotFoundError):
         data = older(path).read_bytes()
@@ -61,7 +61,7 @@ def _pieces(data: bytes) -> list[str]:
     """Split a log into pieces well under gRPC's message limit, at line ends where possible."""
     pieces, start = [], 0
     while start < len(data):
-        end = data.find(b"\n", start + _TURN, start + _CHUNK) + 1
+        end = data.find(b"\n", start + _PIECE, start + _CHUNK) + 1
         end = end or data.rfind(b"\n", start, start + _CHUNK) + 1 or start + _CHUNK
         pieces.append(data[start:end].decode(errors="replace"))
         start = end

@@ -26,7 +26,7 @@ class Version:
         self.replica_digest = effects.replica_digest(self.task.document)
 
     @property
-    def obstacle(self) -> str:
+    def blocked_reason(self) -> str:
         """Why no more replicas of this version are launched; empty if they may be."""
         stalled = self.record.stalled and not self.record.ever_ready
         return self.record.error or ("a replica failed before any was ready" if stalled else "")

@@ -55,7 +55,7 @@ def _problem(key: Key, node: yaml.Node, cause: str) -> Problem:
     return Problem(key, f"line {node.start_mark.line + 1} {cause}")
 
 
-def _hold_to_limits(key: Key, depth: int, values: int, characters: int = 0) -> None:
+def _enforce_limits(key: Key, depth: int, values: int, characters: int = 0) -> None:
     if depth > limits.DEPTH:
         raise Problem(key, f"is nested more than {limits.DEPTH} levels deep, or an alias loops.")
     if values > limits.VALUES or characters > limits.CHARACTERS:
@@ -69,7 +69,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
     def descend_resolver(self, parent: yaml.Node, index: object) -> None:
         """Limit the nesting as PyYAML enters each node, or its C code would recurse and crash."""
         self._written += 1
-        _hold_to_limits((), self._depth, self._written)
+        _enforce_limits((), self._depth, self._written)
         self._depth += 1
 
     def ascend_resolver(self) -> None:
@@ -82,7 +82,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
         """Check a node, and return a copy with its aliases expanded that is safe to construct."""
         self._expanded += 1
         self._characters += len(node.value) if node.id == "scalar" else 0
-        _hold_to_limits(key[:1], len(key), self._expanded, self._characters)
+        _enforce_limits(key[:1], len(key), self._expanded, self._characters)
         if node.tag not in _UNTYPED and node.tag not in _TYPED:
             raise _problem(key, node, "has a YAML tag. Quote a value that starts with `!`.")
         if isinstance(node, yaml.MappingNode):

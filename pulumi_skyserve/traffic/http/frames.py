@@ -10,7 +10,7 @@ class Frames:
     """One direction of a WebSocket."""
 
     def __init__(self) -> None:
-        self.said_goodbye = False
+        self.saw_close = False
         self._header = b""
         #: The number of bytes that are left of the current frame.
         self._skip = 0
@@ -24,6 +24,6 @@ class Frames:
                 break
             if length in _LONG_LENGTHS:
                 length = int.from_bytes(data[start + 2 : payload], "big")
-            self.said_goodbye |= data[start] & 15 == _CLOSE
+            self.saw_close |= data[start] & 15 == _CLOSE
             start = payload + masked * _MASK_BYTES + length
         self._header, self._skip = data[start:], max(0, start - len(data))

@@ -51,7 +51,7 @@ class Request:
     body: bodies.Body
     chunked: bool = False
     #: True for an HTTP/1.1 client, which can take a chunked reply.
-    modern: bool = True
+    http11: bool = True
     keep_alive: bool = False
     websocket: bool = False
     expects_continue: bool = False
@@ -100,10 +100,10 @@ def request(head: bytes, forwarding: bytes) -> Request:
         raise MalformedError("Only HTTP/1 is spoken here.", 505)
     if method in (b"CONNECT", b"TRACE"):
         raise MalformedError("That method is not passed on.", 405)
-    modern = version != b"1.0"
+    http11 = version != b"1.0"
     fields = _Fields(head[line.end() :], _NOT_FROM_CLIENTS, lenient=False)
     read, host = fields.read, fields.read.get(b"host")
-    if (modern and host is None) or (host is not None and not _HOST.fullmatch(host)):
+    if (http11 and host is None) or (host is not None and not _HOST.fullmatch(host)):
         raise MalformedError("A request needs one valid Host header.")
     added = forwarding
     if not target.startswith(b"/"):
@@ -114,7 +114,7 @@ def request(head: bytes, forwarding: bytes) -> Request:
     elif host is None:
         added = b"Host: localhost\r\n" + added
     if chunked := fields.chunked():
-        if not modern:
+        if not http11:
             raise MalformedError("HTTP/1.0 has no chunked bodies.")
         added += _CHUNKED
     if websocket := read.get(b"upgrade", b"").lower() == b"websocket":
@@ -126,10 +126,10 @@ def request(head: bytes, forwarding: bytes) -> Request:
         b"%b %b HTTP/1.1\r\n%b%b\r\n" % (method, target, b"".join(fields.lines), added),
         body,
         chunked,
-        modern,
-        fields.keep_alive(modern),
+        http11,
+        fields.keep_alive(http11),
         websocket,
-        modern and read.get(b"expect", b"").lower() == b"100-continue",
+        http11 and read.get(b"expect", b"").lower() == b"100-continue",
         body.done and method in (b"GET", b"HEAD", b"OPTIONS"),
     )
 

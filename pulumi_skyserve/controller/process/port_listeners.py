@@ -19,7 +19,7 @@ _SEARCHES = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Holder:
+class ListeningProcess:
     pid: int
     #: The uid of the replica or job that the process belongs to; empty if there is none.
     uid: str = ""
@@ -31,12 +31,12 @@ class Holder:
 class Listener:
     port: int
     #: None if the process can't be seen, as when it is another user's.
-    holder: Holder | None
+    process: ListeningProcess | None
     #: The socket's inode; 0 where the system doesn't report one.
     inode: int = 0
 
 
-class Survey:
+class ListenerTable:
     """The listeners at one moment, indexed by port and by replica."""
 
     def __init__(self, listeners: Iterable[Listener]) -> None:
@@ -44,8 +44,8 @@ class Survey:
         self._by_uid: dict[str, list[Listener]] = collections.defaultdict(list)
         for listener in listeners:
             self._by_port[listener.port].append(listener)
-            if listener.holder:
-                self._by_uid[listener.holder.uid].append(listener)
+            if listener.process:
+                self._by_uid[listener.process.uid].append(listener)
 
     def on(self, port: int) -> list[Listener]:
         return self._by_port.get(port, [])
@@ -54,21 +54,21 @@ class Survey:
         return self._by_uid.get(uid, [])
 
 
-class Census:
+class ListenerLookup:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
-        self._last, self._taken_at = Survey([]), 0.0
+        self._last, self._taken_at = ListenerTable([]), 0.0
         #: Each socket's process, by inode. Only a socket that is new needs a search.
-        self._holders: dict[int, Holder] = {}
+        self._processes: dict[int, ListeningProcess] = {}
         self._missed: dict[int, int] = {}
 
-    async def take(self) -> Survey:
+    async def current(self) -> ListenerTable:
         """Return a table that is no older than this call. Concurrent callers share one."""
         asked_at = time.monotonic()
         async with self._lock:
             if self._taken_at <= asked_at:
                 started = time.monotonic()
-                self._last = Survey(await asyncio.to_thread(self._listeners))
+                self._last = ListenerTable(await asyncio.to_thread(self._listeners))
                 self._taken_at = started
             return self._last
 
@@ -76,27 +76,27 @@ class Census:
         ports = listening.sockets()
         if ports is None:
             return _ask_each_process()
-        holders = {inode: each for inode, each in self._holders.items() if inode in ports}
-        missed = {inode: self._missed.get(inode, 0) for inode in ports.keys() - holders.keys()}
-        holders |= _holders([inode for inode, count in missed.items() if count < _SEARCHES])
-        self._holders, self._missed = holders, {inode: n + 1 for inode, n in missed.items()}
-        if missed.keys() - holders.keys():  # Drop the sockets that closed during the search.
+        known = {inode: each for inode, each in self._processes.items() if inode in ports}
+        missed = {inode: self._missed.get(inode, 0) for inode in ports.keys() - known.keys()}
+        known |= _processes_of([inode for inode, count in missed.items() if count < _SEARCHES])
+        self._processes, self._missed = known, {inode: n + 1 for inode, n in missed.items()}
+        if missed.keys() - known.keys():  # Drop the sockets that closed during the search.
             still = listening.sockets() or {}
             ports = {inode: port for inode, port in ports.items() if inode in still}
-        return [Listener(port, holders.get(inode), inode) for inode, port in ports.items()]
+        return [Listener(port, known.get(inode), inode) for inode, port in ports.items()]
 
 
-def _holders(inodes: Collection[int]) -> dict[int, Holder]:
+def _processes_of(inodes: Collection[int]) -> dict[int, ListeningProcess]:
     wanted, found = {f"socket:[{inode}]": inode for inode in inodes}, {}
     for pid in reversed(psutil.pids()) if wanted else ():  # New sockets are mostly in new pids.
         with contextlib.suppress(OSError, psutil.Error):
             for descriptor in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError):
                     if (target := os.readlink(link := f"/proc/{pid}/fd/{descriptor}")) in wanted:
-                        holder = _holder(psutil.Process(pid))
+                        described = _describe(psutil.Process(pid))
                         # A child shares its parent's sockets until it execs, so check again.
                         if os.readlink(link) == target:
-                            found[wanted.pop(target)] = holder
+                            found[wanted.pop(target)] = described
         if not wanted:
             break
     return found
@@ -109,8 +109,8 @@ def _ask_each_process() -> list[Listener]:
         with contextlib.suppress(psutil.Error):
             if _ports(process):
                 # The ports are read again after this, as in `_processes_of`.
-                holder = _holder(process)
-                found += [Listener(port, holder) for port in _ports(process)]
+                described = _describe(process)
+                found += [Listener(port, described) for port in _ports(process)]
     return found
 
 
@@ -122,8 +122,8 @@ def _ports(process: psutil.Process) -> list[int]:
     ]
 
 
-def _holder(process: psutil.Process) -> Holder:
-    return Holder(process.pid, _uid(process), process.name(), process.cwd())
+def _describe(process: psutil.Process) -> ListeningProcess:
+    return ListeningProcess(process.pid, _uid(process), process.name(), process.cwd())
 
 
 def _uid(process: psutil.Process | None) -> str:

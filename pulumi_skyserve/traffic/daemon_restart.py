@@ -11,17 +11,17 @@ from pulumi_skyserve import processes
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 60
 
 log = logging.getLogger("balancer")
 
 
-async def revive(home: Home, wanted: Callable[[], bool]) -> bool:
+async def restart_daemon(home: Home, wanted: Callable[[], bool]) -> bool:
     """Restart the daemon for as long as `wanted()`. Return False if the home is deleted."""
     pause, due = 1, 0.0
     while True:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
         if not wanted():
             return True
         if await asyncio.to_thread(home.deleted):
@@ -36,9 +36,9 @@ async def revive(home: Home, wanted: Callable[[], bool]) -> bool:
 
 
 def _start(home: Home, wanted: Callable[[], bool]) -> None:
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as lock:
         try:
-            held.enter_context(processes.locked(home.start_lock, 0))
+            lock.enter_context(processes.locked(home.start_lock, 0))
         except SkyServeError:
             return  # A client is starting, replacing or stopping it.
         if not wanted() or processes.listening(home.socket):

@@ -4,8 +4,8 @@ import dataclasses
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from pulumi_skyserve.controller.process import rewrite
-from pulumi_skyserve.controller.process.census import Listener, Survey
+from pulumi_skyserve.controller.process import port_rewrite
+from pulumi_skyserve.controller.process.port_listeners import Listener, ListenerTable
 from pulumi_skyserve.controller.store.records import ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model import statuses
@@ -20,7 +20,7 @@ _EPHEMERAL = 32768
 _FEW_PORTS = 16
 
 
-class Tenant:
+class PortUser:
     """A replica of any service, from its launch until its processes are gone."""
 
     def __init__(self, record: ReplicaRecord, version: Version, folder: str) -> None:
@@ -34,7 +34,7 @@ class Tenant:
         #: The other ports in the task's `resources.ports`.
         self.opened = [range(first, last + 1) for first, last in listed - {(declared, declared)}]
         #: The other numbers in the task's script and variables that may be ports.
-        self.named = rewrite.possible_ports(self.script, task.envs) - {declared}
+        self.named = port_rewrite.possible_ports(self.script, task.envs) - {declared}
 
     @property
     def port(self) -> int:
@@ -44,7 +44,7 @@ class Tenant:
     def live(self) -> bool:
         return self.record.status in statuses.REPLICA_LIVE
 
-    def resembles(self, other: "Tenant") -> bool:
+    def resembles(self, other: "PortUser") -> bool:
         """Whether the two can be expected to start the same servers."""
         same_service = self.record.service == other.record.service
         if self.script == other.script:
@@ -54,8 +54,8 @@ class Tenant:
 
 
 @dataclasses.dataclass(frozen=True)
-class Clash:
-    other: Tenant
+class Conflict:
+    other: PortUser
     port: int
 
     def __str__(self) -> str:
@@ -67,49 +67,51 @@ class Clash:
         )
 
 
-Tenants = Mapping[str, Tenant]
+PortUsers = Mapping[str, PortUser]
 
 
-def is_own(me: Tenant, listener: Listener, tenants: Tenants) -> bool:
-    holder = listener.holder
-    if holder and holder.uid in tenants:
-        return holder.uid == me.uid
-    if holder and f"{holder.cwd}/".startswith(f"{me.folder}/"):
+def is_own(me: PortUser, listener: Listener, users: PortUsers) -> bool:
+    process = listener.process
+    if process and process.uid in users:
+        return process.uid == me.uid
+    if process and f"{process.cwd}/".startswith(f"{me.folder}/"):
         return True
     # No other replica was told this port, so a listener under `sudo` or in a container is ours.
-    indirect = not holder or me.uses_containers or _CONTAINERS.search(holder.program)
+    indirect = not process or me.uses_containers or _CONTAINERS.search(process.program)
     return bool(indirect) and listener.port == me.port != me.declared_port
 
 
-def shared(me: Tenant, survey: Survey, tenants: Tenants) -> Clash | None:
+def shared_port(me: PortUser, table: ListenerTable, users: PortUsers) -> Conflict | None:
     """Find a port on which both this replica and another listen, as SO_REUSEPORT allows."""
-    ports = {listener.port for listener in survey.of(me.uid)}
-    return next(_held_by_others(me, ports, survey, tenants), None)
+    ports = {listener.port for listener in table.of(me.uid)}
+    return next(_used_by_others(me, ports, table, users), None)
 
 
-def gives_way(me: Tenant, other: Tenant) -> bool:
+def must_stop(me: PortUser, other: PortUser) -> bool:
     """Whether `me` must stop. The replica that has had traffic stays, or else the older one."""
     own, theirs = ((not r.routed, r.launched_at, r.uid) for r in (me.record, other.record))
     return own > theirs
 
 
-def named(me: Tenant, survey: Survey, tenants: Tenants) -> Clash | None:
+def hard_coded_port(me: PortUser, table: ListenerTable, users: PortUsers) -> Conflict | None:
     """Find a port that the task spells out, and on which another replica has a second server."""
-    ports = me.named - {listener.port for listener in survey.of(me.uid)}
-    clashes = _held_by_others(me, ports, survey, tenants)
-    return next((c for c in clashes if c.port not in (c.other.port, c.other.declared_port)), None)
+    ports = me.named - {listener.port for listener in table.of(me.uid)}
+    conflicts = _used_by_others(me, ports, table, users)
+    return next((c for c in conflicts if c.port not in (c.other.port, c.other.declared_port)), None)
 
 
-def missing(me: Tenant, survey: Survey, tenants: Tenants, failed_to_bind: bool) -> Clash | None:
+def missing_second_server(
+    me: PortUser, table: ListenerTable, users: PortUsers, failed_to_bind: bool
+) -> Conflict | None:
     """Find a second server that another replica has, and that this one should have but lacks.
 
     The other replica's server may then have answered this one's probe. A replica should have such a
     server if it resembles the other, declares the port, or tried to bind a port that was taken.
     """
-    own = {listener.port for listener in survey.of(me.uid)} - {me.port}
-    for other in tenants.values():
-        listeners = survey.of(other.uid) if other is not me else []
-        fronts = {listener.holder for listener in listeners if listener.port == other.port}
+    own = {listener.port for listener in table.of(me.uid)} - {me.port}
+    for other in users.values():
+        listeners = table.of(other.uid) if other is not me else []
+        fronts = {listener.process for listener in listeners if listener.port == other.port}
         alike = bool(listeners) and me.resembles(other)
         theirs = {
             each.port
@@ -117,24 +119,24 @@ def missing(me: Tenant, survey: Survey, tenants: Tenants, failed_to_bind: bool) 
             if each.port != other.port
             and (
                 failed_to_bind
-                or (alike and each.holder not in fronts)
+                or (alike and each.process not in fronts)
                 or any(each.port in span and len(span) <= _FEW_PORTS for span in me.opened)
             )
         }
-        if (theirs and not own) or (alike and _fixed(own) < _fixed(theirs)):
-            return Clash(other, min(theirs - own))
+        if (theirs and not own) or (alike and _count_fixed(own) < _count_fixed(theirs)):
+            return Conflict(other, min(theirs - own))
     return None
 
 
-def _held_by_others(
-    me: Tenant, ports: Collection[int], survey: Survey, tenants: Tenants
-) -> Iterator[Clash]:
+def _used_by_others(
+    me: PortUser, ports: Collection[int], table: ListenerTable, users: PortUsers
+) -> Iterator[Conflict]:
     for port in sorted(ports):
-        for listener in survey.on(port):
-            other = tenants.get(listener.holder.uid) if listener.holder else None
+        for listener in table.on(port):
+            other = users.get(listener.process.uid) if listener.process else None
             if other and other is not me:
-                yield Clash(other, port)
+                yield Conflict(other, port)
 
 
-def _fixed(ports: Collection[int]) -> int:
+def _count_fixed(ports: Collection[int]) -> int:
     return sum(port < _EPHEMERAL for port in ports)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pulumi_skyserve.controller.process import rewrite
+from pulumi_skyserve.controller.process import port_rewrite
 
 SURE = [
     "python3 -m http.server {}",
@@ -42,15 +42,15 @@ NEVER = [
 
 @pytest.mark.parametrize("script", SURE + GUESSED)
 def test_the_port_is_rewritten(script):
-    plan = rewrite.plan(script.format(8000), {}, 8000)
+    rewrite = port_rewrite.find(script.format(8000), {}, 8000)
 
-    assert plan.script(script.format(8000), 21000) == script.format(21000)
-    assert plan.guessed == (script in GUESSED)
+    assert rewrite.script(script.format(8000), 21000) == script.format(21000)
+    assert rewrite.guessed == (script in GUESSED)
 
 
 @pytest.mark.parametrize("script", NEVER)
 def test_other_numbers_are_not(script):
-    assert not rewrite.plan(script, {}, 8000)
+    assert not port_rewrite.find(script, {}, 8000)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,9 @@ def test_other_numbers_are_not(script):
     ],
 )
 def test_variables(script, envs, moved, guessed):
-    plan = rewrite.plan(script, envs, 8000)
+    rewrite = port_rewrite.find(script, envs, 8000)
 
-    assert (plan.variables(envs, 21000), plan.guessed) == (moved, guessed)
+    assert (rewrite.variables(envs, 21000), rewrite.guessed) == (moved, guessed)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
@@ -79,10 +79,10 @@ def test_a_line_is_rewritten_alike_whatever_is_around_it(ports, others, random):
     random.shuffle(lines)
     written, expected = ("\n".join(column) for column in zip(*lines, strict=True))
 
-    assert rewrite.plan(written, {}, 8000).script(written, 21000) == expected
+    assert port_rewrite.find(written, {}, 8000).script(written, 21000) == expected
 
 
 def test_the_numbers_that_may_be_fixed_ports():
     script = "engine 9001 --max-len 9002 $((9003 + ID)) far:9004 localhost:9005 # 9006"
 
-    assert rewrite.possible_ports(script, {"E": "9007", "SIZE": "9008"}) == {9001, 9005, 9007}
+    assert port_rewrite.possible_ports(script, {"E": "9007", "SIZE": "9008"}) == {9001, 9005, 9007}

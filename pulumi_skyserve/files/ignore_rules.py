@@ -21,9 +21,9 @@ _GIT_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR",
 
 
 class _Line(NamedTuple):
-    """A line of an ignore file. `folder` is where that file is, relative to the root."""
+    """A line of an ignore file. `base` is where that file is, relative to the root."""
 
-    home: str
+    base: str
     regex: re.Pattern[str]
     ignores: bool
     folders_only: bool
@@ -49,24 +49,24 @@ class Rules:
 
     def within(self, folder: str, prefix: str, names: Collection[str]) -> "Rules":
         """Return the rules inside a folder that contains these names."""
-        if self.ignore_file == _GITIGNORE and ".git" in names:
-            return Rules(_GITIGNORE, _ask_git(folder, prefix))._reading(folder, prefix, names)
-        return self._reading(folder, prefix, names)
+        is_repository = self.ignore_file == _GITIGNORE and ".git" in names
+        rules = Rules(_GITIGNORE, _ask_git(folder, prefix)) if is_repository else self
+        return rules._with_ignore_file(folder, prefix, names)
 
     def ignores(self, prefix: str, name: str, *, is_folder: bool) -> bool:
         if name in _ALWAYS:
             return True
         if self.from_git is not None:
             return (f"{prefix}{name}/" if is_folder else prefix + name) in self.from_git
-        for home, regex, ignores, folders_only, by_name in self.lines:
+        for base, regex, ignores, folders_only, by_name in self.lines:
             if is_folder or not folders_only:
-                match = regex.search(name if by_name else prefix[len(home) :] + name)
+                match = regex.search(name if by_name else prefix[len(base) :] + name)
                 # pathspec's only group marks a match of a folder above the path.
                 if match and match.lastindex is None:
                     return ignores
         return False
 
-    def _reading(self, folder: str, prefix: str, names: Collection[str]) -> "Rules":
+    def _with_ignore_file(self, folder: str, prefix: str, names: Collection[str]) -> "Rules":
         path = Path(folder, self.ignore_file)
         if self.from_git is not None or self.ignore_file not in names or not path.is_file():
             return self
@@ -86,7 +86,7 @@ def _read_lines(path: str) -> list[str]:
     return lines
 
 
-def _compile(home: str, lines: list[str]) -> Iterator[_Line]:
+def _compile(base: str, lines: list[str]) -> Iterator[_Line]:
     """Compile the lines that have a pattern, last line first.
 
     We use pathspec only to translate globs. Its own matching applies a line about a folder to
@@ -102,7 +102,7 @@ def _compile(home: str, lines: list[str]) -> Iterator[_Line]:
             [pattern] = pathspec.GitIgnoreSpec.from_lines([escaped]).patterns
             if not glob.startswith("#") and (regex := getattr(pattern, "regex", None)):
                 by_name = "/" not in bare.removeprefix("**/")
-                yield _Line(home, regex, not glob.startswith("!"), glob.endswith("/"), by_name)
+                yield _Line(base, regex, not glob.startswith("!"), glob.endswith("/"), by_name)
 
 
 def _as_git_pattern(glob: str) -> str:

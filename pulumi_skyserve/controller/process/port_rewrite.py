@@ -42,7 +42,7 @@ _SUM = re.compile(r"\+\s*\Z")
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Rewrite:
     """The places where a task spells out its own port."""
 
     declared: int
@@ -68,16 +68,16 @@ class Plan:
         return text
 
 
-def plan(script: str, envs: Mapping[str, str], declared: int) -> Plan:
+def find(script: str, envs: Mapping[str, str], declared: int) -> Rewrite:
     """Find the places that surely name the port. With none, guess one number or variable."""
     mentions = _mentions(script, declared)
     sure = tuple(at for at in mentions if _surely(script, at))
     aware = "SKYSERVE_PORT" in script
-    holders = [name for name, value in envs.items() if value == str(declared)]
-    holders = [name for name in holders if all(_possibly(script, at) for at in _uses(script, name))]
+    equal = [name for name, value in envs.items() if value == str(declared)]
+    candidates = [n for n in equal if all(_possibly(script, at) for at in _uses(script, n))]
     variables: dict[str, tuple[int, ...]] = {
         name: (0,)
-        for name in holders
+        for name in candidates
         if name == "PORT" or (not aware and any(_surely(script, at) for at in _uses(script, name)))
     }
     # A value such as `http://localhost:8000` follows the port wherever it goes.
@@ -88,13 +88,13 @@ def plan(script: str, envs: Mapping[str, str], declared: int) -> Plan:
         and (found := tuple(at for at in _mentions(value, declared) if _surely(value, at)))
     }
     if sure or variables or aware:
-        return Plan(declared, sure, variables | addresses)
+        return Rewrite(declared, sure, variables | addresses)
     if len(mentions) == 1 and _possibly(script, mentions[0]):
-        return Plan(declared, mentions, addresses, guessed=True)
-    holders = [name for name in holders if _possibly(f"{name}=", len(name) + 1)]
-    named = [name for name in holders if "port" in _words(name)]
-    guesses = dict.fromkeys(named or (holders if len(holders) == 1 else []), (0,)) | addresses
-    return Plan(declared, (), guesses, guessed=bool(guesses))
+        return Rewrite(declared, mentions, addresses, guessed=True)
+    candidates = [name for name in candidates if _possibly(f"{name}=", len(name) + 1)]
+    named = [name for name in candidates if "port" in _words(name)]
+    guesses = dict.fromkeys(named or (candidates if len(candidates) == 1 else []), (0,)) | addresses
+    return Rewrite(declared, (), guesses, guessed=bool(guesses))
 
 
 def possible_ports(script: str, envs: Mapping[str, str]) -> frozenset[int]:

@@ -144,6 +144,16 @@ def test_a_version_that_fails_unwatched_shows_at_the_next_refresh(engine, local)
     assert engine.preview(**bad).changed
 
 
+def test_purge_erases_a_failed_replica(engine, local):
+    made = engine.up(**QUICK | {"envs": {"BEHAVIOUR": "crash"}, "wait": False})
+    wait_until(lambda: any(row.failed for row in rows(local, engine)))
+
+    local.terminate_replica(made["name"], 1, purge=True)
+
+    assert not any(row.failed for row in rows(local, engine))
+    wait_until(lambda: not rows(local, engine))
+
+
 def test_a_version_that_fails_on_waking_from_zero_shows_at_the_next_refresh(engine):
     policy = {"min_replicas": 0, "max_replicas": 1, "target_qps_per_replica": 1}
     bad = QUICK | {"envs": {"BEHAVIOUR": "crash"}, "replica_policy": policy}

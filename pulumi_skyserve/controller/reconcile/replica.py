@@ -121,7 +121,8 @@ class Replica:
             self._move_to(version)
 
     def update(self, **changes: Any) -> None:
-        if not self.live:  # A probe can outlast its cancellation, and must not revive the replica.
+        # A probe can outlast its cancellation. Only a purge may change a replica that has ended.
+        if not self.live and changes.get("status") != statuses.SHUTTING_DOWN:
             return
         before, self.record = self.record, dataclasses.replace(self.record, **changes)
         if self.record == before:

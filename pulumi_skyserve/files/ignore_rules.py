@@ -83,7 +83,7 @@ def _read_lines(path: str) -> list[str]:
         # A garbled pattern would match nothing, and the files that it names would be uploaded.
         if not (is_unicode or line.isascii() or line.startswith("#")):
             raise TaskError(f"{printable(path)}: line {number} is not Unicode. Save it as UTF-8.")
-    return lines
+    return [os.fsdecode(line.encode()) for line in lines]  # File names are decoded by the locale.
 
 
 def _compile(base: str, lines: list[str]) -> Iterator[_Line]:

@@ -2,6 +2,7 @@ import concurrent.futures
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -168,6 +169,17 @@ def test_an_ignore_file_that_could_be_misread_is_refused(tmp_path, data):
     message = refusal(scan, tmp_path)
     assert ".skyignore: " in message
     assert "Save it as UTF-8" in message
+
+
+def test_an_accented_pattern_matches_under_an_ascii_locale(tmp_path):
+    write(tmp_path, {"clé.pem": "", ".skyignore": "clé.pem\n.skyignore", "m.py": ""})
+    code = (
+        "import pathlib; from pulumi_skyserve import files\n"
+        "print([entry.path for entry in files.scan('.', pathlib.Path.cwd()).entries])"
+    )
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    listed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=env)
+    assert listed == b"['m.py']\n"
 
 
 def test_in_a_repository_parents_count_and_tracked_files_stay(tmp_path):

@@ -1,6 +1,5 @@
-"""A detached exporter's entry point: `python -m pulumi_skyserve.metrics OWNER TOKEN`."""
+"""A detached exporter's entry point: `python -m pulumi_skyserve.metrics OWNER TOKEN LAUNCH_ID`."""
 
-import dataclasses
 import json
 import os
 import sys
@@ -10,20 +9,15 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 
 
-def main(owner: str, token: str) -> None:
+def main(owner: str, token: str, launch_id: str) -> None:
     from pulumi_skyserve.metrics import detached
     from pulumi_skyserve.metrics.settings import Settings
-    from pulumi_skyserve.task.document import without
 
     settings = Settings.from_json(json.loads(os.environ.pop(detached.SETTINGS_VARIABLE)))
-    with detached.Slot(Home.current(), owner).occupied(settings, token) as record:
+    with detached.Slot(Home.current(), owner).occupied(token, launch_id) as record:
         # This import is slow, so it waits until the record lets others find this process.
         from pulumi_skyserve.metrics import server
 
-        # The environment has the catalog, as the process that started this one found it.
-        settings = dataclasses.replace(
-            settings, prices=without(settings.prices or {}, "price_catalog")
-        )
         # Once its record is deleted, nobody could ever stop it.
         server.serve(
             settings, processes.report_started, lambda: os.fstat(record.fileno()).st_nlink > 0

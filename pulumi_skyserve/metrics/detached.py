@@ -17,13 +17,12 @@ from typing import IO
 import psutil
 
 from pulumi_skyserve import processes
-from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.metrics.settings import Settings
 from pulumi_skyserve.model import sky_config
-from pulumi_skyserve.pricing import prices
+from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.task.document import digest
 
 #: The settings travel in this variable, as they may hold passwords and command lines are public.
@@ -43,8 +42,7 @@ class Running:
     process: psutil.Process
     #: Which creation of the owning resource it serves.
     token: str
-    #: See `fingerprint`.
-    fingerprint: str
+    launch_id: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Slot:
     def running(self) -> list[Running]:
         return [found for path in self.folder.glob("*.json") if (found := _holder(path))]
 
-    def start(self, settings: Settings, token: str) -> None:
+    def start(self, settings: Settings, token: str, launch_id: str) -> None:
         """Start an exporter in place of any that runs here, and wait until it listens."""
         self.home.prepare()
         try:
@@ -76,12 +74,11 @@ class Slot:
         extra = {name: os.environ[name] for name in names if name in os.environ}
         extra |= sky_config.paths()
         extra["SKYSERVE_HOME"] = str(self.home.root)
-        extra[prices.VARIABLE] = _catalog(settings)
-        extra[SETTINGS_VARIABLE] = json.dumps(settings.to_json())
+        extra[SETTINGS_VARIABLE] = json.dumps(_with_absolute_catalog(settings).to_json())
         with processes.locked(self.folder / "start.lock"):
             self.stop()
             try:
-                arguments = [self.owner, token]
+                arguments = [self.owner, token, launch_id]
                 processes.start_daemon(__package__, arguments, self.log, os.environ, extra)
             except processes.StartError as error:
                 self.stop()
@@ -95,27 +92,23 @@ class Slot:
                 (self.folder / f"{found.process.pid}.json").unlink(missing_ok=True)
 
     @contextlib.contextmanager
-    def occupied(self, settings: Settings, token: str) -> Iterator[IO[str]]:
+    def occupied(self, token: str, launch_id: str) -> Iterator[IO[str]]:
         """In the exporter: hold its record, which appears whole and already locked."""
         descriptor, draft = tempfile.mkstemp(dir=self.folder)
         with open(descriptor, "w") as record:
             fcntl.flock(record, fcntl.LOCK_EX)
-            fields = {"pid": os.getpid(), "token": token, "fingerprint": fingerprint(settings)}
+            fields = {"pid": os.getpid(), "token": token, "fingerprint": launch_id}
             print(json.dumps(fields), file=record, flush=True)
             os.replace(draft, self.folder / f"{os.getpid()}.json")
             yield record
 
 
-def fingerprint(settings: Settings) -> str:
-    """Differs whenever an exporter needs a restart. It covers secrets, so it is one."""
-    return digest([VERSION, settings.to_json()])
-
-
-def _catalog(settings: Settings) -> str:
-    """A daemon starts in the root folder, so it is told a catalog's whole path."""
-    named = prices.Prices.read(settings.prices or {}).catalog
-    folder = os.path.expanduser(named)
-    return os.path.abspath(folder) if os.path.isdir(folder) else named
+def _with_absolute_catalog(settings: Settings) -> Settings:
+    """A daemon starts in the root folder, and without our environment."""
+    catalog = Prices.read(settings.prices).catalog
+    if os.path.isdir(folder := os.path.expanduser(catalog)):
+        catalog = os.path.abspath(folder)
+    return dataclasses.replace(settings, prices={**settings.prices, "price_catalog": catalog})
 
 
 def _holder(path: Path) -> Running | None:

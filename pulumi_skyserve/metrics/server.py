@@ -46,7 +46,7 @@ def serve(
         contextlib.closing(connect.connect(settings.controller, start=False)) as controller,
         contextlib.closing(Federation(settings.gpu_sources)) as federation,
     ):
-        collector = Collector(controller, settings.services, Prices.read(settings.prices or {}))
+        collector = Collector(controller, settings.services, Prices.read(settings.prices))
         pages: dict[str, Page] = {
             "/": _index,
             PATH: functools.partial(_scrape, collector.collect),

@@ -13,7 +13,6 @@ import msgspec
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import address
 from pulumi_skyserve.pricing.prices import Prices
-from pulumi_skyserve.task.document import present
 
 HOST = "127.0.0.1"
 PORT = 9464
@@ -39,8 +38,8 @@ class Settings:
     gpu_sources: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
     #: The sources whose URL came as a secret, whatever it looks like.
     secret_sources: tuple[str, ...] = ()
-    #: The config that `Prices.read` takes. None in the record of a release that exported no cost.
-    prices: Mapping[str, str] | None = None
+    #: The config that `Prices.read` takes.
+    prices: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not (_HOST_NAME.fullmatch(self.host) or _as_ip(self.host)):
@@ -88,16 +87,14 @@ class Settings:
         private = self.private_sources
         for name, url in sorted(self.gpu_sources.items()):
             words += ["--gpu-source", name if name in private else f"{name}={url}"]
-        prices = self.prices or {}
-        for name, dollars in sorted(Prices.read(prices).own.items()):
+        for name, dollars in sorted(Prices.read(self.prices).own.items()):
             words += ["--gpu-price", f"{name}={dollars}"]
-        if catalog := prices.get("price_catalog"):
+        if catalog := self.prices.get("price_catalog"):
             words += ["--price-catalog", catalog]
         return shlex.join(words)
 
     def to_json(self) -> dict[str, Any]:
-        """Without `prices` it is what an earlier release took the fingerprint of."""
-        return present({**vars(self), "controller": str(self.controller)})
+        return {**vars(self), "controller": str(self.controller)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Settings":

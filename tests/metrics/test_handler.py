@@ -106,7 +106,7 @@ def test_a_newer_releases_texts_are_no_change_and_come_with_a_refresh(home):
     assert stored(HANDLER.read(CTX, HANDLER.state(older)).outputs) == outputs
 
 
-def test_the_stacks_prices_reach_the_command_but_an_upgrade_is_no_change(home):
+def test_the_stacks_prices_reach_the_command_and_a_record_without_any_opens(home):
     config = {"gpu_prices": '{"l4": 0.8}', "price_catalog": "my prices"}
     inputs = check(run=False, config=config)
     outputs, earlier = create(inputs), create(check(run=False))
@@ -117,7 +117,7 @@ def test_the_stacks_prices_reach_the_command_but_an_upgrade_is_no_change(home):
         check(config={"gpu_prices": '{"L4": "cheap"}'})
     record = json.loads(earlier["record"])
     del record["wanted"]["settings"]["prices"]
-    assert drift({**earlier, "record": json.dumps(record)}, inputs) == ()
+    assert drift({**earlier, "record": json.dumps(record)}, check(run=False)) == ()
 
 
 def test_a_running_exporter_finds_a_catalog_from_the_programs_folder(
@@ -128,7 +128,19 @@ def test_a_running_exporter_finds_a_catalog_from_the_programs_folder(
     inputs = check(**remote, config={"price_catalog": "prices"})
 
     assert drift(create(inputs), inputs) == ()
-    assert exporters()[0].environ()["SKYSERVE_PRICE_CATALOG"] == str(tmp_path.resolve() / "prices")
+    settings = json.loads(exporters()[0].environ()["SKYSERVE_EXPORTER_SETTINGS"])
+    assert settings["prices"] == {"price_catalog": str(tmp_path.resolve() / "prices")}
+
+
+def test_an_exporter_that_another_release_started_is_no_change(remote, exporters, home):
+    inputs = check(**remote)
+    outputs = create(inputs)
+    (pid_file,) = home.root.glob("exporters/*/*.json")
+    ours = json.loads(pid_file.read_text())["fingerprint"]
+    pid_file.write_text(pid_file.read_text().replace(ours, "a digest"))
+    outputs["record"] = outputs["record"].replace(ours, "a digest")
+
+    assert diff(outputs, inputs) == drift(outputs, inputs) == ()
 
 
 @pytest.mark.parametrize(("host", "target"), [("0.0.0.0", "127.0.0.1:99"), ("::", "[::1]:99")])

@@ -42,25 +42,26 @@ class _Wanted:
     urn: str
 
 
-@dataclasses.dataclass(frozen=True)
-class _State:
+class _State(msgspec.Struct, frozen=True):
     wanted: _Wanted
     #: Made at each create, so that the delete that ends `up --replace` spares the successor.
     token: str
     #: `SKYSERVE_HOME` when the exporter was started. A later command may have another.
     home: str
-    #: The fingerprint of the exporter that was last seen running. It is empty if none was.
-    fingerprint: str = ""
+    #: The id that its process was started with. It is empty if that process was seen to be gone.
+    launch_id: str = msgspec.field(default="", name="fingerprint")
     #: The public outputs as they were stored, which a later release may write otherwise.
-    texts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    texts: Mapping[str, Any] = {}
 
     @property
     def slot(self) -> detached.Slot:
         return detached.Slot(Home(Path(self.home)), self.wanted.owner)
 
-    def observed(self) -> "_State":
-        ours = (found.fingerprint for found in self.slot.running() if found.token == self.token)
-        return dataclasses.replace(self, fingerprint=next(ours, ""))
+    def refreshed(self) -> "_State":
+        """A killed update may have left a process with other settings, which doesn't count."""
+        ours = (self.token, self.launch_id)
+        runs = any((each.token, each.launch_id) == ours for each in self.slot.running())
+        return self if runs else msgspec.structs.replace(self, launch_id="")
 
 
 class ExporterHandler(base.Handler[_State]):
@@ -96,10 +97,6 @@ class ExporterHandler(base.Handler[_State]):
 
     def diff(self, ctx: Context, old: _State, new: Checked) -> Diff:
         was, (wanted, unknown) = old.wanted, _resolve(new, old.wanted)
-        unpriced = was.settings.prices is None and bool(wanted.settings.prices)
-        if was.settings.prices is None:  # An upgrade is no change.
-            settings = dataclasses.replace(wanted.settings, prices=None)
-            wanted = dataclasses.replace(wanted, settings=settings)
         changed = [n for n in _COMPARED if getattr(was.settings, n) != getattr(wanted.settings, n)]
         if was.run != wanted.run:
             changed.append("run")
@@ -112,8 +109,6 @@ class ExporterHandler(base.Handler[_State]):
             ctx.report.info(f"the exporter {reason}, and is started again")
         elif stale := _stale_texts(old):  # An upgrade is no change, so `read` brings these.
             ctx.report.info(f"this release has a newer {', '.join(stale)}: run `pulumi refresh`")
-        if unpriced and not changed:
-            ctx.report.info("it takes up the stack's prices at its next change, or `up --replace`")
         diff = Diff(
             tuple((_INPUT_OF.get(name, name),) for name in changed), shown_by_inputs=bool(by_inputs)
         )
@@ -125,20 +120,20 @@ class ExporterHandler(base.Handler[_State]):
         return state.token[:12], _outputs(state)
 
     def read(self, ctx: Context, old: _State) -> Refreshed:
-        state = dataclasses.replace(old.observed(), texts=vars(public.of(old.wanted.settings)))
-        if state.wanted.run and not state.fingerprint:
+        state = old.refreshed()
+        if state.wanted.run and not state.launch_id:
             ctx.report.warn(f"the exporter is not running on this machine; see {state.slot.log}")
         return Refreshed(_outputs(state))
 
     def update(self, ctx: Context, old: _State, new: Checked) -> Properties:
-        old, wanted = old.observed(), _resolve(new, old.wanted)[0]
+        old, wanted = old.refreshed(), _resolve(new, old.wanted)[0]
         old.slot.stop()
         try:
             return _outputs(_launch(ctx, wanted, old.token))
         except SkyServeError:
-            if old.fingerprint:  # The state keeps the old settings, so keep them true.
+            if old.launch_id:  # The state keeps the old settings, so keep them true.
                 with contextlib.suppress(SkyServeError):
-                    old.slot.start(old.wanted.settings, old.token)
+                    old.slot.start(old.wanted.settings, old.token, old.launch_id)
             raise
 
     def delete(self, ctx: Context, old: _State, timeout: float | None = None) -> None:
@@ -193,10 +188,8 @@ def _effect(old: _Wanted, new: _Wanted) -> str:
 
 
 def _reason_to_start(state: _State, new: _Wanted) -> str | None:
-    if not state.fingerprint:
+    if not state.launch_id:
         return "is not running"
-    if state.fingerprint != detached.fingerprint(new.settings):
-        return "runs another release or other settings"
     return "has a new name" if state.wanted.owner != new.owner else None
 
 
@@ -206,19 +199,20 @@ def _stale_texts(state: _State) -> list[str]:
 
 
 def _launch(ctx: Context, wanted: _Wanted, token: str) -> _State:
-    state = _State(wanted, token, str(Home.current().root), texts=vars(public.of(wanted.settings)))
+    state = _State(wanted, token, str(Home.current().root), uuid.uuid4().hex if wanted.run else "")
     if not wanted.run:
         state.slot.stop()  # A killed `up` may have left one.
         return state
     with ctx.redacting(wanted.settings.private_sources.values()):
         if wanted.settings.controller == address.LOCAL:
             ctx.connect(address.LOCAL).identity()  # Starts it, which a scrape never does.
-        state.slot.start(wanted.settings, token)
-    return dataclasses.replace(state, fingerprint=detached.fingerprint(wanted.settings))
+        state.slot.start(wanted.settings, token, state.launch_id)
+    return state
 
 
 def _outputs(state: _State) -> Properties:
     """The record is encrypted, since the URL of a source can hold a password."""
-    wanted = {**vars(state.wanted), "settings": state.wanted.settings.to_json()}
-    record = {**without(vars(state), "texts"), "wanted": wanted}
-    return {**state.texts, **layout.outputs(state.wanted.urn, record)}
+    settings = state.wanted.settings
+    record = without(msgspec.to_builtins(state), "texts")
+    record["wanted"]["settings"] = settings.to_json()
+    return {**vars(public.of(settings)), **layout.outputs(state.wanted.urn, record)}

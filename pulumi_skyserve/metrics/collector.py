@@ -3,6 +3,7 @@
 A status that comes too late for its scrape is served by the next, with its age.
 """
 
+import dataclasses
 import functools
 import time
 from collections.abc import Container, Iterable, Sequence
@@ -14,11 +15,12 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller, MetricsSource
-from pulumi_skyserve.metrics import families, sources, status
-from pulumi_skyserve.metrics.costs import Costs
+from pulumi_skyserve.metrics import costs, families, sources, status
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 
+#: How long a scrape waits for a price catalog to download.
+_PRICING_SECONDS = 2
 _KINDS: tuple[tasks.Kind, ...] = ("service", "pool")
 
 
@@ -29,7 +31,6 @@ class Collector:
         self, controller: Controller, services: Sequence[str] = (), prices: Prices | None = None
     ) -> None:
         self._controller = controller
-        self._costs = Costs(controller, prices or Prices("off"))
         self._names = sorted(set(services))
         self._services, self._pools = (
             sources.Source(
@@ -40,6 +41,11 @@ class Collector:
         self._own = sources.Source(
             "the controller's own metrics", functools.partial(_own_metrics, controller)
         )
+        self._prices = dataclasses.replace(
+            prices or Prices("off"), rented=controller.abilities.provisions
+        )
+        self._snapshots: list[Snapshot] = []
+        self._costs = sources.Source("the prices", self._price)
 
     def collect(self, seconds: float = sources.DEADLINE_SECONDS) -> list[Metric]:
         started = time.monotonic()
@@ -59,10 +65,15 @@ class Collector:
             found += [age, self._presence(seen)]
             found += status.describe(seen.values(), self._controller.abilities.provisions)
             found += _only(seen, self._own.current or "")
-            found += self._costs.collect(seen.values(), started + seconds - time.monotonic())
+            self._snapshots, left = list(seen.values()), started + seconds - time.monotonic()
+            sources.refresh([self._costs], min(left, _PRICING_SECONDS))
+            found += self._costs.current or []
         duration = families.gauge("scrape_duration_seconds", "Time taken to collect all this.")
         duration.add_metric([], time.monotonic() - started)
         return [*found, duration]
+
+    def _price(self) -> list[Metric]:
+        return costs.describe(self._snapshots, str(self._controller.address), self._prices)
 
     def _presence(self, seen: Container[str]) -> Metric:
         family = families.gauge("service_present", "1 if a named service exists.", "service")

@@ -4,7 +4,7 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.pricing.money import Span
-from pulumi_skyserve.pricing.prices import Prices, Quote
+from pulumi_skyserve.pricing.prices import Prices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,29 +26,27 @@ def of(task: tasks.Task, prices: Prices) -> Estimate:
     scaling = task.scaling
     is_spot = any(candidate.get("use_spot") for candidate in task.candidates)
     falls_back = is_spot and (scaling.base_on_demand or scaling.dynamic_on_demand)
-    usual = prices.quote(task, is_spot)
-    reserve = prices.quote(task, False) if falls_back else usual
-    gaps = tuple(dict.fromkeys([*usual.gaps, *reserve.gaps]))
-    if usual.span is None or reserve.span is None:
+    primary = prices.quote(task, is_spot)
+    fallback = prices.quote(task, False) if falls_back else primary
+    gaps = tuple(dict.fromkeys([*primary.gaps, *fallback.gaps]))
+    primary_span, fallback_span = primary.span, fallback.span
+    if primary_span is None or fallback_span is None:
         return Estimate(gaps=gaps)
 
-    def total(usual_count: int, reserve_count: int, *, likely: bool = False) -> Span:
-        each = [_likely(quote) if likely else quote.span or Span() for quote in (usual, reserve)]
-        return (each[0] * usual_count + each[1] * reserve_count) * task.num_nodes
+    def total(primary_count: int, fallback_count: int) -> Span:
+        return (primary_span * primary_count + fallback_span * fallback_count) * task.num_nodes
 
+    # Each pair counts the primary replicas, and the on-demand ones that spot replicas fall back to.
     base = scaling.base_on_demand
     least = (max(0, scaling.least - base), min(base, scaling.min_replicas))
     most = (max(0, scaling.most - base), min(base, scaling.max_replicas))
     all_preempted = (scaling.most - scaling.max_replicas, scaling.max_replicas)
     dearest = [most, all_preempted] if scaling.dynamic_on_demand else [most]
+    likely = (primary.likely or 0) * least[0] + (fallback.likely or 0) * least[1]
     return Estimate(
         span=Span(total(*least).low, max(total(*counts).high for counts in dearest)),
-        at_minimum=round(total(*least, likely=True).low, 6),
+        at_minimum=round(likely * task.num_nodes, 6),
         peak=total(most[0], most[1] + scaling.stand_ins).high,
-        assumed=tuple(dict.fromkeys([*usual.assumed, *reserve.assumed])),
+        assumed=tuple(dict.fromkeys([*primary.assumed, *fallback.assumed])),
         gaps=gaps,
     )
-
-
-def _likely(quote: Quote) -> Span:
-    return Span(quote.likely or 0, quote.likely or 0)

@@ -6,7 +6,6 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Iterable
 from concurrent import futures
 from pathlib import Path
 
@@ -23,6 +22,7 @@ USUAL_CLOUDS = ("aws", "azure", "gcp", "lambda")
 
 _SKYS_CACHE = "~/.sky/catalogs/v8"
 _FRESH_SECONDS = 7 * 3600
+_RETRY_SECONDS = 900
 _OLD_DAYS = 7
 _SILENCE_SECONDS, _FETCH_SECONDS = 3, 10
 _MOST_BYTES = 64 << 20
@@ -34,11 +34,12 @@ def catalogs(named: str, cloud: str | None) -> dict[str, Catalog]:
     """The catalog of this cloud, or of all that there are. Raises if there is none to be had."""
     is_url = named.startswith(("http://", "https://"))
     folder = Path(os.path.expanduser(named or _SKYS_CACHE))
-    at_hand = {} if is_url else _files_in(folder, [cloud] if cloud else CLOUDS)
+    paths = {name: folder / name / "vms.csv" for name in ([cloud] if cloud else CLOUDS)}
+    on_disk = {name: path for name, path in paths.items() if os.path.isfile(path)}
     with _reading:
-        if at_hand:
+        if on_disk and not is_url:
             return {
-                name: _read(path, str(path), is_cache=not named) for name, path in at_hand.items()
+                name: _read(path, str(path), is_cache=not named) for name, path in on_disk.items()
             }
         if named and not is_url:
             raise UnpricedError(
@@ -47,37 +48,24 @@ def catalogs(named: str, cloud: str | None) -> dict[str, Catalog]:
         return _fetched((named or PUBLIC).rstrip("/"), [cloud] if cloud else list(USUAL_CLOUDS))
 
 
-def look_again() -> None:
-    """Let a process that outlasts a run fetch a catalog that has aged, or that it failed to get."""
-    _refresh.cache_clear()
-
-
-def _files_in(folder: Path, clouds: Iterable[str]) -> dict[str, Path]:
-    try:
-        there = os.listdir(folder)
-    except OSError:
-        return {}
-    paths = {name: folder / name / "vms.csv" for name in clouds if name in there}
-    return {name: path for name, path in paths.items() if os.path.isfile(path)}
-
-
 def _fetched(base: str, clouds: list[str]) -> dict[str, Catalog]:
     urls = [f"{base}/{cloud}/vms.csv" for cloud in clouds]
+    period = time.monotonic() // _RETRY_SECONDS
     with futures.ThreadPoolExecutor() as threads:
-        faults = list(threads.map(_refresh, urls))
+        errors = list(threads.map(lambda url: _refresh(url, period), urls))
     found = {
         cloud: _read(_cached(url), url, is_cache=True)
         for cloud, url in zip(clouds, urls, strict=True)
         if os.path.isfile(_cached(url))
     }
     if not found:
-        raise UnpricedError(f"{printable(urls[0])} could not be fetched: {faults[0]}")
+        raise UnpricedError(f"{printable(urls[0])} could not be fetched: {errors[0]}")
     return found
 
 
-@functools.cache
-def _refresh(url: str) -> str:
-    """Bring the cached copy up to date, and return what went wrong. A run tries each URL once."""
+@functools.lru_cache(maxsize=64)
+def _refresh(url: str, _period: float) -> str:
+    """Update the cached copy, and return what went wrong. Each URL is tried once in a period."""
     import httpx  # It is slow to import, and most runs fetch nothing.
 
     path = _cached(url)
@@ -114,20 +102,19 @@ def _read(path: Path, origin: str, is_cache: bool) -> Catalog:
         if status.st_size > _MOST_BYTES:
             raise UnpricedError(f"{printable(origin)} is over the limit of {_MOST_BYTES >> 20} MiB")
         days = int((time.time() - status.st_mtime) / 86400)
-        return _load(path, status.st_mtime_ns, printable(origin), days if is_cache else 0)
+        days_old = days if is_cache and days >= _OLD_DAYS else 0
+        return _load(path, status.st_mtime_ns, printable(origin), days_old)
     except OSError as error:
         raise UnpricedError(f"{printable(origin)} can't be read: {error.strerror}") from None
 
 
 @functools.lru_cache(maxsize=32)
-def _load(path: Path, _modified: int, origin: str, days: int) -> Catalog:
-    catalog = _parse(path.read_bytes(), origin)
-    catalog.days_old = days if days >= _OLD_DAYS else 0
-    return catalog
+def _load(path: Path, _modified: int, origin: str, days_old: int) -> Catalog:
+    return _parse(path.read_bytes(), origin, days_old)
 
 
-def _parse(data: bytes, origin: str) -> Catalog:
+def _parse(data: bytes, origin: str, days_old: int = 0) -> Catalog:
     try:
-        return Catalog(decode(data)[0], origin)
+        return Catalog(decode(data)[0], origin, days_old)
     except UnicodeError:
         raise UnpricedError(f"{origin} is not text. Save it as CSV in UTF-8") from None

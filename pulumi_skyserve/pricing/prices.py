@@ -83,15 +83,15 @@ class Prices:
             tuple(dict.fromkeys(gaps)),
         )
 
-    def gpus(self, candidate: tasks.Document) -> float | None:
+    def gpus(self, candidate: tasks.Document) -> float:
         """How many accelerators one machine has. For an `instance_type`, only a catalog tells."""
         with contextlib.suppress(UnpricedError):
             cloud, need = _need(candidate, spot=False)
             if need.accelerator or not need.machine or not self.rented:
                 return need.accelerator.number if need.accelerator else 0
-            offer, _ = self._offer(cloud, need)
-            return offer.gpus if offer else None
-        return None
+            if offer := self._offer(cloud, need)[0]:
+                return offer.gpus
+        raise UnpricedError("no catalog tells the GPUs of its instance_type")
 
     def _offer(
         self, cloud: str | None, need: machines.Need

@@ -1,6 +1,7 @@
 """What a plan costs, in words, and whether its ceilings allow it."""
 
 import bisect
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 
@@ -12,51 +13,52 @@ from pulumi_skyserve.lifecycle.plan.describe import Description
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.model import hold
 from pulumi_skyserve.pricing import estimate, money
+from pulumi_skyserve.pricing.catalog import UnpricedError
 from pulumi_skyserve.pricing.prices import Prices
 
 _LEFT_OUT = "disks, traffic and the controller are left out"
 _NAME_A_PRICE = "Name a price in skyserve:gpu_prices, or a catalog in skyserve:price_catalog"
-#: A sum of prices may be off by this much, as floats are.
-_SLACK = 1e-6
+#: Allows for rounding in a sum of floats.
+_TOLERANCE = 1e-6
 
 
 def priced(description: Description, config: Prices) -> Description:
     """Add the cost and the ceilings' warnings. It raises if a ceiling refuses the plan."""
     change = description.transition
     warnings = [*description.warnings, *_ceilings(change, config)]
-    headline, lines = _words(change, config) if _shows_cost(change, config) else ("", [])
+    headline, lines = _cost_lines(change, config) if _shows_cost(change, config) else ("", [])
     summary = f"{description.summary}; {headline}" if headline else description.summary
     return Description(summary, warnings, change, [*description.details, *lines])
 
 
 def at_minimum(desired: Desired, config: Prices) -> float | None:
-    return estimate.of(desired.task, _where(desired, config)).at_minimum
+    return estimate.of(desired.task, _on_controller(desired, config)).at_minimum
 
 
 def of_delete(was: Desired, live: tasks.Task, config: Prices) -> str | None:
-    span = estimate.of(live, _where(was, config)).span
+    span = estimate.of(live, _on_controller(was, config)).span
     if span is None:
         return None
     saved = money.monthly_change(span, money.Span())
     return f"delete: {money.change(span, money.Span())}, {saved} a month"
 
 
-def _where(desired: Desired, config: Prices) -> Prices:
+def _on_controller(desired: Desired, config: Prices) -> Prices:
     return dataclasses.replace(config, rented=desired.abilities.provisions)
 
 
 def _shows_cost(change: Transition, config: Prices) -> bool:
     if "controller" in change.new.unknown:
         return False
-    prices = _where(change.new, config)
+    prices = _on_controller(change.new, config)
     return any(prices.applies_to(task) for phase in change.phases for task in phase)
 
 
-def _words(change: Transition, config: Prices) -> tuple[str, list[str]]:
+def _cost_lines(change: Transition, config: Prices) -> tuple[str, list[str]]:
     """What to add to the summary, and the lines below it."""
     if not change.is_known:
         return "", ["cost: not known yet"]
-    prices = _where(change.new, config)
+    prices = _on_controller(change.new, config)
     after = estimate.of(change.new.task, prices)
     before = estimate.of(change.before, prices) if change.before else None
     was = before.span if before else money.Span()
@@ -64,9 +66,13 @@ def _words(change: Transition, config: Prices) -> tuple[str, list[str]]:
     gaps = "; ".join(dict.fromkeys(gap for each in both for gap in each.gaps))
     if after.span is None and not (before and before.span):
         return "", [f"cost: unknown, as {gaps}"]
-    parts = [f"{money.monthly_change(was, after.span)} a month"] if was and after.span else []
-    if (peak := _peak(change, lambda task: estimate.of(task, prices).peak)) is not None:
-        parts.append(f"peak {money.dollars(peak)}/h")
+    parts = []
+    if was and after.span:
+        peak = _peak(change, lambda task: estimate.of(task, prices).peak or 0)
+        parts += [
+            f"{money.monthly_change(was, after.span)} a month",
+            f"peak {money.dollars(peak)}/h",
+        ]
     if gaps:
         parts.append(f"partly unknown, as {gaps}")
     assumed = dict.fromkeys(text for each in both for text in each.assumed)
@@ -74,35 +80,46 @@ def _words(change: Transition, config: Prices) -> tuple[str, list[str]]:
     return money.change(was, after.span), lines
 
 
-def _peak(change: Transition, measure: Callable[[tasks.Task], float | None]) -> float | None:
-    phases = [[measure(task) for task in phase] for phase in change.phases]
-    if any(None in phase for phase in phases):
-        return None
-    return max(sum(filter(None, phase)) for phase in phases)
+def _peak(change: Transition, measure: Callable[[tasks.Task], float]) -> float:
+    return max(sum(map(measure, phase)) for phase in change.phases)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Ceiling:
     name: str
     limit: float
-    #: What a task can come to at most, or None if that is unknown.
-    measure: Callable[[tasks.Task], float | None]
+    #: The most that a task can come to. It raises `UnpricedError` if that is unknown.
+    measure: Callable[[tasks.Task], float]
     spell: Callable[[float], str]
-    #: Why a task's measure is unknown.
-    gaps: Callable[[tasks.Task], tuple[str, ...]]
 
     def allows(self, change: Transition) -> bool:
-        peak = _peak(change, self.measure)
-        return peak is not None and peak <= self.limit + _SLACK
+        with contextlib.suppress(UnpricedError):
+            return _peak(change, self.measure) <= self.limit + _TOLERANCE
+        return False
 
 
 def _ceilings(change: Transition, config: Prices) -> Iterator[str]:
-    options, prices = change.new.options, _where(change.new, config)
+    options, prices = change.new.options, _on_controller(change.new, config)
+
+    def dollars(task: tasks.Task) -> float:
+        found = estimate.of(task, prices)
+        if found.gaps or found.peak is None:
+            raise UnpricedError(found.gaps[0])
+        return found.peak
+
+    def gpus(task: tasks.Task) -> float:
+        each = max(map(prices.gpus, task.candidates), default=0)
+        return change.most(task) * task.num_nodes * each
+
     ceilings = []
     if options.max_gpus is not None:
-        ceilings.append(_on_gpus(options.max_gpus, change, prices))
-    if options.max_cost_per_hour is not None and prices.applies_to(change.new.task):
-        ceilings.append(_on_cost(options.max_cost_per_hour, prices))
+        ceilings.append(
+            _Ceiling("max_gpus", options.max_gpus, gpus, lambda n: sizes.counted(f"{n:g}", "GPU"))
+        )
+    if (limit := options.max_cost_per_hour) is not None and prices.applies_to(change.new.task):
+        ceilings.append(
+            _Ceiling("max_cost_per_hour", limit, dollars, lambda n: f"{money.dollars(n)}/h")
+        )
     for ceiling in ceilings:
         if not change.is_known or "controller" in change.new.unknown:
             yield f"{ceiling.name} is applied by `up`, once the size is known"
@@ -110,48 +127,18 @@ def _ceilings(change: Transition, config: Prices) -> Iterator[str]:
             yield _exceeded(ceiling, change)
 
 
-def _on_cost(limit: float, prices: Prices) -> _Ceiling:
-    def measure(task: tasks.Task) -> float | None:
-        found = estimate.of(task, prices)
-        return None if found.gaps else found.peak
-
-    return _Ceiling(
-        "max_cost_per_hour",
-        limit,
-        measure,
-        spell=lambda amount: f"{money.dollars(amount)}/h",
-        gaps=lambda task: estimate.of(task, prices).gaps,
-    )
-
-
-def _on_gpus(limit: float, change: Transition, prices: Prices) -> _Ceiling:
-    def measure(task: tasks.Task) -> float | None:
-        counts = [prices.gpus(candidate) for candidate in task.candidates]
-        if None in counts:
-            return None
-        return change.most(task) * task.num_nodes * max(filter(None, counts), default=0)
-
-    return _Ceiling(
-        "max_gpus",
-        limit,
-        measure,
-        spell=lambda count: sizes.counted(f"{count:g}", "GPU"),
-        gaps=lambda _: ("no catalog tells the GPUs of its instance_type",),
-    )
-
-
 def _exceeded(ceiling: _Ceiling, change: Transition) -> str:
     """Return a warning if the change asks for no more than runs today. Otherwise raise."""
     name, limit, before = ceiling.name, ceiling.spell(ceiling.limit), change.before
-    peak, today = _peak(change, ceiling.measure), before and ceiling.measure(before)
-    if peak is None:
-        causes = [gap for phase in change.phases for task in phase for gap in ceiling.gaps(task)]
-        found = f"{name} is {limit}, but the peak is unknown, as {causes[0]}"
+    try:
+        peak = _peak(change, ceiling.measure)
+    except UnpricedError as cause:
+        found = f"{name} is {limit}, but the peak is unknown, as {cause}"
         if _adds_no_machine(change):
             return f"{found}. It is let through, since it adds no machine"
-        raise SkyServeError(f"{found}. {_NAME_A_PRICE}, or remove {name}.")
+        raise SkyServeError(f"{found}. {_NAME_A_PRICE}, or remove {name}.") from None
     found = f"the peak is {ceiling.spell(peak)}, and {name} is {limit}"
-    if today and peak <= today + _SLACK:
+    if before and peak <= ceiling.measure(before) + _TOLERANCE:
         return f"{found}. It is let through, since that is no more than today's"
     raise SkyServeError(f"This plan is refused: {found}. {' '.join(_what_fits(ceiling, change))}")
 

@@ -1,9 +1,15 @@
-"""Writing metrics in Prometheus's text format."""
+"""Building metrics, and writing them in Prometheus's text format."""
 
 from collections.abc import Iterable
 
 import prometheus_client
-from prometheus_client.metrics_core import Metric
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"skyserve_{name}", text, labels=labels)
 
 
 def encode(families: Iterable[Metric]) -> bytes:

@@ -1,4 +1,4 @@
-"""`exporter`."""
+"""The `exporter` command."""
 
 import contextlib
 import json
@@ -7,12 +7,16 @@ import re
 from collections.abc import Sequence
 
 import click
+import msgspec
 
 from pulumi_skyserve.cli import finding
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import settings
 from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.task.document import present
+
+#: In `NAME=URL` either side may hold an equals sign, so the split is made before the scheme.
+_SOURCE_SEPARATOR = re.compile(r"=(?=https?://)", re.IGNORECASE)
 
 
 @click.command()
@@ -64,22 +68,22 @@ def exporter(
 
     host, port = _host_and_port(listen)
     watched = [scope.subject(name) for name in services] or scope.of_stack()
-    places = {each.address for each in watched or [scope.subject("")]}
-    if len(places) > 1:
+    addresses = {each.address for each in watched or [scope.subject("")]}
+    if len(addresses) > 1:
         raise SkyServeError(
-            f"These run on several controllers ({', '.join(sorted(map(str, places)))}). Start an "
+            f"These run on several controllers ({', '.join(sorted(map(str, addresses)))}). Start an "
             "exporter for each, and name its services with --service."
         )
     config = dict(scope.stack.config if scope.stack else {})
     config |= present({"gpu_prices": _gpu_prices(gpu_prices), "price_catalog": price_catalog})
     names = tuple(each.name for each in watched)
     server.serve(
-        settings.Settings(places.pop(), names, host, port, _sources(sources), prices=config)
+        settings.Settings(addresses.pop(), names, host, port, _sources(sources), prices=config)
     )
 
 
 def _gpu_prices(words: Sequence[str]) -> str | None:
-    """As the config `skyserve:gpu_prices` has them."""
+    """Turn `NAME=DOLLARS` words into the JSON of the config `skyserve:gpu_prices`."""
     text = json.dumps(dict(word.rpartition("=")[::2] for word in words))
     with contextlib.suppress(SkyServeError):
         if "" not in prices.Prices.read({"gpu_prices": text, "price_catalog": "off"}).own:
@@ -97,7 +101,7 @@ def _host_and_port(listen: str) -> tuple[str, int]:
 def _sources(words: Sequence[str]) -> dict[str, str]:
     found = {}
     for position, word in enumerate(words, 1):
-        name, *given = settings.SOURCE_SEPARATOR.split(word, maxsplit=1)
+        name, *given = _SOURCE_SEPARATOR.split(word, maxsplit=1)
         url = given[0] if given else _from_environment().get(name)
         # The word may be a mistyped URL with a password, so errors give only its position.
         if not isinstance(url, str):
@@ -113,11 +117,8 @@ def _sources(words: Sequence[str]) -> dict[str, str]:
 
 def _from_environment() -> dict[str, object]:
     try:
-        sources = json.loads(os.environ.get(settings.SOURCES_VARIABLE) or "{}")
-    except ValueError:
-        sources = None
-    if not isinstance(sources, dict):
+        return msgspec.json.decode(os.environ.get(settings.SOURCES_VARIABLE) or "{}", type=dict)
+    except (msgspec.DecodeError, UnicodeError):
         raise SkyServeError(
             f'{settings.SOURCES_VARIABLE} must be a JSON object, such as {{"east": "https://..."}}.'
-        )
-    return sources
+        ) from None

@@ -19,9 +19,7 @@ def main(owner: str, token: str, launch_id: str) -> None:
         from pulumi_skyserve.metrics import server
 
         # Once its record is deleted, nobody could ever stop it.
-        server.serve(
-            settings, processes.report_started, lambda: os.fstat(record.fileno()).st_nlink > 0
-        )
+        server.serve(settings, lambda: os.fstat(record.fileno()).st_nlink > 0)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,12 @@ from collections.abc import Container, Iterable, Sequence
 from prometheus_client import parser
 from prometheus_client.metrics_core import Metric
 
+from pulumi_skyserve import exposition
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller, MetricsSource
-from pulumi_skyserve.metrics import costs, families, sources, status
+from pulumi_skyserve.metrics import costs, sources, status
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 
@@ -51,16 +52,16 @@ class Collector:
         started = time.monotonic()
         sources.refresh([self._services, self._pools, self._own], seconds)
         services, pools = self._services.current, self._pools.current
-        up = families.gauge("controller_up", "1 if the controller answered.", "controller")
+        up = exposition.gauge("controller_up", "1 if the controller answered.", "controller")
         # With half of a listing, the other half's services would look deleted.
         up.add_metric([str(self._controller.address)], None not in (services, pools))
-        build = families.gauge("exporter_build_info", "The exporter's version.", "version")
+        build = exposition.gauge("exporter_build_info", "The exporter's version.", "version")
         build.add_metric([VERSION], 1)
         found: list[Metric] = [up, build]
         if services is not None and pools is not None:
             # SkyPilot lets a pool share a service's name, and a series can't be there twice.
             seen = {each.name: each for each in (*pools, *services)}
-            age = families.gauge("status_age_seconds", "Time since this status was asked for.")
+            age = exposition.gauge("status_age_seconds", "Time since this status was asked for.")
             age.add_metric([], max(self._services.age, self._pools.age))
             found += [age, self._presence(seen)]
             found += status.describe(seen.values(), self._controller.abilities.provisions)
@@ -68,7 +69,7 @@ class Collector:
             self._snapshots, left = list(seen.values()), started + seconds - time.monotonic()
             sources.refresh([self._costs], min(left, _PRICING_SECONDS))
             found += self._costs.current or []
-        duration = families.gauge("scrape_duration_seconds", "Time taken to collect all this.")
+        duration = exposition.gauge("scrape_duration_seconds", "Time taken to collect all this.")
         duration.add_metric([], time.monotonic() - started)
         return [*found, duration]
 
@@ -76,7 +77,7 @@ class Collector:
         return costs.describe(self._snapshots, str(self._controller.address), self._prices)
 
     def _presence(self, seen: Container[str]) -> Metric:
-        family = families.gauge("service_present", "1 if a named service exists.", "service")
+        family = exposition.gauge("service_present", "1 if a named service exists.", "service")
         for name in self._names:
             family.add_metric([name], name in seen)
         return family

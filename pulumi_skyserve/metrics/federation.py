@@ -12,8 +12,9 @@ from prometheus_client import parser
 from prometheus_client.metrics_core import Metric
 from prometheus_client.samples import Sample
 
+from pulumi_skyserve import exposition
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.metrics import families, sources
+from pulumi_skyserve.metrics import sources
 
 _GPU = 'resource=~"nvidia_com_gpu|amd_com_gpu"'
 _CONTAINER = 'container!="",container!="POD"'
@@ -56,8 +57,8 @@ class Federation:
 
     def collect(self, seconds: float = sources.DEADLINE_SECONDS) -> list[Metric]:
         sources.refresh(self._sources.values(), seconds)
-        up = families.gauge("gpu_source_up", "1 if the source answered.", "cluster")
-        duration = families.gauge(
+        up = exposition.gauge("gpu_source_up", "1 if the source answered.", "cluster")
+        duration = exposition.gauge(
             "gpu_source_scrape_duration_seconds", "Time taken to read the source.", "cluster"
         )
         merged: dict[str, Metric] = {}

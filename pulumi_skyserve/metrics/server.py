@@ -8,16 +8,16 @@ import functools
 import logging
 import os
 import signal
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable
 from concurrent import futures
 
 from aiohttp import web
 from prometheus_client.metrics_core import Metric
 
-from pulumi_skyserve import events, exposition, http_logs
+from pulumi_skyserve import events, exposition, http_logs, processes
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.metrics import families, sources
+from pulumi_skyserve.metrics import sources
 from pulumi_skyserve.metrics.collector import Collector
 from pulumi_skyserve.metrics.discovery import Discovery
 from pulumi_skyserve.metrics.federation import Federation
@@ -25,18 +25,13 @@ from pulumi_skyserve.metrics.settings import GPU_PATH, PATH, TARGETS_PATH, Setti
 from pulumi_skyserve.pricing.prices import Prices
 
 Collect = Callable[[float], list[Metric]]
-Page = Callable[[web.Request], Awaitable[web.Response]]
 
 _TIMEOUT_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
 _REFRESH_HEADER = "X-Prometheus-Refresh-Interval-Seconds"
 _SCRAPES_AT_ONCE = 32
 
 
-def serve(
-    settings: Settings,
-    on_listening: Callable[[], None] = lambda: None,
-    wanted: Callable[[], bool] = lambda: True,
-) -> None:
+def serve(settings: Settings, wanted: Callable[[], bool] = lambda: True) -> None:
     """Serve until SIGTERM or SIGINT, or until `wanted` turns false. Logs to stderr."""
     # Only our own logger says more than warnings: httpx would log each source's URL.
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -47,35 +42,27 @@ def serve(
         contextlib.closing(Federation(settings.gpu_sources)) as federation,
     ):
         collector = Collector(controller, settings.services, Prices.read(settings.prices))
-        pages: dict[str, Page] = {
-            "/": _index,
-            PATH: functools.partial(_scrape, collector.collect),
-            GPU_PATH: functools.partial(_scrape, federation.collect),
-            TARGETS_PATH: functools.partial(_targets, Discovery(controller, settings.services)),
-        }
-        asyncio.run(_run(settings, pages, on_listening, wanted))
+        discovery = Discovery(controller, settings.services)
+        app = web.Application()
+        app.router.add_get("/", _index)
+        app.router.add_get(PATH, functools.partial(_scrape, collector.collect))
+        app.router.add_get(GPU_PATH, functools.partial(_scrape, federation.collect))
+        app.router.add_get(TARGETS_PATH, functools.partial(_targets, discovery))
+        asyncio.run(_run(app, settings, wanted))
 
 
-async def _run(
-    settings: Settings,
-    pages: Mapping[str, Page],
-    on_listening: Callable[[], None],
-    wanted: Callable[[], bool],
-) -> None:
+async def _run(app: web.Application, settings: Settings, wanted: Callable[[], bool]) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(futures.ThreadPoolExecutor(_SCRAPES_AT_ONCE))
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
-    app = web.Application()
-    for path, page in pages.items():
-        app.router.add_get(path, page)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         await _listen(runner, settings)
         bound = dataclasses.replace(settings, port=runner.addresses[0][1])
         sources.log.info("Serving %s for %s, as pid %d.", bound.url, bound.controller, os.getpid())
-        on_listening()
+        processes.report_started()
         while wanted() and not stopping.is_set():
             await events.wait(stopping, 1)
     finally:
@@ -112,9 +99,8 @@ async def _targets(discovery: Discovery, request: web.Request) -> web.Response:
 async def _scrape(collect: Collect, request: web.Request) -> web.Response:
     seconds = _deadline(request.headers.get(_TIMEOUT_HEADER, ""))
     body = await asyncio.to_thread(lambda: exposition.encode(collect(seconds)))
-    response = web.Response(body=body, headers={"Content-Type": families.CONTENT_TYPE})
-    if "gzip" in request.headers.get("Accept-Encoding", ""):
-        response.enable_compression(web.ContentCoding.gzip)
+    response = web.Response(body=body, headers={"Content-Type": exposition.CONTENT_TYPE})
+    response.enable_compression()
     return response
 
 

@@ -24,8 +24,6 @@ SOURCES_VARIABLE = "SKYSERVE_GPU_SOURCES"
 
 _HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-#: In `NAME=URL` either side may hold an equals sign, so the split is made before the scheme.
-SOURCE_SEPARATOR = re.compile(r"=(?=https?://)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)

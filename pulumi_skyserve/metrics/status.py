@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from prometheus_client.metrics_core import Metric
 
+from pulumi_skyserve import exposition
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import machines
-from pulumi_skyserve.metrics import families
 from pulumi_skyserve.model import hold, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
@@ -36,7 +36,7 @@ Reading = tuple[str, tuple[str, ...], float]
 def describe(snapshots: Iterable[Snapshot], provisions: bool) -> list[Metric]:
     """`provisions` says that the controller launches machines, so that replicas hold GPUs."""
     gauges = {
-        name: families.gauge(name, text, "service", *labels)
+        name: exposition.gauge(name, text, "service", *labels)
         for name, (text, *labels) in _GAUGES.items()
     }
     for seen in snapshots:

@@ -27,8 +27,8 @@ _SIZING = (
     *("replicas", "replica_policy", "workers", "min_workers", "max_workers"),
     *("resources", "num_nodes"),
 )
-#: Neither has a bearing on the price, and both can hold secrets.
-_IDLE_RESOURCES = ("_docker_login_config", "labels")
+#: These keys of `resources` don't affect the price, and can hold secrets.
+_IGNORED = ("_docker_login_config", "labels")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +63,12 @@ def estimate(resource_type: str, properties: Mapping[str, Any]) -> Estimate | No
     except (SkyServeError, KeyError, AttributeError):  # A failed preview shows unchecked inputs.
         return Estimate()
     found = estimating.of(task, prices)
-    return Estimate(task, found.span, bool(found.gaps), prices.applies_to(task))
+    return Estimate(task, found.span, bool(found.unpriced), prices.applies_to(task))
 
 
 def _plain(value: Any) -> Any:
-    """A policy is handed stand-ins for maps and lists."""
+    """Convert the proxy objects that a policy gets into dicts and lists."""
     if isinstance(value, Mapping):
-        return {name: _plain(value[name]) for name in value if name not in _IDLE_RESOURCES}
+        return {name: _plain(value[name]) for name in value if name not in _IGNORED}
     is_list = hasattr(value, "__len__") and not isinstance(value, str)
     return [_plain(item) for item in value] if is_list else value

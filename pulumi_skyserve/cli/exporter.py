@@ -71,8 +71,8 @@ def exporter(
     addresses = {each.address for each in watched or [scope.subject("")]}
     if len(addresses) > 1:
         raise SkyServeError(
-            f"These run on several controllers ({', '.join(sorted(map(str, addresses)))}). Start an "
-            "exporter for each, and name its services with --service."
+            f"These run on several controllers ({', '.join(sorted(map(str, addresses)))}). Start "
+            "an exporter for each, and name its services with --service."
         )
     config = dict(scope.stack.config if scope.stack else {})
     config |= present({"gpu_prices": _gpu_prices(gpu_prices), "price_catalog": price_catalog})
@@ -83,7 +83,7 @@ def exporter(
 
 
 def _gpu_prices(words: Sequence[str]) -> str | None:
-    """Turn `NAME=DOLLARS` words into the JSON of the config `skyserve:gpu_prices`."""
+    """Return the prices as the config `skyserve:gpu_prices` has them."""
     text = json.dumps(dict(word.rpartition("=")[::2] for word in words))
     with contextlib.suppress(SkyServeError):
         if "" not in prices.Prices.read({"gpu_prices": text, "price_catalog": "off"}).own:

@@ -1,4 +1,4 @@
-"""A detached exporter's entry point: `python -m pulumi_skyserve.metrics OWNER TOKEN LAUNCH_ID`."""
+"""The exporter daemon's entry point: `python -m pulumi_skyserve.metrics OWNER TOKEN LAUNCH_ID`."""
 
 import json
 import os
@@ -10,16 +10,16 @@ from pulumi_skyserve.home import Home
 
 
 def main(owner: str, token: str, launch_id: str) -> None:
-    from pulumi_skyserve.metrics import detached
+    from pulumi_skyserve.metrics import daemon
     from pulumi_skyserve.metrics.settings import Settings
 
-    settings = Settings.from_json(json.loads(os.environ.pop(detached.SETTINGS_VARIABLE)))
-    with detached.Slot(Home.current(), owner).occupied(token, launch_id) as record:
-        # This import is slow, so it waits until the record lets others find this process.
+    settings = Settings.from_json(json.loads(os.environ.pop(daemon.SETTINGS_VARIABLE)))
+    with daemon.Daemon(Home.current(), owner).pid_file(token, launch_id) as file:
+        # This import is slow, so it waits until the pid file lets others find this process.
         from pulumi_skyserve.metrics import server
 
-        # Once its record is deleted, nobody could ever stop it.
-        server.serve(settings, lambda: os.fstat(record.fileno()).st_nlink > 0)
+        # Without its pid file nobody could stop it, so it ends when that is deleted.
+        server.serve(settings, lambda: os.fstat(file.fileno()).st_nlink > 0)
 
 
 if __name__ == "__main__":

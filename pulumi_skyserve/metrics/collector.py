@@ -16,7 +16,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller, MetricsSource
-from pulumi_skyserve.metrics import costs, sources, status
+from pulumi_skyserve.metrics import costs, polling, status
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 
@@ -34,23 +34,23 @@ class Collector:
         self._controller = controller
         self._names = sorted(set(services))
         self._services, self._pools = (
-            sources.Source(
+            polling.Poller(
                 f"the {kind}s", functools.partial(_listing, controller, kind, self._names)
             )
             for kind in _KINDS
         )
-        self._own = sources.Source(
+        self._own = polling.Poller(
             "the controller's own metrics", functools.partial(_own_metrics, controller)
         )
         self._prices = dataclasses.replace(
             prices or Prices("off"), rented=controller.abilities.provisions
         )
         self._snapshots: list[Snapshot] = []
-        self._costs = sources.Source("the prices", self._price)
+        self._costs = polling.Poller("the prices", self._price)
 
-    def collect(self, seconds: float = sources.DEADLINE_SECONDS) -> list[Metric]:
+    def collect(self, seconds: float = polling.DEADLINE_SECONDS) -> list[Metric]:
         started = time.monotonic()
-        sources.refresh([self._services, self._pools, self._own], seconds)
+        polling.refresh([self._services, self._pools, self._own], seconds)
         services, pools = self._services.current, self._pools.current
         up = exposition.gauge("controller_up", "1 if the controller answered.", "controller")
         # With half of a listing, the other half's services would look deleted.
@@ -65,9 +65,9 @@ class Collector:
             age.add_metric([], max(self._services.age, self._pools.age))
             found += [age, self._presence(seen)]
             found += status.describe(seen.values(), self._controller.abilities.provisions)
-            found += _only(seen, self._own.current or "")
+            found += _for_services(seen, self._own.current or "")
             self._snapshots, left = list(seen.values()), started + seconds - time.monotonic()
-            sources.refresh([self._costs], min(left, _PRICING_SECONDS))
+            polling.refresh([self._costs], min(left, _PRICING_SECONDS))
             found += self._costs.current or []
         duration = exposition.gauge("scrape_duration_seconds", "Time taken to collect all this.")
         duration.add_metric([], time.monotonic() - started)
@@ -84,18 +84,18 @@ class Collector:
 
 
 def _listing(controller: Controller, kind: tasks.Kind, names: Sequence[str]) -> list[Snapshot]:
-    """Those with these names, or with no names all. A controller that never started has none."""
+    """With no names it lists all. A controller that never started has no services."""
     try:
-        return controller.status(kind, names or None, sources.READ_SECONDS)
+        return controller.status(kind, names or None, polling.READ_SECONDS)
     except NeverStartedError:
         return []
 
 
 def _own_metrics(controller: Controller) -> str:
-    return controller.metrics(sources.READ_SECONDS) if isinstance(controller, MetricsSource) else ""
+    return controller.metrics(polling.READ_SECONDS) if isinstance(controller, MetricsSource) else ""
 
 
-def _only(services: Container[str], own: str) -> Iterable[Metric]:
+def _for_services(services: Container[str], own: str) -> Iterable[Metric]:
     for family in parser.text_string_to_metric_families(own):
         family.samples = [
             sample

@@ -5,26 +5,26 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pulumi_skyserve.client.interface import Controller
-from pulumi_skyserve.metrics import sources
+from pulumi_skyserve.metrics import polling
 from pulumi_skyserve.model.snapshot import Snapshot
 
 Group = dict[str, Any]
 
 
 class Discovery:
-    """Replicas serve on while their controller is slow or down, so its last answer stands."""
+    """Replicas keep serving while their controller is slow or down, so its last list is kept."""
 
     def __init__(self, controller: Controller, services: Sequence[str] = ()) -> None:
         self._controller, self._names = controller, sorted(set(services))
-        self._source = sources.Source("the replicas", self._read)
+        self._poller = polling.Poller("the replicas", self._read)
 
     def groups(self, seconds: float) -> list[Group] | None:
         """None until the controller has answered once."""
-        sources.refresh([self._source], seconds)
-        return self._source.last
+        polling.refresh([self._poller], seconds)
+        return self._poller.last
 
     def _read(self) -> list[Group]:
-        found = self._controller.status("service", self._names or None, sources.READ_SECONDS)
+        found = self._controller.status("service", self._names or None, polling.READ_SECONDS)
         return groups(found, str(self._controller.address))
 
 
@@ -48,7 +48,7 @@ def groups(snapshots: Iterable[Snapshot], controller: str) -> list[Group]:
 
 
 def _url(endpoint: str | None) -> urllib.parse.SplitResult | None:
-    """One endpoint that can't be read must not cost the whole list."""
+    """None for a malformed endpoint, so that it doesn't fail the whole list."""
     try:
         url = urllib.parse.urlsplit(endpoint or "")
     except ValueError:

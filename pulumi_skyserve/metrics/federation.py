@@ -14,7 +14,7 @@ from prometheus_client.samples import Sample
 
 from pulumi_skyserve import exposition
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.metrics import sources
+from pulumi_skyserve.metrics import polling
 
 _GPU = 'resource=~"nvidia_com_gpu|amd_com_gpu"'
 _CONTAINER = 'container!="",container!="POD"'
@@ -43,27 +43,27 @@ class Federation:
             verify=ssl.create_default_context(),
             follow_redirects=True,  # httpx keeps a login from any other origin.
             max_redirects=_MOST_REDIRECTS,
-            timeout=sources.READ_SECONDS,
+            timeout=polling.READ_SECONDS,
             trust_env=False,  # Like Prometheus, go to a target directly.
             # A source may close a kept connection just as it is used, and would count as down.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
-        self._sources = {
-            name: sources.Source(
+        self._pollers = {
+            name: polling.Poller(
                 f"the GPU source {name!r}", functools.partial(self._read, name, url)
             )
             for name, url in sorted(urls.items())
         }
 
-    def collect(self, seconds: float = sources.DEADLINE_SECONDS) -> list[Metric]:
-        sources.refresh(self._sources.values(), seconds)
+    def collect(self, seconds: float = polling.DEADLINE_SECONDS) -> list[Metric]:
+        polling.refresh(self._pollers.values(), seconds)
         up = exposition.gauge("gpu_source_up", "1 if the source answered.", "cluster")
         duration = exposition.gauge(
             "gpu_source_scrape_duration_seconds", "Time taken to read the source.", "cluster"
         )
         merged: dict[str, Metric] = {}
-        for name, source in self._sources.items():
-            samples = source.current
+        for name, poller in self._pollers.items():
+            samples = poller.current
             up.add_metric([name], samples is not None)
             duration.add_metric([name], self._seconds.get(name, seconds))
             for sample in samples or ():
@@ -84,7 +84,7 @@ class Federation:
 
     def _download(self, url: str) -> bytes:
         """Errors are put in our own words, as the library's quote the URL."""
-        body, deadline = bytearray(), time.monotonic() + sources.READ_SECONDS
+        body, deadline = bytearray(), time.monotonic() + polling.READ_SECONDS
         try:
             with self._client.stream("GET", _federate_url(url)) as reply:
                 if reply.status_code != 200:
@@ -96,7 +96,7 @@ class Federation:
                     if len(body) > MAX_BODY_BYTES:
                         raise SkyServeError(f"its reply is over {MAX_BODY_BYTES >> 20} MiB")
         except httpx.TimeoutException:
-            raise SkyServeError(f"no whole answer in {sources.READ_SECONDS:g} s") from None
+            raise SkyServeError(f"no whole answer in {polling.READ_SECONDS:g} s") from None
         except httpx.TooManyRedirects:
             raise SkyServeError(f"it redirects more than {_MOST_REDIRECTS} times") from None
         except httpx.ConnectError as error:

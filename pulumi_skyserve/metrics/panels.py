@@ -12,7 +12,7 @@ class Panel:
     title: str
     #: Each query, under its legend.
     queries: Mapping[str, str]
-    #: It stands in place of Grafana's "No data".
+    #: Shown in place of Grafana's "No data".
     if_empty: str
     unit: str = "short"
     type: str = "timeseries"

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from pulumi_skyserve.metrics import recording
+from pulumi_skyserve.metrics import recording_rules
 from pulumi_skyserve.metrics.settings import GPU_PATH, PATH, TARGETS_PATH, Settings
 
 JOB = "skyserve"
@@ -25,7 +25,7 @@ _INTERVAL = "15s"
 class Alert:
     name: str
     severity: str
-    lasting: str
+    duration: str
     expression: str
     summary: str
     description: str
@@ -223,7 +223,7 @@ def scrape_config(settings: Settings) -> str:
     ]
     discovery = {"url": f"http://{settings.target}{TARGETS_PATH}", "refresh_interval": _INTERVAL}
     replicas = {
-        "job_name": recording.JOB,
+        "job_name": recording_rules.JOB,
         "scrape_interval": _INTERVAL,
         "http_sd_configs": [discovery],
     }
@@ -232,18 +232,20 @@ def scrape_config(settings: Settings) -> str:
 
 def alert_rules() -> str:
     """One rule file, with the recording rules that the alerts and the dashboard read."""
-    records = [{"record": name, "expr": expression} for name, expression in recording.RULES.items()]
+    records = [
+        {"record": name, "expr": expression} for name, expression in recording_rules.RULES.items()
+    ]
     rules = [
         {
             "alert": alert.name,
             "expr": alert.expression,
-            "for": alert.lasting,
+            "for": alert.duration,
             "labels": {"severity": alert.severity},
             "annotations": {"summary": alert.summary, "description": alert.description},
         }
         for alert in ALERTS
     ]
-    recorded = {"name": recording.JOB, "interval": _INTERVAL, "rules": records}
+    recorded = {"name": recording_rules.JOB, "interval": _INTERVAL, "rules": records}
     return _dump({"groups": [{"name": JOB, "rules": rules}, recorded]})
 
 

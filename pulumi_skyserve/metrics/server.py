@@ -17,7 +17,7 @@ from prometheus_client.metrics_core import Metric
 from pulumi_skyserve import events, exposition, http_logs, processes
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.metrics import sources
+from pulumi_skyserve.metrics import polling
 from pulumi_skyserve.metrics.collector import Collector
 from pulumi_skyserve.metrics.discovery import Discovery
 from pulumi_skyserve.metrics.federation import Federation
@@ -35,7 +35,7 @@ def serve(settings: Settings, wanted: Callable[[], bool] = lambda: True) -> None
     """Serve until SIGTERM or SIGINT, or until `wanted` turns false. Logs to stderr."""
     # Only our own logger says more than warnings: httpx would log each source's URL.
     logging.basicConfig(format="%(asctime)s %(message)s")
-    sources.log.setLevel(logging.INFO)
+    polling.log.setLevel(logging.INFO)
     http_logs.drop_bad_requests()
     with (
         contextlib.closing(connect.connect(settings.controller, start=False)) as controller,
@@ -61,7 +61,7 @@ async def _run(app: web.Application, settings: Settings, wanted: Callable[[], bo
     try:
         await _listen(runner, settings)
         bound = dataclasses.replace(settings, port=runner.addresses[0][1])
-        sources.log.info("Serving %s for %s, as pid %d.", bound.url, bound.controller, os.getpid())
+        polling.log.info("Serving %s for %s, as pid %d.", bound.url, bound.controller, os.getpid())
         processes.report_started()
         while wanted() and not stopping.is_set():
             await events.wait(stopping, 1)
@@ -108,5 +108,5 @@ def _deadline(timeout: str) -> float:
     """Give up before Prometheus does, so that it hears what failed."""
     with contextlib.suppress(ValueError):
         if float(timeout) > 0:
-            return min(sources.DEADLINE_SECONDS, 0.8 * float(timeout))
-    return sources.DEADLINE_SECONDS
+            return min(polling.DEADLINE_SECONDS, 0.8 * float(timeout))
+    return polling.DEADLINE_SECONDS

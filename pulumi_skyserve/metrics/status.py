@@ -30,7 +30,7 @@ _GAUGES = {
 }
 
 #: A gauge's name, its labels after `service`, and its value.
-Reading = tuple[str, tuple[str, ...], float]
+Sample = tuple[str, tuple[str, ...], float]
 
 
 def describe(snapshots: Iterable[Snapshot], provisions: bool) -> list[Metric]:
@@ -40,13 +40,13 @@ def describe(snapshots: Iterable[Snapshot], provisions: bool) -> list[Metric]:
         for name, (text, *labels) in _GAUGES.items()
     }
     for seen in snapshots:
-        readings = [*_service(seen), *_replicas(seen), *_rollout(seen)]
-        for name, labels, value in [*readings, *(_gpus(seen) if provisions else ())]:
+        samples = [*_service(seen), *_replicas(seen), *_rollout(seen)]
+        for name, labels, value in [*samples, *(_gpus(seen) if provisions else ())]:
             gauges[name].add_metric([seen.name, *labels], value)
     return list(gauges.values())
 
 
-def _service(seen: Snapshot) -> Iterable[Reading]:
+def _service(seen: Snapshot) -> Iterable[Sample]:
     policy = seen.load_balancing_policy if seen.kind == "service" else None
     yield "service_info", (seen.kind, policy or ""), 1
     current = seen.status if seen.status in statuses.OF_SERVICE else statuses.UNKNOWN
@@ -56,7 +56,7 @@ def _service(seen: Snapshot) -> Iterable[Reading]:
         yield "service_active_version", (str(version),), 1
 
 
-def _replicas(seen: Snapshot) -> Iterable[Reading]:
+def _replicas(seen: Snapshot) -> Iterable[Sample]:
     counts = collections.Counter(
         row.status if row.status in statuses.OF_REPLICA else statuses.UNKNOWN
         for row in seen.replicas
@@ -70,7 +70,7 @@ def _replicas(seen: Snapshot) -> Iterable[Reading]:
         yield "oldest_starting_replica_timestamp_seconds", (), min(launches)
 
 
-def _rollout(seen: Snapshot) -> Iterable[Reading]:
+def _rollout(seen: Snapshot) -> Iterable[Sample]:
     newest = _newest_version(seen)
     if newest:
         yield "service_version", (), newest
@@ -87,7 +87,7 @@ def _starting(seen: Snapshot) -> list[ReplicaRow]:
 
 
 def _newest_version(seen: Snapshot) -> int:
-    """An update that broke off leaves a reserved number with no task, which nothing rolls to."""
+    """An interrupted update reserves a version number with no task. That one is skipped."""
     in_use = max([0, *seen.active_versions, *(row.version for row in seen.replicas)])
     with contextlib.suppress(SkyServeError):
         if 0 < in_use < seen.version and seen.stored.task is None:
@@ -95,7 +95,7 @@ def _newest_version(seen: Snapshot) -> int:
     return max(in_use, seen.version)
 
 
-def _gpus(seen: Snapshot) -> Iterable[Reading]:
+def _gpus(seen: Snapshot) -> Iterable[Sample]:
     clusters = machines.clusters(seen, provisions=True)
     for spot in (False, True):
         held = machines.gpus(each for each in clusters if each.row.is_spot == spot)

@@ -11,15 +11,15 @@ from pulumi_skyserve.pricing.prices import Prices
 class Estimate:
     """Dollars an hour. The figures are None if the price is unknown."""
 
-    #: From the least count on the cheapest machines to the most on the dearest.
+    #: From the minimum count on the cheapest machines to the maximum on the most expensive.
     span: Span | None = None
-    #: At the least count, on the machines that SkyPilot tries first.
+    #: At the minimum count, on the machines that SkyPilot tries first.
     at_minimum: float | None = None
     #: The most at any moment, as when on-demand replicas stand in for spot ones that are starting.
     peak: float | None = None
-    assumed: tuple[str, ...] = ()
-    #: Why a price is unknown. With figures too, they leave out some of the task's candidates.
-    gaps: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    #: Why candidates have no price. If there are figures, they leave those candidates out.
+    unpriced: tuple[str, ...] = ()
 
 
 def of(task: tasks.Task, prices: Prices) -> Estimate:
@@ -28,10 +28,10 @@ def of(task: tasks.Task, prices: Prices) -> Estimate:
     falls_back = is_spot and (scaling.base_on_demand or scaling.dynamic_on_demand)
     primary = prices.quote(task, is_spot)
     fallback = prices.quote(task, False) if falls_back else primary
-    gaps = tuple(dict.fromkeys([*primary.gaps, *fallback.gaps]))
+    unpriced = tuple(dict.fromkeys([*primary.unpriced, *fallback.unpriced]))
     primary_span, fallback_span = primary.span, fallback.span
     if primary_span is None or fallback_span is None:
-        return Estimate(gaps=gaps)
+        return Estimate(unpriced=unpriced)
 
     def total(primary_count: int, fallback_count: int) -> Span:
         return (primary_span * primary_count + fallback_span * fallback_count) * task.num_nodes
@@ -47,6 +47,6 @@ def of(task: tasks.Task, prices: Prices) -> Estimate:
         span=Span(total(*least).low, max(total(*counts).high for counts in dearest)),
         at_minimum=round(likely * task.num_nodes, 6),
         peak=total(most[0], most[1] + scaling.stand_ins).high,
-        assumed=tuple(dict.fromkeys([*primary.assumed, *fallback.assumed])),
-        gaps=gaps,
+        assumptions=tuple(dict.fromkeys([*primary.assumptions, *fallback.assumptions])),
+        unpriced=unpriced,
     )

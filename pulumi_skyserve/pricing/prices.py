@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.pricing import machines, sources
+from pulumi_skyserve.pricing import catalog_sources, optimizer
 from pulumi_skyserve.pricing.catalog import Catalog, UnpricedError
 from pulumi_skyserve.pricing.money import Span, dollars
 from pulumi_skyserve.task.errors import printable
@@ -20,7 +20,7 @@ VARIABLE = "SKYSERVE_PRICE_CATALOG"
 #: The keys of the stack's config that `Prices.read` takes.
 CONFIG = ("price_catalog", "gpu_prices")
 
-_OWN_MACHINES = ("kubernetes", "slurm", "ssh", "vsphere")
+_WITHOUT_CATALOG = ("kubernetes", "slurm", "ssh", "vsphere")
 
 
 class _NotOfferedError(UnpricedError):
@@ -33,12 +33,12 @@ class Quote:
 
     #: From the cheapest candidate to the dearest. None if none has a price.
     span: Span | None
-    #: That of the candidate which SkyPilot tries first.
+    #: The price of the candidate that SkyPilot tries first.
     likely: float | None
-    #: What each priced candidate was taken to be.
-    assumed: tuple[str, ...]
-    #: Why each of the others has no price.
-    gaps: tuple[str, ...]
+    #: The machine and the price that were assumed for each candidate that has a price.
+    assumptions: tuple[str, ...]
+    #: Why each other candidate has no price.
+    unpriced: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,54 +64,54 @@ class Prices:
         return self.rented or any(name.upper() in self.own for name, _ in task.accelerators)
 
     def quote(self, task: tasks.Task, spot: bool) -> Quote:
-        found, gaps, not_offered = [], [], []
+        found, unpriced, not_offered = [], [], []
         for candidate in task.candidates:
             try:
                 found.append(self._price(candidate, spot))
             except _NotOfferedError as error:
                 not_offered.append(str(error))
             except UnpricedError as error:
-                gaps.append(str(error))
+                unpriced.append(str(error))
         if not found:
-            return Quote(None, None, (), tuple(dict.fromkeys([*gaps, *not_offered])))
+            return Quote(None, None, (), tuple(dict.fromkeys([*unpriced, *not_offered])))
         amounts = [amount for amount, _ in found]
         ordered = resources.is_ordered(task.document.get("resources", {}))
         return Quote(
             Span(min(amounts), max(amounts)),
             amounts[0] if ordered else min(amounts),
             tuple(dict.fromkeys(f"{dollars(amount)}/h for {what}" for amount, what in found)),
-            tuple(dict.fromkeys(gaps)),
+            tuple(dict.fromkeys(unpriced)),
         )
 
     def gpus(self, candidate: tasks.Document) -> float:
         """How many accelerators one machine has. For an `instance_type`, only a catalog tells."""
         with contextlib.suppress(UnpricedError):
-            cloud, need = _need(candidate, spot=False)
-            if need.accelerator or not need.machine or not self.rented:
-                return need.accelerator.number if need.accelerator else 0
-            if offer := self._offer(cloud, need)[0]:
+            cloud, request = _request(candidate, spot=False)
+            if request.accelerator or not request.machine or not self.rented:
+                return request.accelerator.number if request.accelerator else 0
+            if offer := self._offer(cloud, request)[0]:
                 return offer.gpus
         raise UnpricedError("no catalog tells the GPUs of its instance_type")
 
     def _offer(
-        self, cloud: str | None, need: machines.Need
-    ) -> tuple[machines.Offer | None, dict[str, Catalog]]:
+        self, cloud: str | None, request: optimizer.Request
+    ) -> tuple[optimizer.Offer | None, dict[str, Catalog]]:
         """The cheapest offer, and the catalogs that were searched for it."""
-        if cloud in _OWN_MACHINES or not self.rented:
+        if cloud in _WITHOUT_CATALOG or not self.rented:
             raise UnpricedError(f"no catalog covers {cloud or 'this machine'}")
         if self.catalog.lower() in ("off", "false"):  # YAML reads a bare `off` as false.
             raise UnpricedError("the price catalog is off")
-        catalogs = sources.catalogs(self.catalog, cloud)
-        offers = [machines.cheapest(each, name, need) for name, each in catalogs.items()]
+        catalogs = catalog_sources.catalogs(self.catalog, cloud)
+        offers = [optimizer.cheapest(each, name, request) for name, each in catalogs.items()]
         return min(filter(None, offers), default=None), catalogs
 
     def _price(self, candidate: tasks.Document, spot: bool) -> tuple[float, str]:
-        cloud, need = _need(candidate, spot)
-        gpu = need.accelerator
-        label = printable(need.machine or str(gpu or "machine of that size"))
+        cloud, request = _request(candidate, spot)
+        gpu = request.accelerator
+        label = printable(request.machine or str(gpu or "machine of that size"))
         if gpu and gpu.name.upper() in self.own:
             return self.own[gpu.name.upper()] * gpu.number, f"{gpu} by skyserve:gpu_prices"
-        offer, catalogs = self._offer(cloud, need)
+        offer, catalogs = self._offer(cloud, request)
         if offer is None:
             where = printable(str(candidate.get("infra") or ", ".join(catalogs)))
             error = _NotOfferedError if cloud and not (gpu and gpu.by_memory) else UnpricedError
@@ -122,14 +122,14 @@ class Prices:
         return offer.dollars, what + (f" (priced {days} days ago)" if days else "")
 
 
-def _need(candidate: tasks.Document, spot: bool) -> tuple[str | None, machines.Need]:
-    """The cloud that a candidate names, and the rest of what it asks."""
+def _request(candidate: tasks.Document, spot: bool) -> tuple[str | None, optimizer.Request]:
+    """Split a candidate into its cloud and what it asks of a machine there."""
     texts = {name: str(value) for name, value in candidate.items()}
     sizes = [texts[name] for name in ("cpus", "memory") if name in texts]
     with contextlib.suppress(ValueError):
         place, gpu = infra.of(candidate), texts.get("accelerators")
         if all(re.fullmatch(r"[0-9]+(\.[0-9]+)?[+x]?", size) for size in sizes):
-            return place.cloud, machines.Need(
+            return place.cloud, optimizer.Request(
                 accelerator=accelerators.read(gpu) if gpu else None,
                 machine=texts.get("instance_type"),
                 cpus=texts.get("cpus"),

@@ -12,7 +12,7 @@ from pulumi_skyserve import exposition
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.interface import Controller
-from pulumi_skyserve.metrics import costs, sources
+from pulumi_skyserve.metrics import costs, polling
 from pulumi_skyserve.metrics.collector import Collector
 from pulumi_skyserve.metrics.discovery import Discovery
 from pulumi_skyserve.model import address, statuses
@@ -260,7 +260,7 @@ def test_a_controller_that_hangs_costs_the_deadline_and_then_recovers():
 def test_a_late_status_is_served_with_its_age_until_it_is_too_old_or_a_read_fails(monkeypatch):
     class Slow(Scripted):
         def status(self, kind, names=None, timeout=60):
-            assert timeout > sources.DEADLINE_SECONDS
+            assert timeout > polling.DEADLINE_SECONDS
             answer = answers.get() if kind == "service" else []
             if isinstance(answer, Exception):
                 raise answer
@@ -279,7 +279,7 @@ def test_a_late_status_is_served_with_its_age_until_it_is_too_old_or_a_read_fail
     assert 0.04 <= earlier.value("status_age_seconds") < later.value("status_age_seconds")
 
     with monkeypatch.context() as patch:
-        patch.setattr(sources.Source, "age", sources.MAX_AGE_SECONDS + 1)
+        patch.setattr(polling.Poller, "age", polling.MAX_AGE_SECONDS + 1)
         assert (page().value("controller_up"), page().services) == (0, set())
     answers.put([snapshot(row(), row())])
     wait_until(lambda: page().value("replicas_ready") == 2)
@@ -294,7 +294,7 @@ def test_a_read_that_never_ends_is_abandoned(monkeypatch):
     collector = Collector(controller)
     collector.collect(0.02)
     controller.answers["service"] = [snapshot(row())]
-    monkeypatch.setattr(sources, "MAX_AGE_SECONDS", 0.5)
+    monkeypatch.setattr(polling, "MAX_AGE_SECONDS", 0.5)
 
     wait_until(lambda: Page(exposition.encode(collector.collect(0.02))).value("replicas_ready"))
     hung.set()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from pulumi_skyserve.client.local import launcher
-from pulumi_skyserve.metrics import costs, grafana, prometheus, recording, status
+from pulumi_skyserve.metrics import costs, grafana, prometheus, recording_rules, status
 from pulumi_skyserve.metrics.settings import Settings
 from pulumi_skyserve.pricing.prices import Prices
 from tests.conformance import driving
@@ -110,7 +110,7 @@ def check_queries(server, pages):
     declared = [*status.describe([], provisions=True), *costs.describe([], "", Prices("off"))]
     assert {family.name for family in declared} >= ELSEWHERE
     exported = {sample.name for page in pages for sample in page.samples} | ELSEWHERE | {"up"}
-    exported |= recording.RULES.keys()
+    exported |= recording_rules.RULES.keys()
     for expression in [*dashboard_queries(), *(alert.expression for alert in prometheus.ALERTS)]:
         helpers.query(server, expression)
         assert set() < metric_names(expression) <= exported, expression
@@ -121,9 +121,9 @@ def check_manual(pages):
     exported = {*re.findall(r"^# TYPE (skyserve_\w+)", text, re.MULTILINE), *ELSEWHERE}
     manual = (ROOT / "docs/metrics.md").read_text()
     assert set(re.findall(r"^\| `(skyserve_\w+)`", manual, re.MULTILINE)) == exported
-    assert set(re.findall(r"`(skyserve:\w+:\w+)`", manual)) == recording.RULES.keys()
+    assert set(re.findall(r"`(skyserve:\w+:\w+)`", manual)) == recording_rules.RULES.keys()
     alerts = re.findall(r"^\| `(SkyServe\w+)` \| (\w+) \| (\w+) \|", manual, re.MULTILINE)
-    assert alerts == [(alert.name, alert.severity, alert.lasting) for alert in prometheus.ALERTS]
+    assert alerts == [(alert.name, alert.severity, alert.duration) for alert in prometheus.ALERTS]
 
 
 def test_counters_outlive_an_exporter_and_a_filter_covers_them(local, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.pricing import estimate, sources
+from pulumi_skyserve.pricing import catalog_sources, estimate
 from pulumi_skyserve.pricing.prices import VARIABLE, Prices
 
 L4 = {"infra": "aws", "accelerators": "L4"}
@@ -20,7 +20,7 @@ CLEAN = f"{HEADER}\ng6.xlarge,L4,1.0,4,16,0.9,,zürich\n"
 
 
 def priced(config=None, resources=L4, rented=True):
-    sources._refresh.cache_clear()  # As in a new run.
+    catalog_sources._refresh.cache_clear()  # As in a new run.
     task = tasks.parse({"pool": {"workers": 1}, "resources": resources})
     return estimate.of(task, Prices.read(config or {}, rented))
 
@@ -43,7 +43,7 @@ def public(catalog, tmp_path, monkeypatch):
     handler = functools.partial(Handler, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.asked, server.folder = asked, folder
-        monkeypatch.setattr(sources, "PUBLIC", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(catalog_sources, "PUBLIC", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.delenv(VARIABLE)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -55,7 +55,7 @@ def public(catalog, tmp_path, monkeypatch):
 
 def age(days):
     then = time.time() - days * 86400
-    os.utime(sources._cached(f"{sources.PUBLIC}/aws/vms.csv"), (then, then))
+    os.utime(catalog_sources._cached(f"{catalog_sources.PUBLIC}/aws/vms.csv"), (then, then))
 
 
 def test_each_source_wins_over_those_after_it(tmp_path, monkeypatch):
@@ -82,30 +82,30 @@ def test_a_fetched_catalog_is_kept_and_outlives_its_server(public):
 
     age(days=9)
     saved(public.folder, b"<html>Please log in</html>")
-    assert priced().assumed == ("$0.90/h for g6.xlarge on aws/zürich (priced 9 days ago)",)
+    assert priced().assumptions == ("$0.90/h for g6.xlarge on aws/zürich (priced 9 days ago)",)
 
 
 def test_a_server_that_is_silent_leaves_the_price_unknown(public, monkeypatch):
-    monkeypatch.setattr(sources, "_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(catalog_sources, "_SILENCE_SECONDS", 0.05)
     public.shutdown()
 
     found = priced()
 
     assert (found.span, found.at_minimum, found.peak) == (None, None, None)
-    assert "could not be fetched" in found.gaps[0]
+    assert "could not be fetched" in found.unpriced[0]
 
 
 def test_nothing_is_fetched_for_a_local_task_or_with_the_catalog_off(public):
     assert priced(rented=False).span is None
-    assert priced({"price_catalog": "off"}).gaps == ("the price catalog is off",)
-    assert priced(resources=L4 | {"infra": "k8s"}).gaps == ("no catalog covers kubernetes",)
+    assert priced({"price_catalog": "off"}).unpriced == ("the price catalog is off",)
+    assert priced(resources=L4 | {"infra": "k8s"}).unpriced == ("no catalog covers kubernetes",)
     assert not public.asked
 
 
 def test_a_cloud_that_could_not_be_fetched_is_not_passed_over_in_silence(public):
     (public.folder / "aws/vms.csv").unlink()
 
-    (assumed,) = priced(resources={"accelerators": "T4"}).assumed
+    (assumed,) = priced(resources={"accelerators": "T4"}).assumptions
 
     assert assumed.endswith("on azure/eastus (the cheapest of azure, gcp, lambda)")
 
@@ -141,7 +141,7 @@ def test_a_price_that_cant_be_read_is_unknown_and_never_zero(text, cause, tmp_pa
     found = priced(saved(tmp_path, text.encode()))
 
     assert found.span is None
-    assert cause in found.gaps[0]
+    assert cause in found.unpriced[0]
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def files_changed(key: tasks.Key, old: Desired, new: Desired) -> files.Changes |
 
 
 def as_live(state: State) -> Desired:
-    """What is live, with the sources that are still ours. We never saw files sent by hand."""
+    """The live task, with the local files that it still shares with the last rollout."""
     was, live = state.desired, state.live_task
     ours = {
         key: source

@@ -63,9 +63,9 @@ def _cost_lines(change: Transition, config: Prices) -> tuple[str, list[str]]:
     before = estimate.of(change.before, prices) if change.before else None
     was = before.span if before else money.Span()
     both = [each for each in (before, after) if each]
-    gaps = "; ".join(dict.fromkeys(gap for each in both for gap in each.gaps))
+    unpriced = "; ".join(dict.fromkeys(reason for each in both for reason in each.unpriced))
     if after.span is None and not (before and before.span):
-        return "", [f"cost: unknown, as {gaps}"]
+        return "", [f"cost: unknown, as {unpriced}"]
     parts = []
     if was and after.span:
         peak = _peak(change, lambda task: estimate.of(task, prices).peak or 0)
@@ -73,10 +73,10 @@ def _cost_lines(change: Transition, config: Prices) -> tuple[str, list[str]]:
             f"{money.monthly_change(was, after.span)} a month",
             f"peak {money.dollars(peak)}/h",
         ]
-    if gaps:
-        parts.append(f"partly unknown, as {gaps}")
-    assumed = dict.fromkeys(text for each in both for text in each.assumed)
-    lines = [f"cost: {'; '.join(parts)}", f"assumed: {'; '.join(assumed)}; {_LEFT_OUT}"]
+    if unpriced:
+        parts.append(f"partly unknown, as {unpriced}")
+    assumptions = dict.fromkeys(text for each in both for text in each.assumptions)
+    lines = [f"cost: {'; '.join(parts)}", f"assumed: {'; '.join(assumptions)}; {_LEFT_OUT}"]
     return money.change(was, after.span), lines
 
 
@@ -103,8 +103,8 @@ def _ceilings(change: Transition, config: Prices) -> Iterator[str]:
 
     def dollars(task: tasks.Task) -> float:
         found = estimate.of(task, prices)
-        if found.gaps or found.peak is None:
-            raise UnpricedError(found.gaps[0])
+        if found.unpriced or found.peak is None:
+            raise UnpricedError(found.unpriced[0])
         return found.peak
 
     def gpus(task: tasks.Task) -> float:

@@ -46,7 +46,7 @@ def creation(new: Desired) -> Description:
         summary += f"; peak {gpus}" if gpus else ""
         summary += _held_steps(change)
     if new.unknown:
-        summary += f"; this may change with {_listed(new.unknown)}"
+        summary += f"; this may change with {_names(new.unknown)}"
     return Description(summary, risks.caveats(change), change)
 
 
@@ -56,7 +56,7 @@ def update(plan: Plan, old: State, asked: Desired, live: Snapshot | None = None)
     details += changes.of_options(plan.settings, old.desired, new)
     if plan.unknown:
         details.append(
-            f"{_listed(plan.unknown)}: Pulumi doesn't know yet, as another resource supplies it. "
+            f"{_names(plan.unknown)}: Pulumi doesn't know yet, as another resource supplies it. "
             "If it turns out the same, it changes nothing"
         )
     return dataclasses.replace(_update(plan, old, new), details=details)
@@ -79,7 +79,7 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
     if plan.action is Action.STATE_ONLY:
         summary = f"state only, no new version: {_reasons(plan.settings, plan.unknown)}"
         if plan.checks:
-            summary += f"; the live service must pass {_listed(map(str, plan.checks))}"
+            summary += f"; the live service must pass {_names(map(str, plan.checks))}"
         pending = f"the {new.kind} is {old.outputs['status']}: the next `up` replaces it"
         warnings = [pending] if old.trouble == "broken" else []
         return Description(summary + _may_replace(plan), warnings, change)
@@ -89,9 +89,9 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
         summary = "the controller has this task already: its rollout is seen through, or retried"
     elif plan.action is Action.KEEP_REPLICAS:
         summary = (
-            f"{_changes(plan, old, new)}: {_fates(old.live_task, change)}; {sizes.peak(change)}"
+            f"{_changes(plan, old, new)}: {_kept(old.live_task, change)}; {sizes.peak(change)}"
         )
-    elif survivors := _survivors(old, new):
+    elif survivors := _last_good_replicas(old, new):
         summary = f"back to the last good task: {_changes(plan, old, new)}; {survivors} kept"
         change = Transition(new.task, new)  # Its replicas run already.
     else:
@@ -103,7 +103,7 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
     return Description(summary + _may_replace(plan), warnings, change)
 
 
-def _fates(before: tasks.Task, change: Transition) -> str:
+def _kept(before: tasks.Task, change: Transition) -> str:
     """What becomes of the replicas in an update that replaces none."""
     new, kept = change.new, f"{noun(before)}s kept"
     had, has = before.scaling, new.task.scaling
@@ -130,20 +130,19 @@ def _rolling(plan: Plan, old: State, change: Transition) -> str:
     before, new = old.live_task, change.new
     how = "blue-green" if plan.mode == "blue_green" else "rolling"
     count = counted(size(before), noun(before))
-    fate = f"{count} may be replaced" if plan.uncertain else f"{count} replaced"
+    outcome = f"{count} may be replaced" if plan.uncertain else f"{count} replaced"
     if plan.cannot_keep:
-        fate += f" (SkyPilot can't keep any: {task_files.why_not_kept(old, new)})"
+        outcome += f" (SkyPilot can't keep any: {task_files.why_not_kept(old, new)})"
     elif task_files.move_inside(old, new):
-        fate += "; the files move inside the task, so that later updates can keep replicas"
+        outcome += "; the files move inside the task, so that later updates can keep replicas"
     extremes = sizes.peak(change)
     if change.makes_room and change.is_known:
         extremes = f"at least {risks.least_ready(before, new)} ready; {extremes}"
         extremes += "" if new.abilities.makes_room else ", or as many as the quota allows"
-    held = _held_steps(change)
-    return f"{how} update: {_changes(plan, old, new)}; {fate}; {extremes}{held}"
+    return f"{how} update: {_changes(plan, old, new)}; {outcome}; {extremes}{_held_steps(change)}"
 
 
-def _survivors(old: State, new: Desired) -> str:
+def _last_good_replicas(old: State, new: Desired) -> str:
     """The replicas that still run the program's task, beneath an update that did not finish."""
     good, rows = old.last_good_task, old.outputs.get("replica_info") or []
     if not (old.trouble and good and new.keeps_replicas) or new.unknown:
@@ -155,13 +154,13 @@ def _survivors(old: State, new: Desired) -> str:
 
 
 def _held_steps(change: Transition) -> str:
-    """The meaning of the steps that hold a version back, if it has any."""
+    """Describe the steps that try a version before it takes traffic, if there are any."""
     new, count = change.new, change.held
     if not count or not change.is_known:
         return ""
     checks = [str(check) for check in new.options.checks]
     parts = [f"hold {counted(count, 'replica')} back from traffic"]
-    parts.append(f"check {_listed(checks)}" if checks else "wait for its probe")
+    parts.append(f"check {_names(checks)}" if checks else "wait for its probe")
     if not new.keeps_replicas:
         parts.append(f"discard it ({task_files.why_never_kept(new)}), and launch them all")
     elif count < new.task.scaling.most:
@@ -203,16 +202,16 @@ def _changes(plan: Plan, old: State, new: Desired) -> str:
 
 
 def _reasons(changed: Iterable[str], unknown: Iterable[str]) -> str:
-    parts = [(_listed(changed), "changed"), (_listed(unknown), "may change")]
+    parts = [(_names(changed), "changed"), (_names(unknown), "may change")]
     return ", ".join(f"{names} {verb}" for names, verb in parts if names)
 
 
 def _may_replace(plan: Plan) -> str:
     replacing = {"name", "controller", "workspace", "task_file", *effects.FIXED} & set(plan.unknown)
-    return f"; {_listed(sorted(replacing))} may force a replacement" if replacing else ""
+    return f"; {_names(sorted(replacing))} may force a replacement" if replacing else ""
 
 
-def _listed(names: Iterable[str]) -> str:
+def _names(names: Iterable[str]) -> str:
     found = list(names)
     more = len(found) - _MOST_NAMES
     return ", ".join(found[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -75,7 +75,7 @@ def _gap(live: tasks.Task) -> str:
 
 
 def caveats(change: Transition) -> list[str]:
-    """What is amiss with the task itself, in a create too."""
+    """Warnings about the task itself, which a create gets too."""
     new = change.new
     found = list(new.task.warnings)
     if "controller" in new.unknown:

@@ -18,7 +18,7 @@ class Transition:
     #: The live task. There is none for a create.
     before: tasks.Task | None
     new: Desired
-    #: What starts before its predecessor has gone.
+    #: What is created before the old one is deleted.
     overlap: Literal["nothing", "replicas", "service"] = "nothing"
     #: The version is sent as it is, even with checks.
     unheld: bool = False
@@ -38,13 +38,13 @@ class Transition:
 
     @property
     def makes_room(self) -> bool:
-        """Where the controller doesn't make room by itself, that takes a provider that waits."""
+        """Whether `max_unavailable` applies. On SkyPilot the provider does it, so it must wait."""
         options = self.new.options
         return options.max_unavailable > 0 and (options.wait or self.new.abilities.makes_room)
 
     @property
     def phases(self) -> list[list[tasks.Task]]:
-        """Each set of tasks that may be at their largest together. The peak is one of them."""
+        """The groups of tasks whose replicas run at the same time. The largest is the peak."""
         new, old = self.new, [self.before] if self.before else []
         # A held replica that can't be kept is still shutting down while the others launch.
         spare = [hold.holding(new.task, self.held)] if self.held and not new.keeps_replicas else []
@@ -77,7 +77,7 @@ def peak_gpus(transition: Transition) -> str:
 
 
 def gpus(running: Iterable[tuple[tasks.Task, int]]) -> str:
-    """Tasks that ask for the same choices add up, and others stand side by side."""
+    """Such as `4 × H100 + 2 × L4`. Tasks with the same accelerators are summed."""
     machines: dict[tuple[tuple[str, float], ...], int] = {}
     for task, count in running:
         if task.accelerators and count:

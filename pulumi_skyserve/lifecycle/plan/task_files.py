@@ -13,13 +13,13 @@ _NAMED_FILES = 3
 
 
 def can_keep(old: State, new: Desired) -> bool:
-    """SkyPilot keeps replicas only if neither task has a mount, and it makes one of a workdir."""
+    """SkyPilot keeps replicas only if neither task has a mount. A workdir counts as a mount."""
     if new.abilities.keeps_replicas_with_files:
         return True
     if portability.mounts_bucket(new.task):
         return False
     stay_inside = old.files_inside and (new.files_inside or not new.files_at_hand)
-    return stay_inside or not _contents(new.task)
+    return stay_inside or not _content_hashes(new.task)
 
 
 def refuse_room_without_keeping(new: Desired) -> None:
@@ -35,28 +35,28 @@ def refuse_room_without_keeping(new: Desired) -> None:
 
 def move_inside(old: State, new: Desired) -> bool:
     """Whether files that the live task has as mounts will now travel inside the task."""
-    return new.files_inside and not old.files_inside and bool(_contents(old.live_task))
+    return new.files_inside and not old.files_inside and bool(_content_hashes(old.live_task))
 
 
 def expects_rollback(old: State, new: Desired) -> bool:
-    """`can_roll_back`, from the state alone."""
+    """Predict `can_roll_back` from the state, without asking the controller."""
     task = old.fallback_task or new.task
     if _is_in_an_earlier_task(old):
-        return not _lost(task, new)
+        return not _missing_content(task, new)
     return (old.files_inside and _falls_back_to_live_files(old)) or _is_at_hand_or_kept(task, new)
 
 
 def can_roll_back(old: Desired, new: Desired, replaced: Stored | None) -> bool:
-    """Whether a task's files can be had again, once the checkout holds those of `new`."""
+    """Whether the old task's files can still be sent, now that the checkout holds the new ones."""
     if replaced and replaced.carries_files_of(old.task):
         return True
     if old.files_inside and replaced and replaced.files_inside:  # They are in an earlier task.
-        return not _lost(old.task, new)
+        return not _missing_content(old.task, new)
     return _is_at_hand_or_kept(old.task, new)
 
 
 def _is_at_hand_or_kept(task: tasks.Task, new: Desired) -> bool:
-    lost = _lost(task, new)
+    lost = _missing_content(task, new)
     if not lost:
         return True
     return new.abilities.keeps_content and tasks.UNSEEN not in lost
@@ -86,13 +86,13 @@ def why_never_kept(new: Desired) -> str:
 
 
 def why_no_rollback(old: State, new: Desired) -> str:
-    if tasks.UNSEEN in _contents(old.fallback_task or new.task):
+    if tasks.UNSEEN in _content_hashes(old.fallback_task or new.task):
         return "SkyPilot can't give back the local files that another client sent"
     if _is_in_an_earlier_task(old):
         return "SkyPilot shows only the newest task, and the last good files are in an earlier one"
     if new.files_inside:
         return "the live version's files are outside its task, and SkyPilot will delete them"
-    why = _why_outside(new if _contents(new.task) else old.desired)
+    why = _why_outside(new if _content_hashes(new.task) else old.desired)
     return (
         f"SkyPilot deletes a retired version's workdir and mounts, and {why}. "
         "A .skyignore file, a git workdir, an image or a bucket would allow one"
@@ -108,15 +108,15 @@ def _why_outside(desired: Desired) -> str:
     listed = sorted((file for each in sources for file in each.largest), key=lambda file: -file[1])
     if not listed:
         return "the files are outside the task"
-    largest = ", ".join(f"{name} {_amount(size)}" for name, size in listed[:_NAMED_FILES])
+    largest = ", ".join(f"{name} {_bytes(size)}" for name, size in listed[:_NAMED_FILES])
     return (
-        f"the files are {_amount(sum(each.size for each in sources))}, and compress to more than "
+        f"the files are {_bytes(sum(each.size for each in sources))}, and compress to more than "
         f"skyserve:inline_files_kib ({desired.inline_files_kib}); the largest are {largest}"
     )
 
 
 def _falls_back_to_live_files(old: State) -> bool:
-    return _contents(old.fallback_task or old.live_task) == _contents(old.live_task)
+    return _content_hashes(old.fallback_task or old.live_task) == _content_hashes(old.live_task)
 
 
 def _is_in_an_earlier_task(old: State) -> bool:
@@ -124,15 +124,15 @@ def _is_in_an_earlier_task(old: State) -> bool:
     return old.desired.files_inside and not _falls_back_to_live_files(old)
 
 
-def _lost(task: tasks.Task, new: Desired) -> set[str]:
-    return _contents(task) - _contents(new.task)
+def _missing_content(task: tasks.Task, new: Desired) -> set[str]:
+    return _content_hashes(task) - _content_hashes(new.task)
 
 
-def _contents(task: tasks.Task) -> set[str]:
+def _content_hashes(task: tasks.Task) -> set[str]:
     return set(tasks.replica_sources(task.document).values())
 
 
-def _amount(size: int) -> str:
+def _bytes(size: int) -> str:
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"

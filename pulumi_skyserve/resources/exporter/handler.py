@@ -12,7 +12,7 @@ import msgspec
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.metrics import detached
+from pulumi_skyserve.metrics.daemon import Daemon
 from pulumi_skyserve.metrics.settings import Settings, may_hold_credentials
 from pulumi_skyserve.model import address
 from pulumi_skyserve.pricing import prices
@@ -35,7 +35,7 @@ _INPUT_OF = {"prices": layout.PLACE}
 
 
 @dataclasses.dataclass(frozen=True)
-class _Wanted:
+class _Desired:
     settings: Settings
     run: bool
     owner: str
@@ -43,24 +43,24 @@ class _Wanted:
 
 
 class _State(msgspec.Struct, frozen=True):
-    wanted: _Wanted
-    #: Made at each create, so that the delete that ends `up --replace` spares the successor.
+    wanted: _Desired
+    #: New at each create, so that the delete in `up --replace` leaves the new exporter running.
     token: str
     #: `SKYSERVE_HOME` when the exporter was started. A later command may have another.
     home: str
     #: The id that its process was started with. It is empty if that process was seen to be gone.
     launch_id: str = msgspec.field(default="", name="fingerprint")
-    #: The public outputs as they were stored, which a later release may write otherwise.
-    texts: Mapping[str, Any] = {}
+    #: The stored public outputs. A newer release may generate different ones.
+    outputs: Mapping[str, Any] = {}
 
     @property
-    def slot(self) -> detached.Slot:
-        return detached.Slot(Home(Path(self.home)), self.wanted.owner)
+    def daemon(self) -> Daemon:
+        return Daemon(Home(Path(self.home)), self.wanted.owner)
 
     def refreshed(self) -> "_State":
         """A killed update may have left a process with other settings, which doesn't count."""
         ours = (self.token, self.launch_id)
-        runs = any((each.token, each.launch_id) == ours for each in self.slot.running())
+        runs = any((each.token, each.launch_id) == ours for each in self.daemon.running())
         return self if runs else msgspec.structs.replace(self, launch_id="")
 
 
@@ -92,8 +92,7 @@ class ExporterHandler(base.Handler[_State]):
         record = layout.read_json(outputs, name)
         record["wanted"]["settings"] = Settings.from_json(record["wanted"]["settings"])
         record["wanted"]["urn"] = layout.urn_in(outputs)
-        texts = without(outputs, name, layout.VERSION, layout.PLACE)
-        return msgspec.convert({**record, "texts": texts}, _State)
+        return msgspec.convert({**record, "outputs": without(outputs, name)}, _State)
 
     def diff(self, ctx: Context, old: _State, new: Checked) -> Diff:
         was, (wanted, unknown) = old.wanted, _resolve(new, old.wanted)
@@ -107,7 +106,7 @@ class ExporterHandler(base.Handler[_State]):
         elif wanted.run and (reason := _reason_to_start(old, wanted)):
             changed = ["run"]
             ctx.report.info(f"the exporter {reason}, and is started again")
-        elif stale := _stale_texts(old):  # An upgrade is no change, so `read` brings these.
+        elif stale := _stale_outputs(old):  # An upgrade must show no diff.
             ctx.report.info(f"this release has a newer {', '.join(stale)}: run `pulumi refresh`")
         diff = Diff(
             tuple((_INPUT_OF.get(name, name),) for name in changed), shown_by_inputs=bool(by_inputs)
@@ -122,31 +121,31 @@ class ExporterHandler(base.Handler[_State]):
     def read(self, ctx: Context, old: _State) -> Refreshed:
         state = old.refreshed()
         if state.wanted.run and not state.launch_id:
-            ctx.report.warn(f"the exporter is not running on this machine; see {state.slot.log}")
+            ctx.report.warn(f"the exporter is not running on this machine; see {state.daemon.log}")
         return Refreshed(_outputs(state))
 
     def update(self, ctx: Context, old: _State, new: Checked) -> Properties:
         old, wanted = old.refreshed(), _resolve(new, old.wanted)[0]
-        old.slot.stop()
+        old.daemon.stop()
         try:
             return _outputs(_launch(ctx, wanted, old.token))
         except SkyServeError:
-            if old.launch_id:  # The state keeps the old settings, so keep them true.
+            if old.launch_id:  # Pulumi keeps the old state, so bring the old exporter back.
                 with contextlib.suppress(SkyServeError):
-                    old.slot.start(old.wanted.settings, old.token, old.launch_id)
+                    old.daemon.start(old.wanted.settings, old.token, old.launch_id)
             raise
 
     def delete(self, ctx: Context, old: _State, timeout: float | None = None) -> None:
-        old.slot.stop(old.token)
-        for other in old.slot.running():
+        old.daemon.stop(old.token)
+        for other in old.daemon.running():
             ctx.report.info(f"the exporter (pid {other.process.pid}) has passed to a successor")
 
 
 EXPORTER = ExporterHandler()
 
 
-def _resolve(checked: Checked, was: _Wanted | None) -> tuple[_Wanted, list[str]]:
-    """Also returns the arguments that may differ once they are known."""
+def _resolve(checked: Checked, was: _Desired | None) -> tuple[_Desired, list[str]]:
+    """Return the desired exporter, and the names of the arguments that are still unknown."""
     given = checked.arguments
     unknown = [name for name, value in given.items() if has_unknown(value)]
     known = without(given, *unknown)
@@ -154,10 +153,10 @@ def _resolve(checked: Checked, was: _Wanted | None) -> tuple[_Wanted, list[str]]
         known["gpu_sources"] = {n: url for n, url in sources.items() if not has_unknown(url)}
     args = arguments.validate(ExporterInputs, known)
     services = tuple(sorted(set(args.services)))
-    # A preview knows no output of a service that is being updated, though these rarely change.
+    # An updating service's outputs are unknown in a preview. Its controller and name rarely change.
     if was and "controller" in unknown:
         unknown.remove("controller")
-    if was and "services" in unknown and _may_be(given["services"], was.settings.services):
+    if was and "services" in unknown and _could_equal(given["services"], was.settings.services):
         services = was.settings.services
         unknown.remove("services")
     wrapped = [key[1:] for key in checked.place.wrapped if key[0] == "gpu_sources"]
@@ -172,47 +171,47 @@ def _resolve(checked: Checked, was: _Wanted | None) -> tuple[_Wanted, list[str]]
         prices=checked.place.config,
     )
     run = settings.controller == address.LOCAL if args.run is None else args.run
-    return _Wanted(settings, run, checked.place.owner, checked.place.urn), unknown
+    return _Desired(settings, run, checked.place.owner, checked.place.urn), unknown
 
 
-def _may_be(partly_known: Any, names: tuple[str, ...]) -> bool:
+def _could_equal(partly_known: Any, names: tuple[str, ...]) -> bool:
     if not isinstance(partly_known, list) or len(partly_known) != len(names):
         return False
     return all(name == UNKNOWN or name in names for name in partly_known)
 
 
-def _effect(old: _Wanted, new: _Wanted) -> str:
+def _effect(old: _Desired, new: _Desired) -> str:
     if new.run:
         return f"the exporter is {'restarted' if old.run else 'started'}"
     return "the exporter is stopped" if old.run else "restart your exporter with the new `command`"
 
 
-def _reason_to_start(state: _State, new: _Wanted) -> str | None:
+def _reason_to_start(state: _State, new: _Desired) -> str | None:
     if not state.launch_id:
         return "is not running"
     return "has a new name" if state.wanted.owner != new.owner else None
 
 
-def _stale_texts(state: _State) -> list[str]:
-    texts = vars(public.of(state.wanted.settings))
-    return [f"`{name}`" for name, text in texts.items() if state.texts.get(name) != text]
+def _stale_outputs(state: _State) -> list[str]:
+    generated = vars(public.of(state.wanted.settings))
+    return [f"`{name}`" for name, text in generated.items() if state.outputs.get(name) != text]
 
 
-def _launch(ctx: Context, wanted: _Wanted, token: str) -> _State:
+def _launch(ctx: Context, wanted: _Desired, token: str) -> _State:
     state = _State(wanted, token, str(Home.current().root), uuid.uuid4().hex if wanted.run else "")
     if not wanted.run:
-        state.slot.stop()  # A killed `up` may have left one.
+        state.daemon.stop()  # A killed `up` may have left one.
         return state
     with ctx.redacting(wanted.settings.private_sources.values()):
         if wanted.settings.controller == address.LOCAL:
             ctx.connect(address.LOCAL).identity()  # Starts it, which a scrape never does.
-        state.slot.start(wanted.settings, token, state.launch_id)
+        state.daemon.start(wanted.settings, token, state.launch_id)
     return state
 
 
 def _outputs(state: _State) -> Properties:
     """The record is encrypted, since the URL of a source can hold a password."""
     settings = state.wanted.settings
-    record = without(msgspec.to_builtins(state), "texts")
+    record = without(msgspec.to_builtins(state), "outputs")
     record["wanted"]["settings"] = settings.to_json()
     return {**vars(public.of(settings)), **layout.outputs(state.wanted.urn, record)}

@@ -1,6 +1,6 @@
 """Exporters that outlive the process that started them.
 
-Each keeps a record file locked for as long as it lives. A pid is believed only while that lock is
+Each holds a lock on its pid file for as long as it lives. A pid is trusted only while that lock is
 held, so one that the system has given to another process is never signalled.
 """
 
@@ -33,21 +33,21 @@ _FOR_API_SERVER = (
     *("NETRC", "SKYPILOT_USER", "SKYPILOT_USER_ID"),
 )
 #: What each transport needs in order to log in.
-_PASSED_ON = {"http": _FOR_API_SERVER, "https": _FOR_API_SERVER, "ssh": ("SSH_AUTH_SOCK",)}
+_LOGIN_VARIABLES = {"http": _FOR_API_SERVER, "https": _FOR_API_SERVER, "ssh": ("SSH_AUTH_SOCK",)}
 _STOP_SECONDS = 15
 
 
 @dataclasses.dataclass(frozen=True)
-class Running:
+class Instance:
     process: psutil.Process
-    #: Which creation of the owning resource it serves.
+    #: Tells a resource's exporter from that of the resource which replaces it.
     token: str
     launch_id: str
 
 
 @dataclasses.dataclass(frozen=True)
-class Slot:
-    """The place of one resource's exporter on this machine."""
+class Daemon:
+    """Starts, finds and stops one resource's exporter on this machine."""
 
     home: Home
     owner: str
@@ -60,8 +60,8 @@ class Slot:
     def log(self) -> Path:
         return self.folder / "exporter.log"
 
-    def running(self) -> list[Running]:
-        return [found for path in self.folder.glob("*.json") if (found := _holder(path))]
+    def running(self) -> list[Instance]:
+        return [found for path in self.folder.glob("*.json") if (found := _read_pid_file(path))]
 
     def start(self, settings: Settings, token: str, launch_id: str) -> None:
         """Start an exporter in place of any that runs here, and wait until it listens."""
@@ -70,7 +70,7 @@ class Slot:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise SkyServeError(f"Can't make {self.folder}: {error.strerror}.") from None
-        names = _PASSED_ON.get(settings.controller.scheme, ())
+        names = _LOGIN_VARIABLES.get(settings.controller.scheme, ())
         extra = {name: os.environ[name] for name in names if name in os.environ}
         extra |= sky_config.paths()
         extra["SKYSERVE_HOME"] = str(self.home.root)
@@ -88,19 +88,19 @@ class Slot:
         """End the exporter that has this token, or any, and wait until it has gone."""
         for found in self.running():
             if token in (None, found.token):
-                _end(found.process)
+                _terminate(found.process)
                 (self.folder / f"{found.process.pid}.json").unlink(missing_ok=True)
 
     @contextlib.contextmanager
-    def occupied(self, token: str, launch_id: str) -> Iterator[IO[str]]:
-        """In the exporter: hold its record, which appears whole and already locked."""
+    def pid_file(self, token: str, launch_id: str) -> Iterator[IO[str]]:
+        """Called by the exporter itself. The file appears complete and already locked."""
         descriptor, draft = tempfile.mkstemp(dir=self.folder)
-        with open(descriptor, "w") as record:
-            fcntl.flock(record, fcntl.LOCK_EX)
+        with open(descriptor, "w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
             fields = {"pid": os.getpid(), "token": token, "fingerprint": launch_id}
-            print(json.dumps(fields), file=record, flush=True)
+            print(json.dumps(fields), file=file, flush=True)
             os.replace(draft, self.folder / f"{os.getpid()}.json")
-            yield record
+            yield file
 
 
 def _with_absolute_catalog(settings: Settings) -> Settings:
@@ -111,21 +111,21 @@ def _with_absolute_catalog(settings: Settings) -> Settings:
     return dataclasses.replace(settings, prices={**settings.prices, "price_catalog": catalog})
 
 
-def _holder(path: Path) -> Running | None:
-    """The exporter that wrote this record, if it lives. Otherwise the record is removed."""
-    with contextlib.suppress(FileNotFoundError, ValueError, psutil.Error), open(path) as record:
-        fields = json.load(record)
+def _read_pid_file(path: Path) -> Instance | None:
+    """The exporter that wrote this file, if it still runs. A stale file is removed."""
+    with contextlib.suppress(FileNotFoundError, ValueError, psutil.Error), open(path) as file:
+        fields = json.load(file)
         # This comes before the lock is tried, so that psutil won't signal a reused pid.
         process = psutil.Process(fields["pid"])
         try:
-            fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return Running(process, fields["token"], fields["fingerprint"])
+            return Instance(process, fields["token"], fields["fingerprint"])
     path.unlink(missing_ok=True)
     return None
 
 
-def _end(process: psutil.Process) -> None:
+def _terminate(process: psutil.Process) -> None:
     for send in (process.terminate, process.kill):
         with contextlib.suppress(psutil.NoSuchProcess):
             send()

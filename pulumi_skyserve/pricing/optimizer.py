@@ -15,7 +15,7 @@ _GENERAL_PURPOSE = {
     "azure": r"Standard_([DE]\d+s_v5|F\d+s_v2)(_Promo)?",
     "gcp": r"n[24]-(standard|highmem|highcpu)-.*",
 }
-_USUAL_CPUS = {"lambda": "30+", "fluidstack": "6+"}
+_DEFAULT_CPUS = {"lambda": "30+", "fluidstack": "6+"}
 _GIGABYTES_PER_CPU = 4
 
 #: On GCP these accelerators come with machines of their own, by their count.
@@ -36,7 +36,7 @@ _GCP_N1 = r"n1-(standard|highmem|highcpu)-.*"
 
 
 @dataclasses.dataclass(frozen=True)
-class Need:
+class Request:
     """What one candidate of a task asks of a machine."""
 
     accelerator: Accelerator | None = None
@@ -59,62 +59,62 @@ class Offer(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def cheapest(catalog: Catalog, cloud: str, need: Need) -> Offer | None:
+def cheapest(catalog: Catalog, cloud: str, request: Request) -> Offer | None:
     """None if the cloud has no such machine, or no price for it."""
-    attached = _attached(need) if cloud == "gcp" else None
+    attached = _attached(request) if cloud == "gcp" else None
     if attached:
-        offers = _gcp_offers(catalog, attached, need)
+        offers = _gcp_offers(catalog, attached, request)
     else:
-        rows = _placed(_machines(catalog, cloud, need), need)
+        rows = _in_location(_machines(catalog, cloud, request), request)
         offers = [
-            Offer(row.price(need.spot) or 0, cloud, row.machine, row.region, row.gpus)
+            Offer(row.price(request.spot) or 0, cloud, row.machine, row.region, row.gpus)
             for row in rows
         ]
     return min((offer for offer in offers if offer.dollars), default=None)
 
 
-def _machines(catalog: Catalog, cloud: str, need: Need) -> list[Row]:
-    if need.machine:
-        return catalog.machines(need.machine.__eq__)
-    if need.accelerator:
-        rows = catalog.with_accelerator(need.accelerator.name, need.accelerator.number)
-        return _fitting(rows, need.cpus, need.memory)
-    cpus = need.cpus or (None if need.memory else _USUAL_CPUS.get(cloud, "8+"))
+def _machines(catalog: Catalog, cloud: str, request: Request) -> list[Row]:
+    if request.machine:
+        return catalog.machines(request.machine.__eq__)
+    if request.accelerator:
+        rows = catalog.with_accelerator(request.accelerator.name, request.accelerator.number)
+        return _of_size(rows, request.cpus, request.memory)
+    cpus = request.cpus or (None if request.memory else _DEFAULT_CPUS.get(cloud, "8+"))
     rows = catalog.machines(re.compile(_GENERAL_PURPOSE.get(cloud, ".*")).fullmatch)
-    fitting = _fitting(rows, cpus, need.memory or f"{_GIGABYTES_PER_CPU}x")
-    return _of_cheapest_machine(_placed(fitting, need))
+    fitting = _of_size(rows, cpus, request.memory or f"{_GIGABYTES_PER_CPU}x")
+    return _of_cheapest_machine(_in_location(fitting, request))
 
 
-def _attached(need: Need) -> Accelerator | None:
-    implied = (Accelerator(*key) for key, hosts in _GCP_HOSTS.items() if need.machine in hosts)
-    return need.accelerator or next(implied, None)
+def _attached(request: Request) -> Accelerator | None:
+    implied = (Accelerator(*key) for key, hosts in _GCP_HOSTS.items() if request.machine in hosts)
+    return request.accelerator or next(implied, None)
 
 
-def _gcp_offers(catalog: Catalog, attached: Accelerator, need: Need) -> list[Offer]:
+def _gcp_offers(catalog: Catalog, attached: Accelerator, request: Request) -> list[Offer]:
     """The price is that of the accelerators and their host, in a zone that has both."""
-    rows = _placed(catalog.with_accelerator(attached.name, attached.number), need)
-    priced = [(row, price) for row in rows if (price := row.price(need.spot)) is not None]
+    rows = _in_location(catalog.with_accelerator(attached.name, attached.number), request)
+    priced = [(row, price) for row in rows if (price := row.price(request.spot)) is not None]
     if attached.name.startswith("tpu"):  # Its host comes with it.
         return [Offer(price, "gcp", attached.name, row.region, row.gpus) for row, price in priced]
-    hosts = {(host.region, host.zone): host for host in _gcp_hosts(catalog, attached, need)}
+    hosts = {(host.region, host.zone): host for host in _gcp_hosts(catalog, attached, request)}
     offers = []
     for row, price in priced:
         host = hosts.get((row.region, row.zone))
-        if host and (rent := host.price(need.spot)) is not None:
+        if host and (rent := host.price(request.spot)) is not None:
             offers.append(Offer(price + rent, "gcp", host.machine, row.region, row.gpus))
     return offers
 
 
-def _gcp_hosts(catalog: Catalog, attached: Accelerator, need: Need) -> list[Row]:
-    if need.machine:
-        return catalog.machines(need.machine.__eq__)
+def _gcp_hosts(catalog: Catalog, attached: Accelerator, request: Request) -> list[Row]:
+    if request.machine:
+        return catalog.machines(request.machine.__eq__)
     if own := _GCP_HOSTS.get((attached.name, attached.number)):
-        rows = _fitting(catalog.machines(own.__contains__), need.cpus, need.memory)
+        rows = _of_size(catalog.machines(own.__contains__), request.cpus, request.memory)
         return _of_cheapest_machine(rows)
-    cpus = need.cpus or (None if need.memory else f"{_n1_cpus(attached)}+")
-    memory = need.memory or f"{_GIGABYTES_PER_CPU * _amount(cpus or '0')}+"
+    cpus = request.cpus or (None if request.memory else f"{_n1_cpus(attached)}+")
+    memory = request.memory or f"{_GIGABYTES_PER_CPU * _amount(cpus or '0')}+"
     rows = catalog.machines(re.compile(_GCP_N1).fullmatch)
-    return _of_cheapest_machine(_fitting(rows, cpus, memory))
+    return _of_cheapest_machine(_of_size(rows, cpus, memory))
 
 
 def _n1_cpus(attached: Accelerator) -> float:
@@ -129,13 +129,13 @@ def _of_cheapest_machine(rows: list[Row]) -> list[Row]:
     return [row for row in rows if best and row.machine == best.machine]
 
 
-def _placed(rows: list[Row], need: Need) -> list[Row]:
+def _in_location(rows: list[Row], request: Request) -> list[Row]:
     """AWS's catalog has its zones' ids and not their names, so there a zone counts as a region."""
-    in_region = [row for row in rows if not need.region or _same(row.region, need.region)]
-    if not need.zone:
+    in_region = [row for row in rows if not request.region or _same(row.region, request.region)]
+    if not request.zone:
         return in_region
-    in_zone = [row for row in in_region if _same(row.zone, need.zone)]
-    by_id = [row for row in in_region if "-az" in row.zone and need.zone.startswith(row.region)]
+    in_zone = [row for row in in_region if _same(row.zone, request.zone)]
+    by_id = [row for row in in_region if "-az" in row.zone and request.zone.startswith(row.region)]
     return in_zone or by_id
 
 
@@ -143,7 +143,7 @@ def _same(one: str, other: str) -> bool:
     return one.lower() == other.lower()
 
 
-def _fitting(rows: Iterable[Row], cpus: str | None, memory: str | None) -> list[Row]:
+def _of_size(rows: Iterable[Row], cpus: str | None, memory: str | None) -> list[Row]:
     return [
         row for row in rows if _meets(row.cpus, cpus, 1) and _meets(row.memory, memory, row.cpus)
     ]

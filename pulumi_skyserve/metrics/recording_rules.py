@@ -1,6 +1,6 @@
 """Recording rules that give the model servers' own metrics one set of names.
 
-Each measure lists its spellings, and a version of a service gets the first that it exports.
+Each rule lists the servers' names for one quantity. A version gets the first that it exports.
 `docs/metrics.md` says where each name comes from.
 """
 
@@ -23,7 +23,7 @@ _REQUESTS = (
 )
 _ERRORS = (
     ("http_requests_total", _POST, 'status=~"5.."'),
-    ("vllm:request_success_total", 'finished_reason="error"'),  # A stream has sent its 200.
+    ("vllm:request_success_total", 'finished_reason="error"'),  # A stream can fail after its 200.
     ("sglang:http_responses_total", _POST, 'status_code=~"5.."'),
     ("tgi_request_failure", 'err!~"validation|template|dropped"'),  # Those are the client's doing.
 )

@@ -18,7 +18,7 @@ from pulumi_skyserve.task.text.reading import decode
 
 PUBLIC = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
 #: A URL can't be listed, so a task that names no cloud is priced on these.
-USUAL_CLOUDS = ("aws", "azure", "gcp", "lambda")
+_DEFAULT_CLOUDS = ("aws", "azure", "gcp", "lambda")
 
 _SKYS_CACHE = "~/.sky/catalogs/v8"
 _FRESH_SECONDS = 7 * 3600
@@ -45,7 +45,7 @@ def catalogs(named: str, cloud: str | None) -> dict[str, Catalog]:
             raise UnpricedError(
                 f"there is no {printable(str(folder))}/{cloud or '<cloud>'}/vms.csv"
             )
-        return _fetched((named or PUBLIC).rstrip("/"), [cloud] if cloud else list(USUAL_CLOUDS))
+        return _fetched((named or PUBLIC).rstrip("/"), [cloud] if cloud else list(_DEFAULT_CLOUDS))
 
 
 def _fetched(base: str, clouds: list[str]) -> dict[str, Catalog]:

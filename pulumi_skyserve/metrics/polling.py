@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 log = logging.getLogger("pulumi_skyserve.exporter")
 
 
-class Source(Generic[Value]):
+class Poller(Generic[Value]):
     """Keeps the last value that `read` returned. Only one read is open at a time."""
 
     def __init__(self, label: str, read: Callable[[], Value]) -> None:
@@ -79,11 +79,11 @@ class Source(Generic[Value]):
         self._problem = cause
 
 
-def refresh(sources: Collection[Source[Any]], seconds: float) -> None:
+def refresh(pollers: Collection[Poller[Any]], seconds: float) -> None:
     """Read them all at once, and wait this long at most."""
     began = time.monotonic()
     for _ in range(2):  # A read that was already open may miss a change, so another follows it.
-        for thread in [source.start(since=began) for source in sources]:
+        for thread in [poller.start(since=began) for poller in pollers]:
             thread.join(max(0, began + seconds - time.monotonic()))
-    for source in sources:
-        source.log_if_missing()
+    for poller in pollers:
+        poller.log_if_missing()

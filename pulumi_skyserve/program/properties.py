@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -26,10 +27,11 @@ def build(
     opts: pulumi.ResourceOptions,
 ) -> dict[str, Any]:
     """The arguments, a placeholder for each output, and `setting`, which `check` takes."""
-    given = {name: _plain(value) for name, value in arguments.items() if value is not None}
+    given = {name: value for name, value in arguments.items() if value is not None}
     for name in ("envs", "secrets"):
-        if isinstance(given.get(name), dict):
+        if isinstance(given.get(name), Mapping):
             given[name] = {key: _text(value) for key, value in given[name].items()}
+    given = _plain(given)
     _refuse_expected_nulls(resource_name, given.get("checks"))
     if type_token.endswith((":Service", ":Pool")):
         of_this_run()["_declared"] = of_this_run().get("_declared", 0) + 1
@@ -111,6 +113,8 @@ def _plain(value: Any) -> Any:
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        return sys.float_info.max  # The SDK would crash on it, where `check` refuses this one.
     return value
 
 

@@ -8,7 +8,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.resources import layout, naming, paths, secrecy
-from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting
+from pulumi_skyserve.resources.contract import INEXACT, Diff, Properties, Refreshed, Setting
 from pulumi_skyserve.resources.layout import Checked, Place
 from pulumi_skyserve.task.document import Key, copied, leaves, value_at
 from pulumi_skyserve.task.errors import spell
@@ -42,6 +42,7 @@ class Handler(abc.ABC, Generic[State]):
         if at.skipped:
             return self.encode(before or Checked({}, dataclasses.replace(place, skipped=True)))
         arguments = secrecy.reveal(news, olds)  # `ignore_changes` copies placeholders.
+        _refuse_rounded(arguments)
         if controller := at.controller(arguments.get("controller"), self.kind):
             arguments = {**arguments, "controller": controller}
         return self.encode(self.prepare(ctx, Checked(arguments, place), before, at))
@@ -68,7 +69,7 @@ class Handler(abc.ABC, Generic[State]):
 
     @abc.abstractmethod
     def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
-        """Check the arguments and complete them. It calls `keep_ignored`, and contacts nothing."""
+        """Check the arguments and complete them. It calls `keep_ignored`."""
 
     @abc.abstractmethod
     def migrate(self, inputs: Properties) -> Checked:
@@ -107,6 +108,15 @@ class Handler(abc.ABC, Generic[State]):
     def preview(self, old: State | None, new: Checked) -> Properties:
         """The outputs that are known before a create or an update has run."""
         return {}
+
+
+def _refuse_rounded(arguments: Properties) -> None:
+    for key, leaf in leaves(arguments):
+        if isinstance(leaf, int | float) and abs(leaf) >= INEXACT:
+            raise SkyServeError(
+                f"argument {spell(key)}: Pulumi rounds a number of 2^53 or more. Quote it, so "
+                "that it travels as text. In `post_data`, give the whole body as JSON text."
+            )
 
 
 def keep_ignored(given: Checked, before: Checked | None) -> Checked:

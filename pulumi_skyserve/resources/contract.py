@@ -16,6 +16,8 @@ Properties = dict[str, Any]
 
 #: How Pulumi spells, on the wire, a value that a preview doesn't know yet.
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
+#: Pulumi carries every number as a float, so from here on an integer may have been rounded.
+INEXACT = 2**53
 #: The property in which our Python classes send a `Setting`. It is never stored.
 SETTING = "setting"
 
@@ -26,9 +28,10 @@ class ResourceOptions:
 
     ignore_changes: tuple[str, ...] = ()
     replace_on_changes: tuple[str, ...] = ()
+    hide_diffs: tuple[str, ...] = ()
     #: The engine deletes before it replaces, by the option of that name or by `pulumi:autonaming`.
     delete_first: bool = False
-    #: Seconds for a `create`, an `update` or a `delete`.
+    #: Seconds for a `create`, an `update`, a `read` or a `delete`.
     custom_timeouts: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 

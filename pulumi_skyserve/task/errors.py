@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pulumi_skyserve.errors import SkyServeError
 
 MOST_PROBLEMS = 4
+#: What stands between two problems in an error.
+ALSO = " Also, "
 _LONGEST_NAME = 80
 _SENSITIVE_MAPS = ("envs", "secrets", "headers")
 
@@ -32,7 +34,7 @@ def report(origin: str, problems: Sequence[Problem], hide: Callable[[str], str] 
         lines[f"{key}: {problem.cause}" if key else problem.cause] = None
         if len(lines) == MOST_PROBLEMS:
             break
-    return TaskError(f"{printable(origin)}: {' Also, '.join(lines)}")
+    return TaskError(f"{printable(origin)}: {ALSO.join(lines)}")
 
 
 def spell(key: tuple[str, ...]) -> str:

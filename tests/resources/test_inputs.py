@@ -218,3 +218,83 @@ def test_a_path_or_a_value_that_a_policy_changes_is_scanned_and_checked_again(tm
 @given(st.lists(st.text(st.characters(exclude_characters="\\"), min_size=1), min_size=1))
 def test_a_path_reads_back(names):
     assert paths.parse(paths.spell(tuple(names))) == tuple(names)
+
+
+FILED = {
+    "service": {"replicas": 1, "readiness_probe": "/"},
+    "resources": {"ports": 8080, "cpus": 2},
+    "envs": {"A": "a"},
+    "file_mounts": {"/bucket": "s3://bucket"},
+}
+
+
+@pytest.mark.parametrize("with_file", [False, True])
+@pytest.mark.parametrize(
+    ("wrong", "named"),
+    [
+        ({"replicas": "two"}, "replicas"),
+        ({"replicas": -1, "triggers": UNKNOWN}, "replicas"),
+        ({"ports": "http"}, "ports"),
+        ({"run": ["serve"]}, "run"),
+        ({"num_nodes": 0}, "num_nodes"),
+        ({"envs": "A=1"}, "envs"),
+        ({"envs": {"1 A": "a"}}, "envs.1 ..."),
+        ({"resources": {"cpu": 2}}, "resources.cpu"),
+        ({"resources": {"any_of": [{"cpus": 1}], "ordered": [{"cpus": 2}]}}, "resources"),
+        ({"readiness_probe": {"path": "/", "timeout": 3}}, "readiness_probe.timeout"),
+        ({"replica_policy": {"min_replicas": 2, "max_replicas": 1}}, "replica_policy.max_replicas"),
+        ({"workdir": "absent"}, "workdir"),
+        ({"file_mounts": {"/data": "absent"}}, "file_mounts./data"),
+        ({"tls": {"keyfile": "absent", "certfile": "task.yaml"}}, "tls.keyfile"),
+    ],
+)
+def test_a_wrong_argument_is_named_and_the_file_is_not_blamed(tmp_path, wrong, named, with_file):
+    (tmp_path / "task.yaml").write_text(json.dumps(FILED))
+
+    with pytest.raises(SkyServeError) as raised:
+        check(BASE | ({"task_file": "task.yaml"} if with_file else {}) | wrong)
+
+    assert str(raised.value).startswith(f"argument {named}: ")
+    assert "task.yaml" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "filed", "arguments", "error"),
+    [
+        ("pool", {"pool": {"workers": 1}}, {"workers": "two"}, r"^argument workers: [^:]*$"),
+        ("pool", {"service": {"pool": {}}}, {"workers": -1}, r"^argument workers: [^:]*$"),
+        ("service", {"resources": {"cpu": 2}}, {"resources": {"cpus": 2}}, "^t: resources.cpu: "),
+        ("service", {"envs": ["A"]}, {"envs": {"B": "b"}}, "^t: envs: "),
+        ("service", FILED | {"workdir": "absent"}, {"replicas": 1}, "^t: workdir: "),
+        (
+            "service",
+            {"service": {"replcas": 1}},
+            {"num_nodes": 0},
+            r"^argument num_nodes: .* Also, t: service\.replcas: ",
+        ),
+    ],
+)
+def test_each_fault_is_laid_at_its_own_source(tmp_path, kind, filed, arguments, error):
+    (tmp_path / "t").write_text(json.dumps(filed))
+
+    with pytest.raises(SkyServeError, match=error):
+        check({"task_file": "t", **REMOTE, **arguments}, kind=kind)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.integers(-9, 9), st.sampled_from([0, 2**53, -(2**53), 2**64]))
+def test_an_integer_is_deployed_as_written_or_refused(offset, around):
+    number = around + offset
+    arguments = BASE | {"readiness_probe": {"path": "/", "post_data": {"seed": number}}}
+
+    if abs(number) < 2**53:
+        assert desired(check(through_the_engine(arguments))).task.probe.post_data["seed"] == number
+    else:
+        with pytest.raises(SkyServeError, match=r"readiness_probe\.post_data\.seed: .* Quote it"):
+            check(through_the_engine(arguments))
+
+
+@pytest.mark.parametrize("name", catalog.HANDLERS)
+def test_every_type_refuses_a_rounded_number(name):
+    with pytest.raises(SkyServeError, match=r"argument triggers\.0: .* Quote it"):
+        catalog.handler(name).check(Context(Report()), {}, {"triggers": [2.0**60]}, Setting(URN))

@@ -1,6 +1,7 @@
 """From a program's arguments and its task file to the inputs of a service or pool."""
 
 import dataclasses
+import functools
 import os
 
 from pulumi_skyserve import task as tasks
@@ -10,7 +11,7 @@ from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.resources import arguments, base, paths
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties, Setting, has_unknown
 from pulumi_skyserve.resources.layout import Checked
-from pulumi_skyserve.resources.service import pins, resolve, splitting
+from pulumi_skyserve.resources.service import blame, pins, resolve, splitting
 from pulumi_skyserve.resources.service.inputs import INPUTS, task_keys
 from pulumi_skyserve.resources.service.pins import FILES
 from pulumi_skyserve.resources.service.splitting import OTHER_KEYS
@@ -40,33 +41,32 @@ def compose(
         named, file = {**named, "task_file": UNKNOWN}, None
     document, warnings = ({}, []) if file is None else tasks.read(file)
     origin = file or "arguments"
-    merged = _merged(kind, document, named, origin)
+    naming_sources = functools.partial(blame.naming_sources, kind, named, origin, document)
+    with naming_sources():
+        merged = _merged(kind, document, named)
 
     config = {name: at.config[name] for name in _CONFIG if name in at.config}
     place = dataclasses.replace(given.place, wrapped=_by_variable(given), config=config)
     checked = base.keep_ignored(Checked(_spelled(kind, document, merged, named), place), before)
     # What was accepted before needs no second look, which spares a preview the slowest import.
     if not before or without(before.arguments, FILES) != without(checked.arguments, FILES):
-        if not has_unknown(named):
-            tasks.parse(merged, origin)
-        resolve.judged_task(kind, checked.arguments)
+        with naming_sources():
+            if not has_unknown(named):
+                tasks.parse(merged, origin)
+            resolve.judged_task(kind, checked.arguments)
         for warning in warnings:
             ctx.report.warn(warning)
-    return _with_files(ctx, kind, checked, before, at)
+    with naming_sources():
+        return _with_files(ctx, kind, checked, before, at)
 
 
-def _merged(
-    kind: tasks.Kind, document: tasks.Document, given: Properties, origin: str
-) -> tasks.Document:
+def _merged(kind: tasks.Kind, document: tasks.Document, given: Properties) -> tasks.Document:
     """An unknown argument displaces what a known one would, though it isn't known yet itself."""
     overrides = {name: given.get(name) for name in task_keys(kind)}
     overrides |= {name: None for name in MERGED if overrides[name] == UNKNOWN}
     if overrides.get("ports") == UNKNOWN:
         overrides["ports"] = 1
-    try:
-        return tasks.merge(document, overrides, kind)
-    except tasks.TaskError as error:
-        raise tasks.TaskError(f"{origin}: {str(error).removeprefix('task: ')}") from None
+    return tasks.merge(document, overrides, kind)
 
 
 def _spelled(
@@ -115,9 +115,9 @@ def _with_files(
             f"{awaited[0]} does not exist yet. A resource in `depends_on` must make it."
         )
         return Checked({**given, FILES: UNKNOWN}, checked.place)
-    origin, limit = given.get("task_file", "arguments"), pins.inline_files_kib(checked.place)
+    limit = pins.inline_files_kib(checked.place)
     try:
-        found = pins.of(*pin(resolve.leaving_out(task, kept), origin, limit))
+        found = pins.of(*pin(resolve.leaving_out(task, kept), "task", limit))
     except tasks.TaskError as error:
         raise tasks.TaskError(f"{error} {_WHO_MAKES_IT}" if awaited else str(error)) from None
     return Checked({**given, FILES: pins.dumps(found | kept)}, checked.place)

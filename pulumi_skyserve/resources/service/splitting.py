@@ -10,7 +10,7 @@ from typing import Any
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.resources import secrecy
-from pulumi_skyserve.resources.contract import UNKNOWN, Properties
+from pulumi_skyserve.resources.contract import INEXACT, UNKNOWN, Properties
 from pulumi_skyserve.resources.service.inputs import task_keys
 from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, Key, as_map, leaves, present, without
@@ -20,7 +20,6 @@ OTHER_KEYS = "other_keys"
 
 #: The entries of these maps stand alone, so some may be arguments while others are not.
 _BY_ENTRY = ("envs", "secrets", "file_mounts")
-_LARGEST_EXACT = 2**53
 
 
 def split(kind: tasks.Kind, document: Document) -> tuple[Properties, Document]:
@@ -81,7 +80,7 @@ def _travels(value: Any) -> bool:
     """Pulumi drops nulls, takes names that start with `__` for its own, and rounds numbers."""
     return all(
         leaf is not None
-        and not (isinstance(leaf, int) and abs(leaf) > _LARGEST_EXACT)
+        and not (isinstance(leaf, int) and abs(leaf) >= INEXACT)
         and not any(
             name.startswith("__") or name in ("", secrecy.SIGNATURE, UNKNOWN) for name in key
         )

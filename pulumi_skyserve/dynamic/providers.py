@@ -55,8 +55,16 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.DiffResult(changes, replaces, delete_before_replace=diff.delete_first)
 
     def create(self, props: Properties) -> dynamic.CreateResult:
+        from pulumi_skyserve.resources.contract import InterruptedWaitError
+
         new = self.handler().checked(sdk.plain(props))
-        return dynamic.CreateResult(*self.handler().create(sdk.context(new.place.urn), new))
+        ctx = sdk.context(new.place.urn)
+        try:
+            return dynamic.CreateResult(*self.handler().create(ctx, new))
+        except InterruptedWaitError as error:
+            # A create that fails records nothing. The cancelled run fails as a whole anyway.
+            ctx.report.warn(f"recorded as unfinished. {error}")
+            return dynamic.CreateResult(error.resource_id, error.outputs)
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         found = self.handler().read(sdk.context_of(props), self.handler().state(sdk.plain(props)))

@@ -1,7 +1,7 @@
 """Living in the SDK's dynamic provider process.
 
 `tune` reaches into the SDK's insides. Each part is guarded: under an SDK that is built otherwise
-we run four calls at a time, or print a traceback with an error, and still work.
+we run four calls at a time, print a traceback with an error, or miss a cancel, and still work.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import types
 from concurrent import futures
 from typing import TYPE_CHECKING, Any
 
+from google.protobuf import empty_pb2
 from pulumi.output import Unknown
 from pulumi.runtime import rpc
 
@@ -31,6 +32,7 @@ _starting = threading.Lock()
 def tune() -> None:
     _widen_pool()
     _shorten_errors()
+    _heed_cancel()
 
 
 def context(urn: str) -> "Context":
@@ -96,6 +98,22 @@ def _shorten_errors() -> None:
         error = sys.exc_info()[1]
         return str(error) if isinstance(error, SkyServeError) else traceback.format_exc()
 
+    _override("traceback", format_exc=format_exc)
+
+
+def _heed_cancel() -> None:
+    """The SDK's `Cancel` only builds an empty reply, and gRPC holds that method already."""
+
+    def reply() -> empty_pb2.Empty:
+        if sys._getframe(1).f_code.co_name == "Cancel":
+            _run().cancelled.set()
+        return empty_pb2.Empty()
+
+    _override("empty_pb2", Empty=reply)
+
+
+def _override(module: str, **attributes: object) -> None:
+    """Change what the SDK's servicer, and nobody else, sees of a module."""
     main = vars(sys.modules["__main__"])
-    if "DynamicResourceProviderServicer" in main and main.get("traceback") is traceback:
-        main["traceback"] = types.SimpleNamespace(format_exc=format_exc)
+    if "DynamicResourceProviderServicer" in main and module in main:
+        main[module] = types.SimpleNamespace(**{**vars(main[module]), **attributes})

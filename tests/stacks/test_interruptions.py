@@ -71,6 +71,34 @@ def test_ctrl_c_and_a_hotfix_lose_nothing_with_the_plugin(stack, local, orphans,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.wide)]
+)
+def test_one_signal_ends_the_wait_and_loses_no_service(either, local, orphans, tmp_path, number):
+    def cancel_at(version):
+        launched = lambda: any(  # noqa: E731
+            row.version == version for seen in local.status("service") for row in seen.replicas
+        )
+        outcome = interrupt(either, UP, number, launched, orphans)
+        assert not outcome.green
+        assert "Cancelled. The controller carries on" in outcome.text
+
+    # Until its gate opens no rollout can end, so only the signal can end these runs.
+    either.service(**GOOD | {"setup": waiting_for(tmp_path / "first")})
+    cancel_at(version=1)
+    assert [entry["id"] for entry in either.resources()] == ["llm"]
+    (tmp_path / "first").touch()
+    assert "its rollout is seen through" in either.up()
+
+    either.service(**GOOD | {"setup": waiting_for(tmp_path / "second"), "envs": {"LABEL": "new"}})
+    cancel_at(version=2)
+    assert local.find("llm", "service").stored.hold
+    assert label(either) == "good"
+    either.destroy()
+    assert not local.status("service")
+
+
+@pytest.mark.slow
 def test_a_killed_engine_stops_its_provider_and_its_strays_are_reported(stack, local, orphans):
     def program(**resources):
         lines = [f"skyserve.Service({n!r}, **{PROGRAM | more!r})" for n, more in resources.items()]

@@ -1,5 +1,6 @@
 """Deploys a service from plain Python, prints its answer, and removes it again."""
 
+import sys
 import urllib.request
 
 import pulumi
@@ -13,7 +14,9 @@ def program():
     pulumi.export("endpoint", skyserve.Service("hello", run=run, ports=8080).endpoint)
 
 
-stack = automation.create_or_select_stack("dev", project_name="automation", program=program)
+# Pulumi would otherwise start the provider with whichever `python3` is on PATH.
+options = automation.LocalWorkspaceOptions(env_vars={"PULUMI_PYTHON_CMD": sys.executable})
+stack = automation.create_or_select_stack("dev", "automation", program, opts=options)
 endpoint = stack.up().outputs["endpoint"].value
 with urllib.request.urlopen(endpoint) as reply:
     print(reply.read().decode(), end="")

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import pulumi
 import pulumi.dynamic
 
-from pulumi_skyserve.dynamic import providers
-from pulumi_skyserve.program import classes, exporter
+from pulumi_skyserve.dynamic import interpreter, providers
+from pulumi_skyserve.program import classes, exporter, properties
 
 
 class Dynamic(classes.Base, pulumi.dynamic.Resource):
@@ -24,6 +24,9 @@ class Dynamic(classes.Base, pulumi.dynamic.Resource):
     def _register(
         self, name: str, props: dict[str, Any], opts: pulumi.ResourceOptions | None
     ) -> None:
+        if not properties.of_this_run(self).get("_has_provider"):
+            interpreter.require_package()
+            properties.of_this_run(self)["_has_provider"] = True
         pulumi.dynamic.Resource.__init__(self, self._provider_class(), name, props, opts)
 
 

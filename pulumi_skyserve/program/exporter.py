@@ -1,5 +1,6 @@
 """`MetricsExporter`, less the provider that its one child registers with."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ TYPE = "skyserve:index:MetricsExporter"
 _HANDED_DOWN = (
     *("depends_on", "ignore_changes", "replace_on_changes", "delete_before_replace"),
     *("retain_on_delete", "deleted_with", "additional_secret_outputs", "custom_timeouts"),
+    *("hooks", "replace_with", "replacement_trigger", "hide_diffs"),
 )
 
 _Resource = classes.Service | classes.Pool
@@ -44,8 +46,11 @@ class MetricsExporter(types.MetricsExporterOutputs, pulumi.ComponentResource):
         **arguments: Unpack[types.MetricsExporterArgs],
     ) -> None:
         """`services` are resources or names. `controller` is by default that of those resources."""
+        opts = opts or pulumi.ResourceOptions()
+        own = copy.copy(opts)
+        own.hooks = None  # They run for the child, and would otherwise run twice.
         # No inputs are registered here: a component's are stored as given, credentials and all.
-        super().__init__(TYPE, resource_name, None, opts)
+        super().__init__(TYPE, resource_name, None, own)
         names: Any = [services] if isinstance(services, _Resource) else services
         if isinstance(names, list | tuple | set):
             resources = [each for each in names if isinstance(each, _Resource)]
@@ -53,7 +58,6 @@ class MetricsExporter(types.MetricsExporterOutputs, pulumi.ComponentResource):
             if arguments.get("controller") is None and resources:
                 places = pulumi.Output.all(*(each.controller for each in resources))
                 arguments["controller"] = places.apply(lambda found: _the_one(resource_name, found))
-        opts = opts or pulumi.ResourceOptions()
         child = self._child_class(
             resource_name,
             pulumi.ResourceOptions(parent=self, **{n: getattr(opts, n) for n in _HANDED_DOWN}),

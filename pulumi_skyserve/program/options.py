@@ -50,11 +50,11 @@ def for_engine(token: str, name: str, opts: pulumi.ResourceOptions) -> pulumi.Re
 def for_provider(token: str, opts: pulumi.ResourceOptions) -> dict[str, Any]:
     """The fields of `resources.contract.ResourceOptions`."""
     timeouts = vars(opts.custom_timeouts) if opts.custom_timeouts else {}
-    delete_first = opts.delete_before_replace
     return {
         "ignore_changes": list(opts.ignore_changes or ()),
         "replace_on_changes": list(opts.replace_on_changes or ()),
-        "delete_first": _autonaming_deletes_first(token) if delete_first is None else delete_first,
+        "hide_diffs": list(opts.hide_diffs or ()),
+        "delete_first": opts.delete_before_replace or _autonaming_deletes_first(token),
         "custom_timeouts": {verb: _seconds(text) for verb, text in timeouts.items() if text},
     }
 

@@ -7,6 +7,7 @@ import pytest
 from pulumi_skyserve.client.local import launcher
 from tests.metrics import helpers
 from tests.metrics.helpers import scrape
+from tests.stacks.conftest import either  # noqa: F401
 from tests.support import ROOT, machine, wait_until
 
 pytestmark = pytest.mark.slow
@@ -100,3 +101,35 @@ def test_services_on_two_controllers_are_refused(stack):
     """)
 
     assert "Give each controller its own exporter" in stack.preview(ok=False)
+
+
+def test_the_newer_options_reach_the_exporter(either, home, exporters):  # noqa: F811
+    def up(port, trigger, other):
+        either.program(f"""
+            def note(args):
+                with open("hooks", "a") as file:
+                    print(args.new_outputs["url"], file=file)
+
+            Options = pulumi.ResourceOptions
+            leading = Options(replacement_trigger={other})
+            other = skyserve.MetricsExporter("other", leading, run=False)
+            options = Options(
+                hooks=pulumi.ResourceHookBinding(after_create=[note], after_update=[note]),
+                replacement_trigger={trigger}, replace_with=[other], hide_diffs=["port"],
+            )
+            skyserve.MetricsExporter("metrics", options, port={port})
+        """)
+        shown = either.up("--diff")
+        (running,) = exporters()
+        pids.append(running.pid)
+        return shown
+
+    pids, first, second = [], helpers.free_port(), helpers.free_port()
+    up(first, trigger=1, other=1)
+    assert "~ port" not in up(second, trigger=1, other=1)
+    up(second, trigger=2, other=1)
+    up(second, trigger=2, other=2)
+
+    assert len(set(pids)) == 4
+    urls = [f"http://127.0.0.1:{port}/metrics" for port in (first, second, second, second)]
+    assert (either.folder / "hooks").read_text().split() == urls

@@ -87,8 +87,8 @@ class Stack:
     def refresh(self, *flags, ok=True):
         return self.run("refresh", "--yes", "--skip-preview", *flags, ok=ok).text
 
-    def destroy(self, ok=True):
-        return self.run("destroy", "--yes", "--skip-preview", ok=ok).text
+    def destroy(self, *flags, ok=True):
+        return self.run("destroy", "--yes", "--skip-preview", *flags, ok=ok).text
 
     def unchanged(self, *flags):
         """Whether a preview finds nothing to do. Any other failure fails the test."""

@@ -10,7 +10,7 @@ from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.lifecycle.replica.operations import Held, Wanted
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.outputs import ReplicaInfo
-from pulumi_skyserve.resources import arguments, base, layout, naming
+from pulumi_skyserve.resources import arguments, base, layout, naming, replacing
 from pulumi_skyserve.resources.contract import Diff, Properties, Refreshed, Setting, has_unknown
 from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.replica.inputs import ReplicaInputs
@@ -31,6 +31,11 @@ class ReplicaHandler(base.Handler[_Stored]):
     def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
         checked = base.keep_ignored(given, before)
         _wanted(checked, None)
+        if replacing.of(ctx, at, has_olds=before is not None):
+            ctx.report.info(
+                "replace: the old resource's replica is terminated, unless it is the last one "
+                "ready. To recycle it and await its successor, change the argument `triggers`"
+            )
         return checked
 
     def migrate(self, inputs: Properties) -> Checked:

@@ -9,7 +9,7 @@ from pulumi_skyserve.lifecycle.plan import describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan, decide
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
-from pulumi_skyserve.resources import base
+from pulumi_skyserve.resources import base, paths
 from pulumi_skyserve.resources.contract import Diff
 from pulumi_skyserve.resources.layout import PLACE, Checked
 from pulumi_skyserve.resources.service import pins, splitting
@@ -39,6 +39,17 @@ def as_outage(diff: Diff, planned: Plan, old: State, asked: Desired) -> describe
     causes = tuple(dict.fromkeys(key[0] for key in diff.replaces))
     plan = Plan(Action.REPLACE_SERVICE, changed=planned.changed, settings=causes, delete_first=True)
     return describe.update(plan, old, asked)
+
+
+def hiding(description: describe.Description, new: Checked) -> describe.Description:
+    """Leave out the values of what `hide_diffs` names. An indented line continues the last."""
+    patterns, shown, is_hidden = list(map(paths.parse, new.place.options.hide_diffs)), [], False
+    for line in description.details:
+        if not line.startswith(" "):
+            is_hidden = paths.overlaps(patterns, paths.parse(line.partition(": ")[0]))
+        if not is_hidden:
+            shown.append(line)
+    return dataclasses.replace(description, details=shown)
 
 
 def _input_at(kind: tasks.Kind, key: tasks.Key) -> tasks.Key:

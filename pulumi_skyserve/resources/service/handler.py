@@ -9,11 +9,11 @@ from pulumi_skyserve.lifecycle import ignoring, operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.lifecycle.plan import changes, cost, decision, describe, preview
+from pulumi_skyserve.lifecycle.plan import changes, cost, decision, describe, preview, replacement
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.pricing.prices import Prices
-from pulumi_skyserve.resources import base
+from pulumi_skyserve.resources import base, replacing
 from pulumi_skyserve.resources.contract import (
     UNKNOWN,
     Diff,
@@ -48,13 +48,19 @@ class ServiceHandler(base.Handler[Stored]):
             checked = composing.compose(quiet, self.kind, given, before, at)
         ctx.run.met.declared = max(ctx.run.met.declared, at.declared)
         _prices(checked)  # A bad setting fails every run, and not only one that has a change.
-        # For a replacement the engine checks again, as if for a create. That has its plan already.
-        if before is None and at.urn not in ctx.run.announced:
+        replaced = replacing.of(ctx, at, has_olds=before is not None)
+        if before is None and not (replaced and replaced.planned):
             with ctx.redacting(self.secret_values(checked)) as quiet:
                 desired = resolve.desired(self.kind, checked, None, judge=True)
                 ctx.run.met.add(desired.name)
                 ctx.run.met.arrive(desired.owner)
-                _announce(quiet, checked, preview.creation(desired))
+                if replaced:
+                    plan = replacement.plan(quiet, desired, replaced.delete_first, replaced.doubt)
+                else:
+                    plan = preview.creation(desired)
+                _announce(quiet, checked, plan)
+                if replaced and replaced.delete_first and at.deploys:
+                    operations.vet(quiet, desired)
         return checked
 
     def migrate(self, inputs: Properties) -> Checked:
@@ -82,6 +88,8 @@ class ServiceHandler(base.Handler[Stored]):
             if description is None:
                 return Diff()
             diff = diffs.of(plan, state, asked, new)
+            if diff.replaces:
+                replacing.note_planned(ctx, new.place.urn)
             if diff.replaces and new.place.options.delete_first:
                 description = diffs.as_outage(diff, plan, state, asked)
             _announce(quiet, new, description)
@@ -101,15 +109,17 @@ class ServiceHandler(base.Handler[Stored]):
     def read(self, ctx: Context, old: Stored) -> Refreshed | None:
         was = old.state
         with ctx.redacting(was.secret_values) as quiet:
-            state = operations.read(quiet, was)
+            timed = _in_time(was.desired, old.checked, "read")
+            state = operations.read(quiet, dataclasses.replace(was, desired=timed))
             if state is None:
+                replacing.note_gone(ctx, old.checked.place.urn)
                 return None
             outputs = self._outputs(state, old.checked, old.asked) | {COST: old.outputs.get(COST)}
             if not state.drifted and not was.drifted and not old.is_format_1:
                 return Refreshed(outputs)
             inputs = self.encode(_showing(state, old.checked, old.asked))
-        drifted = changes.key_names(describe.drift(state))
-        return Refreshed(outputs, {**inputs, resolve.DRIFT: drifted} if state.drifted else inputs)
+        drifted = changes.key_names(describe.drift(ignoring.apply(state, was.desired)[0]))
+        return Refreshed(outputs, {**inputs, resolve.DRIFT: drifted} if drifted else inputs)
 
     def update(self, ctx: Context, old: Stored, new: Checked) -> Properties:
         with self._quietly(ctx, old, new) as quiet:
@@ -209,7 +219,7 @@ def _prices(checked: Checked) -> Prices:
 
 def _announce(ctx: Context, checked: Checked, description: describe.Description) -> None:
     """The plan comes last, since a resource's row shows only its last message."""
-    plan = cost.priced(description, _prices(checked))
+    plan = cost.priced(diffs.hiding(description, checked), _prices(checked))
     if ctx.run.announced.get(checked.place.urn) == plan:
         return
     ctx.run.announced[checked.place.urn] = plan

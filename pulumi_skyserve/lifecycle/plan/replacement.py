@@ -1,0 +1,95 @@
+"""The plan for a replacement that Pulumi asks for, whether or not the task has changed.
+
+The new resource is created with no word of the old one's state, so this starts from what is live.
+"""
+
+import contextlib
+import dataclasses
+
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.ownership import refusals
+from pulumi_skyserve.lifecycle.plan import changes, decision, describe, risks, sizes, task_files
+from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
+from pulumi_skyserve.lifecycle.plan.describe import Description
+from pulumi_skyserve.lifecycle.plan.sizes import Transition
+from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model.snapshot import Snapshot
+
+
+def plan(ctx: Context, new: Desired, delete_first: bool, doubt: str) -> Description:
+    """`doubt` is the condition on which it is deleted first without `delete_first`."""
+    live = _predecessor(ctx, new)
+    if delete_first:
+        return _anew(live, new, delete_first=True)
+    if live is None or live.stored.task is None:
+        found = Description(
+            f"replace: if its name stays, the new resource takes over the live {new.kind}, and "
+            f"only a change to the task restarts anything. {_advice(new)}",
+            [],
+            Transition(None, new),
+        )
+    elif live.name != new.name:
+        found = _anew(live, new, delete_first=False)
+    elif refusal := refusals.refusal_to_take(live, new):
+        found = Description("this replacement will fail", [refusal], Transition(new.task, new))
+    else:
+        found = _takeover(live, new)
+    if doubt:
+        found.warnings.append(
+            f"possible outage: the old {new.kind} is deleted before the new one starts, {doubt}"
+        )
+    return found
+
+
+def _predecessor(ctx: Context, new: Desired) -> Snapshot | None:
+    with contextlib.suppress(SkyServeError):
+        listing = ctx.run.listings.glance(ctx.connect, new.controller, new.kind)
+        ours = (seen for seen in listing.values() if seen.stored.mark.owner == new.owner)
+        return listing.get(new.name) or next(ours, None)
+    return None
+
+
+def _state(live: Snapshot | None, new: Desired) -> State:
+    """As if this resource had rolled out what is live."""
+    hidden = (*new.hidden, *live.stored.mark.hidden) if live else new.hidden
+    state = State(dataclasses.replace(new, hidden=hidden, unknown={}), None, "", "", {})
+    if live is None or live.stored.task is None:
+        return state
+    was = changes.as_live(drift.refreshed(state, live))
+    return dataclasses.replace(state, desired=was, files_inside=live.stored.files_inside)
+
+
+def _anew(live: Snapshot | None, new: Desired, delete_first: bool) -> Description:
+    old = _state(live, new)
+    changed = decision.changed_keys(old.live_task, new)
+    planned = Plan(Action.REPLACE_SERVICE, "rolling", changed, ("name",), delete_first=delete_first)
+    found = describe.update(planned, old, new, live)
+    change = found.transition if live else Transition(None, new)
+    summary = f"replace the {new.kind}, as Pulumi asks; {sizes.peak(change)}"
+    return dataclasses.replace(found, summary=summary, transition=change)
+
+
+def _takeover(live: Snapshot, new: Desired) -> Description:
+    old, lead = _state(live, new), f"replace: the new resource takes over the live {new.kind}"
+    planned = decision.decide(old, new)
+    if planned.action > Action.RESUME:
+        found = describe.update(planned, old, new, live)
+        advice = f". {_advice(new)}" if planned.action is Action.KEEP_REPLICAS else ""
+        return dataclasses.replace(found, summary=f"{lead}; {found.summary}{advice}")
+    change = Transition(old.live_task, new)
+    if new.abilities.rewrites_mark:
+        return Description(f"{lead}, and nothing restarts. {_advice(new)}", [], change)
+    # Here only a new version can record the new resource.
+    if task_files.can_keep(old, new):
+        summary = f"{lead} with a new version, and nothing restarts. {_advice(new)}"
+        return Description(summary, risks.of(Plan(Action.KEEP_REPLICAS), old, change), change)
+    change = dataclasses.replace(change, overlap="replicas", unheld=True)
+    summary = f"{lead} with a new version, which replaces its {sizes.noun(new.task)}s"
+    return Description(f"{summary}: {task_files.why_not_kept(old, new)}", [], change)
+
+
+def _advice(new: Desired) -> str:
+    return f"For new {sizes.noun(new.task)}s, change the argument `triggers`"

@@ -1,0 +1,46 @@
+"""Telling a create from a replacement that the engine decides on without asking for a diff.
+
+It does so for `replacement_trigger`, `replace_with`, `deleted_with`, `--replace` and a tainted
+resource. Each time, `check` is called with no old inputs, just as for a create.
+"""
+
+import dataclasses
+
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.resources.contract import Setting
+from pulumi_skyserve.resources.stack_state import StackState
+
+
+@dataclasses.dataclass(frozen=True)
+class Replacement:
+    #: A diff asked for it, and so has given its plan.
+    planned: bool = False
+    delete_first: bool = False
+    #: Why it may be deleted first all the same, for a reason that the engine doesn't tell.
+    doubt: str = ""
+
+
+def note_planned(ctx: Context, urn: str) -> None:
+    ctx.run.is_first(("replace", urn))
+
+
+def note_gone(ctx: Context, urn: str) -> None:
+    """A refresh that is only previewed leaves the resource in the state."""
+    ctx.run.is_first(("gone", urn))
+
+
+def of(ctx: Context, at: Setting, has_olds: bool) -> Replacement | None:
+    """Call it in every `check`. None means that this one is for an update or a create."""
+    checked_before = not ctx.run.is_first(("check", at.urn))
+    if has_olds:
+        return None
+    diffed = not ctx.run.is_first(("replace", at.urn))
+    doubt = "" if at.declared else "if it has the option `deleteBeforeReplace`"
+    if checked_before:
+        return Replacement(diffed, at.options.delete_first, doubt)
+    entry = ctx.stack.entry(at.organization) if isinstance(ctx.stack, StackState) else None
+    if not entry or entry.get("pendingReplacement") or not ctx.run.is_first(("gone", at.urn)):
+        return None
+    if not entry.get("taint") and (diffed or entry.get("replaceWith")):
+        doubt = "if a resource that it is replaced with is deleted first"
+    return Replacement(False, at.options.delete_first, doubt)

@@ -8,6 +8,7 @@ on:
 
 permissions:
   contents: read
+  id-token: write # For your cloud's OIDC login to the state's bucket.
 
 # It shares the deploy's queue, since a rollout that is under way looks like drift.
 concurrency:
@@ -25,6 +26,8 @@ jobs:
       fail-fast: false
       matrix:
         stack: [staging, production]
+    environment:
+      name: ${{ matrix.stack }} # Each environment has its own SKYPILOT_SERVICE_ACCOUNT_TOKEN.
     steps:
       - uses: actions/checkout@v6
         with:
@@ -33,6 +36,8 @@ jobs:
         with:
           python-version: "3.12"
       - uses: pulumi/actions@v7 # With no command, it installs the CLI.
+        with:
+          pulumi-version: 3.277.0
       - name: Install
         run: python -m pip install -r requirements.txt
       - name: Compare
@@ -41,4 +46,12 @@ jobs:
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
           SKYPILOT_SERVICE_ACCOUNT_TOKEN: ${{ secrets.SKYPILOT_SERVICE_ACCOUNT_TOKEN }}
           STACK: ${{ matrix.stack }}
-        run: pulumi preview --stack "$STACK" --refresh --expect-no-changes --diff --non-interactive
+        run: |
+          status=0
+          pulumi preview --stack "$STACK" --refresh --expect-no-changes --diff --non-interactive || status=$?
+          case $status in
+            0) ;;
+            7) echo "::error title=Drift::$STACK is not what main declares." ;;
+            *) echo "::error title=Not checked::$STACK could not be read. Is its controller down?" ;;
+          esac
+          exit "$status"

@@ -5,6 +5,7 @@ on: pull_request
 
 permissions:
   contents: read
+  id-token: write # For your cloud's OIDC login to the state's bucket.
   pull-requests: write
 
 concurrency:
@@ -28,6 +29,8 @@ jobs:
         with:
           python-version: "3.12"
       - uses: pulumi/actions@v7 # With no command, it installs the CLI.
+        with:
+          pulumi-version: 3.277.0
       - name: Install
         run: python -m pip install -r requirements.txt
       - name: Plan

@@ -1,5 +1,6 @@
 """The example workflows: linted, and their commands run on the staging and production example."""
 
+import collections
 import json
 import os
 import shutil
@@ -47,9 +48,27 @@ def test_actionlint_passes():
     assert not tools.run(tools.actionlint(), "-ignore", 'unexpected key "queue"', *files)
 
 
-def run_job(stack, workflow, **context):
-    """Run a workflow's shell steps as a runner would, bar the install. Return code and output."""
-    (job,) = yaml.safe_load((WORKFLOWS / f"{workflow}.yml").read_text())["jobs"].values()
+def load(workflow):
+    return yaml.safe_load((WORKFLOWS / f"{workflow}.yml").read_text())
+
+
+@pytest.mark.parametrize("workflow", ["deploy", "drift", "preview"])
+def test_the_cli_is_pinned_and_a_token_stays_with_its_environment(workflow):
+    document = load(workflow)
+    assert document["permissions"]["id-token"] == "write"
+    for job in document["jobs"].values():
+        (install,) = [s for s in job["steps"] if s.get("uses", "").startswith("pulumi/actions@")]
+        assert install["with"] == {"pulumi-version": "3.277.0"}
+        variables = collections.ChainMap(*(each.get("env", {}) for each in [job, *job["steps"]]))
+        if workflow == "preview":
+            assert "SKYPILOT_SERVICE_ACCOUNT_TOKEN" not in variables and "environment" not in job
+        else:
+            assert job["environment"] in (variables["STACK"], {"name": variables["STACK"]})
+
+
+def run_job(stack, workflow, name=None, **context):
+    """Run a job's shell steps as a runner would, bar the install. Return code and output."""
+    job = load(workflow)["jobs"][name or workflow]
     context |= {
         "vars.PULUMI_BACKEND_URL": stack.env["PULUMI_BACKEND_URL"],
         "secrets.PULUMI_CONFIG_PASSPHRASE": stack.env["PULUMI_CONFIG_PASSPHRASE"],
@@ -69,7 +88,7 @@ def run_job(stack, workflow, **context):
         done = subprocess.run(
             ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
             cwd=stack.folder,
-            env=runner | env,
+            env=runner | job.get("env", {}) | env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -116,8 +135,10 @@ def test_from_a_pull_request_to_the_nightly_check(home, tmp_path):
     assert "### Plan for production" in comment and "| `api` | create | `0 → 2` |" in comment
     assert not home.root.exists()
 
-    code, text = run_job(stack, "deploy")
-    assert code == 0, text
+    assert load("deploy")["jobs"]["production"]["needs"] == "staging"
+    for name in STACKS:
+        code, text = run_job(stack, "deploy", name)
+        assert code == 0, text
     production = stack.outputs()
     headers = {"Authorization": f"Bearer {SECRET}"}
     reply = httpx.get(production["endpoint"], headers=headers, trust_env=False)
@@ -127,9 +148,15 @@ def test_from_a_pull_request_to_the_nightly_check(home, tmp_path):
     code, text = drift()
     assert code == 0, text
 
+    stack.env["SKYSERVE_HOME"] = str(comments)  # No controller can start in a file.
+    code, text = drift()
+    assert code not in (0, 7) and "::error title=Not checked::production" in text, text
+    assert "title=Drift" not in text
+    del stack.env["SKYSERVE_HOME"]
+
     machine.command("down", production["name"])
     code, text = drift()
-    assert code
+    assert code == 7 and "::error title=Drift::production" in text, text
     assert f"drift: the service {production['name']!r} is gone" in text
     assert len(stack.resources()) == 1, "The check must write nothing."
 

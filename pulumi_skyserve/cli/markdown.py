@@ -18,18 +18,22 @@ from pulumi_skyserve.task.errors import printable
 #: GitHub takes 65,536 characters in a comment, and a comment may hold two stacks.
 _MOST_CHARACTERS = 30_000
 _MOST_DETAIL = 6_000
-#: The steps that say what happens to a resource. A replacement has two more, which don't.
+#: The steps that say what happens to a resource. Those of a refresh and within a replacement don't.
 _ACTIONS = ("replace", "delete", "create", "import", "update", "same")
 _OUTAGE = re.compile(r"(possible )?outage: .*")
+_NEW_ENDPOINT = re.compile(r"the (endpoint|pool's name) changes: .*")
+_SECRET = re.compile(r"^  (\S.*: (\w+ \(secret\)|changed where it holds a secret).*)", re.MULTILINE)
 _ENGINE_COLOUR = re.compile(r"<\{%[^%]*%\}>")
 _NOTHING = Estimate(cost=Span(), billed=False)
 
 
-class State(msgspec.Struct):
+class State(msgspec.Struct, rename="camel"):
     type: str = ""
     inputs: dict[str, Any] = {}
     outputs: dict[str, Any] = {}
-    retainOnDelete: bool = False
+    retain_on_delete: bool = False
+    #: In a `replace` step, the engine has deleted it before it creates the new one.
+    pending_replacement: bool = False
 
 
 class Step(msgspec.Struct, rename="camel"):
@@ -63,12 +67,14 @@ class _Row:
     #: None where the resource doesn't exist.
     before: Estimate | None
     after: Estimate | None
+    outage: str = ""
 
 
 def of(preview: Preview) -> str:
     rows = _rows(preview.steps)
     errors = [each for each in preview.diagnostics if each.severity == "error"]
-    blocks = [*_outages(preview.diagnostics, rows), *_failure(errors), *_table(rows)]
+    blocks = [*_outages(preview.diagnostics, rows), *_failure(errors)]
+    blocks += [*_to_review(preview.diagnostics, rows), *_table(rows)]
     others = {s.urn for s in preview.steps if s.op in _ACTIONS[:-1] and "::pulumi:" not in s.urn}
     if count := len(others - {row.urn for row in rows}):
         blocks.append(f"\nThe preview also changes {sizes.counted(count, 'other resource')}.\n")
@@ -81,16 +87,30 @@ def of(preview: Preview) -> str:
 
 
 def _rows(steps: Iterable[Step]) -> list[_Row]:
-    rows: dict[str, _Row] = {}
-    for step in sorted((s for s in steps if s.op in _ACTIONS), key=lambda s: _ACTIONS.index(s.op)):
-        old, new = step.old_state, None if step.op == "delete" else step.new_state
-        before = _estimate(old, old)
-        after = before if step.op == "same" else _estimate(new, old)
-        if step.op == "delete" and old and old.retainOnDelete:
-            rows.setdefault(step.urn, _Row(step.urn, "retain", before, before))
-        elif before or after:
-            rows.setdefault(step.urn, _Row(step.urn, step.op, before, after))
-    return [row for row in rows.values() if row.before or row.after]
+    """A resource's last step counts. An import, or what a refresh found, can come before it."""
+    counted = [step for step in steps if step.op in _ACTIONS]
+    imported = {step.urn for step in counted if step.op == "import"}
+    last = {step.urn: step for step in counted}.values()
+    ordered = sorted(last, key=lambda step: _ACTIONS.index(step.op))
+    rows = [_row(step, step.urn in imported) for step in ordered]
+    return [row for row in rows if row.before or row.after]
+
+
+def _row(step: Step, is_imported: bool) -> _Row:
+    old = step.old_state
+    before, after = _estimate(old, old), _estimate(step.new_state, old)
+    if step.op in ("same", "import"):
+        return _Row(step.urn, "import" if is_imported else "none", before or after, before or after)
+    is_deleted = old and not old.retain_on_delete
+    if step.op == "delete":
+        if is_deleted:
+            return _Row(step.urn, "delete", before, None, "it is deleted")
+        return _Row(step.urn, "retain", before, before)
+    goes_first = is_deleted and old and old.pending_replacement
+    outage = "it is deleted before its replacement starts" if goes_first else ""
+    return _Row(
+        step.urn, f"import and {step.op}" if is_imported else step.op, before, after, outage
+    )
 
 
 def _estimate(state: State | None, old: State | None) -> Estimate | None:
@@ -100,14 +120,31 @@ def _estimate(state: State | None, old: State | None) -> Estimate | None:
 
 
 def _outages(diagnostics: Iterable[Diagnostic], rows: Iterable[_Row]) -> Iterator[str]:
-    lines = [
-        f"{_name(each.urn)}: {found[0]}"
-        for each in diagnostics
-        if each.severity == "warning" and (found := _OUTAGE.search(each.text))
-    ]
-    lines += [f"{_name(row.urn)}: outage: it is deleted" for row in rows if row.action == "delete"]
-    if lines:
-        yield f"\n**Outages**\n\n{_block(dict.fromkeys(lines))}"
+    """The provider isn't told of every delete, so the engine's steps are read too."""
+    found = _warnings(diagnostics, _OUTAGE)
+    warned = {urn for urn, _ in found}
+    found += [(r.urn, f"outage: {r.outage}") for r in rows if r.outage and r.urn not in warned]
+    return _section("Outages", found)
+
+
+def _to_review(diagnostics: list[Diagnostic], rows: Iterable[_Row]) -> Iterator[str]:
+    """What the table doesn't show, and clients of a service must know."""
+    found = _warnings(diagnostics, _NEW_ENDPOINT)
+    found += [(each.urn, line[1]) for each in diagnostics for line in _SECRET.finditer(each.text)]
+    differs = "the import also deploys the program, which differs from what is live"
+    found += [(row.urn, differs) for row in rows if row.action.startswith("import and")]
+    return _section("Review", found)
+
+
+def _warnings(diagnostics: Iterable[Diagnostic], pattern: re.Pattern[str]) -> list[tuple[str, str]]:
+    warnings = (each for each in diagnostics if each.severity == "warning")
+    return [(each.urn, found[0]) for each in warnings if (found := pattern.search(each.text))]
+
+
+def _section(title: str, found: list[tuple[str, str]]) -> Iterator[str]:
+    if found:
+        lines = dict.fromkeys(f"{_name(urn)}: {text}" for urn, text in found)
+        yield f"\n**{title}**\n\n{_block(lines)}"
 
 
 def _failure(errors: list[Diagnostic]) -> Iterator[str]:
@@ -123,10 +160,9 @@ def _table(rows: list[_Row]) -> Iterator[str]:
     yield f"\n{_total(rows)}\n"
     yield "\n| service | action | replicas | GPUs | cost |\n| --- | --- | --- | --- | --- |\n"
     for row in rows:
-        action = "none" if row.action == "same" else row.action
         columns = zip(_cells(row.before), _cells(row.after), strict=True)
         cells = [_code(" → ".join(dict.fromkeys(pair))) for pair in columns]
-        yield f"| {_code(_name(row.urn))} | {action} | {' | '.join(cells)} |\n"
+        yield f"| {_code(_name(row.urn))} | {row.action} | {' | '.join(cells)} |\n"
 
 
 def _cells(side: Estimate | None) -> tuple[str, str, str]:

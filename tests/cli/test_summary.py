@@ -27,8 +27,9 @@ def step(name, op, old=None, new=None):
     return {"op": op, "urn": urn(name), "oldState": old, "newState": new}
 
 
-def summary(steps, diagnostics=(), encoding="utf-8"):
-    data = json.dumps({"steps": steps, "diagnostics": diagnostics}).encode(encoding)
+def summary(steps, diagnostics=(), encoding="utf-8", around=("", "")):
+    preview = json.dumps({"steps": steps, "diagnostics": diagnostics}, indent=4)
+    data = preview.join(around).encode(encoding)
     result = CliRunner().invoke(main, ["summary"], input=data)
     assert result.exit_code == 0, result.output
     return result.output
@@ -58,6 +59,43 @@ def test_the_table_has_each_service_and_the_total_and_outages_come_first(encodin
     assert text.count("| `moved` |") == text.count("<details>") == 1
 
 
+NOISE = ["warning: a newer CLI\n", "{", "}", '{"', '{"level": "info"}\n', '{"steps": 1}', "[", "é "]
+noise = st.lists(st.sampled_from(NOISE), max_size=4).map("".join)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(noise, noise)
+def test_text_around_the_json_changes_nothing(before, after):
+    steps = [step("grown", "update", side(2), side(3))]
+
+    assert summary(steps, around=(before, after)) == summary(steps)
+
+
+def test_the_engines_steps_alone_show_an_outage_and_a_refresh_shows_none():
+    steps = [
+        step("gone", "delete", side(1)),  # A refresh's finding, as the engine may rewrite it.
+        step("grown", "refresh", side(1), side(1)),
+        step("grown", "update", side(1), side(2)),
+        step("gone", "create", new=side(1)),
+        step("grown", "update", side(2), side(3)),
+        step("first", "replace", side(1, pendingReplacement=True), side(1)),
+        step("second", "replace", side(1, delete=True), side(1)),
+        step("kept", "replace", side(1, pendingReplacement=True, retainOnDelete=True), side(1)),
+    ]
+
+    text = summary(steps)
+
+    outage = "first: outage: it is deleted before its replacement starts"
+    assert text.startswith(f"**Outages**\n\n```text\n{outage}\n```")
+    assert "| `gone` | create | `0 → 1` |" in text and "| `grown` | update | `2 → 3` |" in text
+
+
+def test_an_import_that_changes_nothing_adds_no_cost():
+    text = summary([step("llm", "import", new=side(2)), step("llm", "same", side(2), side(2))])
+
+    assert "| `llm` | import | `2` |" in text and "+$0 a month" in text and "Review" not in text
+
+
 MARKUP = ["`", "```", "|", "\\", "\n", "\r", " ", "a", "**", "<img>", "</details>", "[a](b)", "@x"]
 
 
@@ -85,8 +123,11 @@ def test_a_large_preview_is_cut_to_fit_in_a_comment():
     assert "$0.00/h → $1,200.00/h" in text and "The rest is left out" in text
 
 
+ONE = json.dumps({"steps": [step("new", "create", new=side(1))]}).encode()
+
+
 @pytest.mark.parametrize(
-    "data", [b"", b"Previewing update (dev):", b"[]", b'{"steps": 1}', b"\xff"]
+    "data", [b"", b"Previewing update (dev):", b"[]", b'{"steps": 1}', b"\xff", ONE[:-2], ONE * 2]
 )
 def test_what_is_no_preview_is_refused(data):
     result = CliRunner().invoke(main, ["summary"], input=data)

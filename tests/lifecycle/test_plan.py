@@ -259,3 +259,14 @@ def test_default_names_are_valid_and_differ_between_stacks(resource, stack):
     assert names[0] != names[1]
     for name in names:
         assert desired(BASE | {"name": name}).name == name.lower().replace("_", "-")
+
+
+def test_a_secret_is_listed_however_many_keys_change_and_a_plain_check_is_none():
+    many = {"envs": {f"A{n}": "x" for n in range(60)}, "secrets": {"KEY": "hidden"}}
+    assert planned(many)[1].details[-2:] == ["secrets.KEY: added (secret)", "and 10 more keys"]
+
+    keyed = {"headers": {"Authorization": "hidden-one"}}
+    base = BASE | {"checks": [keyed]}
+    assert planned({"checks": [keyed, {"path": "/x"}]}, base)[1].details == []
+    rotated = {"checks": [{"headers": {"Authorization": "hidden-two"}}]}
+    assert planned(rotated, base)[1].details == ["checks: changed (secret)"]

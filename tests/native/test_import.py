@@ -82,6 +82,19 @@ def test_a_service_made_by_apply_is_imported_unchanged_and_later_destroyed(nativ
     assert not live()
 
 
+def test_an_import_whose_program_differs_deploys_and_summary_says_so(native):
+    apply(native.folder, "llm", PLAIN)
+    options = "opts=pulumi.ResourceOptions(import_='llm')"
+    native.service("llm", options, name="llm", replicas=2, **QUICK)
+
+    text = machine.command("summary", input=native.preview("--json")).stdout
+
+    assert text.startswith("**Review**\n\n```text\nllm: the import also deploys the program")
+    assert "| `llm` | import and update | `1 → 2` |" in text
+    native.up()
+    assert len(live()["llm"][1]) == 2
+
+
 def test_a_pool_is_imported_and_destroyed_with_no_update_between(native):
     pool = {"min_workers": 1, "max_workers": 2, "queue_length_threshold": 5}
     apply(native.folder, "batch", {"pool": pool, "setup": "true"})

@@ -1,5 +1,6 @@
 """Plans and their prices, with the real CLI, on the dynamic providers and the plugin."""
 
+import json
 import shutil
 
 import pytest
@@ -40,6 +41,39 @@ def test_a_file_a_variable_and_a_secret_are_named_once_and_no_secret_shows(eithe
     assert "llm: rolling update" in row, "A warning has displaced the plan."
     assert "readiness_probe" not in diff
     assert "hidden-" not in either.transcript
+
+
+def test_summary_leads_with_what_clients_will_notice(stack):
+    def declare(n):
+        check = {"headers": {"Authorization": f"hidden-header-{n}"}}
+        stack.module = NATIVE
+        stack.program(f"""
+            quick, options = {QUICK!r}, pulumi.ResourceOptions
+            skyserve.Service("llm", name="llm", secrets={{"KEY": "hidden-{n}"}}, **quick)
+            skyserve.Service("moved", name="moved-{n}", **quick)
+            skyserve.Service("checked", checks=[{check!r}], **quick)
+            first = options(replacement_trigger={n}, delete_before_replace=True)
+            skyserve.Service("cut", **quick, opts=first)
+        """)
+
+    declare(1)
+    stack.up()
+    machine.command("scale", "llm", 2)
+    declare(2)
+
+    preview = stack.run("preview", "--json", "--refresh").text
+    steps = json.JSONDecoder().raw_decode(preview, preview.index("{"))[0]["steps"]
+    markdown = machine.command("summary", input=f"a banner\n{preview}\nerror: more").stdout
+    steps_alone = machine.command("summary", input=json.dumps({"steps": steps})).stdout
+
+    assert steps_alone.startswith("**Outages**\n\n```text\ncut: outage: it is deleted before its")
+    lead, _, rest = markdown.partition("**Total:**")
+    assert lead.count("outage:") == lead.count("cut: outage:") == 1
+    assert "moved: the endpoint changes" in lead
+    assert "llm: secrets.KEY: changed (secret)" in lead
+    assert "checked: checks: changed (secret)" in lead
+    assert "| `llm` | update | `2 → 1` |" in rest and "| `cut` | replace | `1` |" in rest
+    assert "hidden-" not in stack.transcript
 
 
 @pytest.mark.lab

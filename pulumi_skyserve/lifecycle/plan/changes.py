@@ -3,8 +3,10 @@
 import dataclasses
 import difflib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
+
+import msgspec
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
@@ -17,6 +19,7 @@ from pulumi_skyserve.redaction import earlier_secrets
 from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.task import secret_places
 from pulumi_skyserve.task.declared import DEFAULTS
+from pulumi_skyserve.task.document import strings
 from pulumi_skyserve.task.errors import printable, spell
 
 _MOST_KEYS, _MOST_FILES, _MOST_LINES = 50, 10, 40
@@ -77,26 +80,36 @@ def between(
     redactor = Redactor({*secrets, *old.secret_values, *new.secret_values})
     hidden = [key for d in (old, new) for key in (*d.hidden, *tasks.secret_keys(d.task.document))]
     lines: list[str] = []
-    for key in listed[:_MOST_KEYS]:
+    secret = {key for key in listed if any(key[: len(h)] == h[: len(key)] for h in hidden)}
+    kept = [key for index, key in enumerate(listed) if index < _MOST_KEYS or key in secret]
+    for key in kept:
         before, after = (_value(each, key) for each in (old, new))
         if key == effects.TRIGGERS:
             first, rest = "changed", []
         elif _is_content(before) and _is_content(after):
             first, *rest = _files(files_changed(key, old, new), redactor)
-        elif any(key[: len(secret)] == secret[: len(key)] for secret in hidden):
+        elif key in secret:
             first, rest = _secret(before, after, after and is_earlier(key, after)), []
         else:
             shown = [_shown(each, key, redactor) for each in (old, new)]
             first, *rest = _script(*shown) if key in _SCRIPTS else [_values(*shown)]
         lines += [f"{key_names([key])[0]}: {first}", *(f"  {_cut(line)}" for line in rest)]
-    return lines + _more(len(listed) - _MOST_KEYS, "key")
+    return lines + _more(len(listed) - len(kept), "key")
 
 
-def of_options(names: Iterable[str], old: Desired, new: Desired) -> list[str]:
-    """Checks are left out, as they can hold secrets and the summary names them."""
+def of_options(names: Collection[str], old: Desired, new: Desired) -> list[str]:
+    """Checks can hold secrets, so their values are left out."""
     before, after = vars(old.options), vars(new.options)
     listed = [name for name in names if name in after and name != "checks"]
-    return [f"{name}: {_values(before[name], after[name])}" for name in listed]
+    lines = [f"{name}: {_values(before[name], after[name])}" for name in listed]
+    if "checks" in names and _secrets_in_checks(old) != _secrets_in_checks(new):
+        lines.append("checks: changed (secret)")
+    return lines
+
+
+def _secrets_in_checks(desired: Desired) -> set[str]:
+    texts = [text for _, text in strings(json.loads(msgspec.json.encode(desired.options.checks)))]
+    return {secret for secret in desired.secret_values if any(secret in text for text in texts)}
 
 
 def _value(desired: Desired, key: tasks.Key) -> Any:

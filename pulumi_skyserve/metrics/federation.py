@@ -37,21 +37,9 @@ class Federation:
     """A prometheus-client collector. `urls` maps a cluster's name to its Prometheus's URL."""
 
     def __init__(self, urls: Mapping[str, str]) -> None:
-        self._seconds: dict[str, float] = {}
-        self._client = httpx.Client(
-            headers={"Accept": "text/plain;version=0.0.4"},
-            verify=ssl.create_default_context(),
-            follow_redirects=True,  # httpx keeps a login from any other origin.
-            max_redirects=_MOST_REDIRECTS,
-            timeout=polling.READ_SECONDS,
-            trust_env=False,  # Like Prometheus, go to a target directly.
-            # A source may close a kept connection just as it is used, and would count as down.
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
-        )
+        read = functools.partial(_read, ssl.create_default_context())
         self._pollers = {
-            name: polling.Poller(
-                f"the GPU source {name!r}", functools.partial(self._read, name, url)
-            )
+            name: polling.Poller(f"the GPU source {name!r}", functools.partial(read, name, url))
             for name, url in sorted(urls.items())
         }
 
@@ -65,43 +53,42 @@ class Federation:
         for name, poller in self._pollers.items():
             samples = poller.current
             up.add_metric([name], samples is not None)
-            duration.add_metric([name], self._seconds.get(name, seconds))
+            duration.add_metric([name], poller.duration or seconds)
             for sample in samples or ():
                 if sample.name not in merged:
                     merged[sample.name] = Metric(sample.name, "From a GPU source.", "unknown")
                 merged[sample.name].samples.append(sample)
         return list({**merged, up.name: up, duration.name: duration}.values())
 
-    def close(self) -> None:
-        self._client.close()
 
-    def _read(self, name: str, url: str) -> list[Sample]:
-        started = time.monotonic()
-        try:
-            return [_in_cluster(name, sample) for sample in _parse(self._download(url))]
-        finally:
-            self._seconds[name] = time.monotonic() - started
-
-    def _download(self, url: str) -> bytes:
-        """Errors are put in our own words, as the library's quote the URL."""
-        body, deadline = bytearray(), time.monotonic() + polling.READ_SECONDS
-        try:
-            with self._client.stream("GET", _federate_url(url)) as reply:
-                if reply.status_code != 200:
-                    raise SkyServeError(f"it answered /federate with HTTP {reply.status_code}")
-                for chunk in reply.iter_bytes():
-                    body += chunk
-                    if time.monotonic() > deadline:
-                        raise httpx.ReadTimeout("")
-                    if len(body) > MAX_BODY_BYTES:
-                        raise SkyServeError(f"its reply is over {MAX_BODY_BYTES >> 20} MiB")
-        except httpx.TimeoutException:
-            raise SkyServeError(f"no whole answer in {polling.READ_SECONDS:g} s") from None
-        except httpx.TooManyRedirects:
-            raise SkyServeError(f"it redirects more than {_MOST_REDIRECTS} times") from None
-        except httpx.ConnectError as error:
-            raise SkyServeError(f"no connection ({error})") from None
-        return bytes(body)
+def _read(trusted: ssl.SSLContext, name: str, url: str) -> list[Sample]:
+    """Each read has its own connection, as a source may close a kept one just as it is used."""
+    client = httpx.Client(
+        headers={"Accept": "text/plain;version=0.0.4"},
+        verify=trusted,
+        follow_redirects=True,  # httpx sends a login to no other origin.
+        max_redirects=_MOST_REDIRECTS,
+        timeout=polling.READ_SECONDS,
+        trust_env=False,  # Like Prometheus, go to a target directly.
+    )
+    body, deadline = bytearray(), time.monotonic() + polling.READ_SECONDS
+    try:
+        with client, client.stream("GET", _federate_url(url)) as reply:
+            if reply.status_code != 200:
+                raise SkyServeError(f"it answered /federate with HTTP {reply.status_code}")
+            for chunk in reply.iter_bytes():
+                body += chunk
+                if time.monotonic() > deadline:
+                    raise httpx.ReadTimeout("")
+                if len(body) > MAX_BODY_BYTES:
+                    raise SkyServeError(f"its reply is over {MAX_BODY_BYTES >> 20} MiB")
+    except httpx.TimeoutException:  # The library's messages can quote the URL, so we word our own.
+        raise SkyServeError(f"no whole answer in {polling.READ_SECONDS:g} s") from None
+    except httpx.TooManyRedirects:
+        raise SkyServeError(f"it redirects more than {_MOST_REDIRECTS} times") from None
+    except httpx.ConnectError as error:
+        raise SkyServeError(f"no connection ({error})") from None
+    return [_in_cluster(name, sample) for sample in _parse(bytes(body))]
 
 
 def _federate_url(base: str) -> httpx.URL:

@@ -26,6 +26,8 @@ class Poller(Generic[Value]):
 
     def __init__(self, label: str, read: Callable[[], Value]) -> None:
         self.last: Value | None = None
+        #: Seconds that the last read took, even if it failed.
+        self.duration = 0.0
         self._label, self._read = label, read
         self._lock = threading.Lock()
         self._thread = threading.Thread()
@@ -58,25 +60,24 @@ class Poller(Generic[Value]):
     def log_if_missing(self) -> None:
         with self._lock:
             if self.current is None and not self._problem:
-                self._fail("no answer within the scrape's deadline")
+                self._report("no answer within the scrape's deadline")
 
     def _run(self, started_at: float) -> None:
         try:
-            value = self._read()
-        except Exception as error:
-            with self._lock:  # Only our own errors are known to quote no secret.
-                self._fail(str(error) if isinstance(error, SkyServeError) else type(error).__name__)
-            return
+            self.last, self._value_at, problem = self._read(), started_at, ""
+        except Exception as error:  # Only our own errors are known to quote no secret.
+            problem = (isinstance(error, SkyServeError) and str(error)) or type(error).__name__
         with self._lock:
-            if self._problem:
-                log.info("Reading %s again.", self._label)
-            self.last, self._value_at, self._problem = value, started_at, ""
+            self.duration = time.monotonic() - started_at
+            self._report(problem)
 
-    def _fail(self, cause: str) -> None:
-        """A cause that repeats is logged once, so that the log stays small."""
-        if cause != self._problem:
-            log.warning("Can't read %s: %s", self._label, cause)
-        self._problem = cause
+    def _report(self, problem: str) -> None:
+        """Only a change is logged, so that the log stays small."""
+        if problem and problem != self._problem:
+            log.warning("Can't read %s: %s", self._label, problem)
+        elif self._problem and not problem:
+            log.info("Reading %s again.", self._label)
+        self._problem = problem
 
 
 def refresh(pollers: Collection[Poller[Any]], seconds: float) -> None:

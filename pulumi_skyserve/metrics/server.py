@@ -37,10 +37,8 @@ def serve(settings: Settings, wanted: Callable[[], bool] = lambda: True) -> None
     logging.basicConfig(format="%(asctime)s %(message)s")
     polling.log.setLevel(logging.INFO)
     http_logs.drop_bad_requests()
-    with (
-        contextlib.closing(connect.connect(settings.controller, start=False)) as controller,
-        contextlib.closing(Federation(settings.gpu_sources)) as federation,
-    ):
+    with contextlib.closing(connect.connect(settings.controller, start=False)) as controller:
+        federation = Federation(settings.gpu_sources)
         collector = Collector(controller, settings.services, Prices.read(settings.prices))
         discovery = Discovery(controller, settings.services)
         app = web.Application()

@@ -52,14 +52,14 @@ class Settings:
 
     @property
     def listen(self) -> str:
-        return _join(self.host, self.port)
+        return address.Address("http", self.host, self.port).netloc
 
     @property
     def target(self) -> str:
         """Where to scrape. Nobody can connect to a wildcard, so loopback stands in for one."""
         ip = _as_ip(self.host)
         if ip and ip.is_unspecified:
-            return _join(HOST if ip.version == 4 else "::1", self.port)
+            return f"{HOST}:{self.port}" if ip.version == 4 else f"[::1]:{self.port}"
         return self.listen
 
     @property
@@ -102,10 +102,6 @@ class Settings:
 
 def may_hold_credentials(url: str) -> bool:
     return any(sign in url for sign in "@?#")
-
-
-def _join(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -81,12 +81,12 @@ def _refresh(url: str, _period: float) -> str:
                 data += chunk
                 if time.monotonic() > deadline or len(data) > _MOST_BYTES:
                     return f"it took over {_FETCH_SECONDS} s, or has over {_MOST_BYTES >> 20} MiB"
-        _parse(bytes(data), "the reply")  # A proxy's login page must not displace a good copy.
+        Catalog(decode(bytes(data))[0], "the reply")  # A login page must not replace a good copy.
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}")
         draft.write_bytes(data)
         draft.replace(path)
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnpricedError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError, UnpricedError) as error:
         return str(error) or type(error).__name__
     return ""
 
@@ -110,11 +110,7 @@ def _read(path: Path, origin: str, is_cache: bool) -> Catalog:
 
 @functools.lru_cache(maxsize=32)
 def _load(path: Path, _modified: int, origin: str, days_old: int) -> Catalog:
-    return _parse(path.read_bytes(), origin, days_old)
-
-
-def _parse(data: bytes, origin: str, days_old: int = 0) -> Catalog:
     try:
-        return Catalog(decode(data)[0], origin, days_old)
+        return Catalog(decode(path.read_bytes())[0], origin, days_old)
     except UnicodeError:
         raise UnpricedError(f"{origin} is not text. Save it as CSV in UTF-8") from None

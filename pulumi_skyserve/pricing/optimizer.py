@@ -131,16 +131,10 @@ def _of_cheapest_machine(rows: list[Row]) -> list[Row]:
 
 def _in_location(rows: list[Row], request: Request) -> list[Row]:
     """AWS's catalog has its zones' ids and not their names, so there a zone counts as a region."""
-    in_region = [row for row in rows if not request.region or _same(row.region, request.region)]
-    if not request.zone:
-        return in_region
-    in_zone = [row for row in in_region if _same(row.zone, request.zone)]
-    by_id = [row for row in in_region if "-az" in row.zone and request.zone.startswith(row.region)]
-    return in_zone or by_id
-
-
-def _same(one: str, other: str) -> bool:
-    return one.lower() == other.lower()
+    region, zone = (request.region or "").lower(), (request.zone or "").lower()
+    in_region = [row for row in rows if region in ("", row.region.lower())]
+    in_zone = [row for row in in_region if zone in ("", row.zone.lower())]
+    return in_zone or [r for r in in_region if "-az" in r.zone and zone.startswith(r.region)]
 
 
 def _of_size(rows: Iterable[Row], cpus: str | None, memory: str | None) -> list[Row]:

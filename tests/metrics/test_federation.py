@@ -15,8 +15,7 @@ from tests.support import wait_until
 
 
 def collect(sources, seconds=60):
-    with contextlib.closing(federation.Federation(sources)) as federated:
-        return Page(exposition.encode(federated.collect(seconds)))
+    return Page(exposition.encode(federation.Federation(sources).collect(seconds)))
 
 
 def test_every_sample_gets_its_cluster_whatever_its_labels():
@@ -59,10 +58,8 @@ def test_sources_are_asked_at_once():
 
 def test_a_source_that_is_always_late_is_served_by_the_next_scrape():
     turn = threading.Semaphore(0)
-    with (
-        source("DCGM_X 1 1700000000000\n", before=turn.acquire) as server,
-        contextlib.closing(federation.Federation({"a": server.url})) as federated,
-    ):
+    with source("DCGM_X 1 1700000000000\n", before=turn.acquire) as server:
+        federated = federation.Federation({"a": server.url})
 
         def samples():
             return Page(exposition.encode(federated.collect(0.02))).find("DCGM_X")
@@ -83,10 +80,8 @@ def test_a_source_that_closes_a_kept_connection_as_it_is_used_is_not_down():
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nDCGM_X 1\n")
             self.rfile.read(1)
 
-    with (
-        helpers.listening(Once) as server,
-        contextlib.closing(federation.Federation({"a": server.url})) as federated,
-    ):
+    with helpers.listening(Once) as server:
+        federated = federation.Federation({"a": server.url})
         pages = [Page(exposition.encode(federated.collect(60))) for _ in range(2)]
 
     assert [page.by("DCGM_X", "cluster") for page in pages] == [{"a": 1}] * 2

@@ -15,6 +15,7 @@ DEADLINE_SECONDS = 8.0
 READ_SECONDS = 120.0
 #: An older value is no longer current, and a read that has hung this long is abandoned.
 MAX_AGE_SECONDS = 300.0
+_LATE = "no answer within the scrape's deadline"
 
 Value = TypeVar("Value")
 
@@ -60,7 +61,7 @@ class Poller(Generic[Value]):
     def log_if_missing(self) -> None:
         with self._lock:
             if self.current is None and not self._problem:
-                self._report("no answer within the scrape's deadline")
+                self._report(_LATE)
 
     def _run(self, started_at: float) -> None:
         try:
@@ -72,8 +73,8 @@ class Poller(Generic[Value]):
             self._report(problem)
 
     def _report(self, problem: str) -> None:
-        """Only a change is logged, so that the log stays small."""
-        if problem and problem != self._problem:
+        """Only an outage's start, first cause and end are logged, so that the log stays small."""
+        if problem and self._problem in ("", _LATE):
             log.warning("Can't read %s: %s", self._label, problem)
         elif self._problem and not problem:
             log.info("Reading %s again.", self._label)

@@ -28,6 +28,7 @@ SETTINGS = {
         "Dollars an hour for one GPU, by name, as a JSON object. It wins over the catalog."
     ),
 }
+NOT_TEXT = ("inline_files_kib", "gpu_prices", "secrets")
 SECRETS = (
     "Values for the `[skyserve:secrets.NAME]` references in a program that import has printed. "
     "The plugin alone reads it."

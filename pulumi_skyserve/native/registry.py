@@ -3,13 +3,15 @@
 import base64
 from typing import Any
 
+from pulumi_skyserve.native.replicas import REPLICAS
 from pulumi_skyserve.program.options import DYNAMIC_PREFIX, NATIVE_PREFIX
 from pulumi_skyserve.resources import catalog
 from pulumi_skyserve.resources.base import Handler
 
 
 def handler(urn: str) -> Handler[Any]:
-    return catalog.handler(type_name(urn))
+    name = type_name(urn)
+    return REPLICAS if name == "Replica" else catalog.handler(name)
 
 
 def type_name(urn: str) -> str:

@@ -14,7 +14,7 @@ from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, st
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context, Run
-from pulumi_skyserve.native import diffs, registry
+from pulumi_skyserve.native import config, diffs, quoting, registry
 from pulumi_skyserve.native.config import Config
 from pulumi_skyserve.resources import layout, values
 from pulumi_skyserve.resources.contract import (
@@ -28,8 +28,9 @@ from pulumi_skyserve.resources.engine import EngineReporter
 from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.service import importing
 from pulumi_skyserve.resources.service.handler import ServiceHandler
+from pulumi_skyserve.resources.service.record import Stored
 from pulumi_skyserve.resources.stack_state import StackState
-from pulumi_skyserve.task.document import value_at
+from pulumi_skyserve.task.document import value_at, without
 
 Call = grpc.ServicerContext
 
@@ -37,6 +38,8 @@ Call = grpc.ServicerContext
 class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def __init__(self, engine: str, cancelled: threading.Event) -> None:
         self._engine, self._run, self._config = engine, Run(cancelled), Config()
+        #: The URNs of the resources that came with no setting, and so with no word of options.
+        self._unsaid: set[str] = set()
 
     def GetPluginInfo(self, request: empty_pb2.Empty, context: Call) -> plugin_pb2.PluginInfo:
         return plugin_pb2.PluginInfo(version=VERSION)
@@ -53,6 +56,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def CheckConfig(
         self, request: provider_pb2.CheckRequest, context: Call
     ) -> provider_pb2.CheckResponse:
+        try:
+            quoting.require(dict[str, str], without(values.decode(request.news), *config.NOT_TEXT))
+        except SkyServeError as error:
+            return _refusal(request, error)
         return provider_pb2.CheckResponse(inputs=request.news)
 
     def DiffConfig(
@@ -66,7 +73,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     ) -> provider_pb2.ConfigureResponse:
         with _answering(context):
             self._config = Config.read(values.decode(request.args))
-        return provider_pb2.ConfigureResponse(acceptSecrets=True, supportsPreview=True)
+        # Without the last, the engine wouldn't say when `pulumi:autonaming` makes it delete first.
+        return provider_pb2.ConfigureResponse(
+            acceptSecrets=True, supportsPreview=True, supports_autonaming_configuration=True
+        )
 
     def Cancel(self, request: empty_pb2.Empty, context: Call) -> empty_pb2.Empty:
         self._run.cancelled.set()
@@ -84,14 +94,14 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
                 handler = registry.handler(request.urn)
                 olds, news = values.decode(request.olds), values.decode(request.news)
                 before = handler.checked(olds) if olds else None
+                if SETTING not in news:  # Our Python classes turn a variable into text themselves.
+                    quoting.require(handler.inputs, news)
                 at = self._setting(request, news.pop(SETTING, None), secret)
                 news, filled = importing.fill_references(ctx, before, news, self._config.secrets)
                 at = dataclasses.replace(at, wrapped=tuple(sorted({*at.wrapped, *filled})))
                 inputs = handler.check(ctx, olds, news, at)
             except SkyServeError as error:
-                # With a property's name, the engine would print that property's value.
-                failure = provider_pb2.CheckFailure(reason=str(error))
-                return provider_pb2.CheckResponse(inputs=request.news, failures=[failure])
+                return _refusal(request, error)
             return provider_pb2.CheckResponse(inputs=values.encode(inputs, secret))
 
     def Diff(self, request: provider_pb2.DiffRequest, context: Call) -> provider_pb2.DiffResponse:
@@ -99,7 +109,13 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
             handler, inputs = registry.handler(request.urn), values.decode(request.news)
             old = handler.state(values.decode(request.olds))
             new = _told(handler.checked(inputs), request.ignoreChanges)
-            diff = handler.diff(self._context(request.urn), old, new)
+            diff = handler.diff(ctx := self._context(request.urn), old, new)
+            is_sure = diff.delete_first or new.place.options.delete_first
+            if diff.replaces and not is_sure and request.urn in self._unsaid:
+                ctx.report.warn(
+                    "possible outage: it is deleted before its replacement starts, if it has the "
+                    "option `deleteBeforeReplace`"
+                )
             return diffs.response(diff, values.decode(request.old_inputs), inputs)
 
     def Create(
@@ -122,6 +138,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
                 return self._import(request)
             handler = registry.handler(urn)
             old = handler.state(values.decode(request.properties))
+            if isinstance(old, Stored):  # Pulumi's SDK gained this field after 3.216.
+                old.checked = _told(old.checked, read=getattr(request, "timeout", 0))
             found = handler.read(self._context(urn), old)
             if found is None:
                 return provider_pb2.ReadResponse()
@@ -181,15 +199,30 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         if sent:
             at = Setting.loads(sent)
         else:
-            news, mode = values.decode(request.news), request.autonaming.mode
+            self._unsaid.add(request.urn)
+            news = values.decode(request.news)
             whole = [key for key in secret if isinstance(value_at(news, key), dict | list)]
             whole += [key for key in secret if len(key) == 1]
-            options = ResourceOptions(delete_first=mode != request.autonaming.PROPOSE)
+            options = ResourceOptions(delete_first=_is_named_verbatim(request))
             at = Setting(
                 "", wrapped=tuple(sorted(secret)), late=tuple(sorted(set(whole))), options=options
             )
         urn = registry.portable_urn(request.urn)
         return dataclasses.replace(at, urn=urn, config=self._config.settings)
+
+
+def _refusal(
+    request: provider_pb2.CheckRequest, error: SkyServeError
+) -> provider_pb2.CheckResponse:
+    """With a property's name, the engine would print that property's value."""
+    failure = provider_pb2.CheckFailure(reason=str(error))
+    return provider_pb2.CheckResponse(inputs=request.news, failures=[failure])
+
+
+def _is_named_verbatim(request: provider_pb2.CheckRequest) -> bool:
+    """Then the engine deletes first. Of a pattern, it doesn't say whether a part is random."""
+    naming = request.autonaming
+    return naming.mode == naming.DISABLE or naming.proposed_name == request.urn.split("::", 3)[3]
 
 
 def _told(checked: Checked, ignore_changes: Sequence[str] = (), **timeouts: float) -> Checked:

@@ -1,0 +1,85 @@
+"""Keeping the `Replica`s of a service apart, for a program that doesn't pass `taken`.
+
+The engine brings every one of them to this process, to be diffed or created.
+"""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.model import address
+from pulumi_skyserve.resources.contract import Diff, Properties
+from pulumi_skyserve.resources.layout import Checked
+from pulumi_skyserve.resources.replica.handler import ReplicaHandler
+
+
+@dataclasses.dataclass
+class _Siblings:
+    #: The replica that each resource holds, by URN.
+    held: dict[str, int] = dataclasses.field(default_factory=dict)
+    #: One of them changes at a time.
+    changing: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    #: A diff waits for a create's choice. It can't wait for a recycle, which would stall the run.
+    choosing: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    failed: bool = False
+
+    def with_taken(self, new: Checked, urn: str) -> Checked:
+        others = {replica for holder, replica in self.held.copy().items() if holder != urn}
+        taken = sorted(others - {new.arguments.get("replica_id")})
+        return Checked({"taken": taken, **new.arguments}, new.place)
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """After a recycle has failed, the next could end the last replica that serves."""
+        with self.changing:
+            if self.failed:
+                raise SkyServeError("Another Replica of this service failed. Mend that one first.")
+            self.failed = True
+            yield
+            self.failed = False
+
+
+class Replicas(ReplicaHandler):
+    def __init__(self) -> None:
+        self._services: dict[tuple[str, address.Address], _Siblings] = {}
+
+    def diff(self, ctx: Context, old: Any, new: Checked) -> Diff:
+        siblings = self._of(old.held.wanted.service, old.held.wanted.controller)
+        with siblings.choosing:
+            siblings.held[old.urn] = old.held.attachment.replica_id
+            new = siblings.with_taken(new, old.urn)
+        return super().diff(ctx, old, new)
+
+    def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
+        siblings = self._wanted_by(new, address.LOCAL)
+        with siblings.changing, siblings.choosing:
+            made, outputs = super().create(ctx, siblings.with_taken(new, new.place.urn))
+            siblings.held[new.place.urn] = outputs["replica_id"]
+        return made, outputs
+
+    def update(self, ctx: Context, old: Any, new: Checked) -> Properties:
+        siblings = self._wanted_by(new, old.held.wanted.controller)
+        with siblings.turn():
+            outputs = super().update(ctx, old, siblings.with_taken(new, old.urn))
+            siblings.held[old.urn] = outputs["replica_id"]
+        return outputs
+
+    def delete(self, ctx: Context, old: Any, timeout: float | None = None) -> None:
+        with self._of(old.held.wanted.service, old.held.wanted.controller).changing:
+            super().delete(ctx, old, timeout)
+
+    def _wanted_by(self, new: Checked, default: address.Address) -> _Siblings:
+        named = new.arguments.get("controller")
+        return self._of(
+            new.arguments.get("service", ""), address.parse(named) if named else default
+        )
+
+    def _of(self, service: str, controller: address.Address) -> _Siblings:
+        return self._services.setdefault((service, controller), _Siblings())
+
+
+REPLICAS = Replicas()

@@ -1,7 +1,8 @@
 """Get a Pulumi CLI into a cache outside the checkout, and link it at `.tools/pulumi`.
 
-With `--build`, today's engine is built from the Go modules in `scripts/pulumi`. Without it, an
-earlier build is used, or else the `pulumi` on PATH, or else one is downloaded.
+With `--build`, today's engine, the YAML host and an SDK generator are built from the Go modules in
+`scripts/pulumi`. Without it, an earlier build is used, or else the `pulumi` on PATH, or else one is
+downloaded.
 """
 
 import os

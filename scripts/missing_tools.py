@@ -36,6 +36,8 @@ def main() -> None:
     at_hand = all(map(shutil.which, ("actionlint", "llama-server", "python3.10")))
     if not at_hand and not shutil.which("micromamba"):
         missing.append("micromamba")
+    if not shutil.which("go"):  # Debian's is too old to build Pulumi.
+        missing.append("Go 1.26.8 or later")
     if missing:
         sys.exit(f"The slower tests need {', '.join(missing)}.{fix}")
 

@@ -17,7 +17,8 @@ _SECRET = ("secrets", "headers")
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ANY = {"$ref": "pulumi.json#/Any"}
 _LANGUAGES = {
-    "go": {"importBasePath": "pulumi-skyserve/skyserve", "respectSchemaVersion": True},
+    # Go keeps Pulumi's own import path, the only one that every `pulumi package add` links.
+    "go": {"respectSchemaVersion": True},
     "nodejs": {"packageName": "pulumi-skyserve", "respectSchemaVersion": True},
 }
 

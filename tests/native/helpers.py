@@ -1,9 +1,12 @@
 """What the plugin's tests share."""
 
 import json
+import os
+import shutil
 
 import psutil
 
+from tests.packaging import tools
 from tests.support import machine, traffic
 
 NATIVE = "pulumi_skyserve.native"
@@ -41,3 +44,11 @@ def import_program(stack, kind, resource, import_id, flags=("--skip-preview", "-
             process.kill()
     (stack.folder / "__main__.py").write_text(text[text.index("import pulumi\n") :])
     return text
+
+
+def save_schema(stack):
+    """As the docs say to get it from the installed package."""
+    plugin, env = shutil.which("pulumi-resource-skyserve"), os.environ | stack.env
+    text = tools.run("pulumi", "package", "get-schema", plugin, cwd=stack.folder, env=env)
+    (stack.folder / "skyserve.json").write_text(text)
+    return stack.folder / "skyserve.json"

@@ -1,10 +1,15 @@
 """`schema.json` and the other generated files, and their agreement with real outputs."""
 
 import json
+import os
 import sys
+
+import pytest
 
 import pulumi_skyserve
 from pulumi_skyserve import native
+from scripts import get_pulumi
+from tests.native.helpers import save_schema
 from tests.packaging import tools
 from tests.support import ROOT
 from tests.support.engine import QUICK
@@ -22,15 +27,23 @@ def test_the_generated_files_are_current():
 
 def test_pulumi_accepts_the_schema_and_the_plugin_serves_it(stack):
     stack.run("schema", "check", str(ROOT / "schema.json"))
-    stack.run("package", "gen-sdk", str(ROOT / "schema.json"), "--language", "java")
-    assert list(stack.folder.glob("sdk/java/**/MetricsExporterArgs.java"))
 
-    text = stack.run("package", "get-schema", "skyserve").text
-    served = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+    served = json.loads(save_schema(stack).read_text())
     for token, spec in PACKAGE["resources"].items():
         assert (
             served["resources"][token]["inputProperties"].keys() == spec["inputProperties"].keys()
         )
+
+
+@pytest.mark.slow
+def test_the_java_sdk_is_generated(stack, monkeypatch):
+    """By the oldest CLI, which holds the generator. Today's would download it."""
+    schema = save_schema(stack)
+    monkeypatch.setenv("PATH", str(get_pulumi.download(get_pulumi.OLDEST) / "bin"), os.pathsep)
+
+    stack.run("package", "gen-sdk", str(schema), "--language", "java")
+
+    assert list(stack.folder.glob("sdk/java/**/MetricsExporterArgs.java"))
 
 
 def test_a_real_service_has_the_declared_outputs(engine):

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from tests.metrics.helpers import free_port
-from tests.native.helpers import NATIVE, import_program
+from tests.native.helpers import NATIVE, import_program, save_schema
 from tests.packaging import tools
 from tests.stacks import scenarios
 from tests.support import ROOT, machine
@@ -113,6 +113,7 @@ def test_the_wheel_runs_the_main_job_at_the_lowest_bounds(dist, home, tmp_path, 
     assert "pulumi-resource-skyserve" not in stack.transcript, "The default needs no plugin."
 
     # The plugin, its schema and the exporter, on the same versions.
+    assert "skyserve:index:Service" in json.loads(save_schema(stack).read_text())["resources"]
     stack.write("by-hand.yaml", f"{{service: {{}}, resources: {{ports: 80}}, run: {QUICK['run']}}}")
     scenarios.command(stack, "apply", "by-hand", "by-hand.yaml")
     import_program(stack, "Service", "svc", "by-hand")

@@ -1,0 +1,3 @@
+name: hello-go
+runtime: go
+description: A service from Go, through the plugin

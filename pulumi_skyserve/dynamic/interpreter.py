@@ -35,7 +35,7 @@ def _fault(folder: Path, env: dict[str, str]) -> str | None:
     python = shutil.which(command, path=env.get("PATH"))
     if python and Path(python).parent == Path(sys.executable).parent:
         return None
-    names = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
+    names = ("Pulumi.yaml", "Pulumi.yml")
     files = (above / name for above in (folder, *folder.parents) for name in names)
     project = next(filter(Path.is_file, files), None)
     if project is None or _names_an_environment(project) or (python and _has_package(python, env)):

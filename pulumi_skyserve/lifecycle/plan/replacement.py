@@ -16,7 +16,11 @@ from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.describe import Description
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.snapshot import Snapshot
+
+#: The arguments that decide whether the live service can be taken over.
+_PLACING = {"name", "controller", "workspace", "task_file", *effects.FIXED}
 
 
 def plan(ctx: Context, new: Desired, delete_first: bool, doubt: str) -> Description:
@@ -24,7 +28,7 @@ def plan(ctx: Context, new: Desired, delete_first: bool, doubt: str) -> Descript
     live = _predecessor(ctx, new)
     if delete_first:
         return _anew(live, new, delete_first=True)
-    if live is None or live.stored.task is None:
+    if live is None or live.stored.task is None or _PLACING & new.unknown.keys():
         found = Description(
             f"replace: if its name stays, the new resource takes over the live {new.kind}, and "
             f"only a change to the task restarts anything. {_advice(new)}",

@@ -33,7 +33,9 @@ def test_a_file_a_variable_and_a_secret_are_named_once_and_no_secret_shows(eithe
 
     table, diff, markdown = either.preview(), either.preview("--diff"), summary(either)
 
-    for text in (table, diff, markdown):
+    lead, _, plans = markdown.partition("**Total:**")
+    assert "llm: secrets.KEY: changed (secret)" in lead
+    for text in (table, diff, plans):
         for line in ('envs.MODEL: "one" → "two"', "secrets.KEY: changed (secret)", "edited prompt"):
             assert text.count(line) == 1, text
         assert "front:" not in text or "Pulumi doesn't know yet" in text

@@ -11,12 +11,14 @@ from pulumi_skyserve.about import VERSION
 __version__ = VERSION
 
 if TYPE_CHECKING:
-    from pulumi_skyserve.dynamic.public import *  # noqa: F403
+    from pulumi_skyserve.program.public import *  # noqa: F403
 
 
 def __getattr__(name: str) -> Any:
     if name[0].isupper() or name == "__all__":  # Any other name may be a module of the package.
-        return getattr(importlib.import_module(f"{__name__}.dynamic.public"), name)
+        classes = importlib.import_module(f"{__name__}.dynamic.classes").CLASSES
+        if found := {**classes, "__all__": list(classes)}.get(name):
+            return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

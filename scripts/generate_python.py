@@ -16,16 +16,29 @@ from pulumi_skyserve.task.document import LocalPath
 from pulumi_skyserve.task.validation import keys
 
 TYPES = '''\
-"""The resources' arguments and outputs, typed. Plain dicts do as well. Made by `make generate`."""
+"""The resources' classes, arguments and outputs, typed for editors. Made by `make generate`."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from pulumi import Input, Output
-from typing_extensions import Required
+from pulumi import Input, Output, ResourceOptions
+from typing_extensions import Required, Unpack
+
+from pulumi_skyserve.program.resource import Resource
 
 PathInput = Input[str] | os.PathLike[str]
+'''
+RESOURCE = '''\
+class {name}({name}Outputs, Resource):
+    """{about}"""
+
+    _type_name, _outputs = "{name}", {name}Outputs
+
+    def __init__(
+        self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[{name}Args]
+    ) -> None:
+        self._declare(resource_name, args, opts)
 '''
 DECLARED = '''\
 """What `validation/keys.py` declares, for code that can't wait for pydantic to load.
@@ -47,7 +60,7 @@ NAMED = (
     keys.Tls,
     Check,
 )
-#: The arguments that the Python classes declare or work out themselves.
+#: The types whose classes are written by hand, with the arguments that those classes declare.
 BY_HAND = {"Replica": ("service", "taken"), "MetricsExporter": ("services",)}
 #: These take more than their declared types say: a short form, or keys that SkyPilot alone knows.
 WIDER = {
@@ -83,12 +96,15 @@ def types() -> str:
         own = [field for field in reflection.fields(handler.outputs) if field not in inherited]
         base = "(_SharedOutputs)" if is_shared else ""
         parts.append(_class(f"{name}Outputs{base}", _outputs(own)))
+        if name not in BY_HAND:
+            parts.append(RESOURCE.format(name=name, about=handler.inputs.__doc__))
     settings = [
         f"{name}: Input[{WIDER_SETTINGS.get(name, 'str | int')}] | None" for name in config.SETTINGS
     ]
     settings.append("secrets: Input[Mapping[str, Input[str]]] | None")
     parts.append(_class("ProviderArgs(TypedDict, total=False)", settings))
-    public = sorted([*(each.__name__ for each in NAMED), "ReplicaInfo", "ServiceArgs", "PoolArgs"])
+    made = [name + end for name in catalog.HANDLERS if name not in BY_HAND for end in ("", "Args")]
+    public = sorted([*(each.__name__ for each in NAMED), "ReplicaInfo", *made])
     return _formatted("\n".join([*parts, f"__all__ = {public!r}"]))
 
 

@@ -11,6 +11,7 @@ from pulumi import dynamic
 
 from pulumi_skyserve.dynamic import sdk
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.resources import catalog
 
 if TYPE_CHECKING:
     from pulumi_skyserve.resources.base import Handler
@@ -24,8 +25,6 @@ class Provider(dynamic.ResourceProvider):
     type_name: ClassVar[str]
 
     def handler(self) -> "Handler[Any]":
-        from pulumi_skyserve.resources import catalog
-
         return catalog.handler(self.type_name)
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
@@ -81,17 +80,7 @@ class Provider(dynamic.ResourceProvider):
         self.handler().delete(sdk.context_of(_props), self.handler().state(sdk.plain(_props)))
 
 
-class ServiceProvider(Provider):
-    type_name = "Service"
-
-
-class PoolProvider(Provider):
-    type_name = "Pool"
-
-
-class ReplicaProvider(Provider):
-    type_name = "Replica"
-
-
-class ExporterProvider(Provider):
-    type_name = "MetricsExporter"
+# `ServiceProvider`, `PoolProvider` and so on.
+for _type_name in (*catalog.HANDLERS, *catalog.ALIASES):
+    _name = f"{_type_name}Provider"
+    globals()[_name] = type(_name, (Provider,), {"type_name": _type_name})

@@ -1,8 +1,10 @@
 """The resources on the plugin, `pulumi-resource-skyserve`: the same classes and arguments."""
 
-from pulumi_skyserve.native.classes import MetricsExporter, Pool, Provider, Replica, Service
-from pulumi_skyserve.program import types
-from pulumi_skyserve.program.types import *  # noqa: F403
+from pulumi_skyserve.native.classes import Native
+from pulumi_skyserve.native.classes import Provider as Provider
+from pulumi_skyserve.program import public
+from pulumi_skyserve.program.public import *  # noqa: F403
 
-__all__ = ["MetricsExporter", "Pool", "Provider", "Replica", "Service"]
-__all__ += types.__all__
+_CLASSES = {**public.for_provider(Native), "Provider": Provider}
+globals().update(_CLASSES)
+__all__ = list(_CLASSES)

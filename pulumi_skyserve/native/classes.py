@@ -1,45 +1,17 @@
-"""The resource classes. Their type tokens are in users' states, so they can never change."""
+"""The base of the plugin's resource classes, and its `Provider`."""
 
 import json
-from typing import Any, ClassVar
+from typing import Any
 
 import pulumi
 from typing_extensions import Unpack
 
-from pulumi_skyserve.program import classes, exporter, options, types
+from pulumi_skyserve.program import options, types
+from pulumi_skyserve.program.resource import Resource
 
 
-class Native(classes.Base):
-    _type_name: ClassVar[str]
-
-    @property
-    def _token(self) -> str:
-        return options.NATIVE_PREFIX + self._type_name
-
-    def _register(
-        self, name: str, props: dict[str, Any], opts: pulumi.ResourceOptions | None
-    ) -> None:
-        # With no version: the plugin comes from this very installation.
-        pulumi.CustomResource.__init__(self, self._token, name, props, opts)
-
-
-class Service(classes.Service, Native):
-    __doc__ = classes.Service.__doc__
-    _type_name = "Service"
-
-
-class Pool(classes.Pool, Native):
-    __doc__ = classes.Pool.__doc__
-    _type_name = "Pool"
-
-
-class Replica(classes.Replica, Native):
-    __doc__ = classes.Replica.__doc__
-    _type_name = "Replica"
-
-
-class Exporter(exporter.Exporter, Native):
-    _type_name = "Exporter"
+class Native(Resource):
+    _prefix = options.NATIVE_PREFIX
 
 
 class Provider(pulumi.ProviderResource):
@@ -58,8 +30,3 @@ class Provider(pulumi.ProviderResource):
             prices = pulumi.Output.from_input(props["gpu_prices"])
             props["gpu_prices"] = prices.apply(lambda p: p if isinstance(p, str) else json.dumps(p))
         super().__init__("skyserve", resource_name, props, opts)
-
-
-class MetricsExporter(exporter.MetricsExporter):
-    __doc__ = exporter.MetricsExporter.__doc__
-    _child_class = Exporter

@@ -1,4 +1,4 @@
-"""`MetricsExporter`, less the provider that its one child registers with."""
+"""`MetricsExporter`, which is a component around one custom resource."""
 
 import copy
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import pulumi
 from typing_extensions import Unpack
 
-from pulumi_skyserve.program import classes, types
+from pulumi_skyserve.program import types
+from pulumi_skyserve.program.resource import Resource
 
 TYPE = "skyserve:index:MetricsExporter"
 #: Pulumi doesn't give these options of a component to its children.
@@ -17,14 +18,14 @@ _HANDED_DOWN = (
     *("hooks", "replace_with", "replacement_trigger", "hide_diffs"),
 )
 
-_Resource = classes.Service | classes.Pool
+_Resource = types.Service | types.Pool
 Watched = _Resource | pulumi.Input[str]
 
 
-class Exporter(types.MetricsExporterOutputs, classes.Base):
+class Exporter(types.MetricsExporterOutputs, Resource):
     """The custom resource that makes the outputs and keeps the process running."""
 
-    _outputs = types.MetricsExporterOutputs
+    _type_name, _outputs = "Exporter", types.MetricsExporterOutputs
 
     def __init__(
         self, resource_name: str, opts: pulumi.ResourceOptions | None = None, **arguments: Any
@@ -36,6 +37,11 @@ class MetricsExporter(types.MetricsExporterOutputs, pulumi.ComponentResource):
     """A Prometheus exporter for one controller, with its scrape jobs, alerts and dashboard."""
 
     _child_class: ClassVar[type[Exporter]]
+
+    @classmethod
+    def _for_provider(cls, provider: type[Resource]) -> type:
+        child = {"_child_class": Exporter._for_provider(provider), "__doc__": cls.__doc__}
+        return type(cls.__name__, (cls,), child | {"__module__": provider.__module__})
 
     def __init__(
         self,

@@ -1,11 +1,13 @@
-"""The resources' arguments and outputs, typed. Plain dicts do as well. Made by `make generate`."""
+"""The resources' classes, arguments and outputs, typed for editors. Made by `make generate`."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from pulumi import Input, Output
-from typing_extensions import Required
+from pulumi import Input, Output, ResourceOptions
+from typing_extensions import Required, Unpack
+
+from pulumi_skyserve.program.resource import Resource
 
 PathInput = Input[str] | os.PathLike[str]
 
@@ -156,6 +158,17 @@ class ServiceOutputs(_SharedOutputs):
     """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 
 
+class Service(ServiceOutputs, Resource):
+    """Replicas of a model server behind one endpoint."""
+
+    _type_name, _outputs = "Service", ServiceOutputs
+
+    def __init__(
+        self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[ServiceArgs]
+    ) -> None:
+        self._declare(resource_name, args, opts)
+
+
 class PoolArgs(_SharedArgs, total=False):
     workers: Input[int] | None
     min_workers: Input[int] | None
@@ -167,6 +180,17 @@ class PoolOutputs(_SharedOutputs):
     """How many workers were ready when last seen."""
     cost_per_hour: Output[float | None]
     """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
+
+
+class Pool(PoolOutputs, Resource):
+    """Workers that are set up once, and then run jobs."""
+
+    _type_name, _outputs = "Pool", PoolOutputs
+
+    def __init__(
+        self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[PoolArgs]
+    ) -> None:
+        self._declare(resource_name, args, opts)
 
 
 class ReplicaArgs(TypedDict, total=False):
@@ -222,11 +246,13 @@ class ProviderArgs(TypedDict, total=False):
 __all__ = [
     "Check",
     "LoadBalancer",
+    "Pool",
     "PoolArgs",
     "ReadinessProbe",
     "ReplicaInfo",
     "ReplicaPolicy",
     "Resources",
+    "Service",
     "ServiceArgs",
     "Tls",
 ]

@@ -71,9 +71,9 @@ class Handler(abc.ABC, Generic[State]):
     def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
         """Check the arguments and complete them. It calls `keep_ignored`."""
 
-    @abc.abstractmethod
     def migrate(self, inputs: Properties) -> Checked:
-        """Read inputs of format 1."""
+        """Read inputs of format 1. A type that is newer than that format has none."""
+        raise layout.damaged(layout.SEALED)
 
     def secret_places(self, checked: Checked) -> set[Key]:
         """The places among the arguments that are secret, whether or not they came so."""

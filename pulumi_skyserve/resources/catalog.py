@@ -17,10 +17,13 @@ HANDLERS = {
     "Replica": "replica.handler:REPLICA",
     "MetricsExporter": "exporter.handler:EXPORTER",
 }
+#: In Python, a `MetricsExporter` is a component around a resource of the type `Exporter`.
+ALIASES = {"Exporter": "MetricsExporter"}
 
 
 @functools.cache
 def handler(name: str) -> "Handler[Any]":
+    name = ALIASES.get(name, name)
     if name not in HANDLERS:
         raise SkyServeError(
             f"pulumi-skyserve {VERSION} has no resource {name!r}. It has {', '.join(HANDLERS)}."

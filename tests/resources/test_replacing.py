@@ -11,7 +11,7 @@ FIXED = {"load_balancing_policy": "round_robin"}
 
 
 def plan(engine, arguments, declared=1):
-    ctx = Context(Report())
+    ctx = Context(Report(), engine.connect)
     for olds in (engine.current.inputs, {}):
         engine.handler.check(ctx, olds, arguments, Setting(URN, "org", declared=declared))
     return "\n".join(ctx.report.lines)
@@ -33,3 +33,20 @@ def test_it_follows_from_what_is_live(engine, name, words):
     assert "hidden-" not in rotated
     assert "outage" not in plan(engine, program)
     assert "possible outage" in plan(engine, program, declared=0)
+
+
+def test_through_an_api_server_it_takes_a_version_with_that_updates_risks(engine, local, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/model").write_text("weights")
+    program = QUICK | {"name": "llm"}
+    server = {"controller": "https://sky.invalid"}
+    engine.connect = lambda _: local  # The plan goes by the address, and only lists the services.
+
+    engine.up(**program)
+    kept = plan(engine, program | server)
+    engine.up(**program, workdir="app")
+    replaced = plan(engine, program | server | {"workdir": "app"})
+
+    assert "with a new version, and nothing restarts" in kept
+    assert "possible outage: through an API server" in kept
+    assert "with a new version, which replaces its replicas" in replaced

@@ -66,7 +66,8 @@ def test_replicas_on_skypilot_are_followed_through_a_rollout_and_dropped(
             controller.update(first, version("second"), "rolling")
             second = driving.rolled_out(controller, name, 2, 2)
             wait_until(lambda: scraped() == [("2", "3", 1), ("2", "4", 1)], interval=0.5)
-            wait_until(lambda: busy(second) >= TOKENS, interval=0.5)
+            # A scrape can land between two rules, so one panel with data doesn't imply another.
+            wait_until(lambda: busy(second) >= {*TOKENS, "Error ratio by version"}, interval=0.5)
             shown = busy(second)
         finally:
             driving.tear_down(controller, name)

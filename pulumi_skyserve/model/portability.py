@@ -100,7 +100,7 @@ def idle_on_one_machine(task: Task) -> list[str]:
     idle = [f"resources.{name}" for name in sorted(asked)] + task.scaling.spot_settings
     if task.load_balancing_policy == "instance_aware_least_load":
         idle.append("the accelerator weights of instance_aware_least_load")
-    others = ("config", "event_callback", "inputs", "outputs")
+    others = ("config", "event_callback", "inputs", "job", "outputs")
     return idle + [name for name in others if name in task.document]
 
 

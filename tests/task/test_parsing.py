@@ -5,6 +5,7 @@ from pulumi_skyserve.task import views
 from tests.task.helpers import SERVICE, parsed, refusal, resources, service
 
 POOL = "pool: {workers: 1}\n"
+MULTI_HOST = "accelerator_args: {multi_host: true}"
 
 
 def policy(keys):
@@ -74,6 +75,15 @@ def policy(keys):
         (resources("cpus: many"), "resources.cpus"),
         (resources("job_recovery: FAILOVER"), "job_recovery"),
         (resources("spot_recovery: FAILOVER"), "spot_recovery: unknown key"),
+        (resources(f"gpus: tpu-v6e-16, {MULTI_HOST}"), "multi_host: needs `accelerators"),
+        (resources(f"gpus: 'tpu-v6e-8:2', {MULTI_HOST}"), "multi_host: needs `accelerators"),
+        (resources(f"any_of: [{{gpus: tpu-v6e-8}}, {{}}], {MULTI_HOST}"), "multi_host: needs"),
+        (resources(f"gpus: tpu-v6e-8, infra: gcp, {MULTI_HOST}"), "is for Kubernetes"),
+        (resources("gpus: tpu-v6e-8, accelerator_args: {multi_host: false}"), "only be true"),
+        (SERVICE + "job: {wait_for_scheduling_timeout: 0m}", "seconds above 0"),
+        (SERVICE + "job: {wait_for_scheduling_timeout: 1.5h}", "seconds above 0"),
+        (SERVICE + "job: {wait_for_scheduling_timeout: true}", "seconds above 0"),
+        (SERVICE + "job: {timeout: 1}", "job.timeout: unknown key"),
         ("pool: {}", "needs `workers`"),
         ("pool: {workers: 1, min_workers: 1}", "needs `max_workers`"),
         ("pool: {workers: 3, max_workers: 2}", "max_workers: must be at least"),
@@ -130,6 +140,11 @@ def test_errors_hold_no_secret(text):
         (resources("cpus: 4, memory: 16+"), resources("cpus: '4.0', memory: 16384MB+")),
         (SERVICE + "envs: {A: true, B: 1.10}", SERVICE + "envs: {A: 'True', B: '1.1'}"),
         (SERVICE + "secrets: {A: }", SERVICE + "secrets: ['secrets:A']"),
+        (SERVICE, SERVICE + "job: {wait_for_scheduling_timeout: }"),
+        (
+            resources(f"gpus: tpu-v6e-8, {MULTI_HOST}"),
+            resources(f"gpus: tpu-v6e-8, infra: k8s, {MULTI_HOST}"),
+        ),
         (POOL + "run: a", "service: {pool: {min_workers: 1, max_workers: 1}}"),
         ("pool: {workers: 2, max_workers: 3}", "pool: {min_workers: 2, max_workers: 3}"),
     ],
@@ -146,6 +161,16 @@ def test_spellings_with_one_effect_are_equal(one, other):
         (SERVICE + "envs: {A: 1}", SERVICE + "envs: {A: 1.0}", ["envs.A"]),
         (SERVICE, resources("gpus: L4"), ["resources.accelerators"]),
         (resources("gpus: [L4, T4]"), resources("gpus: [T4, L4]"), ["resources.ordered"]),
+        (
+            SERVICE,
+            SERVICE + "job: {wait_for_scheduling_timeout: 2H}",
+            ["job.wait_for_scheduling_timeout"],
+        ),
+        (
+            resources("gpus: 'tpu-v6e-slice:8'"),
+            resources(f"gpus: 'tpu-v6e-slice:8', {MULTI_HOST}"),
+            ["resources.accelerator_args.multi_host"],
+        ),
         (SERVICE, SERVICE + "workdir: {url: u}", ["workdir"]),
         (SERVICE, SERVICE + "file_mounts: {/d: {name: b}}", ["file_mounts./d"]),
         (SERVICE, service("readiness_probe: /a"), ["service.readiness_probe.path"]),

@@ -20,7 +20,7 @@ def normalise(document: Document) -> Document:
     """The normal form of a document that has been through `variables.typed`."""
     task = without(document, "service", "pool", *_NO_EFFECT)
     task["managed_secrets"] = variables.references(document)
-    for name in ("envs", "secrets"):
+    for name in ("envs", "secrets", "job"):
         task[name] = present(as_map(task.get(name)))
     task["file_mounts"] = mounts.normalise(as_map(task.get("file_mounts")))
     task["_metadata"] = without(as_map(task.get("_metadata")), "git_commit")

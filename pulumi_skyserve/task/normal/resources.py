@@ -105,8 +105,8 @@ def _apply_tpu_defaults(candidate: Document, place: infra.Place) -> infra.Place:
     else:
         runtime = "v2-alpha-tpuv6e" if name.startswith("tpu-v6e") else "tpu-vm-base"
     candidate["accelerator_args"] = trimmed(arguments, {"runtime_version": runtime, "tpu_vm": True})
-    implied = "kubernetes" if name.endswith(("slice", "device")) else "gcp"
-    return place._replace(cloud=place.cloud or implied)
+    on_kubernetes = name.endswith(("slice", "device")) or arguments.get("multi_host")
+    return place._replace(cloud=place.cloud or ("kubernetes" if on_kubernetes else "gcp"))
 
 
 def _image(value: Any, place: infra.Place) -> Any:

@@ -20,6 +20,7 @@ _SECTIONS: dict[str, type[keys.Section]] = {
     "service.tls": keys.Tls,
     "pool": keys.Pool,
     "resources": keys.Resources,
+    "job": keys.Job,
     "workdir": keys.GitWorkdir,
     "service.pool": keys.Pool,
     "file_mounts.*": keys.Storage,

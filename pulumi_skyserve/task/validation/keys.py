@@ -76,6 +76,11 @@ def _check_one_accelerator(value: Any) -> None:
     _check_accelerators(value)
 
 
+def _check_duration(value: Any) -> None:
+    if not re.fullmatch(r"0*[1-9][0-9]*[smhdwSMHDW]?", str(value)):
+        raise ValueError("must be seconds above 0, or a time such as 90s, 30m or 2h.")
+
+
 def _check_infra(text: str) -> None:
     cloud = infra.read(text).cloud
     if cloud is not None and cloud not in infra.CLOUDS:
@@ -213,6 +218,7 @@ class AcceleratorArgs(Section):
     tpu_name: str | None = None
     tpu_vm: bool | None = None
     gcp_queued_resource: bool | None = None
+    multi_host: bool | None = None
 
 
 class Autostop(Section):
@@ -301,6 +307,10 @@ class ManagedSecret(Section):
     mount_path: str | None = None
 
 
+class Job(Section):
+    wait_for_scheduling_timeout: Annotated[Any, _checked(_check_duration)] = None
+
+
 def _path_or(stand_in: AnyMap, shapes: str) -> BeforeValidator:
     """Accept a path in place of a map."""
 
@@ -331,6 +341,7 @@ class TaskFile(Section):
     name: str | None = None
     resources: Resources | None = None
     num_nodes: Annotated[int, Field(ge=1)] = 1
+    job: Job | None = None
     setup: Text | None = None
     run: Text | None = None
     envs: dict[Name, Text | None] | None = None

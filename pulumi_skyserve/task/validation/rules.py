@@ -89,12 +89,24 @@ def _candidates(candidates: list[Document]) -> Iterator[Problem]:
                 ("resources", "job_recovery"),
                 "is for managed jobs. Remove it: SkyServe replaces lost replicas by itself.",
             )
+        yield from _multi_host(resources.normalise(candidate))
     if len({candidate.get("use_spot", False) for candidate in candidates}) > 1:
         yield Problem(
             ("resources", "use_spot"),
             "must be the same for all candidates. To mix spot and on-demand replicas, use "
             "`dynamic_ondemand_fallback` or `base_ondemand_fallback_replicas`.",
         )
+
+
+def _multi_host(candidate: Document) -> Iterator[Problem]:
+    key = ("resources", "accelerator_args", "multi_host")
+    asked = value_at(candidate, key[1:])
+    if asked is False:
+        yield Problem(key, "can only be true. For one host, remove it.")
+    elif asked and candidate.get("accelerators") not in ("tpu-v6e-8:1", "tpu-v6e-slice:8"):
+        yield Problem(key, "needs `accelerators: tpu-v6e-8`, or `tpu-v6e-slice:8`.")
+    elif asked and infra.of(candidate).cloud != "kubernetes":
+        yield Problem(key, "is for Kubernetes. Set `infra: kubernetes`, or remove it.")
 
 
 def _service_size(service: Document) -> Iterator[Problem]:

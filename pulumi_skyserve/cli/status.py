@@ -82,6 +82,8 @@ def _of_stack(subjects: list[finding.Subject]) -> Iterator[_Entry]:
 
 def _as_json(entry: _Entry) -> dict[str, Any]:
     observed = outputs.of(entry.seen, entry.subject.address)
+    if entry.seen.replicas_unknown:
+        observed |= {key: None for key in observed if key.startswith(("ready_", "replica_"))}
     return {"kind": entry.seen.kind, **observed, **dataclasses.asdict(entry.facts)}
 
 
@@ -93,11 +95,12 @@ def _print_services(found: list[_Entry]) -> None:
 
 def _row(seen: Snapshot, facts: overview.Overview) -> list[object]:
     ready = f"{seen.ready_count}/{sum(row.live for row in seen.replicas)}"
+    ready = "?" if seen.replicas_unknown else ready
     active = ",".join(map(str, seen.active_versions))
     gpus = ",".join(f"{name}:{count:g}" for name, count in facts.gpus.items())
     cost = None if facts.cost_per_hour is None else f"{money.dollars(facts.cost_per_hour)}/h"
     known = [seen.name, seen.kind, seen.status, seen.version, active, ready, seen.endpoint]
-    return [*known, _age(facts.age_seconds), gpus, cost, facts.owner]
+    return [*known, _age(facts.age_seconds), gpus, cost, "?" if seen.withheld else facts.owner]
 
 
 def _print_replicas(entry: _Entry) -> None:

@@ -20,7 +20,7 @@ class NoControllerError(ControllerError):
 
 
 class HalfAppliedError(ControllerError):
-    """The controller stored a version, and then failed to act on all of it."""
+    """The controller stored a service or a version, and then failed to act on all of it."""
 
 
 class BlipError(UnreachableError):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.client import redacting
+from pulumi_skyserve.client import redacting, status
 from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.model import abilities
 from pulumi_skyserve.model.address import Address
@@ -48,7 +48,8 @@ class Controller(abc.ABC):
         """
 
     def find(self, name: str, kind: tasks.Kind) -> Snapshot | None:
-        return next(iter(self.status(kind, [name])), None)
+        """Unlike `status`, this raises if its replicas are unknown."""
+        return next(map(status.with_replicas, self.status(kind, [name])), None)
 
     def why_empty(self, kind: tasks.Kind) -> str:
         """A caution, if the last `status` was empty because no controller of this kind runs."""

@@ -1,5 +1,6 @@
 """From a status record, as any transport gives it, to a `Snapshot`."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
@@ -25,11 +26,13 @@ def snapshot(
     if not isinstance(name, str) or not isinstance(rows, list):
         raise ControllerError("The controller's status has a record without a name or its rows.")
     port = _integer(record.get("load_balancer_port")) if kind == "service" else None
+    status = _text(record.get("status")) or statuses.UNKNOWN
+    has_failed = not rows and _has_failed(record)
     scheme = "https" if record.get("tls_encrypted") else "http"
     seen = Snapshot(
         name=name,
         kind=kind,
-        status=_text(record.get("status")) or statuses.UNKNOWN,
+        status=statuses.UNKNOWN if has_failed and status not in statuses.PAST_SERVING else status,
         version=_integer(record.get("version")) or 0,
         hash=_text(record.get("hash")),
         active_versions=tuple(sorted(_integers(record.get("active_versions")))),
@@ -42,10 +45,37 @@ def snapshot(
         revision=_integer(record.get("revision")) or 0,
         makes_room=bool(record.get("max_unavailable")),
         first_ready_at=_integer(record.get("uptime")),
+        replicas_unknown=has_failed,
+        workspace_id=_text(record.get("workspace")),
         load_stored=load_stored,
         mentions=lambda word: any(word in _text(record.get(key)) for key in _STORED_TEXTS),
     )
     return _redacted(seen)
+
+
+def with_replicas(seen: Snapshot) -> Snapshot:
+    """Raise if its replicas are unknown, unless all that is left to see is the service's end."""
+    if seen.replicas_unknown and seen.status != statuses.SHUTTING_DOWN:
+        raise ControllerError(
+            f"The replicas of {seen.name!r} are unknown: SkyPilot failed to read them, and gave a "
+            f"status without them. Try again. If it lasts, `pulumi-skyserve down {seen.name}` can "
+            f"still remove the {seen.kind}."
+        )
+    return seen
+
+
+def _has_failed(record: Mapping[str, Any]) -> bool:
+    """From 0.14.3, a record that can't be built comes with no rows, no target and no workspace.
+
+    A null workspace is one that is unknown or hidden, and an API server adds it to these too. Then
+    only the status tells them from a service that has no autoscaler yet, or none any more.
+    """
+    if "serve_version" not in record or record.get("target_num_replicas") is not None:
+        return False
+    if "workspace" not in record:
+        return True
+    is_idle = record.get("status") in (statuses.CONTROLLER_INIT, *statuses.PAST_SERVING)
+    return record["workspace"] is None and not is_idle
 
 
 def _row(row: Any) -> ReplicaRow:
@@ -73,7 +103,12 @@ def _redacted(seen: Snapshot) -> Snapshot:
     """Every transport's status details pass through here. The task is parsed only if need be."""
     if not seen.rollout_error and not any(row.detail for row in seen.replicas):
         return seen
-    redact = seen.stored.redactor.text
+
+    def redact(text: str) -> str:
+        with contextlib.suppress(ControllerError):  # With its secrets unknown, no text is safe.
+            return seen.stored.redactor.text(text)
+        return ""
+
     return dataclasses.replace(
         seen,
         replicas=tuple(dataclasses.replace(r, detail=redact(r.detail)) for r in seen.replicas),

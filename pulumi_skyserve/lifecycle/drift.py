@@ -3,6 +3,7 @@
 import dataclasses
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client import status
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.lifecycle.state import State
@@ -18,6 +19,9 @@ def is_left_by_a_run(state: State, live: Snapshot) -> bool:
 
 def refreshed(state: State, live: Snapshot) -> State:
     """The state, brought up to date. Replicas that came and went are not drift."""
+    status.with_replicas(live)
+    if not state.workspace and live.workspace_id not in ("", "default"):
+        state = dataclasses.replace(state, workspace=live.stored.mark.workspace)
     observed = outputs.of(live.reached_at(state.endpoint), state.desired.controller)
     if state.matches(live):
         return dataclasses.replace(state, outputs=observed)

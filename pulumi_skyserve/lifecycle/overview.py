@@ -40,7 +40,8 @@ class Overview:
     gpus: dict[str, float]
     #: None if any replica's price is unknown, or if no machine is rented.
     cost_per_hour: float | None
-    held: bool
+    #: None if the task, which tells, is hidden from this user.
+    held: bool | None
     #: None once the newest version alone serves, at its full count.
     progress: str | None
     failures: list[Failure]
@@ -54,12 +55,13 @@ def of(seen: Snapshot, prices: Prices, now: float) -> Overview:
     since = seen.first_ready_at or min(launches, default=None)
     amounts = [cluster.dollars(prices) for cluster in machines.billed(seen, prices)]
     is_priced = None not in amounts and (prices.rented or bool(amounts))
+    is_priced &= not seen.replicas_unknown
     return Overview(
         owner=stored.mark.owner or None,
         age_seconds=max(0, int(now - since)) if since else None,
         gpus=machines.gpus(machines.clusters(seen, prices.rented)),
         cost_per_hour=round(sum(filter(None, amounts)), 6) if is_priced else None,
-        held=stored.hold is not None,
+        held=None if seen.withheld else stored.hold is not None,
         progress=_progress(seen, stored),
         failures=[Failure(r.replica_id, r.status, reason(r)) for r in seen.replicas if r.failed],
     )
@@ -73,8 +75,10 @@ def reason(row: ReplicaRow) -> str:
 def _progress(seen: Snapshot, stored: Stored) -> str | None:
     if seen.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
         return None
+    if seen.replicas_unknown:
+        return "its replicas are unknown, as SkyPilot failed to read them"
     if stored.task is None:
-        return f"version {seen.version} has no task that can be read"
+        return seen.withheld or f"version {seen.version} has no task that can be read"
     if stored.hold:
         return _held(seen)
     outcome = conditions.judge(seen, conditions.Goal.resuming(seen, stored.task))

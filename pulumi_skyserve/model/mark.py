@@ -28,7 +28,7 @@ class Mark:
     #: The newest version has a program's task, and not one that was written by hand. That tells
     #: what a failed run left behind, which the next one repairs, from drift, which it leaves.
     from_program: bool = False
-    #: The SkyPilot workspace that the service was made in, if that is known. No status tells it.
+    #: The SkyPilot workspace that the service was made in, if that is known.
     workspace: str = ""
 
     def to_json(self) -> dict[str, Any]:

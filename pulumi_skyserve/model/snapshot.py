@@ -111,6 +111,12 @@ class Snapshot:
     makes_room: bool = False
     #: When a replica was first ready. SkyPilot doesn't record when a service was created.
     first_ready_at: int | None = None
+    #: The controller failed to list the replicas, so an empty `replicas` tells nothing.
+    replicas_unknown: bool = False
+    #: If the server hides the task and the mark from this user, why. `stored` then raises that.
+    withheld: str = ""
+    #: The id of its workspace, if the status tells. `stored.mark` has the name.
+    workspace_id: str = ""
     #: Parses the stored task. Most readers never need it, so it waits until asked.
     load_stored: Callable[[], Stored] = dataclasses.field(default=Stored, repr=False, compare=False)
     #: Whether a word occurs in the stored task or mark. It is much quicker than parsing them.

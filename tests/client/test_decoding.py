@@ -120,3 +120,21 @@ def test_any_shape_decodes_or_is_a_typed_error(fields):
         seen = status.snapshot({"name": "llm", **fields}, "service", "host", Stored)
         assert isinstance(seen.status, str)
         assert isinstance(seen.version, int)
+
+
+@pytest.mark.parametrize(
+    ("fields", "unknown", "shown"),
+    [
+        ({"status": "READY"}, True, "UNKNOWN"),
+        ({"status": "CONTROLLER_INIT"}, True, "UNKNOWN"),
+        ({"status": "NO_REPLICA", "workspace": None}, True, "UNKNOWN"),
+        ({"status": "CONTROLLER_FAILED"}, True, "CONTROLLER_FAILED"),
+        ({"status": "CONTROLLER_INIT", "workspace": None}, False, "CONTROLLER_INIT"),
+        ({"status": "NO_REPLICA", "workspace": "default"}, False, "NO_REPLICA"),
+        ({"status": "NO_REPLICA", "target_num_replicas": 0}, False, "NO_REPLICA"),
+    ],
+)
+def test_a_failed_record_is_told_from_one_with_no_replicas(fields, unknown, shown):
+    bare = {"name": "llm", "serve_version": 6, "replica_info": [], "target_num_replicas": None}
+    seen = status.snapshot(bare | fields, "service", "host", Stored)
+    assert (seen.replicas_unknown, seen.status) == (unknown, shown)

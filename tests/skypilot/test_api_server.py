@@ -30,6 +30,7 @@ from tests.support.clock import Clock
 from tests.support.engine import Report
 
 SECRET = "the-secret-value"
+HIDDEN = "# Created by another user\nresources: {ports: 80}"
 HTML = {"Content-Type": "text/html"}
 ACCEPTED = (200, None, {"X-Skypilot-Request-ID": "request-1"})
 
@@ -153,7 +154,7 @@ def test_a_token_is_sent_with_both_versions_and_never_printed(server, monkeypatc
     assert SECRET not in str(raised.value)
     headers = server.asked[-1][1]
     assert headers["Authorization"] == f"Bearer sky_{SECRET}"
-    assert (headers["X-SkyPilot-API-Version"], headers["X-SkyPilot-Version"]) == ("62", "0.14.1")
+    assert (headers["X-SkyPilot-API-Version"], headers["X-SkyPilot-Version"]) == ("69", "0.14.3")
 
 
 @pytest.mark.parametrize(
@@ -386,7 +387,7 @@ def test_a_refresh_keeps_an_endpoint_that_the_server_withholds(server):
     assert outputs["endpoint"] == known
 
 
-@pytest.mark.parametrize(("version", "advised"), [("50", True), ("62", False)])
+@pytest.mark.parametrize(("version", "advised"), [("62", True), ("69", False)])
 def test_an_older_server_is_named_as_the_cause_of_an_unknown_key(server, version, advised):
     server.replies["/api/health"] = [(200, {"status": "healthy", "api_version": version}, {})]
     raised = {"message": f"Found unsupported field 'novel' near {SECRET}.", "stacktrace": "x"}
@@ -421,3 +422,31 @@ def test_files_that_a_server_cannot_take_are_refused(server, tmp_path):
     with pytest.raises(errors.UnsupportedError, match="leads out of its folder"):
         server.connect().create("new", driving.submission(document, tmp_path))
     assert server.sent("/serve/up") == []
+
+
+@pytest.mark.parametrize(("api_version", "forgets"), [("50", True), ("62", True), ("69", False)])
+def test_only_an_older_server_is_said_to_forget_versions(server, api_version, forgets):
+    server.replies["/api/health"] = [(200, {"status": "healthy", "api_version": api_version}, {})]
+    assert server.connect().forgets_versions() == forgets
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"yaml_content": HIDDEN, "user_hash": "1a", "user_name": "ann"}, "its creator, ann,"),
+        ({"yaml_content": HIDDEN, "user_hash": None}, "no recorded creator"),
+        ({"yaml_content": None, "user_hash": "1a"}, "its creator, 1a,"),
+    ],
+)
+def test_a_hidden_task_is_neither_a_task_nor_an_unfinished_update(server, fields, words):
+    row = {"replica_id": 1, "status": "PROVISIONING", "status_detail": f"pulling with {SECRET}"}
+    hidden = {"name": "theirs", "entrypoint": None, "replica_info": [row], **fields}
+    reserved = {"name": "ours", "entrypoint": "sky serve up", "yaml_content": None}
+    server.replies["/api/get"] = [succeeded([hidden, reserved])]
+
+    theirs, ours = server.connect().status("service")
+
+    assert ours.stored.task is None
+    assert [row.detail for row in theirs.replicas] == [""]
+    with pytest.raises(errors.RefusedError, match=f"'theirs' can't be read.*{words}"):
+        _ = theirs.stored

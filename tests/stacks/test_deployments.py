@@ -226,7 +226,7 @@ def test_under_an_appending_policy_a_new_count_keeps_the_replicas(stack, lab):
 
         stack.service(**program | {"replicas": 2})
         text = stack.up()
-        assert "1 kept, 1 added" in text and "can't recover a service that has been updated" in text
+        assert "1 kept, 1 added" in text and "can't recover" not in text
         both = pids(stack.outputs())
         assert before.items() < both.items()
         assert "drift" not in stack.preview("--refresh", "--expect-no-changes")

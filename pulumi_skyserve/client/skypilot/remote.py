@@ -35,6 +35,10 @@ FAILED = "pulumi-skyserve failed: "
 FOLLOW_SECONDS = 3600
 #: It comes before each archive that travels inside a task, so that the archive can be cut out.
 ARCHIVE_LABEL = "skyserve-archive:"
+#: A load balancer's log has this once it has its port, or has failed to get it.
+BALANCER_SETTLED = re.compile(r"Uvicorn running on|address already in use|uvicorn\.run\(")
+#: A create keeps the next one waiting for that no longer than this.
+BIND_SECONDS = 120
 
 _ARCHIVE = re.compile(rf"{ARCHIVE_LABEL}[A-Za-z0-9+/=]+")
 #: An update waits this long at most for a lull in the controller's loops.
@@ -324,15 +328,15 @@ def _serve(order: dict[str, Any]) -> None:
     name = order["name"]
     folder = _path(service_folder(name))
     try:
-        with _holding(name):
+        with _locked(_sources(name)):  # This keeps out another create of the name.
             if other := _namesake(name):
                 raise RefusalError(f"a service or pool named {other!r} exists already.")
             try:
                 folder.mkdir(parents=True, exist_ok=True)
                 secrets = _unpack(order, "task.yaml.tmp")
-                service = _launch(order, folder)
-                while service.poll() is None and not _namesake(name):
-                    time.sleep(0.2)
+                with _locked(_path(STAGING)):
+                    service = _launch(order, folder)
+                    _await_port(name, service)
                 if not _namesake(name):
                     raise RuntimeError(f"the service ended at once:\n{_ending(folder, secrets)}")
             finally:
@@ -342,7 +346,7 @@ def _serve(order: dict[str, Any]) -> None:
             raise RuntimeError(f"the service ended:\n{_ending(folder, secrets)}")
     finally:
         _remove(_archive(order))
-        with _holding(name):
+        with _locked(_sources(name)):
             if not _namesake(name):  # SkyPilot leaves behind the files of a pool's old versions.
                 for source in _sources(name).iterdir():
                     _remove(source)
@@ -360,8 +364,26 @@ def _launch(order: dict[str, Any], folder: Path) -> subprocess.Popen[bytes]:
     service = [sys.executable, "-u", "-m", "sky.serve.service", "--service-name", order["name"]]
     service += ["--task-yaml", str(folder / "task.yaml.tmp"), "--job-id", str(order["job_id"])]
     service += ["--entrypoint", order["entrypoint"]]
+    source = Path(_sky("serve").__file__).with_name("service.py").read_bytes()
+    if b"--user-hash" in source:  # An older SkyPilot rejects it.
+        service += ["--user-hash", order["creator"]]
     with open(folder / "controller.log", "ab") as log:
         return subprocess.Popen(shell + service, env=environment, stdout=log, stderr=log)
+
+
+def _await_port(name: str, service: subprocess.Popen[bytes]) -> None:
+    """SkyPilot takes the first free port, which stays free until the load balancer has started."""
+    while service.poll() is None and not _namesake(name):
+        time.sleep(0.2)
+    log, deadline = _path(service_folder(name)) / "load_balancer.log", time.time() + BIND_SECONDS
+    while service.poll() is None and time.time() < deadline:
+        record = _sky("serve.serve_state").get_service_from_name(name)
+        if record is None or (record["pool"] and record["load_balancer_port"]):
+            return
+        with contextlib.suppress(FileNotFoundError):
+            if BALANCER_SETTLED.search(log.read_text(errors="replace")):
+                return
+        time.sleep(0.2)
 
 
 def _logs(order: dict[str, Any]) -> None:
@@ -436,10 +458,9 @@ def _namesake(name: str) -> str | None:
 
 
 @contextlib.contextmanager
-def _holding(name: str) -> Iterator[None]:
-    """Keep out another create of this name."""
-    _sources(name).mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(_sources(name), os.O_RDONLY)
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield

@@ -8,6 +8,7 @@ from typing import Any
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.colours import plain
 from pulumi_skyserve.client.rpc import pickles
+from pulumi_skyserve.task.errors import printable
 
 _LEFT_ALONE = re.compile(r"has \d+ nonterminal jobs|Skipping its termination")
 _REPLICA_LEFT_ALONE = re.compile(r"does not exist|Skip terminating now|Skipping its termination")
@@ -17,9 +18,25 @@ _NOT_RUNNING = re.compile(
     r"|controller is stopped|Service does not exist"
 )
 
+_WITHHELD = "# Created by another user"
 _HALF_APPLIED = re.compile(r"Server error during (service|pool) update")
 _FULL = "Max number of services reached"
 _NO_BUCKET = "no cloud with object store support is enabled"
+
+
+def why_withheld(label: str, record: Mapping[str, Any]) -> str:
+    """Why a status lacks the task and the entrypoint, if the server has cut them out."""
+    text = record.get("yaml_content")
+    is_blank = text is None and record.get("entrypoint", "") is None
+    if not is_blank and not str(text).startswith(_WITHHELD):
+        return ""
+    who, fix = "an admin, as it has no recorded creator", "Log in as an admin"
+    if creator := record.get("user_name") or record.get("user_hash"):
+        who, fix = f"its creator, {printable(str(creator))}, and to admins", "Log in as one of them"
+    return (
+        f"The task of {record.get('name')!r} can't be read: the API server at {label} shows it "
+        f"only to {who}. {fix}. A team can share a stack through one service account's token."
+    )
 
 
 def teardown_message(text: str) -> str:
@@ -58,6 +75,8 @@ def request_error(label: str, raised: Mapping[str, Any]) -> errors.ControllerErr
     kind, message = str(raised.get("type")), plain(str(raised.get("message")))
     if kind == "ClusterNotUpError" and _NOT_RUNNING.search(message):
         return _not_running(label, _cluster_status(raised), message)
+    if kind == "PermissionDeniedError" and "cannot manage" in message:
+        return errors.RefusedError(f"The API server at {label} refused: {message}")
     if kind in ("WorkspaceAmbiguousError", "PermissionDeniedError"):
         return errors.NoWorkspaceError(
             f"The API server at {label} reported {kind}: {message}\nTo name a workspace, set "

@@ -27,9 +27,9 @@ def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
             f"{label}, and no stack owns it. It was left as it is. Set `adopt=True` to take it "
             "over, or choose another `name`."
         )
-    stored, workspace = live.stored.task, live.stored.mark.workspace
+    stored, workspace = live.stored.task, live.stored.mark.workspace or live.workspace_id
     fixed = drift.fixed_changes(stored, desired.task) if stored else []
-    if workspace and desired.workspace not in ("", workspace):
+    if workspace and desired.workspace not in ("", workspace, live.workspace_id):
         fixed.append("workspace")
     if fixed:
         return (

@@ -20,10 +20,11 @@ from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.task.document import as_map
 
 #: We call as this version of SkyPilot. From API version 51, a status has no pickled handles.
-API_VERSION = 62
-SKYPILOT_VERSION = "0.14.1"
+API_VERSION = 69
+SKYPILOT_VERSION = "0.14.3"
 OLDEST_API_VERSION = 24
 UPLOAD_API_VERSION = 41
+API_VERSION_OF_0_14_1 = 62
 ENTRYPOINT = "pulumi-skyserve"
 #: A server's cap on uploads counts each piece as this large. Proxies commonly allow 100 MB.
 PIECE_BYTES = 95_000_000
@@ -44,6 +45,8 @@ class Rest:
         self._api_version: int | None = None
         #: Services aren't kept apart by workspace, yet a server may want one for every call.
         self._any_workspace = ""
+        #: The workspaces by their ids, as they were last listed.
+        self._listed: dict[str, Any] = {}
 
     def read(self, path: str, fields: Mapping[str, Any], timeout: float | None) -> Any:
         """The result of a call that is harmless to repeat. `timeout` is as for `Link.repeat`."""
@@ -87,8 +90,17 @@ class Rest:
         """The server's own choice. An older server, or one without logins, won't say."""
         send = functools.partial(self._http.send, "GET", "/users/me/workspace")
         with contextlib.suppress(errors.RefusedError):
-            return str(as_map(parse(self.link.repeat(send).content)).get("workspace") or "")
+            chosen = as_map(parse(self.link.repeat(send).content)).get("workspace")
+            return self.workspace_name(str(chosen or ""))
         return ""
+
+    def workspace_name(self, key: str) -> str:
+        """What users call the workspace with this id. Up to 0.14.1 the two are the same."""
+        if key in ("", "default") or self.api_version() <= API_VERSION_OF_0_14_1:
+            return key
+        if key not in self._listed:
+            self.link.repeat(self._workspaces)
+        return str(as_map(self._listed.get(key)).get("name") or key)
 
     def has_plugins(self) -> bool:
         """True unless the server says that it has none."""
@@ -201,11 +213,14 @@ class Rest:
 
     def _open_workspace(self, seconds: float) -> str:
         """One that the user may work in: that of `sky` if it will do."""
-        request_id = self._http.send("GET", "/workspaces", seconds).headers.get(_ID_HEADER, "")
-        listed = as_map(self.outcome(self.ask(request_id, seconds), request_id))
-        own = sky_config.workspace(self.address)
+        listed, own = self._workspaces(seconds), sky_config.workspace(self.address)
         names = sorted(listed, key=lambda n: (not as_map(listed[n]).get("writable", 1), n != own))
         return next(iter(names), "")
+
+    def _workspaces(self, seconds: float) -> dict[str, Any]:
+        request_id = self._http.send("GET", "/workspaces", seconds).headers.get(_ID_HEADER, "")
+        self._listed = as_map(self.outcome(self.ask(request_id, seconds), request_id))
+        return self._listed
 
     def _requests(self, query: Mapping[str, Any], seconds: float) -> list[dict[str, Any]]:
         rows = parse(self._http.send("GET", "/api/status", seconds, params=query).content)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import functools
+import threading
 import time
 import urllib.parse
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -13,12 +13,12 @@ from pulumi_skyserve.client import colours, errors, retrying, status
 from pulumi_skyserve.client.interface import Controller, Polled
 from pulumi_skyserve.client.skypilot import archives, batching, logs, preconditions, remote, replies
 from pulumi_skyserve.client.skypilot.rest import timing, vetting
-from pulumi_skyserve.client.skypilot.rest.api import API_VERSION, Rest
+from pulumi_skyserve.client.skypilot.rest.api import API_VERSION_OF_0_14_1, Rest
 from pulumi_skyserve.client.skypilot.rest.changes import Change
 from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
 from pulumi_skyserve.model import sky_config
 from pulumi_skyserve.model.address import Address
-from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
+from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
 
 #: A first create launches the controller's machine, and an update may fill a bucket.
@@ -44,6 +44,7 @@ class ApiServerController(Controller, Polled):
         self._rest = Rest(address)
         self._statuses = batching.by_kind(self._rest.link, self._status_attempts)
         self._why_empty: dict[tasks.Kind, str] = {}
+        self._creating = threading.Lock()
 
     def identity(self) -> None:
         """An API server states nothing that would tell it from its successor."""
@@ -55,13 +56,13 @@ class ApiServerController(Controller, Polled):
 
     def poll(self, name: str, kind: tasks.Kind, within: float) -> Snapshot | None:
         records = self._statuses[kind].read([name], within=within)
-        return self._snapshot(records[0], kind) if records else None
+        return status.with_replicas(self._snapshot(records[0], kind)) if records else None
 
     def why_empty(self, kind: tasks.Kind) -> str:
         return self._why_empty.get(kind, "")
 
     def forgets_versions(self) -> bool:
-        return self._rest.api_version() <= API_VERSION
+        return self._rest.api_version() <= API_VERSION_OF_0_14_1
 
     def default_workspace(self) -> str:
         return sky_config.workspace_for_create(self.address) or self._rest.chosen_workspace()
@@ -80,7 +81,19 @@ class ApiServerController(Controller, Polled):
         fields["entrypoint_command"] = marks.entrypoint(submission.mark, whole=True)
         if kind == "pool":
             fields["mode"] = "rolling"
-        self._submit(*_call(kind, "/serve/up", service_name=name, **fields))
+        while not self._creating.acquire(timeout=retrying.TICK_SECONDS):
+            retrying.current().show("waiting for another service to take its port")
+            retrying.current().check_cancelled()
+        try:
+            self._submit(*_call(kind, "/serve/up", service_name=name, **fields))
+            log = self._await_port(name) if kind == "service" else ""
+        finally:
+            self._creating.release()
+        if "address already in use" in log:
+            raise errors.HalfAppliedError(
+                f"SkyPilot gave {name!r} the port of a service that another client was creating "
+                "at the same moment, so its endpoint would reach that one. Create it again."
+            )
 
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         started = time.monotonic()
@@ -91,18 +104,19 @@ class ApiServerController(Controller, Polled):
         version: int = record["version"] + 1
         kept = submissions.keeping_replicas(live.name, record, submission, version)
         parcel = kept or submissions.for_api_server(live.name, submission, version, now.stored)
-        if self._rest.api_version() > API_VERSION:
+        if self._rest.api_version() > API_VERSION_OF_0_14_1:
             parcel = submissions.with_tls_mapped(parcel)
         fields = self._upload(parcel) | {"service_name": live.name, "mode": mode}
-        if submission.mark.workspace:
-            fields |= self._rest.acting_in(submission.mark.workspace)
+        if workspace := now.workspace_id or submission.mark.workspace:
+            fields |= self._rest.acting_in(workspace)
         if submissions.may_renumber_serving(now, parcel, submission):
             self._await_sync(now, status_seconds)
         self._submit(*_call(live.kind, "/serve/update", **fields))
         # The reply has no number, and someone else may have taken the next one in between.
+        sent = submission.mark.submission
         with contextlib.suppress(errors.ControllerError):  # The update is made, come what may.
             after = self.find(live.name, live.kind)
-            if after and after.stored.task and after.stored.mark == submission.mark:
+            if after and after.stored.task and after.stored.mark.submission == sent:
                 return after.version
         return version
 
@@ -135,6 +149,21 @@ class ApiServerController(Controller, Polled):
     def close(self) -> None:
         self._rest.close()
 
+    def _await_port(self, name: str) -> str:
+        """Return the log of a new load balancer, once that has its port or has failed to get it.
+
+        SkyPilot takes the first free port, which stays free until then. So creates take turns.
+        """
+        patience, log = retrying.current(), ""
+        deadline = patience.now() + remote.BIND_SECONDS
+        with contextlib.suppress(errors.ControllerError):  # The service is made, come what may.
+            live = self.find(name, "service")
+            while live and not remote.BALANCER_SETTLED.search(log) and patience.now() < deadline:
+                patience.sleep(1)
+                with contextlib.suppress(errors.RefusedError):  # It is still initializing.
+                    log = "".join(self.logs(live, "load_balancer"))
+        return log
+
     def _await_sync(self, live: Snapshot, status_seconds: float) -> None:
         log: list[str] = []
         with contextlib.suppress(errors.ControllerError):  # The update then takes its chance.
@@ -166,8 +195,20 @@ class ApiServerController(Controller, Polled):
 
     def _snapshot(self, record: Mapping[str, Any], kind: tasks.Kind) -> Snapshot:
         host = dataclasses.replace(self.address, port=None).netloc
-        seen = status.snapshot(record, kind, host, functools.partial(stored.read, record))
-        return dataclasses.replace(seen, endpoint=_endpoint(record.get("endpoint"), seen.endpoint))
+        withheld = replies.why_withheld(str(self.address), record)
+        seen = status.snapshot(record, kind, host, lambda: self._stored(record, withheld))
+        endpoint = _endpoint(record.get("endpoint"), seen.endpoint)
+        return dataclasses.replace(seen, endpoint=endpoint, withheld=withheld)
+
+    def _stored(self, record: Mapping[str, Any], withheld: str) -> Stored:
+        """A mark with no workspace stands for `default`, so it gets any other from the status."""
+        if withheld:
+            raise errors.RefusedError(withheld)
+        found = stored.read(record)
+        if found.mark.workspace or record.get("workspace") in (None, "default"):
+            return found
+        workspace = self._rest.workspace_name(record["workspace"])
+        return dataclasses.replace(found, mark=dataclasses.replace(found.mark, workspace=workspace))
 
     def _submit(self, path: str, fields: Mapping[str, Any], timeout: float = SUBMIT_SECONDS) -> str:
         change = Change(self._rest, path, fields)

@@ -67,7 +67,7 @@ class SkyletController(Controller, MarkRewriter, Polled):
 
     def poll(self, name: str, kind: tasks.Kind, within: float) -> Snapshot | None:
         records = self._statuses[kind].read([name], within=within)
-        return self._snapshot(records[0], kind) if records else None
+        return status.with_replicas(self._snapshot(records[0], kind)) if records else None
 
     def create(self, name: str, submission: Submission) -> None:
         preconditions.check_name(name)
@@ -75,7 +75,7 @@ class SkyletController(Controller, MarkRewriter, Polled):
         parcel = submissions.for_skylet(name, submission, stage, with_tls=True)
         order = self._upload(name, stage, parcel, submission.redactor.forms)
         order["entrypoint"] = marks.entrypoint(submission.mark)
-        user = credentials.user_name()
+        order["creator"], user = credentials.user_id(), credentials.user_name()
         order["env"] = {"SKYPILOT_USER": user, "IS_SKYPILOT_SERVE_CONTROLLER": "true"}
         if _OPT_OUT in os.environ:
             order["env"][_OPT_OUT] = os.environ[_OPT_OUT]

@@ -5,7 +5,7 @@ import sys
 import traceback
 
 try:
-    from skylab import guard, hooks, isolation, seams, speed, warm
+    from skylab import faults, guard, hooks, isolation, seams, speed, warm
 
     guard.install(narrow_wildcards="SKYLAB_REPLICA" in os.environ)
     warm.hand_over()
@@ -14,6 +14,7 @@ try:
         hooks.forbid("sky", "this SkyPilot runs only inside a lab")
     isolation.register()
     seams.register()
+    faults.register()
     speed.register(real_periods=bool(os.environ.get("SKYLAB_REAL_PERIODS")))
 except Exception:
     # Python would report a failing .pth file and carry on, unguarded.

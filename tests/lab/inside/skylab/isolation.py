@@ -82,7 +82,7 @@ def register():
         "sky.check", check_capabilities=refuse, get_cached_enabled_clouds_or_refresh=no_clouds
     )
     hooks.replace("sky.data.storage", get_cached_enabled_storage_cloud_names_or_refresh=no_storage)
-    hooks.replace("sky.utils.common_utils", find_free_port=ports.take)
+    hooks.replace("sky.utils.common_utils", find_free_port=ports.find_free_port)
     hooks.after_import("sky.server.requests.queues.mp_queue", _move_the_queue)
     hooks.replace("sky.server.common", _start_api_server=refuse)
     hooks.after_import("sky.server.common", _move_the_default_server)

@@ -10,6 +10,8 @@ _USUAL = {
     "services": 1000,
     "catalog": False,
     "failed_launches": 0,
+    "unreadable": None,
+    "balancer_delay": 0,
 }
 
 

@@ -62,7 +62,21 @@ def _as_if_deployed(common):
         common.should_enforce_mount_containment = lambda: True
 
 
+def _upload_as_if_remote(client):
+    """So `sky` must upload its files, which it doesn't for a server on loopback."""
+    real = client.upload_mounts_to_api_server
+
+    def upload(*args, **kwargs):
+        from unittest import mock
+
+        with mock.patch.object(client.server_common, "is_api_server_local", return_value=False):
+            return real(*args, **kwargs)
+
+    client.upload_mounts_to_api_server = upload
+
+
 def register():
+    hooks.after_import("sky.client.common", _upload_as_if_remote)
     hooks.after_import("sky.server.common", _as_if_deployed)
     hooks.after_import("sky.resources", _resources)
     hooks.after_import("sky.optimizer", _optimizer)

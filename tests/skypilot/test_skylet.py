@@ -19,6 +19,7 @@ from tests.conformance import driving
 pytestmark = [pytest.mark.lab, pytest.mark.xdist_group("skylet")]
 
 OLD_TOKEN, TOKEN = "first-secret-value", "second-secret-value"
+VERSIONS = "from sky.serve import serve_state; print(*serve_state.get_service_versions({!r}))"
 SUBMIT_JOB = """
 from sky.jobs import state
 job = state.set_job_info_without_job_id("train", "default", "", {name!r}, None, None)
@@ -127,14 +128,14 @@ def test_files_are_staged_for_each_version_and_never_left_behind(lab, skylet, tm
         assert hashlib.sha256(weights).hexdigest() in driving.get(f"{row.endpoint}/file/sum")
         assert len(staged(lab, name)) == 2  # The version's own copy, and the one by digest.
 
-        # The copy by digest outlives the version's own by one update, and is then pruned.
+        # Both go at the first update after SkyPilot has retired their version.
         empty = driving.submission(driving.service(0))
         skylet.update(skylet.find(name, "service"), empty, "rolling")
         assert [path.name[:5] for path in staged(lab, name)].count("kept-") == 1
         skylet.update(
             skylet.find(name, "service"), driving.submission(driving.service()), "rolling"
         )
-        driving.until(lambda: len(staged(lab, name)) == 1)
+        driving.until(lambda: "3" not in lab.sky(VERSIONS.format(name), on="grpc").split())
         skylet.update(skylet.find(name, "service"), empty, "rolling")
         assert staged(lab, name) == []
 

@@ -65,17 +65,9 @@ def with_replicas(seen: Snapshot) -> Snapshot:
 
 
 def _has_failed(record: Mapping[str, Any]) -> bool:
-    """From 0.14.3, a record that can't be built comes with no rows, no target and no workspace.
-
-    A null workspace is one that is unknown or hidden, and an API server adds it to these too. Then
-    only the status tells them from a service that has no autoscaler yet, or none any more.
-    """
-    if "serve_version" not in record or record.get("target_num_replicas") is not None:
-        return False
-    if "workspace" not in record:
-        return True
-    is_idle = record.get("status") in (statuses.CONTROLLER_INIT, *statuses.PAST_SERVING)
-    return record["workspace"] is None and not is_idle
+    """From 0.14.3, a record that can't be built comes with no rows, no target and no workspace."""
+    is_bare = "workspace" not in record and record.get("target_num_replicas") is None
+    return is_bare and "serve_version" in record
 
 
 def _row(row: Any) -> ReplicaRow:

@@ -127,7 +127,7 @@ def test_any_shape_decodes_or_is_a_typed_error(fields):
     [
         ({"status": "READY"}, True, "UNKNOWN"),
         ({"status": "CONTROLLER_INIT"}, True, "UNKNOWN"),
-        ({"status": "NO_REPLICA", "workspace": None}, True, "UNKNOWN"),
+        ({"status": "NO_REPLICA", "workspace": None}, False, "NO_REPLICA"),
         ({"status": "CONTROLLER_FAILED"}, True, "CONTROLLER_FAILED"),
         ({"status": "CONTROLLER_INIT", "workspace": None}, False, "CONTROLLER_INIT"),
         ({"status": "NO_REPLICA", "workspace": "default"}, False, "NO_REPLICA"),

@@ -450,3 +450,12 @@ def test_a_hidden_task_is_neither_a_task_nor_an_unfinished_update(server, fields
     assert [row.detail for row in theirs.replicas] == [""]
     with pytest.raises(errors.RefusedError, match=f"'theirs' can't be read.*{words}"):
         _ = theirs.stored
+
+
+@pytest.mark.parametrize(
+    ("status", "unknown"), [("READY", True), ("NO_REPLICA", True), ("CONTROLLER_INIT", False)]
+)
+def test_a_failed_record_is_known_though_the_server_adds_a_null_workspace(server, status, unknown):
+    record = {"name": "a", "status": status, "serve_version": 6, "workspace": None}
+    server.replies["/api/get"] = [succeeded([record])]
+    assert server.connect().status("service")[0].replicas_unknown == unknown

@@ -16,10 +16,11 @@ from pulumi_skyserve.client.skypilot.rest import timing, vetting
 from pulumi_skyserve.client.skypilot.rest.api import API_VERSION_OF_0_14_1, Rest
 from pulumi_skyserve.client.skypilot.rest.changes import Change
 from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
-from pulumi_skyserve.model import sky_config
+from pulumi_skyserve.model import sky_config, statuses
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
+from pulumi_skyserve.task.document import without
 
 #: A first create launches the controller's machine, and an update may fill a bucket.
 SUBMIT_SECONDS = 3600
@@ -195,6 +196,10 @@ class ApiServerController(Controller, Polled):
 
     def _snapshot(self, record: Mapping[str, Any], kind: tasks.Kind) -> Snapshot:
         host = dataclasses.replace(self.address, port=None).netloc
+        # The server can add a null workspace to a failed record, which is known by having none.
+        is_idle = record.get("status") in (statuses.CONTROLLER_INIT, *statuses.PAST_SERVING)
+        if record.get("workspace") is None and not is_idle:
+            record = without(record, "workspace")
         withheld = replies.why_withheld(str(self.address), record)
         seen = status.snapshot(record, kind, host, lambda: self._stored(record, withheld))
         endpoint = _endpoint(record.get("endpoint"), seen.endpoint)

@@ -133,9 +133,12 @@ def test_apply_prints_its_plan_and_drift_reads_the_same_way(engine, tmp_path):
     engine.preview(**QUICK, envs={"LABEL": "one"}, secrets={"K": "hidden-key"})
 
     printed = done.stdout + done.stderr
+    assert 'envs.LABEL: "one" → "two"' in printed
+    assert "secrets.K: removed (secret)" in printed
+    for line in ('envs.LABEL is now "two"', 'envs.LABEL: "two" → "one"', "secrets.K: added"):
+        assert line in engine.report
+    assert '"one" → "two"' not in engine.report
     for text in (printed, engine.report):
-        assert 'envs.LABEL: "one" → "two"' in text
-        assert "secrets.K: removed (secret)" in text
         assert "hidden-key" not in text
     assert "this removes the live secrets K" in printed
 

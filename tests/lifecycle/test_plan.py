@@ -261,6 +261,20 @@ def test_default_names_are_valid_and_differ_between_stacks(resource, stack):
         assert desired(BASE | {"name": name}).name == name.lower().replace("_", "-")
 
 
+def test_drift_gives_live_values_and_only_the_update_has_arrows():
+    base = BASE | {"envs": {"MODEL": "small"}, "secrets": {"KEY": "hidden-one"}}
+    by_hand = {"replicas": 5, "envs": {}, "secrets": {"KEY": "hidden-two"}, "run": "other"}
+    old = state(base, drifted=desired(base | by_hand).task)
+
+    found = describe.drift_details(old, describe.drift(old))
+
+    assert sorted(found) == ["envs.MODEL is now unset", "replicas is now 5"]
+    details = planned({"replicas": 3}, base, old)[1].details
+    assert {"replicas: 5 → 3", "secrets.KEY: changed (secret), back to an earlier value"} < {
+        *details
+    }
+
+
 def test_a_secret_is_listed_however_many_keys_change_and_a_plain_check_is_none():
     many = {"envs": {f"A{n}": "x" for n in range(60)}, "secrets": {"KEY": "hidden"}}
     assert planned(many)[1].details[-2:] == ["secrets.KEY: added (secret)", "and 10 more keys"]

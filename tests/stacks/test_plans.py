@@ -45,7 +45,7 @@ def test_a_file_a_variable_and_a_secret_are_named_once_and_no_secret_shows(eithe
     assert "hidden-" not in either.transcript
 
 
-def test_summary_leads_with_what_clients_will_notice(stack):
+def test_drift_has_one_direction_and_summary_leads_with_what_clients_will_notice(stack):
     def declare(n):
         check = {"headers": {"Authorization": f"hidden-header-{n}"}}
         stack.module = NATIVE
@@ -75,6 +75,9 @@ def test_summary_leads_with_what_clients_will_notice(stack):
     assert "llm: secrets.KEY: changed (secret)" in lead
     assert "checked: checks: changed (secret)" in lead
     assert "| `llm` | update | `2 → 1` |" in rest and "| `cut` | replace | `1` |" in rest
+    for text in (rest, stack.refresh()):
+        assert "the live task differs in replicas" in text and "replicas is now 2" in text
+        assert "1 → 2" not in text
     assert "hidden-" not in stack.transcript
 
 

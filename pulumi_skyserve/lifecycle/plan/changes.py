@@ -53,7 +53,7 @@ def as_live(state: State) -> Desired:
 
 
 def of_update(
-    keys: Iterable[tasks.Key], old: State, new: Desired, live: Snapshot | None = None
+    keys: Collection[tasks.Key], old: State, new: Desired, live: Snapshot | None = None
 ) -> list[str]:
     """`live` remembers the secrets that the service has had."""
     remembered = live.stored.mark.earlier_secrets if live else ()
@@ -64,37 +64,36 @@ def of_update(
             return True
         return bool(live and earlier_secrets.includes(remembered, str(value), live.hash))
 
-    return between(keys, as_live(old), new, old.secret_values, is_earlier)
-
-
-def between(
-    keys: Iterable[tasks.Key],
-    old: Desired,
-    new: Desired,
-    secrets: Iterable[str] = (),
-    is_earlier: Callable[[tasks.Key, Any], bool] = lambda key, value: False,
-) -> list[str]:
-    listed = list(keys)
-    if effects.PORT in listed:  # The serving port is opened with it.
-        listed = [key for key in listed if key != ("resources", "ports")]
-    redactor = Redactor({*secrets, *old.secret_values, *new.secret_values})
-    hidden = [key for d in (old, new) for key in (*d.hidden, *tasks.secret_keys(d.task.document))]
+    was = as_live(old)
+    redactor, is_secret = _secrets(old, new)
+    # The serving port is opened along with `ports`, so one line says both.
+    keys = [key for key in keys if key != ("resources", "ports") or effects.PORT not in keys]
+    listed = [key for index, key in enumerate(keys) if index < _MOST_KEYS or is_secret(key)]
     lines: list[str] = []
-    secret = {key for key in listed if any(key[: len(h)] == h[: len(key)] for h in hidden)}
-    kept = [key for index, key in enumerate(listed) if index < _MOST_KEYS or key in secret]
-    for key in kept:
-        before, after = (_value(each, key) for each in (old, new))
+    for key in listed:
+        before, after = (_value(each, key) for each in (was, new))
         if key == effects.TRIGGERS:
             first, rest = "changed", []
         elif _is_content(before) and _is_content(after):
-            first, *rest = _files(files_changed(key, old, new), redactor)
-        elif key in secret:
+            first, *rest = _files(files_changed(key, was, new), redactor)
+        elif is_secret(key):
             first, rest = _secret(before, after, after and is_earlier(key, after)), []
         else:
-            shown = [_shown(each, key, redactor) for each in (old, new)]
+            shown = [_shown(each, key, redactor) for each in (was, new)]
             first, *rest = _script(*shown) if key in _SCRIPTS else [_values(*shown)]
         lines += [f"{key_names([key])[0]}: {first}", *(f"  {_cut(line)}" for line in rest)]
-    return lines + _more(len(listed) - len(kept), "key")
+    return lines + _more(len(keys) - len(listed), "key")
+
+
+def of_drift(state: State, keys: Iterable[tasks.Key]) -> list[str]:
+    """The live values alone, so that every arrow in a plan points to what `up` will deploy."""
+    live = as_live(state)
+    redactor, is_secret = _secrets(state, live)
+    return [
+        f"{key_names([key])[0]} is now {_cut(_json(_shown(live, key, redactor)))}"
+        for key in keys
+        if not (is_secret(key) or key in (effects.TRIGGERS, *_SCRIPTS))
+    ][:_MOST_KEYS]
 
 
 def of_options(names: Collection[str], old: Desired, new: Desired) -> list[str]:
@@ -110,6 +109,14 @@ def of_options(names: Collection[str], old: Desired, new: Desired) -> list[str]:
 def _secrets_in_checks(desired: Desired) -> set[str]:
     texts = [text for _, text in strings(json.loads(msgspec.json.encode(desired.options.checks)))]
     return {secret for secret in desired.secret_values if any(secret in text for text in texts)}
+
+
+def _secrets(old: State, new: Desired) -> tuple[Redactor, Callable[[tasks.Key], bool]]:
+    """Return what hides the secrets of both sides, and a test of whether a key holds one."""
+    sides = (as_live(old), old.desired, new)
+    values = {*old.secret_values, *(value for side in sides for value in side.secret_values)}
+    hidden = [key for s in sides for key in (*s.hidden, *tasks.secret_keys(s.task.document))]
+    return Redactor(values), lambda key: any(key[: len(h)] == h[: len(key)] for h in hidden)
 
 
 def _value(desired: Desired, key: tasks.Key) -> Any:
@@ -136,11 +143,12 @@ def _secret(before: Any, after: Any, is_earlier: bool) -> str:
     return "changed (secret), back to an earlier value" if is_earlier else "changed (secret)"
 
 
+def _json(value: Any) -> str:
+    return "unset" if value is None else printable(json.dumps(value, ensure_ascii=False))
+
+
 def _values(before: Any, after: Any) -> str:
-    one, other = (
-        "unset" if value is None else printable(json.dumps(value, ensure_ascii=False))
-        for value in (before, after)
-    )
+    one, other = _json(before), _json(after)
     if one == other:
         return "changed where it holds a secret"
     same = next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(one))

@@ -68,8 +68,7 @@ def drift(state: State) -> list[tasks.Key]:
 
 
 def drift_details(state: State, keys: Iterable[tasks.Key]) -> list[str]:
-    """From what was rolled out to what is live."""
-    return changes.between(keys, state.desired, changes.as_live(state), state.secret_values)
+    return changes.of_drift(state, keys)
 
 
 def _update(plan: Plan, old: State, new: Desired) -> Description:

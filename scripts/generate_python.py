@@ -68,7 +68,7 @@ WIDER = {
     "image_id": "Any",
     "autostop": "Any",
 }
-WIDER_SETTINGS = {"gpu_prices": "str | Mapping[str, float]"}
+WIDER_SETTINGS = {"inline_files_kib": "str | int", "gpu_prices": "str | Mapping[str, float]"}
 
 
 def types() -> str:
@@ -99,7 +99,7 @@ def types() -> str:
         if name not in BY_HAND:
             parts.append(RESOURCE.format(name=name, about=handler.inputs.__doc__))
     settings = [
-        f"{name}: Input[{WIDER_SETTINGS.get(name, 'str | int')}] | None" for name in config.SETTINGS
+        f"{name}: Input[{WIDER_SETTINGS.get(name, 'str')}] | None" for name in config.SETTINGS
     ]
     settings.append("secrets: Input[Mapping[str, Input[str]]] | None")
     parts.append(_class("ProviderArgs(TypedDict, total=False)", settings))

@@ -16,8 +16,8 @@ Every resource's arguments and outputs, as `schema.json` declares them. The name
 every language. Any argument may be another resource's output. Secret arguments are encrypted in
 the state however they were passed.
 
-In Python, paths may also be `pathlib.Path`s, `Replica.service` and `MetricsExporter.services`
-also take the resources themselves, and `Replica` works out `taken` by itself.
+In Python, paths may also be `pathlib.Path`s, and `Replica.service` and `MetricsExporter.services`
+also take the resources themselves.
 """
 
 Json = dict[str, Any]

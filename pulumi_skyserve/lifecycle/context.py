@@ -38,7 +38,9 @@ class Run:
     #: The token of the resource that took over each service in this run, by the service's hash.
     #: It stops the delete that ends `up --replace`, even where no token reached the controller.
     holders: dict[str, str] = dataclasses.field(default_factory=dict)
-    #: The last plan printed for each resource. With `--refresh`, the engine asks twice.
+    #: The URNs that were refreshed and not checked since. Their diff is against the old program.
+    refreshed: set[str] = dataclasses.field(default_factory=set)
+    #: The last plan printed for each resource, as the engine can ask for one diff twice.
     announced: dict[str, object] = dataclasses.field(default_factory=dict)
     #: The workspace of each service that is being replaced, by its owner and its controller.
     #: The create is told nothing of the old service, and must not take this machine's default.

@@ -233,12 +233,12 @@ class MetricsExporterOutputs:
 
 
 class ProviderArgs(TypedDict, total=False):
-    controller: Input[str | int] | None
-    pool_controller: Input[str | int] | None
-    workspace: Input[str | int] | None
-    owner: Input[str | int] | None
+    controller: Input[str] | None
+    pool_controller: Input[str] | None
+    workspace: Input[str] | None
+    owner: Input[str] | None
     inline_files_kib: Input[str | int] | None
-    price_catalog: Input[str | int] | None
+    price_catalog: Input[str] | None
     gpu_prices: Input[str | Mapping[str, float]] | None
     secrets: Input[Mapping[str, Input[str]]] | None
 

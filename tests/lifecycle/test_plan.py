@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.plan import changes as lines
 from pulumi_skyserve.lifecycle.plan import decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action
 from pulumi_skyserve.lifecycle.state import State
@@ -266,7 +267,7 @@ def test_drift_gives_live_values_and_only_the_update_has_arrows():
     by_hand = {"replicas": 5, "envs": {}, "secrets": {"KEY": "hidden-two"}, "run": "other"}
     old = state(base, drifted=desired(base | by_hand).task)
 
-    found = describe.drift_details(old, describe.drift(old))
+    found = lines.of_drift(old, describe.drift(old))
 
     assert sorted(found) == ["envs.MODEL is now unset", "replicas is now 5"]
     details = planned({"replicas": 3}, base, old)[1].details

@@ -75,7 +75,9 @@ def test_drift_has_one_direction_and_summary_leads_with_what_clients_will_notice
     assert "llm: secrets.KEY: changed (secret)" in lead
     assert "checked: checks: changed (secret)" in lead
     assert "| `llm` | update | `2 → 1` |" in rest and "| `cut` | replace | `1` |" in rest
-    for text in (rest, stack.refresh()):
+    refreshed = stack.refresh()
+    assert (rest.count("replicas: 2 → 1"), refreshed.count("replicas: 2 → 1")) == (1, 0)
+    for text in (rest, refreshed):
         assert "the live task differs in replicas" in text and "replicas is now 2" in text
         assert "1 → 2" not in text
     assert "hidden-" not in stack.transcript

@@ -67,10 +67,6 @@ def drift(state: State) -> list[tasks.Key]:
     return tasks.changed_keys(state.desired.task.document, state.live_task.document)
 
 
-def drift_details(state: State, keys: Iterable[tasks.Key]) -> list[str]:
-    return changes.of_drift(state, keys)
-
-
 def _update(plan: Plan, old: State, new: Desired) -> Description:
     change = Transition(old.live_task, new)
     if plan.action is Action.REPLACE_SERVICE:

@@ -121,4 +121,4 @@ def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned
 
 def _warn(ctx: Context, state: State, keys: list[tasks.Key], text: str) -> None:
     summary = f"drift: {text.format(', '.join(changes.key_names(keys)))}"
-    ctx.warn_once(describe.with_details(summary, describe.drift_details(state, keys)), state.hash)
+    ctx.warn_once(describe.with_details(summary, changes.of_drift(state, keys)), state.hash)

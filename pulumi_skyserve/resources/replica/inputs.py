@@ -17,7 +17,7 @@ class ReplicaInputs:
     replica_id: Annotated[int, Meta(ge=1)] | None = None
     """The replica to attach to. By default, a ready one that is not in `taken`."""
     taken: tuple[int, ...] = ()
-    """The `replica_id` outputs of the stack's earlier `Replica`s of this service."""
+    """Replicas to stay away from. By default, those of the service's other `Replica`s."""
     triggers: Any = None
     """Any values. A change terminates the replica and waits for its successor."""
     purge: bool = False

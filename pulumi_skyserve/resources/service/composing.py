@@ -20,7 +20,10 @@ from pulumi_skyserve.task.merging import MERGED
 
 _WITH_FILES = ("workdir", "file_mounts", "tls")
 _CONFIG = ("inline_files_kib", *prices.CONFIG)
-_WHO_MAKES_IT = "If another resource makes it, add that resource to `depends_on`."
+_WHO_MAKES_IT = (
+    "If another resource makes it, add that resource to `depends_on`. Outside Python, pass the "
+    "path as that resource's output."
+)
 
 
 def compose(

@@ -46,6 +46,7 @@ class ServiceHandler(base.Handler[Stored]):
     def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
         with ctx.redacting(self.secret_values(given)) as quiet:
             checked = composing.compose(quiet, self.kind, given, before, at)
+        ctx.run.refreshed.discard(at.urn)
         ctx.run.met.declared = max(ctx.run.met.declared, at.declared)
         _prices(checked)  # A bad setting fails every run, and not only one that has a change.
         replaced = replacing.of(ctx, at, has_olds=before is not None)
@@ -88,6 +89,8 @@ class ServiceHandler(base.Handler[Stored]):
             if description is None:
                 return Diff()
             diff = diffs.of(plan, state, asked, new)
+            if new.place.urn in ctx.run.refreshed:  # Only the program's own diff is a plan.
+                return diff
             if diff.replaces:
                 replacing.note_planned(ctx, new.place.urn)
             if diff.replaces and new.place.options.delete_first:
@@ -108,6 +111,7 @@ class ServiceHandler(base.Handler[Stored]):
 
     def read(self, ctx: Context, old: Stored) -> Refreshed | None:
         was = old.state
+        ctx.run.refreshed.add(old.checked.place.urn)
         with ctx.redacting(was.secret_values) as quiet:
             timed = _in_time(was.desired, old.checked, "read")
             state = operations.read(quiet, dataclasses.replace(was, desired=timed))

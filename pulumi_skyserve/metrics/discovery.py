@@ -25,7 +25,9 @@ class Discovery:
 
     def _read(self) -> list[Group]:
         found = self._controller.status("service", self._names or None, polling.READ_SECONDS)
-        return groups(found, str(self._controller.address))
+        unknown = {seen.name for seen in found if seen.replicas_unknown}
+        kept = [each for each in self._poller.last or () if each["labels"]["service"] in unknown]
+        return groups(found, str(self._controller.address)) + kept
 
 
 def groups(snapshots: Iterable[Snapshot], controller: str) -> list[Group]:

@@ -40,7 +40,9 @@ def describe(snapshots: Iterable[Snapshot], provisions: bool) -> list[Metric]:
         for name, (text, *labels) in _GAUGES.items()
     }
     for seen in snapshots:
-        samples = [*_service(seen), *_replicas(seen), *_rollout(seen)]
+        samples = list(_service(seen))
+        if not seen.replicas_unknown:
+            samples += [*_replicas(seen), *_rollout(seen)]
         for name, labels, value in [*samples, *(_gpus(seen) if provisions else ())]:
             gauges[name].add_metric([seen.name, *labels], value)
     return list(gauges.values())
@@ -78,7 +80,8 @@ def _rollout(seen: Snapshot) -> Iterable[Sample]:
     booting = seen.status == statuses.CONTROLLER_INIT or bool(_starting(seen))
     yield "replicas_updated", (), sum(row.ready and row.version >= newest for row in seen.replicas)
     yield "replicas_outdated", (), outdated
-    yield "version_held", (), seen.mentions(hold.HEADER)
+    if not seen.withheld:
+        yield "version_held", (), seen.mentions(hold.HEADER)
     yield "rollout_in_progress", (), outdated > 0 or (booting and not seen.ready_count)
 
 

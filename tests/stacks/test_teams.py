@@ -46,6 +46,10 @@ def test_a_teammate_who_may_not_read_a_service_changes_nothing(stack, lab, tmp_p
         assert UNREADABLE in text and "only to its creator, creator, and to admins" in text
         assert "drift" not in text
         assert UNREADABLE in stack.destroy(ok=False)
+        text = stack.preview("--expect-no-changes")
+        assert "rests on Pulumi's state alone" in text and "drift" not in text
+        stack.service(**ONE, name="successor")
+        assert UNREADABLE in stack.up(ok=False) and lab.launches("successor") == 0
         stack.service(**ONE, name="shared", envs={"LABEL": "theirs"})
         assert UNREADABLE in stack.up(ok=False)
         assert recorded(stack) == state

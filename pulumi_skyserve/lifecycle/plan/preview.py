@@ -7,6 +7,7 @@ that was reverted after such a run would count as unchanged while the bad versio
 import dataclasses
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client import status
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift, ignoring, watching
 from pulumi_skyserve.lifecycle.context import Context
@@ -83,10 +84,12 @@ def glance(ctx: Context, state: State, timeout: float | None = None) -> Listing 
                 listing = listings.take(ctx.connect(was.controller), was.controller, was.kind)
         else:
             listing = listings.glance(ctx.connect, was.controller, was.kind)
+        if (live := listing.get(was.name)) and status.with_replicas(live).withheld:
+            raise SkyServeError(live.withheld)
     except SkyServeError as error:
         if ctx.run.deploys.is_set():
             raise SkyServeError(
-                f"{error}\nWithout its controller, `up` can't tell that {was.name!r} serves. "
+                f"{error}\nWithout that, `up` can't tell that {was.name!r} serves. "
                 "To deploy other resources meanwhile, name them with `--target`."
             ) from None
         ctx.warn_once(
@@ -96,7 +99,6 @@ def glance(ctx: Context, state: State, timeout: float | None = None) -> Listing 
         return None
     # The engine diffs one resource at a time, so no sibling would turn up while we waited.
     strays.report(ctx, was, listing, patience=0)
-    live = listing.get(was.name)
     if live and live.target and not live.ready_count and live.version == state.healthy_version:
         ctx.warn_once(f"The {live.kind} {live.name!r} has no ready replica. It is {live.status}.")
     return listing

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.harness import free_port, report, seconds
 from pulumi_skyserve.client import connect
-from pulumi_skyserve.lifecycle.rollout import conditions
+from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.model import address
 from tests.lab import Lab
 from tests.support import RUN, wait_until
@@ -37,7 +37,7 @@ def _on_skyserve(where: str) -> float:
     def done() -> bool:
         seen = controller.find("rolled", "service")
         return isinstance(
-            conditions.judge(seen, conditions.Goal.resuming(seen, seen.stored.task)),
+            conditions.rollout_status(seen, conditions.Goal.resuming(seen, seen.stored.task)),
             conditions.Done,
         )
 

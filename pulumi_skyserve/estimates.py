@@ -7,12 +7,12 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.model import abilities, address
+from pulumi_skyserve.model import address, capabilities
 from pulumi_skyserve.pricing import estimate as estimating
 from pulumi_skyserve.pricing.money import Span
 from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.redaction.redactor import MASK
-from pulumi_skyserve.resources import layout
+from pulumi_skyserve.resources import state_format
 from pulumi_skyserve.resources.contract import UNKNOWN
 from pulumi_skyserve.resources.service import resolve
 from pulumi_skyserve.resources.service.inputs import task_keys
@@ -55,11 +55,11 @@ def estimate(resource_type: str, properties: Mapping[str, Any]) -> Estimate | No
     if MASK in spelled or UNKNOWN in spelled or properties.get("task_file") == UNKNOWN:
         return Estimate()
     try:
-        if layout.is_format_1(dict.fromkeys(properties)):
+        if state_format.is_format_1(dict.fromkeys(properties)):
             return Estimate()
-        task = resolve.unjudged_task(kind, given)
-        rented = abilities.of(address.parse(controller)).provisions
-        prices = Prices.read(properties[layout.PLACE].get("config", {}), rented)
+        task = resolve.unvalidated_task(kind, given)
+        rented = capabilities.of(address.parse(controller)).provisions
+        prices = Prices.read(properties[state_format.PLACE].get("config", {}), rented)
     except (SkyServeError, KeyError, AttributeError):  # A failed preview shows unchecked inputs.
         return Estimate()
     found = estimating.of(task, prices)

@@ -20,7 +20,7 @@ def main() -> None:
         "pulumi_skyserve/program/types.py": generate_python.types(),
         "schema.json": json.dumps(package, indent=2) + "\n",
         "docs/reference.md": generate_reference.reference(package),
-        "docs/controllers.md": generate_reference.with_abilities(controllers),
+        "docs/controllers.md": generate_reference.with_capabilities(controllers),
     }
     for name, text in generated.items():
         if "--check" not in sys.argv:

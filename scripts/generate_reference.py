@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from pulumi_skyserve.model import abilities
+from pulumi_skyserve.model import capabilities
 from pulumi_skyserve.resources import reflection
 
 INTRODUCTION = """\
@@ -23,12 +23,12 @@ also take the resources themselves.
 Json = dict[str, Any]
 
 
-def with_abilities(page: str) -> str:
+def with_capabilities(page: str) -> str:
     """The page, with today's table in place of the one that follows its comment."""
-    kinds = {"`local`": abilities.LOCAL, "`ssh`, `grpc`": abilities.SKYLET}
-    kinds["`http(s)`"] = abilities.API_SERVER
-    rows = [["ability", *kinds], ["---"] * 4]
-    for field in reflection.fields(abilities.Abilities):
+    kinds = {"`local`": capabilities.LOCAL, "`ssh`, `grpc`": capabilities.SKYLET}
+    kinds["`http(s)`"] = capabilities.API_SERVER
+    rows = [["capability", *kinds], ["---"] * 4]
+    for field in reflection.fields(capabilities.Capabilities):
         rows.append([field.meaning, *(_cell(getattr(can, field.name)) for can in kinds.values())])
     return re.sub(r"(<!-- Generated.*-->\n\n)(\|.*\n)+", lambda m: m[1] + _markdown(rows), page)
 

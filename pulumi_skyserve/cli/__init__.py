@@ -6,13 +6,13 @@ import click
 
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.cli import (
-    changes,
     daemon,
     exporter,
     jobs,
     logs,
     status,
     summary,
+    teardown,
     validate,
     versions,
 )
@@ -42,9 +42,9 @@ for _command in (
     versions.apply,
     versions.scale,
     versions.restart,
-    changes.down,
-    changes.release,
-    changes.terminate_replica,
+    teardown.down,
+    teardown.release,
+    teardown.terminate_replica,
     jobs.jobs,
     exporter.exporter,
     daemon.controller,

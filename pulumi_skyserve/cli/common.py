@@ -14,5 +14,5 @@ controller_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def place(text: str | None) -> address.Address:
+def controller_address(text: str | None) -> address.Address:
     return address.parse(text or os.environ.get(address.VARIABLE) or "local")

@@ -19,7 +19,7 @@ def names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
         if stack := ctx.params.get("stack"):
             found.update(each.resource for each in Stack(stack).recorded)
         else:
-            where = common.place(ctx.params.get("controller"))
+            where = common.controller_address(ctx.params.get("controller"))
             with contextlib.closing(connect.connect(where, start=False)) as controller:
                 for kind in ("service", "pool"):
                     found.update(seen.name for seen in controller.status(kind, None, _SECONDS))

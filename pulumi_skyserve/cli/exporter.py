@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 import msgspec
 
-from pulumi_skyserve.cli import finding
+from pulumi_skyserve.cli import lookup
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import settings
 from pulumi_skyserve.pricing import prices
@@ -27,7 +27,7 @@ _SOURCE_SEPARATOR = re.compile(r"=(?=https?://)", re.IGNORECASE)
     metavar="HOST:PORT",
     help="Where to listen. 0.0.0.0 is every interface, and port 0 any free one.",
 )
-@finding.scope_options
+@lookup.scope_options
 @click.option(
     "--service",
     "services",
@@ -57,7 +57,7 @@ _SOURCE_SEPARATOR = re.compile(r"=(?=https?://)", re.IGNORECASE)
 )
 def exporter(
     listen: str,
-    scope: finding.Scope,
+    scope: lookup.Scope,
     services: tuple[str, ...],
     sources: tuple[str, ...],
     gpu_prices: tuple[str, ...],

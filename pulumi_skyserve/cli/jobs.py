@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from pulumi_skyserve.cli import common, completion, finding, terminal
+from pulumi_skyserve.cli import common, completion, lookup, terminal
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.errors import UnsupportedError
 from pulumi_skyserve.client.interface import Controller, JobRunner
@@ -37,8 +37,8 @@ def jobs() -> None:
 @jobs.command()
 @click.argument("pool", shell_complete=completion.names)
 @click.argument("command", nargs=-1, required=True)
-@finding.scope_options
-def submit(pool: str, command: tuple[str, ...], scope: finding.Scope) -> None:
+@lookup.scope_options
+def submit(pool: str, command: tuple[str, ...], scope: lookup.Scope) -> None:
     """Queue COMMAND, given after `--`, and print the job's id. One word is a shell script."""
     subject = scope.subject(pool, "pool")
     queue, pool = _queue_of(subject.controller), subject.name
@@ -95,7 +95,7 @@ def cancel(job_id: int, controller: str | None) -> None:
 
 
 def _connect(controller: str | None) -> Controller:
-    return connect.shared(common.place(controller))
+    return connect.shared(common.controller_address(controller))
 
 
 def _queue_of(controller: Controller) -> queues.Jobs:

@@ -6,14 +6,14 @@ from typing import cast
 
 import click
 
-from pulumi_skyserve.cli import finding
+from pulumi_skyserve.cli import lookup
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 
 
 @click.command()
-@finding.name_argument
+@lookup.name_argument
 @click.argument("replica_id", type=click.IntRange(1, 2**62), required=False)
 @click.option(
     "--target",
@@ -30,7 +30,7 @@ from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
     metavar="DIR",
     help="Write the logs into a folder.",
 )
-@finding.scope_options
+@lookup.scope_options
 def logs(
     name: str,
     replica_id: int | None,
@@ -38,7 +38,7 @@ def logs(
     follow: bool,
     tail: int | None,
     sync_down: Path | None,
-    scope: finding.Scope,
+    scope: lookup.Scope,
 ) -> None:
     """Print the log of a replica, or of a service's controller or load balancer."""
     if replica_id is not None and target not in (None, "replica"):

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from pulumi_skyserve.cli import common, completion, finding, terminal
-from pulumi_skyserve.lifecycle import by_hand, overview, watching
+from pulumi_skyserve.cli import common, completion, lookup, terminal
+from pulumi_skyserve.lifecycle import manual_changes, overview, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model import outputs, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -24,20 +24,20 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 @dataclasses.dataclass(frozen=True)
 class _Entry:
-    subject: finding.Subject
+    subject: lookup.ServiceRef
     seen: Snapshot
     facts: overview.Overview
 
     @classmethod
-    def of(cls, subject: finding.Subject, seen: Snapshot) -> "_Entry":
+    def of(cls, subject: lookup.ServiceRef, seen: Snapshot) -> "_Entry":
         return cls(subject, seen, overview.of(seen, subject.prices, time.time()))
 
 
 @click.command()
 @click.argument("name", required=False, shell_complete=completion.names)
 @common.json_option
-@finding.scope_options
-def status(name: str | None, as_json: bool, scope: finding.Scope) -> None:
+@lookup.scope_options
+def status(name: str | None, as_json: bool, scope: lookup.Scope) -> None:
     """List services and pools, or show one with its replicas."""
     if as_json:  # For a program, a name that isn't there is an empty list.
         terminal.print_json([_as_json(entry) for entry in _entries(scope, name)])
@@ -51,13 +51,15 @@ def status(name: str | None, as_json: bool, scope: finding.Scope) -> None:
         _print_services(found)
     else:
         where = f"in the stack {scope.stack.name}" if scope.stack else None
-        click.echo(f"No services or pools {where or f'on {common.place(scope.controller)}'}.")
+        click.echo(
+            f"No services or pools {where or f'on {common.controller_address(scope.controller)}'}."
+        )
 
 
-def _entries(scope: finding.Scope, name: str | None) -> Iterator[_Entry]:
+def _entries(scope: lookup.Scope, name: str | None) -> Iterator[_Entry]:
     if scope.stack is None:
         subject = scope.subject(name or "")
-        for seen in by_hand.listing(subject.controller, None if name is None else [name]):
+        for seen in manual_changes.listing(subject.controller, None if name is None else [name]):
             yield _Entry.of(subject, seen)
     elif name is not None:
         subject = scope.subject(name)
@@ -66,11 +68,11 @@ def _entries(scope: finding.Scope, name: str | None) -> Iterator[_Entry]:
         yield from _of_stack(scope.of_stack())
 
 
-def _of_stack(subjects: list[finding.Subject]) -> Iterator[_Entry]:
+def _of_stack(subjects: list[lookup.ServiceRef]) -> Iterator[_Entry]:
     """Each controller is asked once, however many of the stack's services it runs."""
     for where in dict.fromkeys(subject.address for subject in subjects):
         here = [subject for subject in subjects if subject.address == where]
-        listed = by_hand.listing(here[0].controller, [subject.name for subject in here])
+        listed = manual_changes.listing(here[0].controller, [subject.name for subject in here])
         found = {(seen.name, seen.kind): seen for seen in listed}
         for subject in here:
             assert subject.recorded

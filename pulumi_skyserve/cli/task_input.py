@@ -43,7 +43,7 @@ _OPTIONS = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Written:
+class UncheckedTask:
     """A task that has not been checked yet."""
 
     file: str
@@ -70,7 +70,9 @@ def task_options(command: Callable[..., None]) -> Callable[..., None]:
     return reading_first
 
 
-def read(file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str | None) -> Written:
+def read(
+    file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str | None
+) -> UncheckedTask:
     document, warnings = tasks.read(file)
     given = {"envs": _variables("--env", envs), "secrets": _variables("--secret", secrets)}
     if env_file is not None:
@@ -85,7 +87,7 @@ def read(file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str |
     # With neither section, or both, `parse` has the better message.
     if kind and any(given.values()) and None in (document.get("service"), document.get("pool")):
         document = tasks.merge(document, {k: v for k, v in given.items() if v}, kind)
-    return Written(file, document, warnings)
+    return UncheckedTask(file, document, warnings)
 
 
 def _variables(flag: str, words: Sequence[str]) -> dict[str, str]:

@@ -52,7 +52,7 @@ def waiting(timeout: float | None = None) -> Iterator[Context]:
     """A context that waits out blips. It reports to stderr, so that stdout holds only results."""
     with _live() if sys.stderr.isatty() else contextlib.nullcontext(Lines()) as reporter:
         ctx = Context(reporter)
-        with watching.patiently(ctx, timeout):
+        with watching.with_retries(ctx, timeout):
             yield ctx
 
 

@@ -9,7 +9,7 @@ from pulumi_skyserve.cli import common, task_input, terminal
 @click.command()
 @task_input.task_options
 @common.json_option
-def validate(written: task_input.Written, as_json: bool) -> None:
+def validate(written: task_input.UncheckedTask, as_json: bool) -> None:
     """Check a task file offline. The files and buckets that it names are not looked for."""
     task = written.parse()
     for warning in task.warnings:

@@ -7,12 +7,12 @@ from typing import cast
 import click
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.cli import finding, task_input, terminal
+from pulumi_skyserve.cli import lookup, task_input, terminal
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import by_hand, live_files, live_task
+from pulumi_skyserve.lifecycle import live_files, live_task, manual_changes
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import INLINE_FILES_KIB, Desired
-from pulumi_skyserve.model import abilities, names
+from pulumi_skyserve.model import capabilities, names
 from pulumi_skyserve.model.options import ServiceOptions, UpdateMode
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.task.errors import Problem, printable, report, spell
@@ -34,18 +34,18 @@ _room_option = click.option(
 
 
 @click.command()
-@finding.name_argument
-@finding.scope_options
-def get(name: str, scope: finding.Scope) -> None:
+@lookup.name_argument
+@lookup.scope_options
+def get(name: str, scope: lookup.Scope) -> None:
     """Print the live task, with secrets hidden, as a file that `apply` takes."""
     seen = scope.subject(name).require()
-    task, stored = by_hand.task_of(seen), seen.stored
+    task, stored = manual_changes.task_of(seen), seen.stored
     document = live_task.shown(seen)
     notes = [f"Version {seen.version} of the {seen.kind} {seen.name}."]
     if live_task.hides_anything(document):
         notes.append("`apply` keeps the live value of each '[secret]'.")
     for key in tasks.local_sources(task.document):
-        path = stored.mark.paths.get(key) or "elsewhere"
+        path = stored.annotation.paths.get(key) or "elsewhere"
         note = f"{spell(key)} has the live files, which came from {path}. A path sends others."
         notes.append(stored.redactor.prose(note))
     if seen.replicas and seen.version not in seen.active_versions:
@@ -56,21 +56,21 @@ def get(name: str, scope: finding.Scope) -> None:
 
 
 @click.command()
-@finding.name_argument
+@lookup.name_argument
 @task_input.task_options
 @click.option(
     "--mode", type=click.Choice(["auto", "rolling", "blue_green", "blue-green"]), default="auto"
 )
 @_room_option
 @_timeout_option
-@finding.scope_options
+@lookup.scope_options
 def apply(
     name: str,
-    written: task_input.Written,
+    written: task_input.UncheckedTask,
     mode: str,
     max_unavailable: int,
     timeout: float | None,
-    scope: finding.Scope,
+    scope: lookup.Scope,
 ) -> None:
     """Create or update a service or pool from a task file. Pulumi sees this as drift."""
     kind = tasks.kind_of(written.document) or written.parse().kind
@@ -88,26 +88,26 @@ def apply(
         with ctx.redacting(live.stored.secret_values if live else ()) as quiet:
             task = _task_to_apply(written, live)
             by_default = not subject.placed and not live
-            abilities.refuse_misplaced(task, subject.address, by_default=by_default)
+            capabilities.refuse_misplaced(task, subject.address, by_default=by_default)
             seen = _roll_out(quiet, subject, live, task, options, written.file)
     _print_result(seen)
 
 
 @click.command()
-@finding.name_argument
+@lookup.name_argument
 @click.argument("count", type=_COUNT)
 @click.option("--max", "most", type=_COUNT, metavar="N", help="The most, if it autoscales.")
 @_timeout_option
-@finding.scope_options
+@lookup.scope_options
 def scale(
-    name: str, count: int, most: int | None, timeout: float | None, scope: finding.Scope
+    name: str, count: int, most: int | None, timeout: float | None, scope: lookup.Scope
 ) -> None:
     """Change the count alone. If it autoscales, COUNT is its least. Pulumi sees this as drift."""
     subject = scope.subject(name)
     with terminal.waiting(timeout) as ctx:
         live = subject.require()
-        by_hand.refuse_to_spread_a_failure(live)
-        task = live_task.scaled(by_hand.task_of(live), count, most)
+        manual_changes.refuse_to_spread_a_failure(live)
+        task = live_task.scaled(manual_changes.task_of(live), count, most)
         if most is None and task.scaling.max_replicas > count:
             ctx.report.info(
                 f"it goes on autoscaling, up to {task.scaling.max_replicas}; --max changes that"
@@ -117,22 +117,22 @@ def scale(
 
 
 @click.command()
-@finding.name_argument
+@lookup.name_argument
 @_room_option
 @_timeout_option
-@finding.scope_options
-def restart(name: str, max_unavailable: int, timeout: float | None, scope: finding.Scope) -> None:
+@lookup.scope_options
+def restart(name: str, max_unavailable: int, timeout: float | None, scope: lookup.Scope) -> None:
     """Replace every replica, each once a new one is ready. Pulumi sees this as drift."""
     subject = scope.subject(name)
     options = ServiceOptions(timeout_seconds=timeout, max_unavailable=max_unavailable)
     with terminal.waiting(timeout) as ctx:
         live = subject.require()
-        task = live_task.restarted(by_hand.task_of(live), f"restart-{uuid.uuid4().hex}")
+        task = live_task.restarted(manual_changes.task_of(live), f"restart-{uuid.uuid4().hex}")
         seen = _roll_out(ctx, subject, live, task, options)
     _print_result(seen)
 
 
-def _task_to_apply(written: task_input.Written, live: Snapshot | None) -> tasks.Task:
+def _task_to_apply(written: task_input.UncheckedTask, live: Snapshot | None) -> tasks.Task:
     if live and live.stored.task and live_task.is_unedited(written.document, live):
         return live.stored.task  # Its variables are filled in already, and must not be again.
     try:
@@ -145,7 +145,7 @@ def _task_to_apply(written: task_input.Written, live: Snapshot | None) -> tasks.
 
 def _roll_out(
     ctx: Context,
-    subject: finding.Subject,
+    subject: lookup.ServiceRef,
     live: Snapshot | None,
     task: tasks.Task,
     options: ServiceOptions,
@@ -155,9 +155,9 @@ def _roll_out(
     limit = subject.config.get("inline_files_kib", str(INLINE_FILES_KIB))
     if not limit.isdecimal():
         raise SkyServeError("The config `skyserve:inline_files_kib` must be a whole number.")
-    secrets = stored.secret_values | tasks.secret_values(task.document, stored.mark.hidden)
+    secrets = stored.secret_values | tasks.secret_values(task.document, stored.annotation.hidden)
     with ctx.redacting(secrets) as quiet:
-        can = abilities.of(subject.address)
+        can = capabilities.of(subject.address)
         pinned, sources = live_files.pin(task, origin, live, can, int(limit))
         desired = Desired(
             subject.name,
@@ -168,7 +168,7 @@ def _roll_out(
             inline_files_kib=int(limit),
             workspace=subject.workspace if live is None or subject.recorded else "",
         )
-        return by_hand.apply(quiet, live, desired, subject.prices)
+        return manual_changes.apply(quiet, live, desired, subject.prices)
 
 
 def _print_result(seen: Snapshot) -> None:

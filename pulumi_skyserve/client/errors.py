@@ -23,7 +23,7 @@ class HalfAppliedError(ControllerError):
     """The controller stored a service or a version, and then failed to act on all of it."""
 
 
-class BlipError(UnreachableError):
+class TransientError(UnreachableError):
     """A failure that may pass. If the call was read at all, that has happened by now."""
 
     def __init__(self, message: str, retry_after: float = 0) -> None:
@@ -32,11 +32,11 @@ class BlipError(UnreachableError):
         self.retry_after = retry_after
 
 
-class UnreadError(BlipError):
+class UnreadError(TransientError):
     """The call is known not to have been read."""
 
 
-class SilenceError(BlipError):
+class SilenceError(TransientError):
     """No answer came in time, and the call may still be on its way."""
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import redacting, status
 from pulumi_skyserve.client.rpc.jobs import Jobs
-from pulumi_skyserve.model import abilities
+from pulumi_skyserve.model import capabilities
 from pulumi_skyserve.model.address import Address
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 from pulumi_skyserve.model.submission import Mode, Submission
 
@@ -31,7 +31,7 @@ class Controller(abc.ABC):
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.abilities = abilities.of(address)
+        self.capabilities = capabilities.of(address)
 
     @abc.abstractmethod
     def identity(self) -> str | None:
@@ -63,7 +63,7 @@ class Controller(abc.ABC):
         """Where a new service goes if nobody says. It is empty if that is unknown, or nowhere."""
         return ""
 
-    def vet(self, submission: Submission) -> None:  # noqa: B027 - only an API server can tell
+    def validate(self, submission: Submission) -> None:  # noqa: B027 - only an API server can tell
         """Raise if the controller can tell that this task's replicas would fail to launch."""
 
     @abc.abstractmethod
@@ -121,11 +121,11 @@ class Polled(abc.ABC):
         """As `find`, with the next request that anyone makes, or else after `within` seconds."""
 
 
-class MarkRewriter(abc.ABC):
+class AnnotationRewriter(abc.ABC):
     """A controller that can change a service's mark without making a version."""
 
     @abc.abstractmethod
-    def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
+    def rewrite_annotation(self, live: Snapshot, annotation: Annotation) -> None:
         """Replace the mark and nothing else."""
 
 

@@ -29,7 +29,7 @@ def logs(method: Callable[..., Iterator[str]]) -> Callable[..., Iterator[str]]:
 
     @functools.wraps(method)
     def redacted(self: Any, live: Snapshot, *args: Any, **kwargs: Any) -> Iterator[str]:
-        earlier = set(live.stored.mark.earlier_secrets)
+        earlier = set(live.stored.annotation.earlier_secrets)
         with errors_about(live):
             for line in method(self, live, *args, **kwargs):
                 yield earlier_secrets.redact(live.stored.redactor.text(line), earlier, live.hash)
@@ -45,9 +45,9 @@ def errors_about(*subjects: object) -> Iterator[None]:
     except ControllerError as error:
         from pulumi_skyserve.client.skypilot import remote  # A run with no error needs none of it.
 
-        held = [each.stored if isinstance(each, Snapshot) else each for each in subjects]
+        known = [each.stored if isinstance(each, Snapshot) else each for each in subjects]
         # One redactor takes them all, since one secret can be a part of another.
-        secrets = [each.secret_values for each in held if isinstance(each, Stored | Submission)]
+        secrets = [each.secret_values for each in known if isinstance(each, Stored | Submission)]
         text = remote.without_archives(colours.plain(str(error)))
         error.args = (Redactor(set().union(*secrets)).text(text),)
         raise error from None

@@ -30,7 +30,7 @@ _BACKOFF = tenacity.wait_exponential(multiplier=0.1, exp_base=3, max=8)
 
 
 @dataclasses.dataclass
-class Patience:
+class RetryPolicy:
     """How long one operation waits for a controller, and where it shows the wait."""
 
     seconds: float = 0
@@ -51,21 +51,21 @@ class Patience:
             seconds -= TICK_SECONDS
 
 
-_patience: contextvars.ContextVar[Patience] = contextvars.ContextVar("patience")
+_policy: contextvars.ContextVar[RetryPolicy] = contextvars.ContextVar("patience")
 
 
 @contextlib.contextmanager
-def patiently(patience: Patience) -> Iterator[None]:
+def with_retries(policy: RetryPolicy) -> Iterator[None]:
     """Give this patience to the calls that this thread makes within."""
-    token = _patience.set(patience)
+    token = _policy.set(policy)
     try:
         yield
     finally:
-        _patience.reset(token)
+        _policy.reset(token)
 
 
-def current() -> Patience:
-    return _patience.get(Patience())
+def current() -> RetryPolicy:
+    return _policy.get(RetryPolicy())
 
 
 class Link:
@@ -80,16 +80,16 @@ class Link:
         Each attempt is told how long it may take. A `timeout` bounds all the attempts together,
         and such a call waits out no outage.
         """
-        patience = current()
+        policy = current()
         if timeout is not None:
-            patience = Patience(now=patience.now, sleep=patience.sleep)
-        wait = _Wait(self, patience, timeout)
+            policy = RetryPolicy(now=policy.now, sleep=policy.sleep)
+        wait = _Wait(self, policy, timeout)
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(errors.BlipError),
+            retry=tenacity.retry_if_exception_type(errors.TransientError),
             wait=_delay,
             stop=wait.is_over,
             before_sleep=wait.show,
-            sleep=patience.pause,
+            sleep=policy.pause,
             retry_error_callback=wait.give_up,
         )
         result = retrying(lambda: call(wait.attempt_seconds()))
@@ -105,7 +105,7 @@ class Link:
         change's result, or None if the change has not arrived, and raises if it can't tell.
         `look_for` is the sentence that tells the user how to find out.
         """
-        doubt: errors.BlipError | None = None
+        doubt: errors.TransientError | None = None
         doubted_at, now = 0.0, current().now
 
         def attempt(seconds: float) -> Result:
@@ -119,7 +119,7 @@ class Link:
                 doubt = None
             try:
                 return send(seconds)
-            except errors.BlipError as error:
+            except errors.TransientError as error:
                 if not isinstance(error, errors.UnreadError):
                     doubt, doubted_at = error, now()
                 raise
@@ -143,9 +143,9 @@ def unknown(cause: str, look_for: str) -> errors.OutcomeUnknownError:
 class _Wait:
     """The account of one call's attempts."""
 
-    def __init__(self, link: Link, patience: Patience, timeout: float | None) -> None:
-        self._link, self._patience, self._timeout = link, patience, timeout
-        self._started = patience.now()
+    def __init__(self, link: Link, policy: RetryPolicy, timeout: float | None) -> None:
+        self._link, self._policy, self._timeout = link, policy, timeout
+        self._started = policy.now()
         self._first_failure: float | None = None
         self._outage_began = self._started
         self._shown = False
@@ -153,18 +153,18 @@ class _Wait:
     def attempt_seconds(self) -> float:
         if self._timeout is None:
             return CALL_TIMEOUT
-        return self._started + self._timeout - self._patience.now()
+        return self._started + self._timeout - self._policy.now()
 
     def is_over(self, state: tenacity.RetryCallState) -> bool:
         """Record a failure, and say whether the next attempt would come too late."""
-        patience, now = self._patience, self._patience.now()
+        policy, now = self._policy, self._policy.now()
         if self._first_failure is None:
             self._first_failure = now
-            self._outage_began = now if patience.failing_since is None else patience.failing_since
-        patience.failing_since = self._outage_began
+            self._outage_began = now if policy.failing_since is None else policy.failing_since
+        policy.failing_since = self._outage_began
         ends = self._started + _BRIEF_SECONDS
         if self._link.answered:
-            ends = max(self._first_failure + _BRIEF_SECONDS, self._outage_began + patience.seconds)
+            ends = max(self._first_failure + _BRIEF_SECONDS, self._outage_began + policy.seconds)
         if self._timeout is not None:
             ends = min(ends, self._started + self._timeout)
         return now + state.upcoming_sleep > ends
@@ -172,29 +172,29 @@ class _Wait:
     def show(self, state: tenacity.RetryCallState) -> None:
         if self._link.answered:
             self._shown = True
-            waited = f"{self._waited():.0f} s of {self._patience.seconds:g} s"
-            self._patience.show(f"waiting for the controller ({waited}): {_blip(state)}")
+            waited = f"{self._waited():.0f} s of {self._policy.seconds:g} s"
+            self._policy.show(f"waiting for the controller ({waited}): {_transient_error(state)}")
 
     def end(self) -> None:
-        self._patience.failing_since = None
+        self._policy.failing_since = None
         if self._shown:
-            self._patience.show("the controller answers again")
+            self._policy.show("the controller answers again")
 
     def give_up(self, state: tenacity.RetryCallState) -> None:
-        error = _blip(state)
-        if self._link.answered and self._patience.seconds:
+        error = _transient_error(state)
+        if self._link.answered and self._policy.seconds:
             error.args = (f"{error} Gave up after {self._waited():.0f} s.",)
         raise error
 
     def _waited(self) -> float:
-        return self._patience.now() - self._outage_began
+        return self._policy.now() - self._outage_began
 
 
 def _delay(state: tenacity.RetryCallState) -> float:
-    return max(_BACKOFF(state), _blip(state).retry_after)
+    return max(_BACKOFF(state), _transient_error(state).retry_after)
 
 
-def _blip(state: tenacity.RetryCallState) -> errors.BlipError:
+def _transient_error(state: tenacity.RetryCallState) -> errors.TransientError:
     error = state.outcome.exception() if state.outcome else None
-    assert isinstance(error, errors.BlipError)
+    assert isinstance(error, errors.TransientError)
     return error

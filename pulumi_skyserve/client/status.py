@@ -42,7 +42,7 @@ def snapshot(
         port=port,
         load_balancing_policy=_text(record.get("load_balancing_policy")) or None,
         rollout_error=_text(record.get("rollout_error")),
-        revision=_integer(record.get("revision")) or 0,
+        change_count=_integer(record.get("revision")) or 0,
         makes_room=bool(record.get("max_unavailable")),
         first_ready_at=_integer(record.get("uptime")),
         replicas_unknown=has_failed,

@@ -31,12 +31,12 @@ class Provider(dynamic.ResourceProvider):
         sdk.tune()
 
     def check(self, _olds: Properties, _news: Properties) -> dynamic.CheckResult:
-        from pulumi_skyserve.resources.contract import SETTING, Setting
+        from pulumi_skyserve.resources.contract import SETTING, ProgramInfo
 
         if SETTING not in _news:  # `ignore_changes=["*"]` hands back what was checked before.
             return dynamic.CheckResult(_news, [])
         news = sdk.plain(_news)
-        at = Setting.loads(news.pop(SETTING))
+        at = ProgramInfo.loads(news.pop(SETTING))
         try:
             inputs = self.handler().check(sdk.context(at.urn), sdk.plain(_olds), news, at)
         except SkyServeError as error:

@@ -46,9 +46,9 @@ def context(urn: str) -> "Context":
 
 
 def context_of(outputs: dict[str, Any]) -> "Context":
-    from pulumi_skyserve.resources import layout
+    from pulumi_skyserve.resources import state_format
 
-    return context(layout.urn_in(outputs))
+    return context(state_format.urn_in(outputs))
 
 
 def _run() -> "Run":

@@ -13,7 +13,7 @@ from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.errors import CancelledError
 from pulumi_skyserve.lifecycle.listings import Listings
-from pulumi_skyserve.lifecycle.stack import Met, Stack
+from pulumi_skyserve.lifecycle.stack import Siblings, Stack
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.redaction.redactor import Redactor
 
@@ -37,7 +37,7 @@ class Run:
     deploys: threading.Event = dataclasses.field(default_factory=threading.Event)
     #: The token of the resource that took over each service in this run, by the service's hash.
     #: It stops the delete that ends `up --replace`, even where no token reached the controller.
-    holders: dict[str, str] = dataclasses.field(default_factory=dict)
+    taken_over: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The URNs that were refreshed and not checked since. Their diff is against the old program.
     refreshed: set[str] = dataclasses.field(default_factory=set)
     #: The last plan printed for each resource, as the engine can ask for one diff twice.
@@ -46,7 +46,7 @@ class Run:
     #: The create is told nothing of the old service, and must not take this machine's default.
     workspaces: dict[tuple[str, Address], str] = dataclasses.field(default_factory=dict)
     listings: Listings = dataclasses.field(default_factory=Listings)
-    met: Met = dataclasses.field(default_factory=Met)
+    siblings: Siblings = dataclasses.field(default_factory=Siblings)
     _firsts: dict[Hashable, object] = dataclasses.field(default_factory=dict)
 
     def is_first(self, occasion: Hashable) -> bool:

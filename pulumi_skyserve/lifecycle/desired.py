@@ -9,7 +9,7 @@ from typing import Any
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.model import abilities, portability
+from pulumi_skyserve.model import capabilities, portability
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.task.errors import printable
@@ -69,19 +69,19 @@ class Desired:
         return self.task.kind
 
     @property
-    def abilities(self) -> abilities.Abilities:
-        return abilities.of(self.controller)
+    def capabilities(self) -> capabilities.Capabilities:
+        return capabilities.of(self.controller)
 
     @property
     def files_inside(self) -> bool:
         """Whether the local files are to travel inside the task, as only SkyPilot needs them to."""
         small = [source.small for key, source in self.sources.items() if key[0] != "service"]
-        return bool(small) and all(small) and not self.abilities.keeps_replicas_with_files
+        return bool(small) and all(small) and not self.capabilities.keeps_replicas_with_files
 
     @property
     def keeps_replicas(self) -> bool:
         """Whether this task's replicas outlast a later change to its count or its probe."""
-        if self.abilities.keeps_replicas_with_files:
+        if self.capabilities.keeps_replicas_with_files:
             return True
         has_files = bool(tasks.replica_sources(self.task.document))
         return not portability.mounts_bucket(self.task) and (self.files_inside or not has_files)
@@ -89,7 +89,7 @@ class Desired:
     @property
     def shrinks_to_make_room(self) -> bool:
         """Whether it is a pool that heeds `max_unavailable` by shrinking for a while."""
-        whole_only = self.kind == "pool" and not self.abilities.terminates_workers
+        whole_only = self.kind == "pool" and not self.capabilities.terminates_workers
         return whole_only and self.options.max_unavailable > 0
 
     @property
@@ -98,7 +98,7 @@ class Desired:
 
     @property
     def timeout_seconds(self) -> float:
-        wave = self.task.probe.initial_delay_seconds + self.abilities.provision_seconds
+        wave = self.task.probe.initial_delay_seconds + self.capabilities.provision_seconds
         most = self.task.scaling.most
         at_once = self.options.max_unavailable
         waves = math.ceil(most / at_once) if 0 < at_once < most else 1

@@ -4,8 +4,8 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import status
+from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, outputs, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -13,15 +13,17 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 def is_left_by_a_run(state: State, live: Snapshot) -> bool:
     """Whether the newest version came from this resource's program, in any run."""
-    held = live.stored.mark
-    return held.from_program and (held.token == state.token or held.owner == state.desired.owner)
+    annotation = live.stored.annotation
+    return annotation.from_program and (
+        annotation.token == state.token or annotation.owner == state.desired.owner
+    )
 
 
 def refreshed(state: State, live: Snapshot) -> State:
     """The state, brought up to date. Replicas that came and went are not drift."""
     status.with_replicas(live)
     if not state.workspace and live.workspace_id not in ("", "default"):
-        state = dataclasses.replace(state, workspace=live.stored.mark.workspace)
+        state = dataclasses.replace(state, workspace=live.stored.annotation.workspace)
     observed = outputs.of(live.reached_at(state.endpoint), state.desired.controller)
     if state.matches(live):
         return dataclasses.replace(state, outputs=observed)
@@ -32,17 +34,21 @@ def refreshed(state: State, live: Snapshot) -> State:
         found = _half_updated(state, live)
         # The reserved number stays unrecorded, so that its task is looked at when it arrives.
         observed["version"] = state.outputs.get("version", live.version)
-    held, trouble = live.stored.mark, found.trouble
+    annotation, trouble = live.stored.annotation, found.trouble
     if live.status in statuses.PAST_SERVING:
         trouble = "broken"
-    elif not trouble and held.owner == state.desired.owner and held.token not in ("", state.token):
+    elif (
+        not trouble
+        and annotation.owner == state.desired.owner
+        and annotation.token not in ("", state.token)
+    ):
         trouble = "unmarked"
     return dataclasses.replace(found, outputs=observed, trouble=trouble)
 
 
 def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:
     drifted = _drifted(state, stored)
-    outcome = conditions.judge(live, conditions.Goal.resuming(live, stored))
+    outcome = conditions.rollout_status(live, conditions.Goal.resuming(live, stored))
     done = isinstance(outcome, conditions.Done)
     # A refresh runs no checks, so it sees a task pass only if there are none.
     unchecked = not state.desired.options.checks
@@ -82,7 +88,7 @@ def same_content(live: tasks.Task | None, wanted: tasks.Task) -> bool:
 
 def with_tls_of(live: tasks.Task, ours: tasks.Task) -> tasks.Task:
     """We can't see into a certificate that SkyPilot's own client sent. Take it for ours."""
-    if not (live.tls and ours.tls and live.tls.certfile == tasks.UNSEEN):
+    if not (live.tls and ours.tls and live.tls.certfile == tasks.UNKNOWN_CONTENT):
         return live
     files = {k: v for k, v in tasks.local_sources(ours.document).items() if k[0] == "service"}
     return tasks.Task(tasks.with_sources(live.document, files))

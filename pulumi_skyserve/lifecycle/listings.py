@@ -21,7 +21,7 @@ Listing = dict[str, Snapshot]
 Connect = Callable[[Address], Controller]
 
 #: How long all the glances of one run may wait together.
-GLANCE_SECONDS = 2.0
+QUICK_STATUS_SECONDS = 2.0
 #: A listing that comes too late for one glance can still serve a later one.
 _REQUEST_SECONDS = 20.0
 
@@ -30,8 +30,8 @@ class Listings:
     def __init__(self) -> None:
         self._lock, self._waiting = threading.Lock(), threading.Lock()
         self._taken: dict[tuple[Address, tasks.Kind], futures.Future[Listing]] = {}
-        self._glanced: dict[tuple[Address, tasks.Kind], futures.Future[Listing]] = {}
-        self._seconds_left = GLANCE_SECONDS
+        self._quick: dict[tuple[Address, tasks.Kind], futures.Future[Listing]] = {}
+        self._seconds_left = QUICK_STATUS_SECONDS
 
     def take(self, controller: Controller, where: Address, kind: tasks.Kind) -> Listing:
         """Wait for the listing as for any other call. If it failed, every caller gets the error."""
@@ -42,12 +42,12 @@ class Listings:
             _fill(mine, lambda: controller.status(kind))
         return listing.result()
 
-    def glance(self, reach: Connect, where: Address, kind: tasks.Kind) -> Listing:
+    def quick_status(self, reach: Connect, where: Address, kind: tasks.Kind) -> Listing:
         """Return the listing if it comes soon, or else raise. This starts no controller."""
         with self._lock:
-            listing = self._taken.get((where, kind)) or self._glanced.get((where, kind))
+            listing = self._taken.get((where, kind)) or self._quick.get((where, kind))
             if listing is None:
-                listing = self._glanced[where, kind] = futures.Future()
+                listing = self._quick[where, kind] = futures.Future()
                 call = (listing, lambda: _status(reach, where, kind))
                 threading.Thread(target=_fill, args=call, daemon=True).start()
         if not listing.done():
@@ -56,7 +56,7 @@ class Listings:
                 futures.wait([listing], max(0, self._seconds_left))
                 self._seconds_left -= time.monotonic() - started
         if not listing.done():
-            raise UnreachableError(f"{where} did not answer within {GLANCE_SECONDS:g} s.")
+            raise UnreachableError(f"{where} did not answer within {QUICK_STATUS_SECONDS:g} s.")
         return listing.result()
 
 
@@ -64,7 +64,7 @@ def _status(reach: Connect, where: Address, kind: tasks.Kind) -> list[Snapshot]:
     if where.scheme != "local":
         return reach(where).status(kind, timeout=_REQUEST_SECONDS)
     with contextlib.closing(connect.connect(where, start=False)) as controller:
-        return controller.status(kind, timeout=GLANCE_SECONDS)
+        return controller.status(kind, timeout=QUICK_STATUS_SECONDS)
 
 
 def _fill(listing: futures.Future[Listing], status: Callable[[], list[Snapshot]]) -> None:

@@ -7,7 +7,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import desired, drift
 from pulumi_skyserve.lifecycle.desired import Source
 from pulumi_skyserve.lifecycle.rollout.steps.send import can_resume
-from pulumi_skyserve.model.abilities import Abilities
+from pulumi_skyserve.model.capabilities import Capabilities
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.task.errors import printable, spell
 from pulumi_skyserve.task.sources import TLS
@@ -19,7 +19,7 @@ _ELSEWHERE = "elsewhere://"
 
 
 def pin(
-    task: tasks.Task, origin: str, live: Snapshot | None, can: Abilities, inline_kib: int
+    task: tasks.Task, origin: str, live: Snapshot | None, can: Capabilities, inline_kib: int
 ) -> Pinned:
     """As `desired.pin`. Content that the controller can't supply is looked for where it was."""
     stored = live.stored if live else Stored()
@@ -34,17 +34,17 @@ def pin(
     for key, content in sought.items():
         if not _is_still_there(task, key, stored):
             raise _lost(key, content, stored)
-    paths = {key: stored.mark.paths[key] for key in sought} | dict.fromkeys(kept, _ELSEWHERE)
+    paths = {key: stored.annotation.paths[key] for key in sought} | dict.fromkeys(kept, _ELSEWHERE)
     # Files that stay outside the task keep the others out too.
     limit = inline_kib if kept.keys() <= set(TLS) else 0
     found, sources = desired.pin(_with(task, paths), origin, limit)
     for key in kept:
-        path = stored.mark.paths.get(key, "")
+        path = stored.annotation.paths.get(key, "")
         sources[key] = Source(path, at_hand=False, small=stored.files_inside)
     return _with(found, kept), sources
 
 
-def _is_kept(key: tasks.Key, task: tasks.Task, stored: Stored, can: Abilities) -> bool:
+def _is_kept(key: tasks.Key, task: tasks.Task, stored: Stored, can: Capabilities) -> bool:
     content = tasks.value_at(task.document, key)
     if stored.task is None or content not in tasks.local_sources(stored.task.document).values():
         return False
@@ -52,12 +52,12 @@ def _is_kept(key: tasks.Key, task: tasks.Task, stored: Stored, can: Abilities) -
         return True
     if stored.files_inside:
         return stored.carries_files_of(task)
-    return can.keeps_content and content != tasks.UNSEEN
+    return can.keeps_content and content != tasks.UNKNOWN_CONTENT
 
 
 def _is_still_there(task: tasks.Task, key: tasks.Key, stored: Stored) -> bool:
-    content, path = tasks.value_at(task.document, key), stored.mark.paths.get(key)
-    if not path or content == tasks.UNSEEN:
+    content, path = tasks.value_at(task.document, key), stored.annotation.paths.get(key)
+    if not path or content == tasks.UNKNOWN_CONTENT:
         return False
     only = dict.fromkeys(tasks.local_sources(task.document), _ELSEWHERE) | {key: path}
     try:
@@ -68,9 +68,9 @@ def _is_still_there(task: tasks.Task, key: tasks.Key, stored: Stored) -> bool:
 
 
 def _lost(key: tasks.Key, content: str, stored: Stored) -> SkyServeError:
-    path = stored.mark.paths.get(key)
+    path = stored.annotation.paths.get(key)
     fix = "Save the task with `pulumi-skyserve get`, write a path there, and `apply` it"
-    if path and content != tasks.UNSEEN:
+    if path and content != tasks.UNKNOWN_CONTENT:
         fix += f"; or run this in the folder where {printable(path)} has exactly those files"
     return SkyServeError(
         f"{spell(key)}: the controller can't supply these files for a new version. {fix}. "

@@ -29,10 +29,10 @@ _ON_DEMAND = "base_ondemand_fallback_replicas"
 
 def shown(live: Snapshot) -> tasks.Document:
     """The task with `[secret]` for each secret, and `content:<digest>` for each local source."""
-    mark = live.stored.mark
-    document = tasks.redacted(_whole(live), mark.hidden)
+    annotation = live.stored.annotation
+    document = tasks.redacted(_whole(live), annotation.hidden)
     for key, text in list(strings(document)):  # A script can outlast a secret that it spells out.
-        if (hidden := earlier_secrets.redact(text, mark.earlier_secrets, live.hash)) != text:
+        if (hidden := earlier_secrets.redact(text, annotation.earlier_secrets, live.hash)) != text:
             document = replaced(document, key, hidden)
     return document
 

@@ -7,30 +7,30 @@ import uuid
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignoring, teardown, watching
+from pulumi_skyserve.lifecycle import drift, ignore_changes, teardown, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
-from pulumi_skyserve.lifecycle.ownership import failed_create, marking, refusals, strays
-from pulumi_skyserve.lifecycle.ownership.lookup import find_stored, find_vacancy
+from pulumi_skyserve.lifecycle.ownership import annotate, orphans, refusals
+from pulumi_skyserve.lifecycle.ownership.lookup import find_for_create, find_stored
 from pulumi_skyserve.lifecycle.plan import changes, decision, preview
-from pulumi_skyserve.lifecycle.rollout import loop, rollback, rollback_target, submit
+from pulumi_skyserve.lifecycle.rollout import failed_create, loop, rollback, rollback_target, submit
 from pulumi_skyserve.lifecycle.rollout.steps import check, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import outputs
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
 
 
-@watching.patient(lambda desired: desired.options.timeout_seconds)
+@watching.retried(lambda desired: desired.options.timeout_seconds)
 def create(ctx: Context, desired: Desired) -> State:
     """Make the service, or take over the live one if this resource may."""
     controller, token = ctx.connect(desired.controller), uuid.uuid4().hex
-    ctx.run.met.add(desired.name)
-    live = find_vacancy(ctx, controller, desired)
-    _report_strays(ctx, controller, desired, is_new=True)
+    ctx.run.siblings.add(desired.name)
+    live = find_for_create(ctx, controller, desired)
+    _report_orphans(ctx, controller, desired, is_new=True)
     if live:
         return _take_over(ctx, controller, live, desired, token)
     rollout = Rollout(ctx, controller, desired, desired.owner, token)
@@ -42,19 +42,19 @@ def create(ctx: Context, desired: Desired) -> State:
     return _conclude(rollout, progress, None)
 
 
-@watching.patient(lambda desired: desired.options.timeout_seconds)
-def vet(ctx: Context, desired: Desired) -> None:
+@watching.retried(lambda desired: desired.options.timeout_seconds)
+def validate(ctx: Context, desired: Desired) -> None:
     """Raise if a create is bound to fail, so that nothing is deleted to make way for it."""
-    submit.vet(ctx, ctx.connect(desired.controller), desired)
+    submit.validate(ctx, ctx.connect(desired.controller), desired)
 
 
-@watching.patient(lambda state: state.desired.options.timeout_seconds)
+@watching.retried(lambda state: state.desired.options.timeout_seconds)
 def read(ctx: Context, state: State) -> State | None:
     """None means that the right controller answered, and this creation is not there."""
     was = state.desired
     controller = ctx.connect(was.controller)
     listing = ctx.run.listings.take(controller, was.controller, was.kind)
-    strays.report(ctx, was, listing)
+    orphans.report(ctx, was, listing)
     live = listing.get(was.name)
     if live is None or live.hash != state.hash:
         live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
@@ -65,7 +65,7 @@ def read(ctx: Context, state: State) -> State | None:
         return None
     found = drift.refreshed(state, live)
     if found.drifted != state.drifted:  # The diff that follows a refresh warns of earlier drift.
-        preview.warn_of_drift(ctx, ignoring.apply(found, was)[0])
+        preview.warn_of_drift(ctx, ignore_changes.apply(found, was)[0])
     if found.trouble == "broken":
         ctx.report.warn(f"drift: the {was.kind} is {live.status}")
     elif live.hold:
@@ -76,28 +76,28 @@ def read(ctx: Context, state: State) -> State | None:
     elif found.trouble == "unfinished":
         ctx.report.warn(f"drift: version {live.version} has not rolled out")
     successor = listing.get(was.fresh_name)
-    if successor and successor.stored.mark.owner == was.owner:
+    if successor and successor.stored.annotation.owner == was.owner:
         ctx.report.warn(f"drift: an unfinished replacement left {successor.name!r} running")
         return dataclasses.replace(found, trouble="stranded")
     return found
 
 
-@watching.patient(lambda desired: desired.options.timeout_seconds)
+@watching.retried(lambda desired: desired.options.timeout_seconds)
 def update(ctx: Context, state: State, asked: Desired) -> State:
     """Look at the service afresh, and carry out the plan. On failure the old state stays."""
-    state, asked = ignoring.apply(state, asked)
-    plan, new = decision.decide(state, asked), decision.settle(state, asked)
+    state, asked = ignore_changes.apply(state, asked)
+    plan, new = decision.decide(state, asked), decision.keep_identity(state, asked)
     if plan.action is decision.Action.REPLACE_SERVICE:
         raise SkyServeError(f"A change of {', '.join(plan.settings)} needs a replacement.")
     controller = ctx.connect(new.controller)
     live = find_stored(controller, new.name, new.kind, state.identity, state.hash)
-    basis = decision.basis(state, live, asked)
+    basis = decision.planning_state(state, live, asked)
     if live is None or basis.trouble == "gone":
-        preview.bequeath_workspace(ctx, state, new)
+        preview.pass_on_workspace(ctx, state, new)
         return create(ctx, new)
     live = live.reached_at(state.endpoint)
-    basis, asked = ignoring.apply(basis, asked)
-    plan, new = decision.decide(basis, asked), decision.settle(basis, asked)
+    basis, asked = ignore_changes.apply(basis, asked)
+    plan, new = decision.decide(basis, asked), decision.keep_identity(basis, asked)
     if plan.action is decision.Action.REPLACE_SERVICE:
         raise SkyServeError(
             f"The {new.kind} {new.name!r} is {live.status}. `pulumi up --refresh` replaces it."
@@ -106,14 +106,16 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     if state_only and plan.checks:
         rollout = Rollout(ctx, controller, new, new.owner, state.token, live)
         loop.run(rollout, map(check.CheckEndpoint, plan.checks), Progress(live)).result()
-    renamed = "owner" in plan.settings and controller.abilities.rewrites_mark
+    renamed = "owner" in plan.settings and controller.capabilities.rewrites_annotation
     if state_only and not renamed:
         return dataclasses.replace(basis, desired=new)
 
     if refusal := refusals.refusal_to_update(live, state, new):
         raise OwnershipError(refusal)
     if state_only:
-        marking.rewrite(ctx, controller, live, Mark(new.owner, state.token, hidden=new.hidden))
+        annotate.rewrite(
+            ctx, controller, live, Annotation(new.owner, state.token, hidden=new.hidden)
+        )
         return dataclasses.replace(basis, desired=new)
     wanted = drift.to_send(new, state.desired.task, live)
     wanted = dataclasses.replace(wanted, workspace=state.workspace or new.workspace)
@@ -123,26 +125,27 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     return dataclasses.replace(moved, desired=new)
 
 
-@watching.patient(lambda state: state.desired.options.timeout_seconds)
+@watching.retried(lambda state: state.desired.options.timeout_seconds)
 def delete(ctx: Context, state: State) -> bool:
     """Return whether this removed the service."""
     was = state.desired
     controller = ctx.connect(was.controller)
-    ctx.run.met.add(was.name)
-    _report_strays(ctx, controller, was, is_new=False)
-    preview.bequeath_workspace(ctx, state, was)
+    ctx.run.siblings.add(was.name)
+    _report_orphans(ctx, controller, was, is_new=False)
+    preview.pass_on_workspace(ctx, state, was)
     live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
     if live is None:
         _warn_if_no_controller(ctx, controller, was)
         return False
     skipped = f"Skipped the delete: the live {was.kind} {was.name!r}"
-    holder = ctx.run.holders.get(live.hash, state.holder)
+    claimant = ctx.run.taken_over.get(live.hash, state.claimant)
     if live.hash != state.hash:
         ctx.report.warn(f"{skipped} is not the one that this resource made.")
-    elif refusals.passed_to_another(live, state) or holder != state.holder:
+    elif refusals.passed_to_another(live, state) or claimant != state.claimant:
+        owner = live.stored.annotation.owner or "a newer resource"
         ctx.report.warn(
-            f"{skipped} has passed to {live.stored.mark.owner or 'a newer resource'}, and keeps "
-            f"running. If nothing manages it now, run `pulumi-skyserve down {was.name}`."
+            f"{skipped} has passed to {owner}, and keeps running. "
+            f"If nothing manages it now, run `pulumi-skyserve down {was.name}`."
         )
     else:
         ctx.check_cancelled()
@@ -155,25 +158,29 @@ def _take_over(
     ctx: Context, controller: Controller, live: Snapshot, desired: Desired, token: str
 ) -> State:
     """The token is written last: until then, the resource that held the service still does."""
-    held, stored = live.stored.mark, live.stored.task
+    annotation, stored = live.stored.annotation, live.stored.task
     ctx.report.info(f"taking over the live {desired.kind} {desired.name!r}")
     wanted = drift.to_send(desired, desired.task, live)
-    if stored and not held.from_program and (keys := decision.changed_keys(stored, wanted)):
+    if stored and not annotation.from_program and (keys := decision.changed_keys(stored, wanted)):
         ctx.report.warn(f"this overwrites the live task's {', '.join(changes.key_names(keys))}")
     mode = decision.mode(stored or desired.task, wanted)
-    rollout = Rollout(ctx, controller, wanted, held.owner, held.token, live)
+    rollout = Rollout(ctx, controller, wanted, annotation.owner, annotation.token, live)
     try:
         old = rollback_target.for_takeover(rollout, live)
         state = _move(rollout, old, mode)
     except CancelledError:
         raise CancelledError from None  # It is not ours yet, so there is no state to keep.
     live = controller.find(desired.name, desired.kind) or live
-    if controller.abilities.rewrites_mark:
-        marking.rewrite(ctx, controller, live, Mark(desired.owner, token, hidden=desired.hidden))
-    elif held.token:  # Here only a version can carry a token, and another resource's must not stay.
+    if controller.capabilities.rewrites_annotation:
+        annotate.rewrite(
+            ctx, controller, live, Annotation(desired.owner, token, hidden=desired.hidden)
+        )
+    elif (
+        annotation.token
+    ):  # Here only a version can carry a token, and another resource's must not stay.
         rollout = Rollout(ctx, controller, wanted, desired.owner, token, live)
         state = _conclude(rollout, loop.roll_out(rollout, send.Update("rolling")), old)
-    ctx.run.holders[live.hash] = token
+    ctx.run.taken_over[live.hash] = token
     return dataclasses.replace(state, desired=desired, token=token)
 
 
@@ -182,12 +189,12 @@ def _move(rollout: Rollout, old: Desired | None, mode: Mode) -> State:
     controller, new, live = rollout.controller, rollout.desired, rollout.live
     assert live is not None
     rollout = dataclasses.replace(rollout, stable=old.task if old else None)
-    in_place = controller.abilities.rewrites_mark
-    has_our_token = in_place or live.stored.mark.token in ("", rollout.token)
+    in_place = controller.capabilities.rewrites_annotation
+    has_our_token = in_place or live.stored.annotation.token in ("", rollout.token)
     resumes = has_our_token and send.can_resume(live, new.task)
     if resumes and in_place and rollout.token:
-        ours = Mark(rollout.owner, rollout.token, hidden=new.hidden)
-        marking.rewrite(rollout.ctx, controller, live, ours)
+        ours = Annotation(rollout.owner, rollout.token, hidden=new.hidden)
+        annotate.rewrite(rollout.ctx, controller, live, ours)
     progress = loop.roll_out(rollout, send.Resume() if resumes else send.Update(mode))
     error, goal = progress.error, progress.accepted
     if isinstance(error, RolloutError):
@@ -227,7 +234,7 @@ def _record(rollout: Rollout, progress: Progress) -> State:
         outputs={**outputs.of(seen, desired.controller), "version": goal.version},
         accepted=None if drift.same_content(stored, desired.task) else stored,
         files_inside=seen.stored.files_inside,
-        workspace=seen.stored.mark.workspace or desired.workspace,
+        workspace=seen.stored.annotation.workspace or desired.workspace,
     )
 
 
@@ -241,8 +248,8 @@ def _warn_if_no_controller(ctx: Context, controller: Controller, was: Desired) -
         ctx.report.warn(f"{caution}: look for those named {was.name}-*.")
 
 
-def _report_strays(ctx: Context, controller: Controller, desired: Desired, is_new: bool) -> None:
+def _report_orphans(ctx: Context, controller: Controller, desired: Desired, is_new: bool) -> None:
     if ctx.stack:
         with contextlib.suppress(ControllerError):  # A report must not fail the operation.
             listing = ctx.run.listings.take(controller, desired.controller, desired.kind)
-            strays.report(ctx, desired, listing, is_new=is_new)
+            orphans.report(ctx, desired, listing, is_new=is_new)

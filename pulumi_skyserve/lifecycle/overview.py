@@ -4,8 +4,7 @@ import contextlib
 import dataclasses
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import machines
-from pulumi_skyserve.lifecycle.rollout import conditions
+from pulumi_skyserve.lifecycle import conditions, machines
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 from pulumi_skyserve.pricing.prices import Prices
@@ -57,7 +56,7 @@ def of(seen: Snapshot, prices: Prices, now: float) -> Overview:
     is_priced = None not in amounts and (prices.rented or bool(amounts))
     is_priced &= not seen.replicas_unknown
     return Overview(
-        owner=stored.mark.owner or None,
+        owner=stored.annotation.owner or None,
         age_seconds=max(0, int(now - since)) if since else None,
         gpus=machines.gpus(machines.clusters(seen, prices.rented)),
         cost_per_hour=round(sum(filter(None, amounts)), 6) if is_priced else None,
@@ -81,7 +80,7 @@ def _progress(seen: Snapshot, stored: Stored) -> str | None:
         return seen.withheld or f"version {seen.version} has no task that can be read"
     if stored.hold:
         return _held(seen)
-    outcome = conditions.judge(seen, conditions.Goal.resuming(seen, stored.task))
+    outcome = conditions.rollout_status(seen, conditions.Goal.resuming(seen, stored.task))
     if isinstance(outcome, conditions.Failed):
         return f"version {seen.version} failed: {outcome.text}"
     return outcome.text if isinstance(outcome, conditions.Waiting) else None

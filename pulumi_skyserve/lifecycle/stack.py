@@ -16,7 +16,7 @@ class Stack(Protocol):
         """The names of the services and pools in its state, or None if that can't be read."""
 
 
-class Met:
+class Siblings:
     """The names of the services that this run's resources have, or are about to make."""
 
     def __init__(self) -> None:
@@ -25,19 +25,19 @@ class Met:
         #: How many services and pools the program has, if it says, and the owners of those so far.
         self.declared = 0
         self._arrived: set[str] = set()
-        self._put_off: list[tuple[set[str], Callable[[], None]]] = []
+        self._deferred: list[tuple[set[str], Callable[[], None]]] = []
 
-    def put_off(self, suspects: set[str], verdict: Callable[[], None]) -> None:
+    def defer(self, suspects: set[str], verdict: Callable[[], None]) -> None:
         with self._grown:
-            self._put_off.append((suspects, verdict))
+            self._deferred.append((suspects, verdict))
 
     def arrive(self, owner: str) -> None:
         """Count a resource of the program, and give each verdict that need wait no longer."""
         with self._grown:
             self._arrived.add(owner)
             to_come = max(0, self.declared - len(self._arrived))
-            due = [each for each in self._put_off if len(each[0] - self._names) > to_come]
-            self._put_off = [each for each in self._put_off if each not in due]
+            due = [each for each in self._deferred if len(each[0] - self._names) > to_come]
+            self._deferred = [each for each in self._deferred if each not in due]
         for _, verdict in due:
             verdict()
 
@@ -46,9 +46,9 @@ class Met:
             self._names.add(name)
             self._grown.notify_all()
 
-    def lacks(self, names: set[str], patience: float = 0) -> set[str]:
+    def lacks(self, names: set[str], wait_seconds: float = 0) -> set[str]:
         """Those of `names` that are still unmet once none has been met for `patience` seconds."""
         with self._grown:
-            while (unmet := names - self._names) and self._grown.wait(patience):
+            while (unmet := names - self._names) and self._grown.wait(wait_seconds):
                 pass
             return unmet

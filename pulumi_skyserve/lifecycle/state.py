@@ -47,7 +47,7 @@ class State:
     workspace: str = ""
 
     @property
-    def holder(self) -> str:
+    def claimant(self) -> str:
         """What stands for this resource in `Run.holders`."""
         return self.token + self.claim
 

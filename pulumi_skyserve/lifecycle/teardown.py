@@ -5,17 +5,16 @@ from collections.abc import Iterable
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import (
-    BlipError,
     ControllerError,
     NeverStartedError,
     RefusedError,
+    TransientError,
     UnreadError,
 )
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import watching
+from pulumi_skyserve.lifecycle import conditions, watching
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.model import names, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
@@ -31,11 +30,11 @@ def remove(
 ) -> None:
     """Return once the service is seen to be gone. `purge` is used only where nothing else works."""
     _refuse_lookalikes(controller, live)
-    limit = max(timeout, _LEAST_SECONDS) if timeout else controller.abilities.teardown_seconds
+    limit = max(timeout, _LEAST_SECONDS) if timeout else controller.capabilities.teardown_seconds
     message, stuck = "", live
     for _ in range(_ASKS):
         beyond_help = (
-            stuck.status in statuses.SERVICE_BROKEN and not controller.abilities.removes_broken
+            stuck.status in statuses.SERVICE_BROKEN and not controller.capabilities.removes_broken
         )
         if not beyond_help and stuck.status != statuses.SHUTTING_DOWN:
             ctx.check_cancelled()
@@ -60,7 +59,7 @@ def remove(
             return
         stuck = left
     said = f" The controller said: {message.strip()}" if message.strip() else ""
-    waited_in_full = limit >= controller.abilities.teardown_seconds
+    waited_in_full = limit >= controller.capabilities.teardown_seconds
     if not _is_ending(stuck):
         said += " Its teardown has not begun. Run this again."
     elif stuck.status == statuses.SHUTTING_DOWN and not waited_in_full:
@@ -82,13 +81,16 @@ def neighbours(controller: Controller, kind: tasks.Kind) -> list[Snapshot]:
     The other kind counts only if it is on the same machine, and then it answers when this one does.
     """
     found: list[Snapshot] = []
-    if controller.abilities.exact_names:
+    if controller.capabilities.exact_names:
         return found
     with contextlib.suppress(NeverStartedError):
         found += controller.status(kind)
     try:
         found += controller.status("pool" if kind == "service" else "service")
-    except (BlipError, RefusedError):  # These are about the address, and not one machine behind it.
+    except (
+        TransientError,
+        RefusedError,
+    ):  # These are about the address, and not one machine behind it.
         raise
     except ControllerError:
         pass
@@ -121,7 +123,11 @@ def _ask(controller: Controller, live: Snapshot, purge: bool) -> str:
         raise
     except ControllerError as error:  # It may have worked, and a status that lags can't yet tell.
         seen = controller.find(live.name, live.kind)
-        if seen and seen.status != statuses.SHUTTING_DOWN and not controller.abilities.lag_seconds:
+        if (
+            seen
+            and seen.status != statuses.SHUTTING_DOWN
+            and not controller.capabilities.lag_seconds
+        ):
             raise
         return str(error)
 
@@ -150,7 +156,7 @@ def _await_gone(
 def _warn_of_unrecorded_launches(ctx: Context, controller: Controller, last: Snapshot) -> None:
     """SkyPilot's teardown ends the clusters that it has recorded, and cancels no launch."""
     rows = [r for r in last.replicas if r.status == statuses.PROVISIONING and not r.launched_at]
-    if rows and controller.abilities.provisions:
+    if rows and controller.capabilities.provisions:
         ctx.report.warn(
             f"{last.name!r} was removed just as a launch began, which SkyPilot doesn't cancel. "
             f"Its machines may still start, and bill{_clusters(last.name, rows)}."

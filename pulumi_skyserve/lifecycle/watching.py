@@ -18,7 +18,7 @@ from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 
 #: How long an operation waits out a blip, unless its `timeout_seconds` is less.
-_PATIENCE_SECONDS = 600.0
+_RETRY_SECONDS = 600.0
 #: How long a controller may give errors of any other kind before a wait gives up on it.
 _SILENCE_SECONDS = 120
 #: A controller that announces nothing is asked again after half of the time for which nothing has
@@ -31,17 +31,17 @@ _RAISED = re.compile(r"\b\w+(Error|Exception|ByPolicy)\]?:? \S.*")
 _LOG_LINE_LENGTH = 400
 
 
-def patiently(
+def with_retries(
     ctx: Context, timeout: float | None = None
 ) -> contextlib.AbstractContextManager[None]:
     """Have every call within wait out a blip, and show that as progress."""
-    seconds = min(timeout or _PATIENCE_SECONDS, _PATIENCE_SECONDS)
-    return retrying.patiently(
-        retrying.Patience(seconds, ctx.report.progress, ctx.check_cancelled, ctx.now, ctx.sleep)
+    seconds = min(timeout or _RETRY_SECONDS, _RETRY_SECONDS)
+    return retrying.with_retries(
+        retrying.RetryPolicy(seconds, ctx.report.progress, ctx.check_cancelled, ctx.now, ctx.sleep)
     )
 
 
-def patient(
+def retried(
     timeout_of: Callable[[Any], float | None] = lambda subject: None,
 ) -> Callable[[Operation], Operation]:
     """Run an operation `patiently`. Its last argument gives its `timeout_seconds`, if any."""
@@ -49,7 +49,7 @@ def patient(
     def decorate(operation: Operation) -> Operation:
         @functools.wraps(operation)
         def run(ctx: Context, *args: Any, **kwargs: Any) -> Any:
-            with patiently(ctx, timeout_of(args[-1])):
+            with with_retries(ctx, timeout_of(args[-1])):
                 return operation(ctx, *args, **kwargs)
 
         return cast(Operation, run)

@@ -43,7 +43,7 @@ class Collector:
             "the controller's own metrics", functools.partial(_own_metrics, controller)
         )
         self._prices = dataclasses.replace(
-            prices or Prices("off"), rented=controller.abilities.provisions
+            prices or Prices("off"), rented=controller.capabilities.provisions
         )
         self._snapshots: list[Snapshot] = []
         self._costs = polling.Poller("the prices", self._price)
@@ -64,7 +64,7 @@ class Collector:
             age = exposition.gauge("status_age_seconds", "Time since this status was asked for.")
             age.add_metric([], max(self._services.age, self._pools.age))
             found += [age, self._presence(seen)]
-            found += status.describe(seen.values(), self._controller.abilities.provisions)
+            found += status.describe(seen.values(), self._controller.capabilities.provisions)
             found += _for_services(seen, self._own.current or "")
             self._snapshots, left = list(seen.values()), started + seconds - time.monotonic()
             polling.refresh([self._costs], min(left, _PRICING_SECONDS))

@@ -8,7 +8,7 @@ from typing import Literal
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.model import hold as holds
 from pulumi_skyserve.model import statuses
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.redaction.redactor import Redactor
 
 LogTarget = Literal["replica", "controller", "load_balancer"]
@@ -56,7 +56,7 @@ class Stored:
 
     #: It has the form of `Submission.task`, and is None while a reserved version has no task yet.
     task: tasks.Task | None = dataclasses.field(default=None, repr=False)
-    mark: Mark = dataclasses.field(default_factory=Mark)
+    annotation: Annotation = dataclasses.field(default_factory=Annotation)
     #: The task carries its local files inside it.
     files_inside: bool = False
     #: The task as SkyPilot spells it, with its secrets and any files inside it.
@@ -66,7 +66,7 @@ class Stored:
     #: The keys that the server's admin policy changed. `task` has them as they were sent.
     altered: tuple[str, ...] = ()
     #: The task has lost its mark, so `mark` has only what the service's entrypoint tells.
-    unmarked: bool = False
+    annotation_lost: bool = False
 
     def carries_files_of(self, task: tasks.Task) -> bool:
         """Whether the files inside this task are exactly those that the other one names."""
@@ -76,7 +76,9 @@ class Stored:
 
     @property
     def secret_values(self) -> set[str]:
-        return tasks.secret_values(self.task.document, self.mark.hidden) if self.task else set()
+        return (
+            tasks.secret_values(self.task.document, self.annotation.hidden) if self.task else set()
+        )
 
     @functools.cached_property
     def redactor(self) -> Redactor:
@@ -106,7 +108,7 @@ class Snapshot:
     #: Set by a controller that has given up on the newest version. It is already redacted.
     rollout_error: str = ""
     #: Grows with each change, where a controller counts them.
-    revision: int = 0
+    change_count: int = 0
     #: The controller itself ends old replicas to make room for the newest version.
     makes_room: bool = False
     #: When a replica was first ready. SkyPilot doesn't record when a service was created.

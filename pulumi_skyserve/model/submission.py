@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.check import Check
-from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.redaction.redactor import Redactor
 
@@ -23,7 +23,7 @@ class Submission:
 
     #: The task is in normal form, with `content:<digest>` in place of each local path.
     task: tasks.Task = dataclasses.field(repr=False)
-    mark: Mark = dataclasses.field(default_factory=Mark)
+    annotation: Annotation = dataclasses.field(default_factory=Annotation)
     #: The files, by digest. A rollback lacks those that the checkout no longer has.
     content: Mapping[str, "files.Tree"] = dataclasses.field(default_factory=dict, repr=False)
     #: Only a controller that settles replicas before it routes to them uses the next two.
@@ -40,7 +40,7 @@ class Submission:
 
     @functools.cached_property
     def secret_values(self) -> set[str]:
-        return tasks.secret_values(self.task.document, self.mark.hidden) | self.other_secrets
+        return tasks.secret_values(self.task.document, self.annotation.hidden) | self.other_secrets
 
     @functools.cached_property
     def redactor(self) -> Redactor:

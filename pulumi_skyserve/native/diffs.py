@@ -2,9 +2,9 @@
 
 from pulumi.runtime.proto import provider_pb2
 
-from pulumi_skyserve.resources import paths, secrecy
+from pulumi_skyserve.resources import paths, secret_properties
 from pulumi_skyserve.resources.contract import Diff, Properties
-from pulumi_skyserve.resources.layout import PLACE
+from pulumi_skyserve.resources.state_format import PLACE
 from pulumi_skyserve.task.document import Key, value_at
 
 _Kind = provider_pb2.PropertyDiff
@@ -18,7 +18,7 @@ def response(diff: Diff, olds: Properties, news: Properties) -> provider_pb2.Dif
         deleteBeforeReplace=diff.delete_first,
         hasDetailedDiff=True,
     )
-    olds, news = secrecy.reveal(olds, olds), secrecy.reveal(news, news)
+    olds, news = secret_properties.reveal(olds, olds), secret_properties.reveal(news, news)
     shown = {key: _shown_at(key, olds, news) for key in diff.changed}
     # A replacement must be marked somewhere, and so must a change that no input shows.
     needed = diff.replaces or (() if any(shown.values()) else diff.changed)

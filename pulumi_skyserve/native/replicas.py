@@ -13,14 +13,14 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model import address
 from pulumi_skyserve.resources.contract import Diff, Properties
-from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.replica.handler import ReplicaHandler
+from pulumi_skyserve.resources.state_format import Checked
 
 
 @dataclasses.dataclass
 class _Siblings:
     #: The replica that each resource holds, by URN.
-    held: dict[str, int] = dataclasses.field(default_factory=dict)
+    attached: dict[str, int] = dataclasses.field(default_factory=dict)
     #: One of them changes at a time.
     changing: threading.Lock = dataclasses.field(default_factory=threading.Lock)
     #: A diff waits for a create's choice. It can't wait for a recycle, which would stall the run.
@@ -28,7 +28,7 @@ class _Siblings:
     failed: bool = False
 
     def with_taken(self, new: Checked, urn: str) -> Checked:
-        others = {replica for holder, replica in self.held.copy().items() if holder != urn}
+        others = {replica for each, replica in self.attached.copy().items() if each != urn}
         taken = sorted(others - {new.arguments.get("replica_id")})
         return Checked({"taken": taken, **new.arguments}, new.place)
 
@@ -48,9 +48,9 @@ class Replicas(ReplicaHandler):
         self._services: dict[tuple[str, address.Address], _Siblings] = {}
 
     def diff(self, ctx: Context, old: Any, new: Checked) -> Diff:
-        siblings = self._of(old.held.wanted.service, old.held.wanted.controller)
+        siblings = self._of(old.state.wanted.service, old.state.wanted.controller)
         with siblings.choosing:
-            siblings.held[old.urn] = old.held.attachment.replica_id
+            siblings.attached[old.urn] = old.state.attachment.replica_id
             new = siblings.with_taken(new, old.urn)
         return super().diff(ctx, old, new)
 
@@ -58,18 +58,18 @@ class Replicas(ReplicaHandler):
         siblings = self._wanted_by(new, address.LOCAL)
         with siblings.changing, siblings.choosing:
             made, outputs = super().create(ctx, siblings.with_taken(new, new.place.urn))
-            siblings.held[new.place.urn] = outputs["replica_id"]
+            siblings.attached[new.place.urn] = outputs["replica_id"]
         return made, outputs
 
     def update(self, ctx: Context, old: Any, new: Checked) -> Properties:
-        siblings = self._wanted_by(new, old.held.wanted.controller)
+        siblings = self._wanted_by(new, old.state.wanted.controller)
         with siblings.turn():
             outputs = super().update(ctx, old, siblings.with_taken(new, old.urn))
-            siblings.held[old.urn] = outputs["replica_id"]
+            siblings.attached[old.urn] = outputs["replica_id"]
         return outputs
 
     def delete(self, ctx: Context, old: Any, timeout: float | None = None) -> None:
-        with self._of(old.held.wanted.service, old.held.wanted.controller).changing:
+        with self._of(old.state.wanted.service, old.state.wanted.controller).changing:
             super().delete(ctx, old, timeout)
 
     def _wanted_by(self, new: Checked, default: address.Address) -> _Siblings:

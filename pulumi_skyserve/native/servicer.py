@@ -16,20 +16,20 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context, Run
 from pulumi_skyserve.native import config, diffs, quoting, registry
 from pulumi_skyserve.native.config import Config
-from pulumi_skyserve.resources import layout, values
+from pulumi_skyserve.resources import state_format, values
 from pulumi_skyserve.resources.contract import (
     SETTING,
     InterruptedWaitError,
+    ProgramInfo,
     Properties,
     ResourceOptions,
-    Setting,
 )
 from pulumi_skyserve.resources.engine import EngineReporter
-from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.service import importing
 from pulumi_skyserve.resources.service.handler import ServiceHandler
-from pulumi_skyserve.resources.service.record import Stored
+from pulumi_skyserve.resources.service.record import StoredState
 from pulumi_skyserve.resources.stack_state import StackState
+from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task.document import value_at, without
 
 Call = grpc.ServicerContext
@@ -85,7 +85,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def Check(
         self, request: provider_pb2.CheckRequest, context: Call
     ) -> provider_pb2.CheckResponse:
-        if request.news == request.olds and layout.VERSION in request.news:
+        if request.news == request.olds and state_format.VERSION in request.news:
             # An import, or `ignore_changes=["*"]`, hands back what was checked before.
             return provider_pb2.CheckResponse(inputs=request.news)
         ctx, secret = self._context(request.urn), values.secret_paths(request.news)
@@ -134,11 +134,11 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def Read(self, request: provider_pb2.ReadRequest, context: Call) -> provider_pb2.ReadResponse:
         urn = request.urn
         with _answering(context):
-            if layout.VERSION not in request.properties:
+            if state_format.VERSION not in request.properties:
                 return self._import(request)
             handler = registry.handler(urn)
             old = handler.state(values.decode(request.properties))
-            if isinstance(old, Stored):  # Pulumi's SDK gained this field after 3.216.
+            if isinstance(old, StoredState):  # Pulumi's SDK gained this field after 3.216.
                 old.checked = _told(old.checked, read=getattr(request, "timeout", 0))
             found = handler.read(self._context(urn), old)
             if found is None:
@@ -180,7 +180,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
                 "Only a Service or a Pool can be imported. Declare this resource and run "
                 "`pulumi up`, which disturbs no replica."
             )
-        at = Setting(registry.portable_urn(urn), config=self._config.settings)
+        at = ProgramInfo(registry.portable_urn(urn), config=self._config.settings)
         found = importing.discover(self._context(urn), handler, request.id, at)
         # The id stays as it was spelled, or a kept `import_` would import it again at every run.
         return provider_pb2.ReadResponse(
@@ -194,17 +194,17 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     def _setting(
         self, request: provider_pb2.CheckRequest, sent: str | None, secret: set[values.Path]
-    ) -> Setting:
+    ) -> ProgramInfo:
         """Only our Python classes send a setting. For other programs, the request must do."""
         if sent:
-            at = Setting.loads(sent)
+            at = ProgramInfo.loads(sent)
         else:
             self._unsaid.add(request.urn)
             news = values.decode(request.news)
             whole = [key for key in secret if isinstance(value_at(news, key), dict | list)]
             whole += [key for key in secret if len(key) == 1]
             options = ResourceOptions(delete_first=_is_named_verbatim(request))
-            at = Setting(
+            at = ProgramInfo(
                 "", wrapped=tuple(sorted(secret)), late=tuple(sorted(set(whole))), options=options
             )
         urn = registry.portable_urn(request.urn)

@@ -46,7 +46,7 @@ def of(task: tasks.Task, prices: Prices) -> Estimate:
     return Estimate(
         span=Span(total(*least).low, max(total(*counts).high for counts in dearest)),
         at_minimum=round(likely * task.num_nodes, 6),
-        peak=total(most[0], most[1] + scaling.stand_ins).high,
+        peak=total(most[0], most[1] + scaling.fallback_replicas).high,
         assumptions=tuple(dict.fromkeys([*primary.assumptions, *fallback.assumptions])),
         unpriced=unpriced,
     )

@@ -7,9 +7,9 @@ from typing import Generic, TypeVar
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.resources import layout, naming, paths, secrecy
-from pulumi_skyserve.resources.contract import INEXACT, Diff, Properties, Refreshed, Setting
-from pulumi_skyserve.resources.layout import Checked, Place
+from pulumi_skyserve.resources import naming, paths, secret_properties, state_format
+from pulumi_skyserve.resources.contract import INEXACT, Diff, ProgramInfo, Properties, Refreshed
+from pulumi_skyserve.resources.state_format import Checked, Place
 from pulumi_skyserve.task.document import Key, copied, leaves, value_at
 from pulumi_skyserve.task.errors import spell
 
@@ -32,7 +32,9 @@ class Handler(abc.ABC, Generic[State]):
     #: The word for this type in an owner's name.
     kind: tasks.Kind = "service"
 
-    def check(self, ctx: Context, olds: Properties, news: Properties, at: Setting) -> Properties:
+    def check(
+        self, ctx: Context, olds: Properties, news: Properties, at: ProgramInfo
+    ) -> Properties:
         """From the stored inputs (none for a create) and the program's arguments, new inputs."""
         if at.deploys:
             ctx.run.deploys.set()
@@ -41,14 +43,18 @@ class Handler(abc.ABC, Generic[State]):
         place = Place(at.urn, owner, at.wrapped, at.late, options=at.options)
         if at.skipped:
             return self.encode(before or Checked({}, dataclasses.replace(place, skipped=True)))
-        arguments = secrecy.reveal(news, olds)  # `ignore_changes` copies placeholders.
+        arguments = secret_properties.reveal(news, olds)  # `ignore_changes` copies placeholders.
         _refuse_rounded(arguments)
         if controller := at.controller(arguments.get("controller"), self.kind):
             arguments = {**arguments, "controller": controller}
         return self.encode(self.prepare(ctx, Checked(arguments, place), before, at))
 
     def checked(self, inputs: Properties) -> Checked:
-        return self.migrate(inputs) if layout.is_format_1(inputs) else layout.decode(inputs)
+        return (
+            self.migrate(inputs)
+            if state_format.is_format_1(inputs)
+            else state_format.decode(inputs)
+        )
 
     def encode(self, checked: Checked) -> Properties:
         """A secret that another resource supplies stays where it is, so that its shape may vary."""
@@ -58,22 +64,26 @@ class Handler(abc.ABC, Generic[State]):
         }
         always = self.secret_places(checked)
         searched = [name for name in arguments if (name,) not in always and name not in _SHOWN]
-        copies = secrecy.holding({n: arguments[n] for n in searched}, self.secret_values(checked))
+        copies = secret_properties.holding(
+            {n: arguments[n] for n in searched}, self.secret_values(checked)
+        )
         secret = wrapped | always | copies
         in_place = {
             late
             for late in place.late
             if late not in always and any(key[: len(late)] == late for key in secret)
         }
-        return layout.encode(checked, secrecy.conceal(arguments, secret, in_place))
+        return state_format.encode(checked, secret_properties.conceal(arguments, secret, in_place))
 
     @abc.abstractmethod
-    def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
+    def prepare(
+        self, ctx: Context, given: Checked, before: Checked | None, at: ProgramInfo
+    ) -> Checked:
         """Check the arguments and complete them. It calls `keep_ignored`."""
 
     def migrate(self, inputs: Properties) -> Checked:
         """Read inputs of format 1. A type that is newer than that format has none."""
-        raise layout.damaged(layout.SEALED)
+        raise state_format.damaged(state_format.SEALED)
 
     def secret_places(self, checked: Checked) -> set[Key]:
         """The places among the arguments that are secret, whether or not they came so."""
@@ -126,7 +136,7 @@ def keep_ignored(given: Checked, before: Checked | None) -> Checked:
         for pattern in ignored:
             arguments = copied(arguments, before.arguments, pattern)
         wrapped.update(key for key in before.place.wrapped if paths.overlaps(ignored, key))
-    for key in secrecy.placeholders(arguments) if ignored else ():
+    for key in secret_properties.placeholders(arguments) if ignored else ():
         if paths.overlaps(ignored, key):
             raise SkyServeError(
                 f"{spell(key)}: `ignore_changes` keeps this secret, but a replacement isn't told "

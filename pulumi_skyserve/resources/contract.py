@@ -36,7 +36,7 @@ class ResourceOptions:
 
 
 @dataclasses.dataclass(frozen=True)
-class Setting:
+class ProgramInfo:
     """What `check` needs besides the arguments, and the engine doesn't tell a dynamic provider."""
 
     urn: str
@@ -58,7 +58,7 @@ class Setting:
     options: ResourceOptions = dataclasses.field(default_factory=ResourceOptions)
 
     @classmethod
-    def loads(cls, text: str) -> "Setting":
+    def loads(cls, text: str) -> "ProgramInfo":
         return msgspec.json.decode(text, type=cls)
 
     def controller(self, argument: Any, kind: tasks.Kind = "service") -> Any:

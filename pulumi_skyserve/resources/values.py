@@ -6,9 +6,9 @@ from typing import Any
 from google.protobuf import struct_pb2
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.resources import secrecy
+from pulumi_skyserve.resources import secret_properties
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties
-from pulumi_skyserve.resources.secrecy import SECRET, SIGNATURE
+from pulumi_skyserve.resources.secret_properties import SECRET, SIGNATURE
 from pulumi_skyserve.task.document import present
 from pulumi_skyserve.task.errors import spell
 
@@ -42,7 +42,7 @@ def encode(properties: Mapping[str, Any], secret: set[Path]) -> struct_pb2.Struc
         if isinstance(value, Mapping) and SIGNATURE in value:
             return value
         if value is not None and path in secret:
-            return secrecy.wrap(_unwrapped(value))
+            return secret_properties.wrap(_unwrapped(value))
         if isinstance(value, Mapping):
             return {name: wrap(item, (*path, name)) for name, item in value.items()}
         if isinstance(value, list):

@@ -8,7 +8,7 @@ from pulumi_skyserve.task.secret_places import redacted, secret_keys, secret_val
 from pulumi_skyserve.task.sources import (
     CONTENT,
     REPLICA_WORKDIR,
-    UNSEEN,
+    UNKNOWN_CONTENT,
     destination,
     local_sources,
     replica_sources,

@@ -190,3 +190,11 @@ def _differences(old: Any, new: Any, key: Key) -> Iterator[Key]:
         old, new = old or "/", new or "/"
     if canonical(whole(old)) != canonical(whole(new)):
         yield key
+
+
+def read_json(text: str) -> Any:
+    """The value in a string of strict JSON. Raises ValueError."""
+    try:
+        return whole(plain(json.loads(text)))
+    except (ValueError, RecursionError):
+        raise ValueError("is a string, so it must be valid JSON. Or write it as a map.") from None

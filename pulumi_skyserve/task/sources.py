@@ -9,7 +9,7 @@ from pulumi_skyserve.task.normal import mounts
 
 CONTENT = "content:"
 #: This stands for a local source that `sky` uploaded, since SkyPilot can't tell us its content.
-UNSEEN = f"{CONTENT}unknown"
+UNKNOWN_CONTENT = f"{CONTENT}unknown"
 
 WORKDIR = ("workdir",)
 #: Where the workdir lands on a replica.

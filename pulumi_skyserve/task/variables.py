@@ -12,12 +12,12 @@ from pulumi_skyserve.task.document import (
     as_map,
     canonical,
     present,
+    read_json,
     strings,
     value_at,
     whole,
 )
 from pulumi_skyserve.task.errors import Problem
-from pulumi_skyserve.task.normal import sections
 
 NAME = "[a-zA-Z_][a-zA-Z0-9_]*"
 REFERENCE_PREFIX = "secrets:"
@@ -116,7 +116,7 @@ class _Filler:
         """Escape values that land inside JSON strings, unless they are meant as JSON."""
         escaped = self._text(text, key, lambda value: json.dumps(value)[1:-1])
         try:
-            sections.read_json(escaped)
+            read_json(escaped)
         except ValueError:
             return self._text(text, key)
         return escaped

@@ -7,7 +7,7 @@ from typing import Any
 
 from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.declared import DEFAULTS
-from pulumi_skyserve.task.document import Document, Kind, as_map
+from pulumi_skyserve.task.document import Document, Kind, as_map, read_json
 from pulumi_skyserve.task.normal import accelerators, resources, sections
 
 
@@ -50,7 +50,7 @@ class Scaling:
         return self.max_replicas + self.num_overprovision
 
     @property
-    def stand_ins(self) -> int:
+    def fallback_replicas(self) -> int:
         """How many such extra on-demand replicas there can be, on top of `most`."""
         return max(0, self.max_replicas - self.base_on_demand) if self.dynamic_on_demand else 0
 
@@ -130,7 +130,7 @@ class Task:
         body = probe.get("post_data")
         if isinstance(body, str):
             with contextlib.suppress(ValueError):
-                body = sections.read_json(body)
+                body = read_json(body)
         return Probe(
             path=probe["path"],
             initial_delay_seconds=probe["initial_delay_seconds"],

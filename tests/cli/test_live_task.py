@@ -8,7 +8,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import live_task
 from pulumi_skyserve.model import effects
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.redaction import earlier_secrets
 from pulumi_skyserve.task.document import replaced, strings
@@ -38,8 +38,8 @@ def document(key="hunter22", other="swordfish", **keys):
     }
 
 
-def live(written, **mark):
-    stored = Stored(tasks.parse(written), Mark(**mark))
+def live(written, **annotation):
+    stored = Stored(tasks.parse(written), Annotation(**annotation))
     return Snapshot("web", "service", "READY", 1, "hash", load_stored=lambda: stored)
 
 

@@ -9,7 +9,7 @@ import trustme
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import by_hand, live_task
+from pulumi_skyserve.lifecycle import live_task, manual_changes
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.model import hold
@@ -31,7 +31,7 @@ def test_a_printed_task_is_applied_and_edited_without_its_files_or_secrets(
     run, engine, app, tmp_path, local
 ):
     endpoint = engine.up(**WEB, triggers=[1])["endpoint"]
-    before, mark = traffic.get(endpoint), local.find("web", "service").stored.mark
+    before, annotation = traffic.get(endpoint), local.find("web", "service").stored.annotation
     shutil.rmtree(app)
     file = tmp_path / "live.yaml"
 
@@ -49,8 +49,12 @@ def test_a_printed_task_is_applied_and_edited_without_its_files_or_secrets(
     assert (after["label"], after["key"], after["weights"]) == ("next", "rotated-key", "first")
     assert text.index("secrets.API_KEY: changed (secret)") < text.index("version 2")
     assert "hunter22" not in text + file.read_text() and "rotated-key" not in text
-    now = local.find("web", "service").stored.mark
-    assert (now.owner, now.token, now.paths) == (mark.owner, mark.token, mark.paths)
+    now = local.find("web", "service").stored.annotation
+    assert (now.owner, now.token, now.paths) == (
+        annotation.owner,
+        annotation.token,
+        annotation.paths,
+    )
 
     document = tasks.load(file)
     file.write_text(tasks.dumps({**document, "workdir": "content:0123"}))
@@ -122,5 +126,5 @@ def test_a_change_that_arrives_after_the_plan_is_not_undone(engine, local):
     scaled = Desired("web", local.address, live_task.scaled(stale.stored.task, 2))
 
     with pytest.raises(SkyServeError, match="Someone changed it after this plan was made"):
-        by_hand.apply(Context(Report()), stale, scaled, Prices("off"))
+        manual_changes.apply(Context(Report()), stale, scaled, Prices("off"))
     assert local.find("web", "service").stored.task.envs == {"LABEL": "newer"}

@@ -14,8 +14,10 @@ from tests.conformance import driving
 
 OLD = driving.submission(driving.service(secrets={"TOKEN": "hush"}))
 NEW = driving.submission(driving.service(secrets={"TOKEN": "hush-more"}))
-MARK = dataclasses.replace(OLD.mark, earlier_secrets=earlier_secrets.remember((), ["gone"], "h"))
-LIVE = Snapshot("a", "service", "READY", 1, "h", load_stored=lambda: Stored(OLD.task, MARK))
+ANNOTATION = dataclasses.replace(
+    OLD.annotation, earlier_secrets=earlier_secrets.remember((), ["gone"], "h")
+)
+LIVE = Snapshot("a", "service", "READY", 1, "h", load_stored=lambda: Stored(OLD.task, ANNOTATION))
 QUOTED = "from hush to hush-\x1b[0mmore"
 
 

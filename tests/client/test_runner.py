@@ -46,7 +46,7 @@ def server():
 
 @pytest.fixture(autouse=True)
 def clock():
-    with Clock().patiently() as made:
+    with Clock().with_retries() as made:
         yield made
 
 

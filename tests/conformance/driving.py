@@ -11,7 +11,7 @@ import tenacity
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.submission import Submission
 
 APP = pathlib.Path(__file__).with_name("app.py")
@@ -32,9 +32,9 @@ def service(replicas=1, **keys):
 def submission(document, base=APP.parent, hidden=(), inside=False):
     parsed = tasks.parse(document).document
     pinned, trees = files.pin(parsed, base)
-    mark = Mark(OWNER, "token-1", uuid.uuid4().hex, hidden, tasks.local_sources(parsed))
+    annotation = Annotation(OWNER, "token-1", uuid.uuid4().hex, hidden, tasks.local_sources(parsed))
     content = {tree.digest: tree for tree in trees.values()}
-    return Submission(tasks.from_stored(pinned), mark, content, files_inside=inside)
+    return Submission(tasks.from_stored(pinned), annotation, content, files_inside=inside)
 
 
 def until(look, wanted=bool, seconds=120):

@@ -11,7 +11,7 @@ def test_a_pool_grows_around_its_first_worker_and_goes(controller):
         before = controller.find(name, "pool")
         assert (before.kind, before.endpoint, before.replicas[0].used_by) == ("pool", None, ())
         assert before.stored.task.document == first.task.document
-        assert before.stored.mark == first.mark
+        assert before.stored.annotation == first.annotation
         assert controller.find(name, "service") is None
         assert "set up\n" in "".join(controller.logs(before, "replica", 1))
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.interface import MarkRewriter
+from pulumi_skyserve.client.interface import AnnotationRewriter
 from tests.conformance import driving
 
 
@@ -21,7 +21,10 @@ def roll(controller, name, sent, mode="rolling"):
     assert version == before.version + 1
     after = driving.rolled_out(controller, name, version, sent.task.scaling.min_replicas)
     assert after.hash == before.hash
-    assert (after.stored.task.document, after.stored.mark) == (sent.task.document, sent.mark)
+    assert (after.stored.task.document, after.stored.annotation) == (
+        sent.task.document,
+        sent.annotation,
+    )
     return after
 
 
@@ -39,13 +42,13 @@ def plain(controller, name):
 
 def test_a_mark_is_rewritten_in_place(controller, name):
     before = healthy(controller, name)
-    mark = dataclasses.replace(before.stored.mark, owner="another", token="token-2")
-    assert isinstance(controller, MarkRewriter) == controller.abilities.rewrites_mark
-    if not isinstance(controller, MarkRewriter):
+    annotation = dataclasses.replace(before.stored.annotation, owner="another", token="token-2")
+    assert isinstance(controller, AnnotationRewriter) == controller.capabilities.rewrites_annotation
+    if not isinstance(controller, AnnotationRewriter):
         return
-    controller.rewrite_mark(before, mark)
+    controller.rewrite_annotation(before, annotation)
     after = controller.find(name, "service")
-    assert after.stored.mark == mark
+    assert after.stored.annotation == annotation
     assert after.stored.task.document == before.stored.task.document
     assert (after.version, driving.ready_ids(after)) == (before.version, driving.ready_ids(before))
 
@@ -81,10 +84,10 @@ def test_new_files_replace_the_replicas(controller, name, tmp_path):
     slower = driving.service(workdir=".", service={"readiness_probe": "/other"})
     last = roll(controller, name, driving.submission(slower, tmp_path), "blue_green")
     kept = driving.ready_ids(last) == driving.ready_ids(after)
-    assert kept == controller.abilities.keeps_replicas_with_files
+    assert kept == controller.capabilities.keeps_replicas_with_files
 
     inside = roll(controller, name, driving.submission(slower, tmp_path, inside=True))
-    assert inside.stored.files_inside != controller.abilities.keeps_replicas_with_files
+    assert inside.stored.files_inside != controller.capabilities.keeps_replicas_with_files
     (row,) = [row for row in inside.replicas if row.ready]
     assert driving.get(f"{row.endpoint}/file/page") == "new"
 

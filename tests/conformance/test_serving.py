@@ -68,7 +68,7 @@ def test_status_describes_it(shop):
 
 def test_the_task_and_note_come_back_as_sent(shop):
     assert shop.live.stored.task.document == shop.sent.task.document
-    assert shop.live.stored.mark == shop.sent.mark
+    assert shop.live.stored.annotation == shop.sent.annotation
     assert "hush" not in repr(shop.live) + repr(shop.live.stored)
 
 
@@ -106,7 +106,7 @@ def test_a_second_create_is_refused_and_harms_nothing(controller, shop):
     with pytest.raises(errors.RefusedError, match=shop.name):
         controller.create(shop.name, driving.submission(driving.service()))
     live = controller.find(shop.name, "service")
-    assert (live.hash, live.stored.mark) == (shop.live.hash, shop.sent.mark)
+    assert (live.hash, live.stored.annotation) == (shop.live.hash, shop.sent.annotation)
     assert shop.get("/file/page") == "from the workdir"
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from pulumi_skyserve.controller.store.database import FORMAT_VERSION
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.resources import layout
+from pulumi_skyserve.resources import state_format
 from tests.support import machine, wait_until
 
 RECORDED = sorted(path.parent for path in Path(__file__).parent.glob("*/stack.json"))
@@ -49,10 +49,10 @@ def test_todays_formats_are_among_those_recorded():
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
             databases.add(database.execute("PRAGMA user_version").fetchone()[0])
 
-    assert layout.FORMAT_VERSION in states
+    assert state_format.FORMAT_VERSION in states
     assert FORMAT_VERSION in databases
 
 
 def test_a_state_from_a_newer_release_is_refused():
     with pytest.raises(SkyServeError, match="Upgrade the package"):
-        layout.is_format_1({"format_version": layout.FORMAT_VERSION + 1})
+        state_format.is_format_1({"format_version": state_format.FORMAT_VERSION + 1})

@@ -16,7 +16,7 @@ from benchmarks.harness import scratch_home
 from pulumi_skyserve import about
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
-from pulumi_skyserve.resources import layout
+from pulumi_skyserve.resources import state_format
 from tests.lab.lab import Lab
 from tests.metrics.helpers import free_port
 from tests.native.helpers import DYNAMIC, NATIVE, live
@@ -77,7 +77,7 @@ def upgrade(earlier, folder, module, controller):
         assert running.package_version == about.VERSION and running.balancer_pid
     assert traffic.get(endpoint, "/env", name="TOKEN") == "hidden-token"
     stored = [r[side] for r in stack.resources() if r["custom"] for side in ("inputs", "outputs")]
-    assert {each[layout.VERSION] for each in stored} == {layout.FORMAT_VERSION}
+    assert {each[state_format.VERSION] for each in stored} == {state_format.FORMAT_VERSION}
     assert "hidden-" not in stack.transcript
     stack.destroy()
     assert not any(processes())

@@ -12,7 +12,12 @@ import time
 import psutil
 
 from pulumi_skyserve.client import connect
-from pulumi_skyserve.client.errors import BlipError, RefusedError, UnreachableError, UnreadError
+from pulumi_skyserve.client.errors import (
+    RefusedError,
+    TransientError,
+    UnreachableError,
+    UnreadError,
+)
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import address
@@ -21,7 +26,7 @@ from tests.support import machine, proxy, wait_until
 from tests.support.engine import Engine, Entry, stored
 from tests.support.stack import Stack
 
-WRITES = ("create", "update", "terminate", "rewrite_mark")
+WRITES = ("create", "update", "terminate", "rewrite_annotation")
 
 
 class Killed(BaseException):
@@ -30,8 +35,8 @@ class Killed(BaseException):
 
 #: What a call raises under each fault. The client waits out only the first two.
 ERRORS = {
-    "blip": UnreadError,
-    "cut reply": BlipError,
+    "transient": UnreadError,
+    "cut reply": TransientError,
     **dict.fromkeys(["lost reply", "timeout", "outage"], UnreachableError),
     **dict.fromkeys(["refusal", "refusals"], RefusedError),
     **dict.fromkeys(["killed before", "killed after"], Killed),
@@ -171,7 +176,7 @@ class Local(Modelled):
     faults = (
         *[("cancelled", 9), ("killed before", 3), ("killed after", 6), ("lost reply", 3)],
         *[("timeout", 2), ("refusal", 3), ("refusals", 2), ("late", 3), ("by hand", 3)],
-        *[("blip", 1), ("cut reply", 1), ("outage", 1), ("controller killed", 1)],
+        *[("transient", 1), ("cut reply", 1), ("outage", 1), ("controller killed", 1)],
     )
 
     def __init__(self, home):

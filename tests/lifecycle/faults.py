@@ -15,10 +15,9 @@ from pathlib import Path
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.home import Home
-from pulumi_skyserve.lifecycle import by_hand, teardown
+from pulumi_skyserve.lifecycle import conditions, manual_changes, teardown
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.options import ServiceOptions
 from tests.lab import Lab
@@ -152,7 +151,7 @@ class World:
         if "Nothing of this create" in text or "nothing is left running" in text:
             assert strays <= before.keys(), "a create left a service, and said that it had not"
         if not fault:
-            self._remove_strays([after[name] for name in strays], outcome)
+            self._remove_orphans([after[name] for name in strays], outcome)
         return outcome
 
     def _judge_green(self, command, text, hotfix_served):
@@ -196,11 +195,11 @@ class World:
             )
             assert replaced or moved, "a service that the program still has was deleted"
 
-    def _remove_strays(self, strays, outcome):
+    def _remove_orphans(self, strays, outcome):
         """Do as the run advises. A green run must advise it for each of them."""
         for seen in strays:
             if f"pulumi-skyserve down {seen.name}" in outcome.text:
-                self.counts["strays reported"] += 1
+                self.counts["orphans reported"] += 1
                 teardown.remove(self.context, self.clean, seen, purge=False)
             else:
                 assert not outcome.green, f"{seen.name} is in no state, and was not reported"
@@ -233,7 +232,7 @@ class World:
         task = tasks.Task(live.stored.task.document | {"envs": {"LABEL": self.hotfix}})
         options = ServiceOptions(settle_seconds=0, wait=wait)
         hotfix = Desired(live.name, self.clean.address, task, options=options)
-        by_hand.apply(self.context, live, hotfix)
+        manual_changes.apply(self.context, live, hotfix)
 
     def _supersede(self):
         """Apply a task by hand to a service that is being created. Return whether there is one."""
@@ -246,7 +245,7 @@ class World:
 
     def _services(self):
         staying = [s for s in self.clean.status("service") if s.status != statuses.SHUTTING_DOWN]
-        return {s.name: s for s in staying if f"/{self.stack}/" in s.stored.mark.owner}
+        return {s.name: s for s in staying if f"/{self.stack}/" in s.stored.annotation.owner}
 
     def _current(self):
         return self._services().get(self.driver.recorded()[0])
@@ -270,7 +269,7 @@ def _is_bad_label(label):
 def _is_at_rest(live):
     if live.stored.task is None:
         return True
-    outcome = conditions.judge(live, conditions.Goal.resuming(live, live.stored.task))
+    outcome = conditions.rollout_status(live, conditions.Goal.resuming(live, live.stored.task))
     return not isinstance(outcome, conditions.Waiting)
 
 

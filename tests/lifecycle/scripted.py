@@ -4,7 +4,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model import address, hold
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 from tests.support.engine import Report
 
@@ -12,12 +12,12 @@ TASK = tasks.parse({"service": {"replicas": 2}, "resources": {"ports": 8080}, "r
 SKYLET = address.parse("grpc://127.0.0.1:1")
 
 
-def snapshot(*rows, name="llm", status="READY", version=2, task=TASK, mark=None, **fields):
+def snapshot(*rows, name="llm", status="READY", version=2, task=TASK, annotation=None, **fields):
     """Each row is `(version, status)`."""
     replicas = tuple(ReplicaRow(i, *row) for i, row in enumerate(rows, 1))
     active = tuple(sorted({row.version for row in replicas if row.ready}))
     defaults = {"hash": "h", "active_versions": active, "endpoint": "http://127.0.0.1:1"}
-    stored = Stored(task, mark or Mark())
+    stored = Stored(task, annotation or Annotation())
     if task and hold.of(task):
         defaults["mentions"] = hold.HEADER.__eq__
     return Snapshot(

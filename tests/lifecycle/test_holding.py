@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import by_hand, operations
+from pulumi_skyserve.lifecycle import conditions, manual_changes, operations, releasing
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.ownership import releasing
-from pulumi_skyserve.lifecycle.rollout import conditions, hold_size, loop
+from pulumi_skyserve.lifecycle.plan import hold_size
+from pulumi_skyserve.lifecycle.rollout import loop
 from pulumi_skyserve.lifecycle.rollout.steps import hold as hold_steps
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.rollout.steps.send import Update
@@ -123,7 +123,7 @@ def test_the_users_own_probe_and_delay_judge_a_held_replica(probes, kind, words)
     for now, fault in probes:
         shown = shown.after(fault, now)
 
-    outcome = hold_steps.judge(
+    outcome = hold_steps.held_status(
         snapshot(HELD), conditions.Goal("h", 2, TASK, held=1), {1: shown}, 1.5
     )
 
@@ -214,7 +214,7 @@ def test_a_task_that_an_older_replica_serves_unbeknown_is_not_stuck_in_a_hold(en
     engine.current = None
     stuck = local.find("taken", "service").stored.task.document | {"setup": "sleep 600"}
     hotfix = Desired("taken", local.address, tasks.Task(stuck), options=ServiceOptions(wait=False))
-    by_hand.apply(Context(Report()), local.find("taken", "service"), hotfix)
+    manual_changes.apply(Context(Report()), local.find("taken", "service"), hotfix)
 
     assert traffic.get(engine.up(**program)["endpoint"]) == before
 

@@ -13,7 +13,7 @@ from pulumi_skyserve.lifecycle.plan import decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.resources import catalog
-from pulumi_skyserve.resources.contract import UNKNOWN, Setting
+from pulumi_skyserve.resources.contract import UNKNOWN, ProgramInfo
 from pulumi_skyserve.resources.service import resolve
 from pulumi_skyserve.resources.service.inputs import ServiceInputs
 from tests.support.engine import Report, stored
@@ -33,8 +33,8 @@ def desired(given, was=None, kind="service", urn=URN):
     given = {name: value for name, value in given.items() if value is not None}
     handler = catalog.handler(kind.title())
     existing = {"place": {"urn": urn, "wrapped": []}} if was else {}
-    inputs = handler.check(Context(Report()), existing, given, Setting(urn))
-    return resolve.desired(kind, handler.checked(stored(inputs)), was, judge=True)
+    inputs = handler.check(Context(Report()), existing, given, ProgramInfo(urn))
+    return resolve.desired(kind, handler.checked(stored(inputs)), was, validate=True)
 
 
 def state(given, kind="service", **fields):
@@ -169,10 +169,10 @@ def test_the_controller_comes_from_the_first_setting(monkeypatch):
     monkeypatch.setenv("SKYSERVE_CONTROLLER", "ssh://env")
     config = {"controller": "ssh://stack", "pool_controller": "ssh://pools"}
     chosen = [
-        Setting(URN, config=config).controller("ssh://argument", "pool"),
-        Setting(URN, config=config).controller(None, "pool"),
-        Setting(URN, config=config).controller(None, "service"),
-        Setting(URN).controller(None, "pool"),
+        ProgramInfo(URN, config=config).controller("ssh://argument", "pool"),
+        ProgramInfo(URN, config=config).controller(None, "pool"),
+        ProgramInfo(URN, config=config).controller(None, "service"),
+        ProgramInfo(URN).controller(None, "pool"),
     ]
     assert chosen == ["ssh://argument", "ssh://pools", "ssh://stack", "ssh://env"]
 

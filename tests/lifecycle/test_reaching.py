@@ -112,7 +112,7 @@ def test_a_new_endpoint_whose_name_resolves_late_is_waited_for(serve, resolves):
     seen = snapshot((1, "READY"), (1, "READY"), version=1, endpoint=url)
 
     def create(name, sent):
-        stored = dataclasses.replace(seen.stored, mark=sent.mark)
+        stored = dataclasses.replace(seen.stored, annotation=sent.annotation)
         controller.world = lambda _: [dataclasses.replace(seen, load_stored=lambda: stored)]
 
     controller = Scripted(list)

@@ -11,11 +11,11 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import listings, operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.ownership import strays
+from pulumi_skyserve.lifecycle.ownership import orphans
 from pulumi_skyserve.lifecycle.plan import preview
 from pulumi_skyserve.lifecycle.plan.decision import Action
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from tests.lifecycle.faults import PROGRAM
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 from tests.support import traffic, wait_until
@@ -66,28 +66,28 @@ def test_a_preview_starts_no_local_controller_and_says_what_it_could_not_see(eng
 
 
 def test_the_glances_of_a_run_share_one_allowance_and_a_late_answer_still_serves(monkeypatch):
-    monkeypatch.setattr(listings, "GLANCE_SECONDS", 0.05)
+    monkeypatch.setattr(listings, "QUICK_STATUS_SECONDS", 0.05)
     answer, waits, wait = threading.Event(), [], listings.futures.wait
     monkeypatch.setattr(listings.futures, "wait", lambda f, s: waits.append(s) or wait(f, s))
     controller = Scripted(lambda _: answer.wait(60) and [])
 
-    assert all(preview.glance(controller.ctx, STATE) is None for _ in range(3))
+    assert all(preview.quick_status(controller.ctx, STATE) is None for _ in range(3))
 
     assert waits == [0.05, 0, 0]
     assert len(controller.report.lines) == 1
     answer.set()
-    wait_until(lambda: preview.glance(controller.ctx, STATE) == {})
+    wait_until(lambda: preview.quick_status(controller.ctx, STATE) == {})
 
 
 def test_a_run_that_deploys_waits_for_a_slow_controller_and_fails_without_one(monkeypatch):
-    monkeypatch.setattr(listings, "GLANCE_SECONDS", 0)
+    monkeypatch.setattr(listings, "QUICK_STATUS_SECONDS", 0)
     slow, silent = Scripted(lambda _: []), Scripted(lambda _: UnreachableError("No answer."))
     for controller in (slow, silent):
         controller.ctx.run.deploys.set()
 
-    assert preview.glance(slow.ctx, STATE) == {}
+    assert preview.quick_status(slow.ctx, STATE) == {}
     with pytest.raises(SkyServeError, match="can't tell that 'llm' serves"):
-        preview.glance(silent.ctx, STATE)
+        preview.quick_status(silent.ctx, STATE)
 
 
 def test_a_service_that_has_lost_every_replica_is_warned_of():
@@ -171,7 +171,7 @@ def test_strays_are_told_from_siblings_and_from_other_stacks(recorded, reported)
         "theirs": "team/tests/dev/service/llm",
     }
     live = [
-        snapshot(READY, READY, name=name, mark=Mark(owner), mentions=owner.__contains__)
+        snapshot(READY, READY, name=name, annotation=Annotation(owner), mentions=owner.__contains__)
         for name, owner in owners.items()
     ]
     stack = type("Stack", (), {"label": "tests/dev/", "recorded": lambda _: recorded})()
@@ -188,17 +188,17 @@ def test_strays_are_told_from_siblings_and_from_other_stacks(recorded, reported)
 def test_the_state_is_read_only_once_no_sibling_can_explain_a_service(last, exports):
     owners = {"llm": DESIRED.owner, "sibling": "tests/dev/service/sibling"}
     listing = {
-        name: snapshot(READY, name=name, mark=Mark(owner), mentions=owner.__contains__)
+        name: snapshot(READY, name=name, annotation=Annotation(owner), mentions=owner.__contains__)
         for name, owner in owners.items()
     }
     reads, report = [], Report()
     recorded = {"recorded": lambda _: reads.append(1) or {"llm"}}
     ctx = Context(report, stack=type("Stack", (), {"label": "tests/dev/", **recorded})())
-    ctx.run.met.declared = 2
+    ctx.run.siblings.declared = 2
 
-    strays.report(ctx, DESIRED, listing, patience=0)
+    orphans.report(ctx, DESIRED, listing, wait_seconds=0)
     assert not reads
     coming = dataclasses.replace(DESIRED, name=last, owner=f"tests/dev/service/{last}")
-    strays.report(ctx, coming, listing, patience=0)
+    orphans.report(ctx, coming, listing, wait_seconds=0)
 
     assert len(reads) == len(report.lines) == exports

@@ -15,17 +15,17 @@ from pulumi_skyserve.client.errors import (
     UnreadError,
 )
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import operations, teardown
+from pulumi_skyserve.lifecycle import conditions, operations, teardown
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout import conditions, loop, submit
+from pulumi_skyserve.lifecycle.rollout import loop, submit
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.rollout.steps.send import Resume, Update
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.check import Check
-from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.model.submission import Submission
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
@@ -61,7 +61,7 @@ STATE = State(DESIRED, "scripted", "h", "token", {})
     ],
 )
 def test_verdicts(seen, kind, words):
-    outcome = conditions.judge(seen, GOAL)
+    outcome = conditions.rollout_status(seen, GOAL)
     assert isinstance(outcome, kind)
     assert words in getattr(outcome, "text", "")
 
@@ -275,7 +275,7 @@ def test_an_unfamiliar_status_is_shown_as_given_and_is_not_ready():
     assert outputs["replica_info"][1]["status"] == "HIBERNATING"
 
 
-@pytest.mark.parametrize("live", [{"hash": "another"}, {"mark": Mark("you", "yours")}])
+@pytest.mark.parametrize("live", [{"hash": "another"}, {"annotation": Annotation("you", "yours")}])
 def test_a_delete_skips_what_is_not_ours(live):
     controller = Scripted(lambda _: [snapshot(NEW, **live)])
 

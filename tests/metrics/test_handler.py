@@ -14,7 +14,7 @@ import yaml
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.resources.contract import UNKNOWN, Setting
+from pulumi_skyserve.resources.contract import UNKNOWN, ProgramInfo
 from pulumi_skyserve.resources.exporter.handler import ExporterHandler
 from pulumi_skyserve.resources.exporter.outputs import ExporterOutputs
 from tests.metrics import helpers
@@ -28,7 +28,7 @@ CTX = Context(mock.Mock())
 
 
 def checked(olds=None, wrapped=(), config=None, **arguments):
-    return HANDLER.check(CTX, olds or {}, arguments, Setting(URN, "org", config or {}, wrapped))
+    return HANDLER.check(CTX, olds or {}, arguments, ProgramInfo(URN, "org", config or {}, wrapped))
 
 
 def check(*olds, **arguments):

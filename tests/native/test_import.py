@@ -6,10 +6,10 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import importing
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.lifecycle.ownership import importing
 from pulumi_skyserve.resources import catalog
-from pulumi_skyserve.resources.contract import Setting
+from pulumi_skyserve.resources.contract import ProgramInfo
 from pulumi_skyserve.resources.service import importing as resources
 from pulumi_skyserve.resources.service.handler import SERVICE
 from pulumi_skyserve.resources.service.inputs import ServiceInputs
@@ -32,7 +32,7 @@ def apply(folder, name, task):
 
 def discover(import_id, kind="service", report=None):
     ctx = Context(report or Report())
-    return resources.discover(ctx, catalog.handler(kind.title()), import_id, Setting(URN))
+    return resources.discover(ctx, catalog.handler(kind.title()), import_id, ProgramInfo(URN))
 
 
 def test_a_service_made_by_apply_is_imported_unchanged_and_later_destroyed(native):
@@ -182,7 +182,7 @@ def test_files_that_differ_are_a_change_and_a_secret_in_a_script_is_not_printed(
     printed = {name: olds[name] for name in vars(ServiceInputs()) if name in olds}
     assert SECRET not in str(printed)
     news, wrapped = resources.fill_references(ctx, SERVICE.checked(olds), printed, {})
-    inputs = stored(SERVICE.check(ctx, olds, news, Setting(URN, wrapped=tuple(wrapped))))
+    inputs = stored(SERVICE.check(ctx, olds, news, ProgramInfo(URN, wrapped=tuple(wrapped))))
     diff = SERVICE.diff(ctx, SERVICE.state(outputs), SERVICE.checked(inputs))
     assert diff.changed == (("workdir",), ("files",))
 

@@ -7,7 +7,7 @@ from pulumi.runtime.proto import provider_pb2
 
 from pulumi_skyserve.native import quoting
 from pulumi_skyserve.native.servicer import Servicer
-from pulumi_skyserve.resources import secrecy
+from pulumi_skyserve.resources import secret_properties
 from pulumi_skyserve.resources.service.inputs import ServiceInputs
 from tests.support.engine import QUICK
 
@@ -17,8 +17,8 @@ from tests.support.engine import QUICK
     ("kind", "place", "arguments"),
     [
         ("Service", "envs.A", lambda v: {"envs": {"A": v}}),
-        ("Pool", "envs.A", lambda v: {"envs": {"A": secrecy.wrap(v)}}),
-        ("Service", "secrets.A", lambda v: {"secrets": secrecy.wrap({"A": v})}),
+        ("Pool", "envs.A", lambda v: {"envs": {"A": secret_properties.wrap(v)}}),
+        ("Service", "secrets.A", lambda v: {"secrets": secret_properties.wrap({"A": v})}),
         ("Service", "headers.A", lambda v: {"readiness_probe": {"path": "/", "headers": {"A": v}}}),
         ("Service", "labels.a", lambda v: {"resources": {"labels": {"a": v}}}),
         ("Service", "workdir.ref", lambda v: {"workdir": {"url": "https://git.test/a", "ref": v}}),

@@ -12,7 +12,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.program import properties
 from pulumi_skyserve.resources import catalog, paths
-from pulumi_skyserve.resources.contract import UNKNOWN, ResourceOptions, Setting
+from pulumi_skyserve.resources.contract import UNKNOWN, ProgramInfo, ResourceOptions
 from pulumi_skyserve.resources.service import resolve
 from tests.support.engine import Report, readable, stored
 
@@ -27,7 +27,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 def check(arguments, olds=None, kind="service", ignore=(), **setting):
-    at = Setting(URN, options=ResourceOptions(ignore_changes=ignore), **setting)
+    at = ProgramInfo(URN, options=ResourceOptions(ignore_changes=ignore), **setting)
     return catalog.handler(kind.title()).check(Context(Report()), stored(olds or {}), arguments, at)
 
 
@@ -43,7 +43,7 @@ def through_the_engine(value):
 
 def desired(inputs, kind="service"):
     checked = catalog.handler(kind.title()).checked(through_the_engine(stored(inputs)))
-    return resolve.desired(kind, checked, None, judge=True)
+    return resolve.desired(kind, checked, None, validate=True)
 
 
 def some(**choices):
@@ -297,4 +297,6 @@ def test_an_integer_is_deployed_as_written_or_refused(offset, around):
 @pytest.mark.parametrize("name", catalog.HANDLERS)
 def test_every_type_refuses_a_rounded_number(name):
     with pytest.raises(SkyServeError, match=r"argument triggers\.0: .* Quote it"):
-        catalog.handler(name).check(Context(Report()), {}, {"triggers": [2.0**60]}, Setting(URN))
+        catalog.handler(name).check(
+            Context(Report()), {}, {"triggers": [2.0**60]}, ProgramInfo(URN)
+        )

@@ -3,7 +3,7 @@
 import pytest
 
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.resources.contract import UNKNOWN, Setting
+from pulumi_skyserve.resources.contract import UNKNOWN, ProgramInfo
 from tests.support.engine import QUICK, Report
 
 URN = "urn:pulumi:dev::tests::skyserve:index:Service::svc"
@@ -13,7 +13,7 @@ FIXED = {"load_balancing_policy": "round_robin"}
 def plan(engine, arguments, declared=1):
     ctx = Context(Report(), engine.connect)
     for olds in (engine.current.inputs, {}):
-        engine.handler.check(ctx, olds, arguments, Setting(URN, "org", declared=declared))
+        engine.handler.check(ctx, olds, arguments, ProgramInfo(URN, "org", declared=declared))
     return "\n".join(ctx.report.lines)
 
 

@@ -92,7 +92,7 @@ def server(monkeypatch, tmp_path):
 
 @pytest.fixture(autouse=True)
 def clock():
-    with Clock().patiently() as made:
+    with Clock().with_retries() as made:
         yield made
 
 
@@ -237,7 +237,7 @@ def test_a_create_that_is_refused_unread_is_sent_again_when_it_is_told(
 def test_all_the_calls_that_meet_one_outage_share_one_wait(server, clock, timeout, limit):
     server.replies["/api/health"] = [(503, "", {})]
     controller = server.connect()
-    with clock.patiently(timeout):
+    with clock.with_retries(timeout):
         for _ in range(2):
             with pytest.raises(errors.UnreachableError, match=r"HTTP 503.*Gave up after"):
                 controller.status("service")
@@ -393,7 +393,7 @@ def test_an_older_server_is_named_as_the_cause_of_an_unknown_key(server, version
     raised = {"message": f"Found unsupported field 'novel' near {SECRET}.", "stacktrace": "x"}
     server.replies["/validate"] = [(400, {"detail": raised}, {})]
     with pytest.raises(errors.RefusedError, match="unsupported field 'novel'") as caught:
-        server.connect().vet(with_secret())
+        server.connect().validate(with_secret())
     assert ("upgrade the server" in str(caught.value)) == advised
     assert SECRET not in str(caught.value)
 

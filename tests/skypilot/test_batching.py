@@ -82,8 +82,8 @@ def test_a_cancellation_ends_the_wait_for_a_shared_request():
     def cancel():
         raise KeyboardInterrupt
 
-    patience = retrying.Patience(check_cancelled=cancel)
-    with retrying.patiently(patience), pytest.raises(KeyboardInterrupt):
+    policy = retrying.RetryPolicy(check_cancelled=cancel)
+    with retrying.with_retries(policy), pytest.raises(KeyboardInterrupt):
         Server().batcher.read(["llm"], within=600)
 
 

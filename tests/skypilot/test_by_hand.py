@@ -7,7 +7,7 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from tests.conformance import driving
 from tests.stacks.test_skypilot import over
 from tests.support import machine, model_app, traffic
@@ -33,7 +33,7 @@ def test_an_update_by_hand_is_read_back_and_its_replicas_kept(lab, reach, tmp_pa
     by_hand(driving.service(name="theirs"))
     theirs = driving.rolled_out(server, name, 2)
     assert theirs.stored.task.document == driving.submission(driving.service()).task.document
-    assert theirs.stored.mark == Mark(owner=driving.OWNER)
+    assert theirs.stored.annotation == Annotation(owner=driving.OWNER)
 
     assert server.update(theirs, driving.submission(driving.service(2)), "rolling") == 3
     assert driving.ready_ids(theirs) < driving.ready_ids(driving.rolled_out(server, name, 3, 2))
@@ -44,7 +44,7 @@ def test_an_update_by_hand_is_read_back_and_its_replicas_kept(lab, reach, tmp_pa
     assert tasks.local_sources(stored.task.document) == dict.fromkeys(
         [("workdir",), ("file_mounts", "~/task")], "content:unknown"
     )
-    assert stored.mark.paths == {("workdir",): "src", ("file_mounts", "~/task"): "task.yaml"}
+    assert stored.annotation.paths == {("workdir",): "src", ("file_mounts", "~/task"): "task.yaml"}
 
     with lab.stopped("http"), pytest.raises(errors.UnreachableError, match=lab.address("http")):
         server.find(name, "service")

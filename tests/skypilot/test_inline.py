@@ -11,7 +11,7 @@ import pytest
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.skypilot import remote
-from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
+from pulumi_skyserve.client.skypilot.translation import annotations, stored, submissions
 from pulumi_skyserve.files import packing
 from tests.conformance import driving
 
@@ -42,8 +42,8 @@ def on_skylet(sent):
     return submissions.for_skylet("llm", sent, "stage", with_tls=True)
 
 
-def record(parcel):
-    return {"yaml_content": tasks.dumps(parcel.task), "version": 1}
+def record(payload):
+    return {"yaml_content": tasks.dumps(payload.task), "version": 1}
 
 
 def set_up(script, home):
@@ -68,12 +68,12 @@ def set_up(script, home):
 
 
 def test_setup_puts_each_file_in_its_place_with_its_mode(checkout, tmp_path):
-    parcel, home = on_skylet(submitted(checkout)), tmp_path / "home"
-    assert (parcel.task["file_mounts"], parcel.trees) == ({}, {})
-    assert "workdir" not in parcel.task
+    payload, home = on_skylet(submitted(checkout)), tmp_path / "home"
+    assert (payload.task["file_mounts"], payload.trees) == ({}, {})
+    assert "workdir" not in payload.task
 
     for _ in range(2):  # A launch that is retried runs `setup` again.
-        done = set_up(parcel.task["setup"], home)
+        done = set_up(payload.task["setup"], home)
         assert (done.returncode, done.stdout) == (0, "set up\n"), done.stderr
 
     for key in (home / "keys/id", home / "sky_workdir" / AWKWARD, home / "root/top"):
@@ -104,14 +104,14 @@ def test_the_same_content_gives_the_same_task(checkout, tmp_path):
 @pytest.mark.parametrize("keys", [{}, {"setup": None}, {"file_mounts": {"/m": "s3://models"}}])
 def test_the_users_task_is_read_back_and_the_archive_is_nowhere_else(checkout, keys):
     sent = submitted(checkout, **keys)
-    for parcel in (on_skylet(sent), submissions.for_api_server("llm", sent, 1)):
-        found = stored.read(record(parcel))
+    for payload in (on_skylet(sent), submissions.for_api_server("llm", sent, 1)):
+        found = stored.read(record(payload))
 
-        assert (found.task.document, found.mark) == (sent.task.document, sent.mark)
+        assert (found.task.document, found.annotation) == (sent.task.document, sent.annotation)
         assert found.files_inside
-        assert "H4sI" in parcel.task["setup"]
-        log = "".join(remote.without_tasks([f"An error quotes {parcel.task}"]))
-        assert "H4sI" not in parcel.task[marks.COPY] + repr(found) + log
+        assert "H4sI" in payload.task["setup"]
+        log = "".join(remote.without_tasks([f"An error quotes {payload.task}"]))
+        assert "H4sI" not in payload.task[annotations.COPY] + repr(found) + log
 
 
 @pytest.mark.parametrize("mounts", [{}, {"/m": "s3://models"}])

@@ -8,7 +8,7 @@ from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from tests.conformance import driving
 
 SENT = driving.submission(driving.service(secrets={"TOKEN": "hush-hush"}))
-LIVE = Snapshot("a", "service", "READY", 1, load_stored=lambda: Stored(SENT.task, SENT.mark))
+LIVE = Snapshot("a", "service", "READY", 1, load_stored=lambda: Stored(SENT.task, SENT.annotation))
 
 
 def read(pieces, target="controller", replica_id=None, tail=None):

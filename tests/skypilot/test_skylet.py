@@ -118,7 +118,7 @@ def test_files_are_staged_for_each_version_and_never_left_behind(lab, skylet, tm
         assert staged(lab, name) == []
         unfinished = skylet.find(name, "service")
         assert (unfinished.version, unfinished.stored.task) == (2, None)
-        assert unfinished.stored.mark.owner == driving.OWNER
+        assert unfinished.stored.annotation.owner == driving.OWNER
 
         weights = random.randbytes(job_executor.PIECE_BYTES + 100_000)
         (tmp_path / "weights").write_bytes(weights)

@@ -6,9 +6,9 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
-from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
+from pulumi_skyserve.client.skypilot.translation import annotations, stored, submissions
 from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.task.document import without
 from tests.conformance import driving
 
@@ -38,45 +38,51 @@ def in_buckets(document):
 
 
 def test_files_moved_to_buckets_read_as_their_content(sent):
-    task = marks.marked(in_buckets(sent.task.document), sent.task.document, sent.mark, 1)
+    task = annotations.marked(
+        in_buckets(sent.task.document), sent.task.document, sent.annotation, 1
+    )
     found = stored.read(record(task))
-    assert (found.task.document, found.mark) == (sent.task.document, sent.mark)
+    assert (found.task.document, found.annotation) == (sent.task.document, sent.annotation)
 
 
 def test_a_copy_that_another_version_reused_vouches_for_no_content(sent):
-    task = marks.marked(in_buckets(sent.task.document), sent.task.document, sent.mark, 1)
+    task = annotations.marked(
+        in_buckets(sent.task.document), sent.task.document, sent.annotation, 1
+    )
     sources = tasks.local_sources(stored.read(record(task, version=2)).task.document)
-    assert sources == dict.fromkeys(sent.mark.paths, tasks.UNSEEN)
+    assert sources == dict.fromkeys(sent.annotation.paths, tasks.UNKNOWN_CONTENT)
 
 
 def test_a_task_from_sky_gives_its_authors_paths(sent):
     written = "workdir: app\nfile_mounts: {/data: ../data, '/etc/${TOKEN}': key}\nservice: {}"
-    found = stored.read(record({**in_buckets(sent.task.document), marks.COPY: written}))
-    assert found.mark == Mark(
+    found = stored.read(record({**in_buckets(sent.task.document), annotations.COPY: written}))
+    assert found.annotation == Annotation(
         paths={
             ("workdir",): "app",
             ("file_mounts", "/data"): "../data",
             ("file_mounts", "/etc/hush-hush"): "key",
         }
     )
-    assert set(tasks.local_sources(found.task.document).values()) == {tasks.UNSEEN}
+    assert set(tasks.local_sources(found.task.document).values()) == {tasks.UNKNOWN_CONTENT}
     assert found.task.document["file_mounts"]["/models"] == "s3://models"
 
 
 def test_the_copy_shows_no_secret():
     sent = driving.submission(driving.service(secrets={"TOKEN": "hush-hush"}, setup="x hush-hush"))
-    copy = marks.marked({}, sent.task.document, sent.mark, None)[marks.COPY]
+    copy = annotations.marked({}, sent.task.document, sent.annotation, None)[annotations.COPY]
     assert "x [secret]" in copy
     assert "hush" not in copy
 
 
 def test_a_pool_resized_by_hand_keeps_its_token():
     sent = driving.submission({"pool": {"workers": 1}})
-    first = marks.marked(to_skypilot(sent.task.document), sent.task.document, sent.mark, 1)
-    resized = {**first, "service": {"pool": {"workers": 3}}, marks.COPY: tasks.dumps(first)}
+    first = annotations.marked(
+        to_skypilot(sent.task.document), sent.task.document, sent.annotation, 1
+    )
+    resized = {**first, "service": {"pool": {"workers": 3}}, annotations.COPY: tasks.dumps(first)}
     found = stored.read(record(resized, version=2))
     assert found.task.scaling.min_replicas == 3
-    assert found.mark == dataclasses.replace(sent.mark, submission="")
+    assert found.annotation == dataclasses.replace(sent.annotation, submission="")
 
 
 def test_an_unreadable_task_is_an_error_that_does_not_quote_it():
@@ -96,9 +102,11 @@ def test_the_live_spelling_is_reused_only_where_replicas_may_stay(change, kept):
     base = {"resources": {"ports": "8080-9000"}}
     live = {**driving.service(**base), "name": "theirs", "file_mounts": {}}
     sent = driving.submission(driving.service(**{**base, **change}))
-    parcel = submissions.keeping_replicas("a", record(live), sent, 2)
-    assert (parcel is not None) == kept
-    assert not kept or {**without(parcel.task, marks.COPY), "service": live["service"]} == live
+    payload = submissions.keeping_replicas("a", record(live), sent, 2)
+    assert (payload is not None) == kept
+    assert (
+        not kept or {**without(payload.task, annotations.COPY), "service": live["service"]} == live
+    )
 
 
 def test_files_that_are_not_at_hand_are_refused(sent):
@@ -120,7 +128,7 @@ def test_what_a_policy_adds_is_neither_drift_nor_sent_back(tmp_path, change):
     assert (found.task, found.altered) == (sent.task, ("envs", "setup"))
     assert submissions.keeping_replicas("llm", live, sent, 2) is None
     again = submissions.for_api_server("llm", dataclasses.replace(sent, content={}), 2, found)
-    assert again.keeps and without(again.task, marks.COPY) == without(task, marks.COPY)
+    assert again.keeps and without(again.task, annotations.COPY) == without(task, annotations.COPY)
     assert "audit" in stored.read(live | {"version": 2}).task.setup
 
 

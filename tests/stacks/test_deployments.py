@@ -103,7 +103,7 @@ def test_one_failed_launch_is_borne_and_an_update_that_never_launches_is_undone(
 def test_a_task_that_cannot_launch_is_refused_before_it_is_sent(engine, lab):
     def refused(words, **arguments):
         with pytest.raises(errors.RefusedError, match=rf"(?s){words}.*Nothing was sent"):
-            engine.up(**ONE | arguments, name="vetted")
+            engine.up(**ONE | arguments, name="validated")
 
     with lab.limited(catalog=True):
         refused("B200", resources={"accelerators": "B200:8"})
@@ -114,13 +114,13 @@ def test_a_task_that_cannot_launch_is_refused_before_it_is_sent(engine, lab):
         assert "no value for the secrets HF_TOKEN" in engine.report
         with lab.configured(admin_policy=f"{POLICIES}.Rejecting"):
             refused("needs a cost centre")
-        assert lab.launches("vetted") == 0
+        assert lab.launches("validated") == 0
 
-        engine.up(**ONE, name="vetted", resources={"accelerators": "A10"})
+        engine.up(**ONE, name="validated", resources={"accelerators": "A10"})
         refused("B200", resources={"accelerators": "B200:8"})
         # A replacement that deletes first must find that out while the service still runs.
         refused("B200", resources={"accelerators": "B200:8"}, load_balancing_policy="round_robin")
-    assert engine.controller.find("vetted", "service").version == 1
+    assert engine.controller.find("validated", "service").version == 1
 
 
 SPOT = QUICK | {"resources": {"use_spot": True}}
@@ -132,7 +132,7 @@ def resize(controller, name, size):
     live = controller.find(name, "service")
     section = without(live.stored.task.document["service"], "replicas", "replica_policy")
     task = tasks.from_stored({**live.stored.task.document, "service": section | size})
-    controller.update(live, Submission(task, live.stored.mark), "rolling")
+    controller.update(live, Submission(task, live.stored.annotation), "rolling")
 
 
 @over("http", wide=["grpc"])
@@ -248,7 +248,7 @@ def test_a_policy_that_drops_the_mark_is_lived_with(engine, lab):
         with pytest.raises(SkyServeError, match="nothing is left running"):
             engine.up(**ONE, envs={"BEHAVIOUR": "crash"})
         before = pids(engine.up(**ONE))
-        assert "drops this provider's mark" in engine.report
+        assert "drops the ownership annotation" in engine.report
 
         grown = pids(engine.up(**ONE | {"replicas": 2}))
 

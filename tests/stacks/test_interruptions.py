@@ -126,7 +126,7 @@ def test_a_killed_engine_stops_its_provider_and_its_strays_are_reported(stack, l
 
     for text in (stack.up("--refresh"), stack.up(), stack.run("destroy", *UP[1:], "-p", "1").text):
         diagnostics = text.partition("Diagnostics:")[2]
-        assert diagnostics.count("has this stack's mark and is not in its state") == 2, text
+        assert diagnostics.count("belongs to this stack and is not in its state") == 2, text
         for name in strays:
             assert f"`pulumi-skyserve down {name} --controller local`" in text
     for name in strays:

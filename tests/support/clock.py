@@ -18,8 +18,8 @@ class Clock:
         self._alarms.append((time, action))
 
     @contextlib.contextmanager
-    def patiently(self, timeout=None):
-        with watching.patiently(self.ctx, timeout):
+    def with_retries(self, timeout=None):
+        with watching.with_retries(self.ctx, timeout):
             yield self
 
     def _sleep(self, seconds):

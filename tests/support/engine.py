@@ -9,8 +9,8 @@ import json
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.resources import catalog
-from pulumi_skyserve.resources.contract import Setting
-from pulumi_skyserve.resources.secrecy import SIGNATURE
+from pulumi_skyserve.resources.contract import ProgramInfo
+from pulumi_skyserve.resources.secret_properties import SIGNATURE
 from tests.support import RUN
 
 #: A quick service on the test server.
@@ -101,7 +101,9 @@ class Engine:
 
     def _check(self, ctx, resource, olds, arguments):
         urn = f"urn:pulumi:{self.stack}::tests::skyserve:index:Service::{resource}"
-        return stored(self.handler.check(ctx, olds, arguments, Setting(urn, "org", self.config)))
+        return stored(
+            self.handler.check(ctx, olds, arguments, ProgramInfo(urn, "org", self.config))
+        )
 
     def _diff(self, ctx, outputs, inputs):
         return self.handler.diff(ctx, self.handler.state(outputs), self.handler.checked(inputs))

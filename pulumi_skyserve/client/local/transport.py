@@ -19,15 +19,15 @@ from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.model import address
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.check import PLAIN_KEYS
-from pulumi_skyserve.model.mark import Mark
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.wire import local_pb2
 
 
 class LocalController(
-    Controller, interface.MarkRewriter, interface.MetricsSource, interface.JobRunner
+    Controller, interface.AnnotationRewriter, interface.MetricsSource, interface.JobRunner
 ):
     """A client of the local daemon. It starts a missing daemon, unless `start` is false."""
 
@@ -51,7 +51,7 @@ class LocalController(
     def create(self, name: str, submission: Submission) -> None:
         def arrived() -> bool:
             seen = self.find(name, submission.task.kind)
-            return seen is not None and seen.stored.mark == submission.mark
+            return seen is not None and seen.stored.annotation == submission.annotation
 
         with self._bundle(name, submission) as bundle:
             request = local_pb2.CreateServiceRequest(service_name=name, bundle=bundle)
@@ -68,8 +68,10 @@ class LocalController(
         self._runner.update_service(live.name, live.kind, version, mode)
         return version
 
-    def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
-        request = local_pb2.SetNoteRequest(service_name=live.name, note=json.dumps(mark.to_json()))
+    def rewrite_annotation(self, live: Snapshot, annotation: Annotation) -> None:
+        request = local_pb2.SetNoteRequest(
+            service_name=live.name, note=json.dumps(annotation.to_json())
+        )
         self._runner.repeat(request, local_pb2.SetNoteResponse)
 
     def terminate(self, name: str, kind: tasks.Kind, purge: bool = False) -> str:
@@ -98,7 +100,7 @@ class LocalController(
 
     def wait_for_change(self, seen: Snapshot, seconds: float) -> None:
         request = local_pb2.WatchRequest(
-            service_name=seen.name, revision=seen.revision, timeout_seconds=max(0, seconds)
+            service_name=seen.name, revision=seen.change_count, timeout_seconds=max(0, seconds)
         )
         self._runner.repeat(request, local_pb2.WatchResponse, seconds + CALL_TIMEOUT)
 
@@ -119,7 +121,7 @@ class LocalController(
         requests = [check for check in submission.checks if not check.command]
         bundle = local_pb2.Bundle(
             task_yaml=tasks.dumps(submission.task.document),
-            note=json.dumps(submission.mark.to_json()),
+            note=json.dumps(submission.annotation.to_json()),
             secret_values=sorted(submission.secret_values),
             environment=processes.inheritable(os.environ),
             checks_json=json.dumps([{k: getattr(c, k) for k in PLAIN_KEYS} for c in requests]),
@@ -142,5 +144,10 @@ class LocalController(
 
 
 def _stored(record: pickles.Record) -> Stored:
-    text, mark = record["yaml_content"], Mark.from_json(json.loads(record["note"] or "{}"))
-    return Stored(tasks.from_stored(tasks.loads(text, "the stored task")) if text else None, mark)
+    text, annotation = (
+        record["yaml_content"],
+        Annotation.from_json(json.loads(record["note"] or "{}")),
+    )
+    return Stored(
+        tasks.from_stored(tasks.loads(text, "the stored task")) if text else None, annotation
+    )

@@ -223,7 +223,7 @@ class Runner:
                     self._channel = None
         method = _path(request).rpartition("/")[2]
         if code in _NO_ANSWER:
-            return _blip(code, details)(
+            return _transient_error(code, details)(
                 f"The controller at {self.label} did not answer {method}: {details}. "
                 "Check that it is running and can be reached from here."
             )
@@ -237,10 +237,10 @@ class Runner:
         return errors.ControllerError(f"{method} failed on {self.label}: {details}")
 
 
-def _blip(code: StatusCode, details: str) -> type[errors.BlipError]:
+def _transient_error(code: StatusCode, details: str) -> type[errors.TransientError]:
     if code == StatusCode.DEADLINE_EXCEEDED:
         return errors.SilenceError
-    return errors.UnreadError if _NEVER_CONNECTED.search(details) else errors.BlipError
+    return errors.UnreadError if _NEVER_CONNECTED.search(details) else errors.TransientError
 
 
 def _serialize(request: Message) -> bytes:

@@ -69,7 +69,7 @@ class Batcher:
             if batch.records is not None:
                 return [each for each in batch.records if not names or each.get("name") in names]
             if batch.error and (
-                len(batch.wanted) == 1 or isinstance(batch.error, errors.BlipError)
+                len(batch.wanted) == 1 or isinstance(batch.error, errors.TransientError)
             ):
                 raise copy.copy(batch.error)
             return alone(seconds)  # The failure may have been another service's.

@@ -87,7 +87,7 @@ def request_error(label: str, raised: Mapping[str, Any]) -> errors.ControllerErr
             f"The API server at {label} can't reach its controller: {message}"
         )
     if kind == "RequestInterruptedError":
-        return errors.BlipError(f"The API server at {label} restarted during the call.")
+        return errors.TransientError(f"The API server at {label} restarted during the call.")
     return errors.ControllerError(f"The API server at {label} reported {kind}: {message}")
 
 

@@ -33,7 +33,7 @@ def find_stored(
     return live
 
 
-def find_vacancy(ctx: Context, controller: Controller, desired: Desired) -> Snapshot | None:
+def find_for_create(ctx: Context, controller: Controller, desired: Desired) -> Snapshot | None:
     """Return None if the name is free, or a live service that may be taken over. Else raise."""
     live = None
     with contextlib.suppress(NeverStartedError):
@@ -41,7 +41,7 @@ def find_vacancy(ctx: Context, controller: Controller, desired: Desired) -> Snap
     if live is None:
         refuse_lookalikes(controller, desired.name, desired.kind)
         return None
-    ours = live.stored.mark.owner == desired.owner
+    ours = live.stored.annotation.owner == desired.owner
     if ours and live.status == statuses.SHUTTING_DOWN:
         teardown.remove(ctx, controller, live, purge=False)  # Only waits: it is going already.
         return None

@@ -13,21 +13,21 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
     """Why a create may not take over this live service; None if it may."""
-    held_by = live.stored.mark.owner
+    owner = live.stored.annotation.owner
     label = f"A {live.kind} named {live.name!r} is already on {desired.controller}"
-    if held_by and held_by != desired.owner:
+    if owner and owner != desired.owner:
         return (
-            f"{label}, and belongs to {held_by}. It was left as it is. If you renamed that "
+            f"{label}, and belongs to {owner}. It was left as it is. If you renamed that "
             "resource, add `aliases` with its old name to the resource's options. If its "
             f"stack has let it go, run `pulumi-skyserve release {live.name}`, and set "
             "`adopt=True`. Otherwise choose another `name`."
         )
-    if not held_by and not desired.options.adopt:
+    if not owner and not desired.options.adopt:
         return (
             f"{label}, and no stack owns it. It was left as it is. Set `adopt=True` to take it "
             "over, or choose another `name`."
         )
-    stored, workspace = live.stored.task, live.stored.mark.workspace or live.workspace_id
+    stored, workspace = live.stored.task, live.stored.annotation.workspace or live.workspace_id
     fixed = drift.fixed_changes(stored, desired.task) if stored else []
     if workspace and desired.workspace not in ("", workspace, live.workspace_id):
         fixed.append("workspace")
@@ -40,17 +40,17 @@ def refusal_to_take(live: Snapshot, desired: Desired) -> str | None:
 
 
 def passed_to_another(live: Snapshot, state: State) -> bool:
-    return live.stored.mark.token not in ("", state.token)
+    return live.stored.annotation.token not in ("", state.token)
 
 
 def refusal_to_update(live: Snapshot, state: State, desired: Desired) -> str | None:
     """Why an update may not touch what is live; None if it may."""
     label = f"The {desired.kind} {state.desired.name!r}"
-    held_by = live.stored.mark.owner
+    owner = live.stored.annotation.owner
     # Another token under our own owner is what a killed `up --replace` leaves behind.
-    if passed_to_another(live, state) and held_by not in (state.desired.owner, desired.owner):
+    if passed_to_another(live, state) and owner not in (state.desired.owner, desired.owner):
         return (
-            f"{label} now belongs to {held_by}, and was left as it is. "
+            f"{label} now belongs to {owner}, and was left as it is. "
             "Remove this resource from the program, or give it another `name`."
         )
     return None

@@ -56,7 +56,7 @@ def of_update(
     keys: Collection[tasks.Key], old: State, new: Desired, live: Snapshot | None = None
 ) -> list[str]:
     """`live` remembers the secrets that the service has had."""
-    remembered = live.stored.mark.earlier_secrets if live else ()
+    remembered = live.stored.annotation.earlier_secrets if live else ()
     recorded = [task.document for task in (old.desired.task, old.good) if task]
 
     def is_earlier(key: tasks.Key, value: Any) -> bool:

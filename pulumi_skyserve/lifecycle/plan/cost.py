@@ -44,7 +44,7 @@ def of_delete(was: Desired, live: tasks.Task, config: Prices) -> str | None:
 
 
 def _on_controller(desired: Desired, config: Prices) -> Prices:
-    return dataclasses.replace(config, rented=desired.abilities.provisions)
+    return dataclasses.replace(config, rented=desired.capabilities.provisions)
 
 
 def _shows_cost(change: Transition, config: Prices) -> bool:
@@ -160,7 +160,7 @@ def _what_fits(ceiling: _Ceiling, change: Transition) -> Iterator[str]:
         options = dataclasses.replace(new.options, max_unavailable=1, update_mode="rolling")
         if fits(dataclasses.replace(new, options=options)):
             yield "It would fit with max_unavailable=1."
-        elif not new.abilities.makes_room:
+        elif not new.capabilities.makes_room:
             yield "max_unavailable won't help, as SkyPilot asks for all the new machines at once."
     largest = _largest_count(new.task, lambda task: fits(dataclasses.replace(new, task=task)))
     noun = sizes.noun(new.task)

@@ -51,7 +51,7 @@ class Plan:
     checks: tuple[Check, ...] = ()
 
 
-def settle(old: State, new: Desired) -> Desired:
+def keep_identity(old: State, new: Desired) -> Desired:
     """`new`, with the name and controller that the existing service keeps where none is given."""
     was = old.desired
     controller = new.controller if new.placed else was.controller
@@ -60,7 +60,7 @@ def settle(old: State, new: Desired) -> Desired:
     return dataclasses.replace(new, name=name, fresh_name=fresh_name, controller=controller)
 
 
-def basis(state: State, live: Snapshot | None, asked: Desired) -> State:
+def planning_state(state: State, live: Snapshot | None, asked: Desired) -> State:
     """The state to plan from, now that the service has been looked at.
 
     What a run left behind is always repaired. A change by hand that no refresh has recorded
@@ -83,7 +83,7 @@ def basis(state: State, live: Snapshot | None, asked: Desired) -> State:
 
 def decide(old: State, asked: Desired) -> Plan:
     """Raises for a change that can't be made. Needs no controller."""
-    new = settle(old, asked)
+    new = keep_identity(old, asked)
     changed = changed_keys(old.live_task, new)
     if replacement := _replacement(old, new, asked):
         return dataclasses.replace(replacement, changed=changed)
@@ -146,13 +146,13 @@ def _replacement(old: State, new: Desired, asked: Desired) -> Plan | None:
 def _moves_workspace(old: State, new: Desired) -> bool:
     """Where nobody recorded a workspace, the server's usual choice is assumed."""
     was = old.workspace or old.desired.workspace or "default"
-    return new.abilities.has_workspaces and new.workspace not in ("", was)
+    return new.capabilities.has_workspaces and new.workspace not in ("", was)
 
 
 def autoscaler_lost(before: tasks.Task, new: Desired) -> str | None:
     """What this controller can't turn off, if going to `new` would."""
     unsure = {"task_file", "replicas", "replica_policy"} & new.unknown.keys()
-    if new.abilities.swaps_autoscalers or unsure:
+    if new.capabilities.swaps_autoscalers or unsure:
         return None
     return effects.autoscaler_lost(before, new.task)
 
@@ -173,7 +173,7 @@ def _refuse_ignored(old: State, new: Desired) -> None:
     ):  # An update by hand doesn't turn it off either.
         refuse_autoscaler_change(before, new)
     changed = changed_keys(old.desired.task, new)
-    if _OVERPROVISION in changed and not new.abilities.updates_overprovision:
+    if _OVERPROVISION in changed and not new.capabilities.updates_overprovision:
         raise SkyServeError(
             "replica_policy.num_overprovision: SkyPilot ignores a change to it in an update. "
             "Change `min_replicas` instead, or give the service a new `name` to replace it."

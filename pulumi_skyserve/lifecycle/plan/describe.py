@@ -38,7 +38,7 @@ def with_details(summary: str, details: Iterable[str]) -> str:
 def creation(new: Desired) -> Description:
     change = Transition(None, new)
     summary = "create" if "controller" in new.unknown else f"create on {new.controller}"
-    if new.workspace and new.abilities.has_workspaces:
+    if new.workspace and new.capabilities.has_workspaces:
         summary += f" in workspace {printable(new.workspace)}"
     if change.is_known:
         gpus = sizes.peak_gpus(change)
@@ -51,7 +51,7 @@ def creation(new: Desired) -> Description:
 
 
 def update(plan: Plan, old: State, asked: Desired, live: Snapshot | None = None) -> Description:
-    new = decision.settle(old, asked)
+    new = decision.keep_identity(old, asked)
     details = changes.of_update(plan.changed, old, new, live)
     details += changes.of_options(plan.settings, old.desired, new)
     if plan.unknown:
@@ -79,7 +79,7 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
         warnings = [pending] if old.trouble == "broken" else []
         return Description(summary + _may_replace(plan), warnings, change)
     if plan.action is Action.RESUME and old.trouble == "unmarked":
-        return Description(f"the {new.kind} is marked as this resource's again", [], change)
+        return Description("its ownership annotation is restored", [], change)
     if plan.action is Action.RESUME:
         summary = "the controller has this task already: its rollout is seen through, or retried"
     elif plan.action is Action.KEEP_REPLICAS:
@@ -113,7 +113,7 @@ def _kept(before: tasks.Task, change: Transition) -> str:
     if is_fixed(new.task):
         return f"up to {had.most - has.most} removed"
     delay = f"downscale_delay_seconds ({has.downscale_delay_seconds:g} s)"
-    if not new.abilities.delays_after_update:
+    if not new.capabilities.delays_after_update:
         return (
             f"up to {had.most - has.least} may go at once, as SkyPilot skips {delay} in an update"
         )
@@ -133,7 +133,7 @@ def _rolling(plan: Plan, old: State, change: Transition) -> str:
     extremes = sizes.peak(change)
     if change.makes_room and change.is_known:
         extremes = f"at least {risks.least_ready(before, new)} ready; {extremes}"
-        extremes += "" if new.abilities.makes_room else ", or as many as the quota allows"
+        extremes += "" if new.capabilities.makes_room else ", or as many as the quota allows"
     return f"{how} update: {_changes(plan, old, new)}; {outcome}; {extremes}{_held_steps(change)}"
 
 
@@ -175,7 +175,7 @@ def _replacement(plan: Plan, old: State, change: Transition) -> Description:
         change = dataclasses.replace(change, overlap="service")
         moved = "the endpoint changes" if kind == "service" else "the pool's name changes"
         risk = f"{moved}: the new {kind} starts first, then the old one is deleted"
-        if change.new.abilities.provisions and "controller" not in plan.settings:
+        if change.new.capabilities.provisions and "controller" not in plan.settings:
             risk += ", so the controller needs room for both"
     return Description(f"replace the {kind}: {reason}; {sizes.peak(change)}", [risk], change)
 

@@ -9,11 +9,11 @@ import dataclasses
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import status
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignoring, watching
+from pulumi_skyserve.lifecycle import drift, ignore_changes, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.listings import Listing
-from pulumi_skyserve.lifecycle.ownership import strays
+from pulumi_skyserve.lifecycle.ownership import orphans
 from pulumi_skyserve.lifecycle.plan import changes, decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
@@ -23,7 +23,7 @@ from pulumi_skyserve.model import sky_config
 
 def creation(new: Desired) -> describe.Description:
     """The plan for a create, which the set-up of `sky` on this machine can bear on."""
-    can = new.abilities
+    can = new.capabilities
     workspace = new.workspace or sky_config.workspace(new.controller)
     described = describe.creation(dataclasses.replace(new, workspace=workspace))
     if can.provisions and not can.has_workspaces and (ignored := sky_config.launch_settings()):
@@ -35,7 +35,7 @@ def creation(new: Desired) -> describe.Description:
     return described
 
 
-def bequeath_workspace(ctx: Context, old: State, heir: Desired) -> None:
+def pass_on_workspace(ctx: Context, old: State, heir: Desired) -> None:
     """Have a service that is made in place of this one stay in its workspace."""
     if old.workspace:
         ctx.run.workspaces[heir.owner, old.desired.controller] = old.workspace
@@ -43,24 +43,24 @@ def bequeath_workspace(ctx: Context, old: State, heir: Desired) -> None:
 
 def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Description | None]:
     """What an update would do, and the words for it unless it would do nothing."""
-    state, asked = ignoring.apply(state, asked)
+    state, asked = ignore_changes.apply(state, asked)
     warn_of_drift(ctx, state)
     basis, planned = state, decision.decide(state, asked)
     replaces = planned.action is Action.REPLACE_SERVICE
     if replaces:
-        ctx.run.met.add(asked.name)
-    bequeath_workspace(ctx, state, asked)
-    listing = glance(ctx, state, asked.options.timeout_seconds)
+        ctx.run.siblings.add(asked.name)
+    pass_on_workspace(ctx, state, asked)
+    listing = quick_status(ctx, state, asked.options.timeout_seconds)
     live = listing.get(state.desired.name) if listing else None
     disturbed = listing is not None and not state.matches(live)
 
     if disturbed and not replaces:
-        basis, asked = ignoring.apply(decision.basis(state, live, asked), asked)
+        basis, asked = ignore_changes.apply(decision.planning_state(state, live, asked), asked)
         planned = decision.decide(basis, asked)
         # A listing is no ground for a delete, so both of these are updates, which look again.
         label = f"drift: the {asked.kind} {state.desired.name!r}"
         if live is None or basis.trouble == "gone":
-            anew = describe.creation(decision.settle(state, asked))
+            anew = describe.creation(decision.keep_identity(state, asked))
             warning = f"{label} is gone or going, and `up` creates it again"
             return Plan(Action.RESUME), dataclasses.replace(anew, warnings=[warning])
         if planned.action is Action.REPLACE_SERVICE:
@@ -70,20 +70,20 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
                 "this update will fail", [warning], idle
             )
     if disturbed and live and live.hash == state.hash and not drift.is_left_by_a_run(state, live):
-        found, _ = ignoring.apply(drift.refreshed(state, live), asked)
+        found, _ = ignore_changes.apply(drift.refreshed(state, live), asked)
         _warn_of_changes_by_hand(ctx, found, asked, planned)
     return planned, describe.update(planned, basis, asked, live) if planned.action else None
 
 
-def glance(ctx: Context, state: State, timeout: float | None = None) -> Listing | None:
+def quick_status(ctx: Context, state: State, timeout: float | None = None) -> Listing | None:
     """List the controller's services. A preview soon gives up; an `up` waits, or fails."""
     was, listings = state.desired, ctx.run.listings
     try:
         if ctx.run.deploys.is_set():
-            with watching.patiently(ctx, timeout):
+            with watching.with_retries(ctx, timeout):
                 listing = listings.take(ctx.connect(was.controller), was.controller, was.kind)
         else:
-            listing = listings.glance(ctx.connect, was.controller, was.kind)
+            listing = listings.quick_status(ctx.connect, was.controller, was.kind)
         if (live := listing.get(was.name)) and status.with_replicas(live).withheld:
             raise SkyServeError(live.withheld)
     except SkyServeError as error:
@@ -98,7 +98,7 @@ def glance(ctx: Context, state: State, timeout: float | None = None) -> Listing 
         )
         return None
     # The engine diffs one resource at a time, so no sibling would turn up while we waited.
-    strays.report(ctx, was, listing, patience=0)
+    orphans.report(ctx, was, listing, wait_seconds=0)
     if live and live.target and not live.ready_count and live.version == state.healthy_version:
         ctx.warn_once(f"The {live.kind} {live.name!r} has no ready replica. It is {live.status}.")
     return listing

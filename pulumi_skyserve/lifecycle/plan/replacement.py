@@ -50,15 +50,15 @@ def plan(ctx: Context, new: Desired, delete_first: bool, doubt: str) -> Descript
 
 def _predecessor(ctx: Context, new: Desired) -> Snapshot | None:
     with contextlib.suppress(SkyServeError):
-        listing = ctx.run.listings.glance(ctx.connect, new.controller, new.kind)
-        ours = (seen for seen in listing.values() if seen.stored.mark.owner == new.owner)
+        listing = ctx.run.listings.quick_status(ctx.connect, new.controller, new.kind)
+        ours = (seen for seen in listing.values() if seen.stored.annotation.owner == new.owner)
         return listing.get(new.name) or next(ours, None)
     return None
 
 
 def _state(live: Snapshot | None, new: Desired) -> State:
     """As if this resource had rolled out what is live."""
-    hidden = (*new.hidden, *live.stored.mark.hidden) if live else new.hidden
+    hidden = (*new.hidden, *live.stored.annotation.hidden) if live else new.hidden
     state = State(dataclasses.replace(new, hidden=hidden, unknown={}), None, "", "", {})
     if live is None or live.stored.task is None:
         return state
@@ -84,7 +84,7 @@ def _takeover(live: Snapshot, new: Desired) -> Description:
         advice = f". {_advice(new)}" if planned.action is Action.KEEP_REPLICAS else ""
         return dataclasses.replace(found, summary=f"{lead}; {found.summary}{advice}")
     change = Transition(old.live_task, new)
-    if new.abilities.rewrites_mark:
+    if new.capabilities.rewrites_annotation:
         return Description(f"{lead}, and nothing restarts. {_advice(new)}", [], change)
     # Here only a new version can record the new resource.
     if task_files.can_keep(old, new):

@@ -2,10 +2,9 @@
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import decision, task_files
+from pulumi_skyserve.lifecycle.plan import decision, sizes, task_files
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition, noun
-from pulumi_skyserve.lifecycle.rollout.steps import max_unavailable
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import portability
 
@@ -27,18 +26,18 @@ def of(plan: Plan, old: State, change: Transition) -> list[str]:
         risks.append(f"no rollback: {task_files.why_no_rollback(old, new)}")
     elif lost := decision.autoscaler_lost(new.task, old.desired):
         risks.append(f"no rollback: SkyPilot can't turn off {lost} again")
-    if plan.action is Action.REPLACE_REPLICAS and new.abilities.prepares_tasks:
+    if plan.action is Action.REPLACE_REPLICAS and new.capabilities.prepares_tasks:
         risks += _on_an_api_server(old, new)
     if plan.action is Action.REPLACE_REPLICAS and new.options.checks_run == "after_traffic":
         risks.append("checks run after the new version takes traffic, as checks_run says")
     tried_are_kept = plan.action is Action.REPLACE_REPLICAS and new.options.holds
-    if tried_are_kept and new.keeps_replicas and not new.abilities.keeps_routing:
+    if tried_are_kept and new.keeps_replicas and not new.capabilities.keeps_routing:
         risks.append(
             "through an API server, SkyPilot now and then replaces the held replicas as they are "
             "released. That costs their launch again, and no request"
         )
     keeps = plan.action is Action.KEEP_REPLICAS and new.kind == "service"
-    if keeps and old.live_task.scaling.most and not new.abilities.keeps_routing:
+    if keeps and old.live_task.scaling.most and not new.capabilities.keeps_routing:
         risks.append(_gap(old.live_task))
     if old.live_task.scaling.most and not new.task.scaling.most:
         risks.append(f"outage: no {noun(new.task)} is left")
@@ -48,7 +47,7 @@ def of(plan: Plan, old: State, change: Transition) -> list[str]:
         elif old.live_task.scaling.most and change.is_known and not least_ready(old.live_task, new):
             risks.append(f"outage: max_unavailable lets every {noun(new.task)} go at once")
     replaces_workers = new.kind == "pool" and plan.action is Action.REPLACE_REPLICAS
-    if replaces_workers and not new.abilities.drains_workers:
+    if replaces_workers and not new.capabilities.drains_workers:
         risks.append("SkyPilot won't let running jobs finish before it replaces their workers")
     return risks
 
@@ -85,7 +84,7 @@ def caveats(change: Transition) -> list[str]:
     if options.checks and change.is_known and not tried:
         found.append("checks can't fail a rollout that finds the service at zero replicas")
     idle = portability.idle_on_one_machine(new.task) + (["workspace"] if new.workspace else [])
-    if idle and not new.abilities.provisions:
+    if idle and not new.capabilities.provisions:
         found.append(f"no effect on the local controller: {', '.join(idle)}")
     if new.task.blank_secrets and not new.unknown:
         found.append(
@@ -97,4 +96,4 @@ def caveats(change: Transition) -> list[str]:
 
 def least_ready(before: tasks.Task, new: Desired) -> int:
     had, has = before.scaling.least, new.task.scaling.least
-    return max_unavailable.least_ready(had, has, new.options.max_unavailable)
+    return sizes.least_ready(had, has, new.options.max_unavailable)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.rollout import hold_size
+from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.model import hold
 
 #: While any of these is unknown, so is the number of machines or GPUs. `()` is the whole task.
@@ -40,7 +40,7 @@ class Transition:
     def makes_room(self) -> bool:
         """Whether `max_unavailable` applies. On SkyPilot the provider does it, so it must wait."""
         options = self.new.options
-        return options.max_unavailable > 0 and (options.wait or self.new.abilities.makes_room)
+        return options.max_unavailable > 0 and (options.wait or self.new.capabilities.makes_room)
 
     @property
     def phases(self) -> list[list[tasks.Task]]:
@@ -49,14 +49,16 @@ class Transition:
         # A held replica that can't be kept is still shutting down while the others launch.
         spare = [hold.holding(new.task, self.held)] if self.held and not new.keeps_replicas else []
         # SkyPilot asks for every new machine at once, while the old ones are still draining.
-        in_turn = self.overlap == "replicas" and self.makes_room and new.abilities.makes_room
+        in_turn = self.overlap == "replicas" and self.makes_room and new.capabilities.makes_room
         if self.overlap == "nothing" or in_turn:
             return [*([task] for task in old), [new.task, *spare]]
         return [[*old, new.task, *spare]]
 
     def most(self, task: tasks.Task) -> int:
         """How many of a task's replicas can be alive at once."""
-        return task.scaling.most + (task.scaling.stand_ins if self.new.abilities.provisions else 0)
+        return task.scaling.most + (
+            task.scaling.fallback_replicas if self.new.capabilities.provisions else 0
+        )
 
     def gpus(self, task: tasks.Task) -> float:
         each = max((count for _, count in task.accelerators), default=0)
@@ -87,6 +89,11 @@ def gpus(running: Iterable[tuple[tasks.Task, int]]) -> str:
         " or ".join(f"{count * each:g} × {name}" for name, each in choices)
         for choices, count in machines.items()
     )
+
+
+def least_ready(had: int, wanted: int, max_unavailable: int) -> int:
+    """The count that a rollout never takes the ready replicas below."""
+    return max(0, min(had, wanted) - max_unavailable)
 
 
 def is_fixed(task: tasks.Task) -> bool:

@@ -14,7 +14,7 @@ _NAMED_FILES = 3
 
 def can_keep(old: State, new: Desired) -> bool:
     """SkyPilot keeps replicas only if neither task has a mount. A workdir counts as a mount."""
-    if new.abilities.keeps_replicas_with_files:
+    if new.capabilities.keeps_replicas_with_files:
         return True
     if portability.mounts_bucket(new.task):
         return False
@@ -59,7 +59,7 @@ def _is_at_hand_or_kept(task: tasks.Task, new: Desired) -> bool:
     lost = _missing_content(task, new)
     if not lost:
         return True
-    return new.abilities.keeps_content and tasks.UNSEEN not in lost
+    return new.capabilities.keeps_content and tasks.UNKNOWN_CONTENT not in lost
 
 
 def for_rollback(old: Desired, new: Desired) -> dict[tasks.Key, Source]:
@@ -86,7 +86,7 @@ def why_never_kept(new: Desired) -> str:
 
 
 def why_no_rollback(old: State, new: Desired) -> str:
-    if tasks.UNSEEN in _content_hashes(old.fallback_task or new.task):
+    if tasks.UNKNOWN_CONTENT in _content_hashes(old.fallback_task or new.task):
         return "SkyPilot can't give back the local files that another client sent"
     if _is_in_an_earlier_task(old):
         return "SkyPilot shows only the newest task, and the last good files are in an earlier one"

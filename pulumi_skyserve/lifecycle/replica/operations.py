@@ -6,12 +6,12 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import by_hand, watching
+from pulumi_skyserve.lifecycle import manual_changes, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
-from pulumi_skyserve.lifecycle.replica import succession
-from pulumi_skyserve.lifecycle.replica.succession import Attachment
+from pulumi_skyserve.lifecycle.replica import attachments
+from pulumi_skyserve.lifecycle.replica.attachments import Attachment
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.outputs import ReplicaInfo
@@ -22,7 +22,7 @@ _DRAIN_SECONDS = 120
 
 
 @dataclasses.dataclass(frozen=True)
-class Wanted:
+class ReplicaSpec:
     service: str
     controller: Address
     replica_id: int | None = None
@@ -34,82 +34,82 @@ class Wanted:
 
 
 @dataclasses.dataclass(frozen=True)
-class Held:
-    wanted: Wanted
+class ReplicaState:
+    wanted: ReplicaSpec
     kind: tasks.Kind
     identity: str | None
     attachment: Attachment
     outputs: ReplicaInfo
 
 
-@watching.patient()
-def create(ctx: Context, wanted: Wanted) -> Held:
+@watching.retried()
+def create(ctx: Context, wanted: ReplicaSpec) -> ReplicaState:
     controller = ctx.connect(wanted.controller)
-    seen = by_hand.find(controller, wanted.service)
+    seen = manual_changes.find(controller, wanted.service)
     if seen is None:
         raise SkyServeError(f"There is no service {wanted.service!r} on {wanted.controller}.")
     require_terminable(controller, seen)
-    return _held(controller, wanted, *_attach(ctx, controller, seen, wanted))
+    return _state(controller, wanted, *_attach(ctx, controller, seen, wanted))
 
 
-@watching.patient()
-def read(ctx: Context, held: Held) -> Held | None:
-    controller = ctx.connect(held.wanted.controller)
-    seen = _find(controller, held)
+@watching.retried()
+def read(ctx: Context, state: ReplicaState) -> ReplicaState | None:
+    controller = ctx.connect(state.wanted.controller)
+    seen = _find(controller, state)
     if seen is None:
         return None
-    if row := succession.follow(held.attachment, seen):
-        return _held(controller, held.wanted, seen, row, held.identity)
+    if row := attachments.follow(state.attachment, seen):
+        return _state(controller, state.wanted, seen, row, state.identity)
     if sum(row.live for row in seen.replicas) < (seen.target or 0):  # A successor is on its way.
-        leaving = dataclasses.replace(held.outputs, status=statuses.SHUTTING_DOWN)
-        return dataclasses.replace(held, outputs=leaving)
+        leaving = dataclasses.replace(state.outputs, status=statuses.SHUTTING_DOWN)
+        return dataclasses.replace(state, outputs=leaving)
     return None
 
 
-def moves(old: Wanted, new: Wanted) -> bool:
+def moves(old: ReplicaSpec, new: ReplicaSpec) -> bool:
     """Whether the resource lets go of its replica, unharmed, and attaches to another."""
     return _elsewhere(old, new) or new.replica_id not in (None, old.replica_id)
 
 
-def _elsewhere(old: Wanted, new: Wanted) -> bool:
+def _elsewhere(old: ReplicaSpec, new: ReplicaSpec) -> bool:
     return (old.service, old.controller) != (new.service, new.controller)
 
 
-@watching.patient()
-def update(ctx: Context, held: Held, wanted: Wanted) -> Held:
-    if _elsewhere(held.wanted, wanted):  # Its replicas are new, which is all that a trigger asks.
+@watching.retried()
+def update(ctx: Context, state: ReplicaState, wanted: ReplicaSpec) -> ReplicaState:
+    if _elsewhere(state.wanted, wanted):  # Its replicas are new, which is all that a trigger asks.
         return create(ctx, wanted)
-    if moves(held.wanted, wanted):
-        held = dataclasses.replace(create(ctx, wanted), wanted=held.wanted)
+    if moves(state.wanted, wanted):
+        state = dataclasses.replace(create(ctx, wanted), wanted=state.wanted)
     controller = ctx.connect(wanted.controller)
-    seen = _find(controller, held)
+    seen = _find(controller, state)
     if seen is None:
         raise SkyServeError(f"{wanted.service!r} is gone. Run `pulumi up --refresh`.")
-    row = succession.follow(held.attachment, seen, wanted.taken)
+    row = attachments.follow(state.attachment, seen, wanted.taken)
     if row is None:
         seen, row = _attach(ctx, controller, seen, dataclasses.replace(wanted, replica_id=None))
-    if wanted.triggers != held.wanted.triggers:
+    if wanted.triggers != state.wanted.triggers:
         if wanted.taken:  # The load balancer must learn of the last successor before we go on.
-            ctx.sleep(controller.abilities.lag_seconds)
+            ctx.sleep(controller.capabilities.lag_seconds)
         seen, row = recycle(ctx, controller, seen, row, wanted.purge)
-    return _held(controller, wanted, seen, row, held.identity)
+    return _state(controller, wanted, seen, row, state.identity)
 
 
-@watching.patient()
-def delete(ctx: Context, held: Held) -> None:
-    controller = ctx.connect(held.wanted.controller)
-    seen = _find(controller, held)
-    row = seen and held.attachment.row(seen)
+@watching.retried()
+def delete(ctx: Context, state: ReplicaState) -> None:
+    controller = ctx.connect(state.wanted.controller)
+    seen = _find(controller, state)
+    row = seen and state.attachment.row(seen)
     if not seen or not row or seen.status == statuses.SHUTTING_DOWN:
         return
-    if succession.is_last_ready(seen, row):
+    if attachments.is_last_ready(seen, row):
         ctx.report.info(f"replica {row.replica_id} is the last one ready, so it keeps running")
-    elif row.live or (row.failed and held.wanted.purge):
-        terminate(ctx, controller, seen, row, held.wanted.purge)
+    elif row.live or (row.failed and state.wanted.purge):
+        terminate(ctx, controller, seen, row, state.wanted.purge)
 
 
 def require_terminable(controller: Controller, seen: Snapshot) -> None:
-    if seen.kind == "pool" and not controller.abilities.terminates_workers:
+    if seen.kind == "pool" and not controller.capabilities.terminates_workers:
         raise SkyServeError(
             f"{seen.name!r} is a pool, and SkyPilot can't terminate one worker. "
             "Only the `local` controller can; change the pool's `triggers` to replace them all."
@@ -124,7 +124,7 @@ def terminate(
     _ask(controller, seen, row, purge)
     attachment, limit = (
         Attachment.on(seen, row),
-        controller.abilities.teardown_seconds + _DRAIN_SECONDS,
+        controller.capabilities.teardown_seconds + _DRAIN_SECONDS,
     )
     ctx.report.progress(f"replica {row.replica_id} is shutting down")
     for now in watching.Watch(ctx, controller, seen.name, seen.kind).until(ctx.now() + limit):
@@ -172,19 +172,19 @@ def _ask(controller: Controller, seen: Snapshot, row: ReplicaRow, purge: bool) -
 
 
 def _attach(
-    ctx: Context, controller: Controller, seen: Snapshot, wanted: Wanted
+    ctx: Context, controller: Controller, seen: Snapshot, wanted: ReplicaSpec
 ) -> tuple[Snapshot, ReplicaRow]:
     if wanted.replica_id is not None:
         return seen, _chosen(seen, wanted.replica_id, wanted.taken)
     deadline = ctx.now() + _boot_seconds(controller, seen)
     for now in watching.Watch(ctx, controller, seen.name, seen.kind).until(deadline):
-        if now and (row := succession.free(now, wanted.taken)):
+        if now and (row := attachments.free(now, wanted.taken)):
             return now, row
-        if not now or not succession.may_come_free(now, wanted.taken):
+        if not now or not attachments.may_come_free(now, wanted.taken):
             break
         ctx.report.progress("waiting for a ready replica")
     raise SkyServeError(
-        f"{seen.name!r} has no ready replica that another Replica doesn't hold. "
+        f"{seen.name!r} has no ready replica that another Replica isn't attached to. "
         "Raise its count of replicas, or remove this resource."
     )
 
@@ -196,30 +196,30 @@ def _chosen(seen: Snapshot, replica_id: int, taken: tuple[int, ...]) -> ReplicaR
         raise SkyServeError(f"{seen.name!r} has no live replica {replica_id}. Live: {live}.")
     if replica_id in taken:
         raise SkyServeError(
-            f"Another Replica holds replica {replica_id} of {seen.name!r}. "
+            f"Another Replica is attached to replica {replica_id} of {seen.name!r}. "
             "Declare those with a `replica_id` first."
         )
     return row
 
 
-def _find(controller: Controller, held: Held) -> Snapshot | None:
-    name = held.wanted.service
-    return lookup.find_stored(controller, name, held.kind, held.identity, held.attachment.hash)
+def _find(controller: Controller, state: ReplicaState) -> Snapshot | None:
+    name = state.wanted.service
+    return lookup.find_stored(controller, name, state.kind, state.identity, state.attachment.hash)
 
 
 def _boot_seconds(controller: Controller, seen: Snapshot) -> float:
     task = seen.stored.task
-    return controller.abilities.provision_seconds + (
+    return controller.capabilities.provision_seconds + (
         task.probe.initial_delay_seconds if task else 0
     )
 
 
-def _held(
+def _state(
     controller: Controller,
-    wanted: Wanted,
+    wanted: ReplicaSpec,
     seen: Snapshot,
     row: ReplicaRow,
     identity: str | None = None,
-) -> Held:
+) -> ReplicaState:
     identity = identity or controller.identity()
-    return Held(wanted, seen.kind, identity, Attachment.on(seen, row), ReplicaInfo.of(row))
+    return ReplicaState(wanted, seen.kind, identity, Attachment.on(seen, row), ReplicaInfo.of(row))

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterable
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import watching
-from pulumi_skyserve.lifecycle.rollout import conditions, planner
-from pulumi_skyserve.lifecycle.rollout.conditions import Done, Failed, Waiting
+from pulumi_skyserve.lifecycle import conditions, watching
+from pulumi_skyserve.lifecycle.conditions import Done, Failed, Waiting
+from pulumi_skyserve.lifecycle.rollout import planner
 from pulumi_skyserve.lifecycle.rollout.steps import hold, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import (
     Progress,
@@ -66,7 +66,7 @@ def _report(rollout: Rollout, progress: Progress, outcome: conditions.Outcome) -
     desired, text = rollout.desired, outcome.text
     if isinstance(outcome, Failed):
         raise error_for(rollout, progress, "failed", _sentence(outcome))
-    could_make_room = desired.abilities.provisions and not desired.options.max_unavailable
+    could_make_room = desired.capabilities.provisions and not desired.options.max_unavailable
     if isinstance(outcome, Waiting) and outcome.lacks_capacity and could_make_room:
         text += "; if the quota is full, set max_unavailable to let old ones make room"
     if text:

@@ -1,7 +1,7 @@
 """Pure functions that list the steps of a rollout."""
 
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.rollout import hold_size
+from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.lifecycle.rollout.steps import check, hold, max_unavailable, send, wait
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout, Step
 
@@ -42,7 +42,7 @@ def for_version(desired: Desired, first: send.First, held: int = 0) -> list[Step
 
 
 def _into_service(desired: Desired, first: send.First) -> list[Step]:
-    can = desired.abilities
+    can = desired.capabilities
     steps = _with_room(desired, first)
     steps.append(
         wait.WaitReady(_settle_seconds(desired, first), max(_LEAST_DRAIN, can.lag_seconds))
@@ -69,7 +69,9 @@ def _settle_seconds(desired: Desired, first: send.First) -> float:
     seconds = desired.options.settle_seconds
     if not seconds or desired.kind == "pool" or (isinstance(first, send.Update) and first.settled):
         return 0
-    if desired.abilities.settles_replicas:  # It gets the settling time with any task that is sent.
+    if (
+        desired.capabilities.settles_replicas
+    ):  # It gets the settling time with any task that is sent.
         return seconds if isinstance(first, send.Resume) else 0
     # SkyPilot can't show a relapse before its next probe.
     return max(seconds, desired.task.probe.interval_seconds + 1)

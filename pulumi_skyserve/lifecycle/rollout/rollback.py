@@ -66,9 +66,15 @@ def _restore(failed: Rollout, progress: Progress, old: Desired, mode: Mode) -> i
     )
     sources = task_files.for_rollback(old, new)
     target = dataclasses.replace(old, options=options, sources=sources, workspace=new.workspace)
-    held, live = live.stored.mark, live.reached_at(progress.seen.endpoint)
+    annotation, live = live.stored.annotation, live.reached_at(progress.seen.endpoint)
     rollout = Rollout(
-        failed.ctx, failed.controller, target, held.owner, held.token, live, is_rollback=True
+        failed.ctx,
+        failed.controller,
+        target,
+        annotation.owner,
+        annotation.token,
+        live,
+        is_rollback=True,
     )
     restored = loop.roll_out(rollout, send.Update(mode, earlier=progress.replaced))
     restored.result()

@@ -7,10 +7,10 @@ that it is still drift once it is restored.
 
 import dataclasses
 
-from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle import conditions, drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout import conditions, loop
+from pulumi_skyserve.lifecycle.rollout import loop
 from pulumi_skyserve.lifecycle.rollout.steps import send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.state import State
@@ -23,7 +23,7 @@ def for_update(coming: Rollout, live: Snapshot, state: State) -> Desired | None:
     was = dataclasses.replace(state.desired, owner=coming.owner)
     serving = None
     if found.drifted and live.stored.task and not drift.is_left_by_a_run(state, live):
-        hidden = tuple(dict.fromkeys([*was.hidden, *live.stored.mark.hidden]))
+        hidden = tuple(dict.fromkeys([*was.hidden, *live.stored.annotation.hidden]))
         serving = dataclasses.replace(was, task=found.drifted, hidden=hidden, owner="")
     elif not found.drifted and not found.settled and was.task != coming.desired.task:
         serving = was
@@ -38,22 +38,24 @@ def for_update(coming: Rollout, live: Snapshot, state: State) -> Desired | None:
 def for_takeover(coming: Rollout, live: Snapshot) -> Desired | None:
     """What serves now, if it passes. What a killed create left must meet the program's checks."""
     new = coming.desired
-    held, stored = live.stored.mark, live.stored.task
+    annotation, stored = live.stored.annotation, live.stored.task
     if stored is None or drift.same_content(stored, new.task):
         return None
     serving = dataclasses.replace(
         new,
         task=stored,
-        hidden=held.hidden,
+        hidden=annotation.hidden,
         sources={},
-        owner=new.owner if held.from_program else "",
-        options=dataclasses.replace(new.options, checks=new.options.checks if held.owner else ()),
+        owner=new.owner if annotation.from_program else "",
+        options=dataclasses.replace(
+            new.options, checks=new.options.checks if annotation.owner else ()
+        ),
     )
     return serving if _passes(coming, live, serving) else None
 
 
 def _passes(coming: Rollout, live: Snapshot, serving: Desired) -> bool:
-    outcome = conditions.judge(live, conditions.Goal.resuming(live, serving.task))
+    outcome = conditions.rollout_status(live, conditions.Goal.resuming(live, serving.task))
     if live.stored.task is None or not isinstance(outcome, conditions.Done):
         return False
     if not serving.options.checks:

@@ -17,7 +17,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
 from pulumi_skyserve.lifecycle.plan import decision
 from pulumi_skyserve.model import effects
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.redaction import earlier_secrets
@@ -46,13 +46,15 @@ def submission(
             )
         content[tree.digest] = tree
     paths = {key: source.path for key, source in desired.sources.items()}
-    mark = Mark(owner, token, uuid.uuid4().hex, desired.hidden, paths)
-    mark = dataclasses.replace(mark, from_program=bool(desired.owner), workspace=desired.workspace)
+    annotation = Annotation(owner, token, uuid.uuid4().hex, desired.hidden, paths)
+    annotation = dataclasses.replace(
+        annotation, from_program=bool(desired.owner), workspace=desired.workspace
+    )
     options = desired.options
     carried = earlier is not None and earlier.carries_files_of(desired.task)
     return Submission(
         desired.task,
-        mark,
+        annotation,
         content,
         () if options.wait else options.checks,
         options.settle_seconds,
@@ -66,22 +68,23 @@ def submission(
 def create(ctx: Context, controller: Controller, name: str, sent: Submission) -> Snapshot:
     """Create a service, and return the first sight of it."""
     kind = sent.task.kind
-    sent = _vetted(ctx, controller, sent)
+    sent = _validated(ctx, controller, sent)
     _once(ctx, controller, name, sent, lambda: controller.create(name, sent))
     seen = watching.Watch(ctx, controller, name, kind).once()
-    if seen is None or seen.stored.mark.submission != sent.mark.submission:
+    if seen is None or seen.stored.annotation.submission != sent.annotation.submission:
         raise RolloutError(f"The {kind} {name!r} was removed or replaced as soon as it was made.")
     if is_behind_firewall(controller, seen):
         ctx.report.warn(
             f"The endpoint has port {seen.port}, but SkyPilot opens none past "
-            f"{controller.abilities.last_open_port} in the controller's firewall. Open it "
+            f"{controller.capabilities.last_open_port} in the controller's firewall. Open it "
             "yourself, or run fewer services there."
         )
     if seen.stored.altered:
         ctx.report.info(f"the server's policy has changed {', '.join(seen.stored.altered)}")
-    if seen.stored.unmarked:
+    if seen.stored.annotation_lost:
         ctx.report.warn(
-            "The server's admin policy builds each task anew, which drops this provider's mark. "
+            "The server's admin policy builds each task anew, which drops the ownership "
+            "annotation. "
             "What an interrupted update leaves will count as drift, which only `--refresh` "
             "repairs. Ask for a policy that changes the task that it is given."
         )
@@ -89,14 +92,14 @@ def create(ctx: Context, controller: Controller, name: str, sent: Submission) ->
 
 
 def is_behind_firewall(controller: Controller, seen: Snapshot) -> bool:
-    last_open = controller.abilities.last_open_port
+    last_open = controller.capabilities.last_open_port
     return bool(last_open and seen.port and seen.port > last_open)
 
 
-def vet(ctx: Context, controller: Controller, desired: Desired) -> None:
+def validate(ctx: Context, controller: Controller, desired: Desired) -> None:
     """Raise if the controller can tell that this new service would fail to launch."""
-    mark = Mark(desired.owner, hidden=desired.hidden, workspace=desired.workspace)
-    _vetted(ctx, controller, Submission(desired.task, mark))
+    annotation = Annotation(desired.owner, hidden=desired.hidden, workspace=desired.workspace)
+    _validated(ctx, controller, Submission(desired.task, annotation))
 
 
 def update(
@@ -108,30 +111,32 @@ def update(
     is_rollback: bool = False,
 ) -> int:
     """Make a new version, and return its number."""
-    held, was = live.stored.mark, live.stored.task
+    current, was = live.stored.annotation, live.stored.task
     if was:
         decision.refuse_autoscaler_change(was, Desired(live.name, controller.address, sent.task))
     dropped = live.stored.secret_values - sent.secret_values
-    earlier = earlier_secrets.remember(held.earlier_secrets, dropped, live.hash)
-    workspace = held.workspace or sent.mark.workspace
-    mark = dataclasses.replace(sent.mark, earlier_secrets=earlier, workspace=workspace)
-    sent = dataclasses.replace(sent, mark=mark)
+    earlier = earlier_secrets.remember(current.earlier_secrets, dropped, live.hash)
+    workspace = current.workspace or sent.annotation.workspace
+    annotation = dataclasses.replace(sent.annotation, earlier_secrets=earlier, workspace=workspace)
+    sent = dataclasses.replace(sent, annotation=annotation)
     # Nothing may stand in the way of a rollback, or of a change of count.
     if not is_rollback and not (was and effects.same_replicas(was, sent.task)):
         with _nothing_sent():
-            controller.vet(sent)
+            controller.validate(sent)
     if live.version == 1 and controller.forgets_versions():
         ctx.warn_once(_FORGETS_VERSIONS)
     return _once(ctx, controller, live.name, sent, lambda: controller.update(live, sent, mode))
 
 
-def _vetted(ctx: Context, controller: Controller, sent: Submission) -> Submission:
+def _validated(ctx: Context, controller: Controller, sent: Submission) -> Submission:
     """The first version of a service, in the workspace that it is to stay in."""
     with _nothing_sent():
-        inherited = ctx.run.workspaces.get((sent.mark.owner, controller.address))
-        workspace = sent.mark.workspace or inherited or controller.default_workspace()
-        sent = dataclasses.replace(sent, mark=dataclasses.replace(sent.mark, workspace=workspace))
-        controller.vet(sent)
+        inherited = ctx.run.workspaces.get((sent.annotation.owner, controller.address))
+        workspace = sent.annotation.workspace or inherited or controller.default_workspace()
+        sent = dataclasses.replace(
+            sent, annotation=dataclasses.replace(sent.annotation, workspace=workspace)
+        )
+        controller.validate(sent)
     return sent
 
 
@@ -157,13 +162,13 @@ def _once(
     except (RefusedError, HalfAppliedError):
         raise
     except ControllerError:
-        deadline = ctx.now() + controller.abilities.lag_seconds
+        deadline = ctx.now() + controller.capabilities.lag_seconds
         with contextlib.suppress(ControllerError, CancelledError):
             for seen in watching.Watch(ctx, controller, name, sent.task.kind).until(deadline):
                 if (
                     seen
                     and seen.stored.task
-                    and seen.stored.mark.submission == sent.mark.submission
+                    and seen.stored.annotation.submission == sent.annotation.submission
                 ):
                     return seen.version
         raise

@@ -16,22 +16,22 @@ from pulumi_skyserve.metrics.daemon import Daemon
 from pulumi_skyserve.metrics.settings import Settings, may_hold_credentials
 from pulumi_skyserve.model import address
 from pulumi_skyserve.pricing import prices
-from pulumi_skyserve.resources import arguments, base, layout
+from pulumi_skyserve.resources import arguments, base, state_format
 from pulumi_skyserve.resources.contract import (
     UNKNOWN,
     Diff,
+    ProgramInfo,
     Properties,
     Refreshed,
-    Setting,
     has_unknown,
 )
 from pulumi_skyserve.resources.exporter import outputs as public
 from pulumi_skyserve.resources.exporter.inputs import ExporterInputs
-from pulumi_skyserve.resources.layout import Checked
+from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task.document import Key, as_map, without
 
 _COMPARED = ("controller", "services", "host", "port", "gpu_sources", "prices")
-_INPUT_OF = {"prices": layout.PLACE}
+_INPUT_OF = {"prices": state_format.PLACE}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +68,9 @@ class ExporterHandler(base.Handler[_State]):
     inputs = ExporterInputs
     outputs = public.ExporterOutputs
 
-    def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
+    def prepare(
+        self, ctx: Context, given: Checked, before: Checked | None, at: ProgramInfo
+    ) -> Checked:
         config = {name: at.config[name] for name in prices.CONFIG if name in at.config}
         prices.Prices.read(config)  # A bad setting fails the preview.
         place = dataclasses.replace(given.place, config=config)
@@ -77,10 +79,10 @@ class ExporterHandler(base.Handler[_State]):
         return checked
 
     def migrate(self, inputs: Properties) -> Checked:
-        sealed = layout.read_json(inputs, layout.SEALED)
+        sealed = state_format.read_json(inputs, state_format.SEALED)
         settings = Settings.from_json(sealed["wanted"]["settings"])
         wrapped = tuple(("gpu_sources", name) for name in settings.secret_sources)
-        place = layout.Place(sealed["urn"], sealed["wanted"]["owner"], wrapped)
+        place = state_format.Place(sealed["urn"], sealed["wanted"]["owner"], wrapped)
         return Checked({**sealed["arguments"], "controller": str(settings.controller)}, place)
 
     def secret_places(self, checked: Checked) -> set[Key]:
@@ -88,10 +90,10 @@ class ExporterHandler(base.Handler[_State]):
         return {("gpu_sources", name) for name, url in sources.items() if may_hold_credentials(url)}
 
     def state(self, outputs: Properties) -> _State:
-        name = layout.SEALED if layout.is_format_1(outputs) else layout.RECORD
-        record = layout.read_json(outputs, name)
+        name = state_format.SEALED if state_format.is_format_1(outputs) else state_format.RECORD
+        record = state_format.read_json(outputs, name)
         record["wanted"]["settings"] = Settings.from_json(record["wanted"]["settings"])
-        record["wanted"]["urn"] = layout.urn_in(outputs)
+        record["wanted"]["urn"] = state_format.urn_in(outputs)
         return msgspec.convert({**record, "outputs": without(outputs, name)}, _State)
 
     def diff(self, ctx: Context, old: _State, new: Checked) -> Diff:
@@ -214,4 +216,4 @@ def _outputs(state: _State) -> Properties:
     settings = state.wanted.settings
     record = without(msgspec.to_builtins(state), "outputs")
     record["wanted"]["settings"] = settings.to_json()
-    return {**vars(public.of(settings)), **layout.outputs(state.wanted.urn, record)}
+    return {**vars(public.of(settings)), **state_format.outputs(state.wanted.urn, record)}

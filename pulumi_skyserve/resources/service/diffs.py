@@ -3,7 +3,7 @@
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import ignoring
+from pulumi_skyserve.lifecycle import ignore_changes
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan, decide
@@ -11,9 +11,9 @@ from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.resources import base, paths
 from pulumi_skyserve.resources.contract import Diff
-from pulumi_skyserve.resources.layout import PLACE, Checked
-from pulumi_skyserve.resources.service import pins, splitting
+from pulumi_skyserve.resources.service import files_input, task_arguments
 from pulumi_skyserve.resources.service.inputs import task_keys
+from pulumi_skyserve.resources.state_format import PLACE, Checked
 
 #: Stands for a change that no argument shows, such as a new owner or a rollout to resume.
 _ITSELF = (PLACE,)
@@ -23,13 +23,13 @@ def of(plan: Plan, old: State, asked: Desired, new: Checked) -> Diff:
     settings = [(name,) for name in plan.settings]
     keys = [_input_at(asked.kind, key) for key in plan.changed]
     if any(key in asked.sources or key in old.desired.sources for key in plan.changed):
-        keys.append((pins.FILES,))
+        keys.append((files_input.FILES,))
     keys += [*settings, *((name,) for name in plan.unknown)]
     diff = Diff(tuple(dict.fromkeys(keys)) or (_ITSELF,))
     if plan.action is Action.REPLACE_SERVICE:
         diff = dataclasses.replace(diff, replaces=tuple(settings), delete_first=plan.delete_first)
     # No input shows trouble, what a glance at the controller found, or files that a policy chose.
-    by_state = decide(*ignoring.apply(old, asked)).action is not Action.NONE
+    by_state = decide(*ignore_changes.apply(old, asked)).action is not Action.NONE
     visible = by_state and not old.trouble and _has_its_pins(asked, new)
     return base.with_replacements(dataclasses.replace(diff, shown_by_inputs=visible), new.place)
 
@@ -55,14 +55,14 @@ def hiding(description: describe.Description, new: Checked) -> describe.Descript
 def _input_at(kind: tasks.Kind, key: tasks.Key) -> tasks.Key:
     if key == effects.TRIGGERS:
         return ("triggers",)
-    argument = splitting.argument_at(key)
-    return argument if argument[0] in task_keys(kind) else (splitting.OTHER_KEYS,)
+    argument = task_arguments.argument_at(key)
+    return argument if argument[0] in task_keys(kind) else (task_arguments.OTHER_KEYS,)
 
 
 def _has_its_pins(asked: Desired, new: Checked) -> bool:
     if not asked.sources:
         return True
-    stored = pins.loads(new.arguments)
+    stored = files_input.loads(new.arguments)
     return all(
         key in stored and stored[key].source.path == s.path for key, s in asked.sources.items()
     )

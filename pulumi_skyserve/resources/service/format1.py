@@ -8,22 +8,22 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired, Source
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
-from pulumi_skyserve.resources import layout
+from pulumi_skyserve.resources import state_format
 from pulumi_skyserve.resources.contract import Properties
-from pulumi_skyserve.resources.layout import Checked, Place
-from pulumi_skyserve.resources.service import live_values, splitting
+from pulumi_skyserve.resources.service import live_values, task_arguments
 from pulumi_skyserve.resources.service.inputs import task_keys
+from pulumi_skyserve.resources.state_format import Checked, Place
 from pulumi_skyserve.task.document import without
 
 
 def checked(properties: Properties) -> Checked:
     """Its inputs. The task file's content was stored only as a part of the whole task."""
-    sealed = layout.read_json(properties, layout.SEALED)
+    sealed = state_format.read_json(properties, state_format.SEALED)
     desired = _desired(sealed["desired"])
     others = without(sealed["arguments"], *task_keys(desired.kind), "controller")
     if desired.placed:
         others["controller"] = str(desired.controller)
-    wrapped = [splitting.argument_at(key) for key in desired.hidden]
+    wrapped = [task_arguments.argument_at(key) for key in desired.hidden]
     if ("pool",) in wrapped:
         wrapped += [(name,) for name in desired.task.document["pool"]]
     # Format 1 doesn't say whether these came as secrets, so they stay encrypted.
@@ -34,7 +34,7 @@ def checked(properties: Properties) -> Checked:
 
 
 def state(outputs: Properties, observed: Properties) -> State:
-    sealed = layout.read_json(outputs, layout.SEALED)
+    sealed = state_format.read_json(outputs, state_format.SEALED)
     found = {n: sealed[n] and tasks.from_stored(sealed[n]) for n in ("accepted", "drifted")}
     fields = {**sealed, **found, "desired": _desired(sealed["desired"]), "outputs": observed}
     return msgspec.convert(fields, State)

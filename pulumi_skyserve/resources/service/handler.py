@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import ignoring, operations
+from pulumi_skyserve.lifecycle import ignore_changes, operations
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
@@ -13,55 +13,57 @@ from pulumi_skyserve.lifecycle.plan import changes, cost, decision, describe, pr
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.pricing.prices import Prices
-from pulumi_skyserve.resources import base, replacing
+from pulumi_skyserve.resources import base, forced_replacement
 from pulumi_skyserve.resources.contract import (
     UNKNOWN,
     Diff,
     InterruptedWaitError,
+    ProgramInfo,
     Properties,
     Refreshed,
-    Setting,
 )
-from pulumi_skyserve.resources.layout import Checked
 from pulumi_skyserve.resources.service import (
-    composing,
+    check_inputs,
     diffs,
+    files_input,
     format1,
     live_values,
-    pins,
     record,
     resolve,
     secret_places,
 )
 from pulumi_skyserve.resources.service.inputs import INPUTS
 from pulumi_skyserve.resources.service.outputs import PoolOutputs, ServiceOutputs
-from pulumi_skyserve.resources.service.record import COST, Stored
+from pulumi_skyserve.resources.service.record import COST, StoredState
+from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task.document import without
 
 
-class ServiceHandler(base.Handler[Stored]):
+class ServiceHandler(base.Handler[StoredState]):
     def __init__(self, kind: tasks.Kind, outputs: type) -> None:
         self.kind, self.inputs, self.outputs = kind, INPUTS[kind], outputs
 
-    def prepare(self, ctx: Context, given: Checked, before: Checked | None, at: Setting) -> Checked:
+    def prepare(
+        self, ctx: Context, given: Checked, before: Checked | None, at: ProgramInfo
+    ) -> Checked:
         with ctx.redacting(self.secret_values(given)) as quiet:
-            checked = composing.compose(quiet, self.kind, given, before, at)
+            checked = check_inputs.compose(quiet, self.kind, given, before, at)
         ctx.run.refreshed.discard(at.urn)
-        ctx.run.met.declared = max(ctx.run.met.declared, at.declared)
+        ctx.run.siblings.declared = max(ctx.run.siblings.declared, at.declared)
         _prices(checked)  # A bad setting fails every run, and not only one that has a change.
-        replaced = replacing.of(ctx, at, has_olds=before is not None)
+        replaced = forced_replacement.of(ctx, at, has_olds=before is not None)
         if before is None and not (replaced and replaced.planned):
             with ctx.redacting(self.secret_values(checked)) as quiet:
-                desired = resolve.desired(self.kind, checked, None, judge=True)
-                ctx.run.met.add(desired.name)
-                ctx.run.met.arrive(desired.owner)
+                desired = resolve.desired(self.kind, checked, None, validate=True)
+                ctx.run.siblings.add(desired.name)
+                ctx.run.siblings.arrive(desired.owner)
                 if replaced:
                     plan = replacement.plan(quiet, desired, replaced.delete_first, replaced.doubt)
                 else:
                     plan = preview.creation(desired)
                 _announce(quiet, checked, plan)
                 if replaced and replaced.delete_first and at.deploys:
-                    operations.vet(quiet, desired)
+                    operations.validate(quiet, desired)
         return checked
 
     def migrate(self, inputs: Properties) -> Checked:
@@ -73,13 +75,13 @@ class ServiceHandler(base.Handler[Stored]):
     def secret_values(self, checked: Checked) -> set[str]:
         return secret_places.values(self.kind, checked)
 
-    def state(self, outputs: Properties) -> Stored:
-        return Stored(self.kind, outputs)
+    def state(self, outputs: Properties) -> StoredState:
+        return StoredState(self.kind, outputs)
 
-    def diff(self, ctx: Context, old: Stored, new: Checked) -> Diff:
+    def diff(self, ctx: Context, old: StoredState, new: Checked) -> Diff:
         state = old.state
         if state.claim:
-            ctx.run.holders[state.hash] = state.holder
+            ctx.run.taken_over[state.hash] = state.claimant
         with self._quietly(ctx, old, new) as quiet:
             asked = self._desired(old, new)
             if not state.desired.owner:  # An imported service gets its owner at its first update.
@@ -92,13 +94,13 @@ class ServiceHandler(base.Handler[Stored]):
             if new.place.urn in ctx.run.refreshed:  # Only the program's own diff is a plan.
                 return diff
             if diff.replaces:
-                replacing.note_planned(ctx, new.place.urn)
+                forced_replacement.note_planned(ctx, new.place.urn)
             if diff.replaces and new.place.options.delete_first:
                 description = diffs.as_outage(diff, plan, state, asked)
             _announce(quiet, new, description)
             deletes_first = diff.delete_first or new.place.options.delete_first
             if diff.replaces and deletes_first and ctx.run.deploys.is_set():
-                operations.vet(quiet, asked)
+                operations.validate(quiet, asked)
         return diff
 
     def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
@@ -109,30 +111,30 @@ class ServiceHandler(base.Handler[Stored]):
                 state = operations.create(quiet, _in_time(desired, new, "create"))
             return desired.name, self.outputs_of(state, new, desired)
 
-    def read(self, ctx: Context, old: Stored) -> Refreshed | None:
+    def read(self, ctx: Context, old: StoredState) -> Refreshed | None:
         was = old.state
         ctx.run.refreshed.add(old.checked.place.urn)
         with ctx.redacting(was.secret_values) as quiet:
             timed = _in_time(was.desired, old.checked, "read")
             state = operations.read(quiet, dataclasses.replace(was, desired=timed))
             if state is None:
-                replacing.note_gone(ctx, old.checked.place.urn)
+                forced_replacement.note_gone(ctx, old.checked.place.urn)
                 return None
             outputs = self._outputs(state, old.checked, old.asked) | {COST: old.outputs.get(COST)}
             if not state.drifted and not was.drifted and not old.is_format_1:
                 return Refreshed(outputs)
             inputs = self.encode(_showing(state, old.checked, old.asked))
-        drifted = changes.key_names(describe.drift(ignoring.apply(state, was.desired)[0]))
+        drifted = changes.key_names(describe.drift(ignore_changes.apply(state, was.desired)[0]))
         return Refreshed(outputs, {**inputs, resolve.DRIFT: drifted} if drifted else inputs)
 
-    def update(self, ctx: Context, old: Stored, new: Checked) -> Properties:
+    def update(self, ctx: Context, old: StoredState, new: Checked) -> Properties:
         with self._quietly(ctx, old, new) as quiet:
             asked = self._desired(old, new)
             with self._keeping_partial_state(new, asked):
                 state = operations.update(quiet, old.state, _in_time(asked, new, "update"))
             return self.outputs_of(state, new, asked)
 
-    def delete(self, ctx: Context, old: Stored, timeout: float | None = None) -> None:
+    def delete(self, ctx: Context, old: StoredState, timeout: float | None = None) -> None:
         desired = _in_time(old.state.desired, old.checked, "delete", timeout)
         with ctx.redacting(old.state.secret_values) as quiet:
             if operations.delete(quiet, dataclasses.replace(old.state, desired=desired)):
@@ -140,14 +142,14 @@ class ServiceHandler(base.Handler[Stored]):
                 if saving:
                     quiet.report.info(saving)
 
-    def preview(self, old: Stored | None, new: Checked) -> Properties:
+    def preview(self, old: StoredState | None, new: Checked) -> Properties:
         """The inputs are outputs too, and a policy for the whole stack sees only outputs."""
         if new.place.skipped:
             return {}
         unknown = {"name": UNKNOWN, "controller": UNKNOWN}
         return {**self.encode(new), **unknown, **self._foreseen(old, new)}
 
-    def _foreseen(self, old: Stored | None, new: Checked) -> Properties:
+    def _foreseen(self, old: StoredState | None, new: Checked) -> Properties:
         asked = self._desired(old, new)
         reached = [key for keys in asked.unknown.values() for key in keys]
         may_replace = any(not k or effects.of(k) is effects.Effect.REPLACE_SERVICE for k in reached)
@@ -156,7 +158,10 @@ class ServiceHandler(base.Handler[Stored]):
         if old is None:
             return {"name": asked.name, "controller": str(asked.controller)}
         seen = old.state.outputs
-        if decision.decide(*ignoring.apply(old.state, asked)).action <= decision.Action.STATE_ONLY:
+        if (
+            decision.decide(*ignore_changes.apply(old.state, asked)).action
+            <= decision.Action.STATE_ONLY
+        ):
             return dict(seen)
         return {name: seen[name] for name in ("name", "controller", "endpoint") if name in seen}
 
@@ -169,17 +174,17 @@ class ServiceHandler(base.Handler[Stored]):
         shown = _showing(state, checked, asked)
         return {**self.encode(shown), **record.dump(state, shown)}
 
-    def _desired(self, old: Stored | None, new: Checked) -> Desired:
+    def _desired(self, old: StoredState | None, new: Checked) -> Desired:
         if old and new == old.checked:
             return old.asked
         # A policy may have changed the inputs since `check`. Those that a refresh wrote are live.
         is_new = old is None or new.arguments != old.checked.arguments
-        judge = is_new and resolve.DRIFT not in new.arguments
+        validate = is_new and resolve.DRIFT not in new.arguments
         was = old.state.desired.controller if old else None
-        return resolve.desired(self.kind, new, was, judge=judge)
+        return resolve.desired(self.kind, new, was, validate=validate)
 
     def _quietly(
-        self, ctx: Context, old: Stored | None, new: Checked
+        self, ctx: Context, old: StoredState | None, new: Checked
     ) -> contextlib.AbstractContextManager[Context]:
         earlier = old.state.secret_values if old else set()
         return ctx.redacting(earlier | self.secret_values(new))
@@ -203,7 +208,7 @@ def _showing(state: State, checked: Checked, asked: Desired) -> Checked:
     """The inputs as the outputs repeat them: with the live values, and the files that were sent."""
     arguments = without(checked.arguments, resolve.DRIFT)
     if asked.sources:
-        arguments[pins.FILES] = pins.dumps(pins.of(asked.task, asked.sources))
+        arguments[files_input.FILES] = files_input.dumps(files_input.of(asked.task, asked.sources))
     place = dataclasses.replace(checked.place, owner=state.desired.owner)
     return live_values.showing(Checked(arguments, place), asked, state.live_task)
 

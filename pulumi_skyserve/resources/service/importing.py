@@ -9,17 +9,17 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import importing
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.ownership import importing
 from pulumi_skyserve.model import address
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.resources import naming, paths, references, secrecy
-from pulumi_skyserve.resources.contract import Properties, Setting
-from pulumi_skyserve.resources.layout import Checked, Place
-from pulumi_skyserve.resources.service import composing, resolve, splitting
+from pulumi_skyserve.resources import naming, paths, references, secret_properties
+from pulumi_skyserve.resources.contract import ProgramInfo, Properties
+from pulumi_skyserve.resources.service import check_inputs, resolve, task_arguments
+from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.handler import ServiceHandler
-from pulumi_skyserve.resources.service.pins import FILES
+from pulumi_skyserve.resources.state_format import Checked, Place
 from pulumi_skyserve.task.document import as_map, canonical, leaves, replaced, strings, without
 from pulumi_skyserve.task.errors import spell
 
@@ -40,7 +40,7 @@ class Imported:
     outputs: Properties
 
 
-def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: Setting) -> Imported:
+def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: ProgramInfo) -> Imported:
     kind = handler.kind
 
     name, controller = importing.parse_id(import_id)
@@ -49,7 +49,7 @@ def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: Setting)
     ours = [naming.owner(each, at.urn, kind, extra) for each in _ORGANIZATIONS]
     found = importing.find(ctx, where, name, kind, ours)
     with ctx.redacting(found.live.stored.secret_values) as quiet:
-        given, rest = splitting.split(kind, found.with_paths)
+        given, rest = task_arguments.split(kind, found.with_paths)
         given |= {"name": name} | ({"controller": controller} if controller else {})
         given, printed, hidden = _without_secrets(given, rest, found)
         for key in _unprintable(printed):
@@ -61,8 +61,8 @@ def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: Setting)
         # What the printed program would ask for, on the controller that was just read.
         placed = Checked({**given, "controller": str(where)}, place)
         try:
-            composed = composing.compose(quiet, kind, placed, None, at)
-            declared = resolve.desired(kind, composed, where, judge=True)
+            composed = check_inputs.compose(quiet, kind, placed, None, at)
+            declared = resolve.desired(kind, composed, where, validate=True)
         except tasks.TaskError as error:
             raise SkyServeError(
                 "The live task can't be declared from this folder: "
@@ -76,10 +76,12 @@ def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: Setting)
             quiet.report.info(f"{spell(key)} is left as config. {_how_to_set(entry)}")
     # Pulumi prints each argument among the inputs, so the file's keys stay out of them.
     kept = {name: composed.arguments[name] for name in [FILES] if name in composed.arguments}
-    others = {splitting.OTHER_KEYS: json.dumps(rest, sort_keys=True)} if rest else {}
+    others = {task_arguments.OTHER_KEYS: json.dumps(rest, sort_keys=True)} if rest else {}
     inputs = handler.encode(Checked({**given, **kept, **others}, place)) | printed
     for key, _ in references.among(printed):
-        inputs[secrecy.PREFIX + paths.spell(key)] = secrecy.wrap(tasks.value_at(given, key))
+        inputs[secret_properties.PREFIX + paths.spell(key)] = secret_properties.wrap(
+            tasks.value_at(given, key)
+        )
     return Imported(inputs, handler.outputs_of(state, composed, declared))
 
 

@@ -5,11 +5,11 @@ from pulumi_skyserve.lifecycle.desired import Desired, Source
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.resources import paths
 from pulumi_skyserve.resources.contract import Properties
-from pulumi_skyserve.resources.layout import Checked
-from pulumi_skyserve.resources.service import pins, resolve, splitting
+from pulumi_skyserve.resources.service import files_input, resolve, task_arguments
+from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.inputs import task_keys
-from pulumi_skyserve.resources.service.pins import FILES
-from pulumi_skyserve.resources.service.splitting import OTHER_KEYS
+from pulumi_skyserve.resources.service.task_arguments import OTHER_KEYS
+from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task.document import without
 
 _OTHER_FILES = "[other files]"
@@ -31,7 +31,7 @@ def showing(checked: Checked, asked: Desired, live: tasks.Task) -> Checked:
         arguments = without(checked.arguments, *names) | {
             n: theirs[n] for n in names if n in theirs
         }
-        if resolve.unjudged_task(kind, arguments) == resolve.unjudged_task(kind, theirs):
+        if resolve.unvalidated_task(kind, arguments) == resolve.unvalidated_task(kind, theirs):
             break
     return Checked(arguments, checked.place)
 
@@ -43,10 +43,10 @@ def spelled(task: tasks.Task, ours: Desired) -> Properties:
         source = ours.sources.get(key, Source(_OTHER_FILES))
         if content != tasks.value_at(ours.task.document, key):
             source = Source(source.path, at_hand=False)
-        found[key] = pins.Pin(content, source)
+        found[key] = files_input.Pin(content, source)
     written = {key: pin.source.path for key, pin in found.items()}
     document = tasks.with_sources(effects.without_triggers(task.document), written)
-    arguments = splitting.as_arguments(task.kind, document)
+    arguments = task_arguments.as_arguments(task.kind, document)
     if task.kind == "service" and "replica_policy" not in arguments:
         arguments.setdefault("replicas", task.scaling.min_replicas)
-    return {**arguments, FILES: pins.dumps(found)} if found else arguments
+    return {**arguments, FILES: files_input.dumps(found)} if found else arguments

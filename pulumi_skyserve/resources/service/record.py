@@ -11,10 +11,10 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
-from pulumi_skyserve.resources import layout, secrecy
+from pulumi_skyserve.resources import secret_properties, state_format
 from pulumi_skyserve.resources.contract import Properties
-from pulumi_skyserve.resources.layout import RECORD, Checked
 from pulumi_skyserve.resources.service import format1, resolve
+from pulumi_skyserve.resources.state_format import RECORD, Checked
 from pulumi_skyserve.task.document import without
 
 #: An encrypted output, for the tasks that the arguments don't spell. Usually there are none.
@@ -29,13 +29,13 @@ _ROLLED_OUT = "rolled_out"
 _OF_DESIRED = {"named": False, "placed": False, "fresh_name": ""}
 
 
-class Stored:
+class StoredState:
     """A resource's outputs. Each part is read on demand."""
 
     def __init__(self, kind: tasks.Kind, outputs: Properties) -> None:
         self.kind, self.outputs = kind, outputs
-        self.is_format_1 = layout.is_format_1(outputs)
-        self._record = {} if self.is_format_1 else layout.read_json(outputs, RECORD)
+        self.is_format_1 = state_format.is_format_1(outputs)
+        self._record = {} if self.is_format_1 else state_format.read_json(outputs, RECORD)
 
     @functools.cached_property
     def checked(self) -> Checked:
@@ -43,19 +43,21 @@ class Stored:
         if self.is_format_1:
             return format1.checked(self.outputs)
         echoed = {name for name, flag in _ECHOED.items() if self._record.get(flag)}
-        return layout.decode(without(self.outputs, *(_OBSERVED - echoed), COST, RECORD, TASKS))
+        return state_format.decode(
+            without(self.outputs, *(_OBSERVED - echoed), COST, RECORD, TASKS)
+        )
 
     @functools.cached_property
     def asked(self) -> Desired:
         """What those inputs come to."""
-        return resolve.desired(self.kind, self.checked, self._controller, judge=False)
+        return resolve.desired(self.kind, self.checked, self._controller, validate=False)
 
     @functools.cached_property
     def state(self) -> State:
         observed = {name: value for name, value in self.outputs.items() if name in _OBSERVED}
         if self.is_format_1:
             return format1.state(self.outputs, observed)
-        documents = layout.read_json(self.outputs, TASKS) if TASKS in self.outputs else {}
+        documents = state_format.read_json(self.outputs, TASKS) if TASKS in self.outputs else {}
         found = {name: tasks.from_stored(document) for name, document in documents.items()}
         desired = dataclasses.replace(
             self.asked,
@@ -77,7 +79,10 @@ def dump(state: State, shown: Checked) -> Properties:
     record = {name: getattr(desired, name) for name in _OF_DESIRED}
     record = {name: value for name, value in record.items() if value != _OF_DESIRED[name]}
     documents = {}
-    if resolve.desired(desired.kind, shown, desired.controller, judge=False).task != desired.task:
+    if (
+        resolve.desired(desired.kind, shown, desired.controller, validate=False).task
+        != desired.task
+    ):
         documents[_ROLLED_OUT] = desired.task.document
     for field in dataclasses.fields(state):
         value = getattr(state, field.name)
@@ -88,5 +93,7 @@ def dump(state: State, shown: Checked) -> Properties:
     outputs = {**state.outputs, RECORD: json.dumps(record, sort_keys=True)}
     for argument, name in {"name": "name", "controller": "controller", "workspace": RECORD}.items():
         if (argument,) in shown.place.wrapped:
-            outputs[name] = secrecy.wrap(outputs[name])
-    return {**outputs, TASKS: secrecy.wrap(json.dumps(documents))} if documents else outputs
+            outputs[name] = secret_properties.wrap(outputs[name])
+    return (
+        {**outputs, TASKS: secret_properties.wrap(json.dumps(documents))} if documents else outputs
+    )

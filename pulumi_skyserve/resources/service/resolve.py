@@ -6,19 +6,18 @@ from collections.abc import Iterable
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import Desired, pin
-from pulumi_skyserve.model import abilities, address, effects, names
+from pulumi_skyserve.model import address, capabilities, effects, names
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import Options, ServiceOptions
 from pulumi_skyserve.resources import arguments, naming
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties, has_unknown
-from pulumi_skyserve.resources.layout import Checked
-from pulumi_skyserve.resources.service import inputs, pins, splitting
-from pulumi_skyserve.resources.service.pins import FILES
-from pulumi_skyserve.resources.service.splitting import OTHER_KEYS
+from pulumi_skyserve.resources.service import files_input, inputs, task_arguments
+from pulumi_skyserve.resources.service.files_input import FILES
+from pulumi_skyserve.resources.service.task_arguments import OTHER_KEYS
+from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task import variables
-from pulumi_skyserve.task.document import leaves, without
+from pulumi_skyserve.task.document import leaves, read_json, without
 from pulumi_skyserve.task.merging import MERGED
-from pulumi_skyserve.task.normal import sections
 
 #: A refresh adds this input, which names the keys that differ. No program has it.
 DRIFT = "drift"
@@ -32,7 +31,7 @@ _IGNORED_WHOLE = ("replicas", "replica_policy", "workers", "ports", "triggers")
 
 
 def desired(
-    kind: tasks.Kind, checked: Checked, was: address.Address | None, *, judge: bool
+    kind: tasks.Kind, checked: Checked, was: address.Address | None, *, validate: bool
 ) -> Desired:
     """`was` is the controller of the resource, if it exists already.
 
@@ -42,18 +41,20 @@ def desired(
     known, unknown = split_unknown(kind, given)
     declared = without(known, FILES, OTHER_KEYS)
     args = arguments.validate(inputs.INPUTS[kind], declared, skip=inputs.task_keys(kind))
-    task = judged_task(kind, given) if judge else unjudged_task(kind, given)
+    task = validated_task(kind, given) if validate else unvalidated_task(kind, given)
     unknown = _with_consequences(unknown, given, task)
     controller = address.parse(args.controller) if args.controller else was or address.LOCAL
-    if judge and "controller" not in unknown:
+    if validate and "controller" not in unknown:
         # An unknown argument may yet fill a secret that has no value.
         judged = tasks.Task(without(task.document, "managed_secrets")) if unknown else task
-        abilities.refuse_misplaced(judged, controller, by_default=not args.controller and not was)
-        abilities.refuse_workspace(args.workspace, controller)
-    if judge and args.name is not None:
+        capabilities.refuse_misplaced(
+            judged, controller, by_default=not args.controller and not was
+        )
+        capabilities.refuse_workspace(args.workspace, controller)
+    if validate and args.name is not None:
         names.validate(args.name)
 
-    inline_files_kib = pins.inline_files_kib(place)
+    inline_files_kib = files_input.inline_files_kib(place)
     found = {} if given.get(FILES) == UNKNOWN else _pins(task, given, inline_files_kib)
     document = tasks.with_sources(task.document, {key: pin.content for key, pin in found.items()})
     document = effects.with_triggers(document, naming.triggers_digest(args.triggers))
@@ -77,14 +78,16 @@ def desired(
     )
 
 
-def judged_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
+def validated_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
     known, unknown = split_unknown(kind, given)
     origin = known.get("task_file", "arguments")
-    return tasks.parse(splitting.join(kind, known), origin, partial=bool(unknown.keys() - {FILES}))
+    return tasks.parse(
+        task_arguments.join(kind, known), origin, partial=bool(unknown.keys() - {FILES})
+    )
 
 
-def unjudged_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
-    written = variables.typed(splitting.join(kind, split_unknown(kind, given)[0]))
+def unvalidated_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
+    written = variables.typed(task_arguments.join(kind, split_unknown(kind, given)[0]))
     return tasks.from_stored(variables.substitute(written))
 
 
@@ -120,19 +123,21 @@ def _with_consequences(unknown: Unknown, given: Properties, task: tasks.Task) ->
         covered = [key for keys in found.values() for key in keys]
         for key in tasks.local_sources(task.document):
             if not any(key[: len(prefix)] == prefix for prefix in covered):
-                argument = splitting.argument_at(key)[0]
+                argument = task_arguments.argument_at(key)[0]
                 found[argument] = (*found.get(argument, ()), key)
     return found
 
 
-def _pins(task: tasks.Task, given: Properties, inline_files_kib: int) -> dict[tasks.Key, pins.Pin]:
+def _pins(
+    task: tasks.Task, given: Properties, inline_files_kib: int
+) -> dict[tasks.Key, files_input.Pin]:
     """A policy may have changed a path after its files were pinned. Those are scanned now."""
     paths = tasks.local_sources(task.document)
-    stored = pins.loads(given)
+    stored = files_input.loads(given)
     found = {key: pin for key, pin in stored.items() if paths.get(key) == pin.source.path}
     if found.keys() == paths.keys():
         return found
-    return found | pins.of(*pin(leaving_out(task, found), "arguments", inline_files_kib))
+    return found | files_input.of(*pin(leaving_out(task, found), "arguments", inline_files_kib))
 
 
 def _hidden(
@@ -176,6 +181,6 @@ def _with_body(check: Check) -> Check:
     if not isinstance(check.post_data, str):
         return check
     try:
-        return dataclasses.replace(check, post_data=sections.read_json(check.post_data))
+        return dataclasses.replace(check, post_data=read_json(check.post_data))
     except ValueError as error:
         raise SkyServeError(f"checks: post_data {error}") from None

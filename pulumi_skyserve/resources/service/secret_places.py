@@ -4,17 +4,17 @@ import contextlib
 import json
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.resources.layout import Checked
-from pulumi_skyserve.resources.service import splitting
+from pulumi_skyserve.resources.service import task_arguments
+from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.inputs import task_keys
-from pulumi_skyserve.resources.service.pins import FILES
+from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import leaves, strings
 from pulumi_skyserve.task.errors import Problem
 
 
 def places(checked: Checked) -> set[tasks.Key]:
-    keys = {splitting.argument_at(key) for key in tasks.secret_keys(_as_task(checked))}
+    keys = {task_arguments.argument_at(key) for key in tasks.secret_keys(_as_task(checked))}
     checks = leaves(checked.arguments.get("checks"), ("checks",))
     return {*keys, *(key for key, _ in checks if _is_header(key)), (FILES,)}
 
@@ -31,7 +31,7 @@ def values(kind: tasks.Kind, checked: Checked) -> set[str]:
         if found:  # A header is a secret with its variables filled in, too.
             found |= tasks.secret_values(variables.substitute(variables.typed(task)))
     with contextlib.suppress(TypeError, ValueError):
-        found |= tasks.secret_values(json.loads(arguments.get(splitting.OTHER_KEYS, "{}")))
+        found |= tasks.secret_values(json.loads(arguments.get(task_arguments.OTHER_KEYS, "{}")))
     return found
 
 

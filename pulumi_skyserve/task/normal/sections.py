@@ -1,6 +1,5 @@
 """The `service` and `pool` sections: their defaults, and their one spelling."""
 
-import json
 from typing import Any
 
 from pulumi_skyserve.task.declared import DEFAULTS
@@ -8,10 +7,9 @@ from pulumi_skyserve.task.document import (
     Document,
     as_map,
     canonical,
-    plain,
     present,
+    read_json,
     trimmed,
-    whole,
     without,
 )
 
@@ -19,14 +17,6 @@ PROBE_DEFAULTS: Document = {"path": "/", **DEFAULTS["ReadinessProbe"]}
 POOL_DEFAULTS = DEFAULTS["Pool"]
 POOL_FAILURE_THRESHOLD_SECONDS = 10
 SPOT_SETTINGS = ("base_ondemand_fallback_replicas", "dynamic_ondemand_fallback", "spot_placer")
-
-
-def read_json(text: str) -> Any:
-    """The value in a string of strict JSON. Raises ValueError."""
-    try:
-        return whole(plain(json.loads(text)))
-    except (ValueError, RecursionError):
-        raise ValueError("is a string, so it must be valid JSON. Or write it as a map.") from None
 
 
 def pool_of(document: Document) -> Document:

@@ -11,9 +11,9 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from pulumi_skyserve.task import variables
-from pulumi_skyserve.task.document import LocalPath
+from pulumi_skyserve.task.document import LocalPath, read_json
 from pulumi_skyserve.task.errors import Problem, one_of
-from pulumi_skyserve.task.normal import accelerators, infra, mounts, ports, quantities, sections
+from pulumi_skyserve.task.normal import accelerators, infra, mounts, ports, quantities
 
 
 def _checked(check: Callable[[Any], object]) -> AfterValidator:
@@ -49,7 +49,7 @@ def _or_short(expand: Callable[[Any], Any], *short_types: type) -> BeforeValidat
 
 def _check_post_data(value: Any) -> None:
     if isinstance(value, str):
-        sections.read_json(value)
+        read_json(value)
     elif not isinstance(value, dict):
         raise ValueError("must be a map, or a string of JSON.")
 

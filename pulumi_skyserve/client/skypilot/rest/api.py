@@ -135,7 +135,7 @@ class Rest:
             record = record.get("detail")
         if not isinstance(record, dict) or "status" not in record:
             forgotten = response.status_code == httpx.codes.NOT_FOUND
-            kind = errors.BlipError if forgotten else errors.OutcomeUnknownError
+            kind = errors.TransientError if forgotten else errors.OutcomeUnknownError
             raise kind(
                 f"The API server at {self.address} has no result for request {request_id} "
                 f"(HTTP {response.status_code}). It may have restarted."

@@ -16,9 +16,9 @@ from pulumi_skyserve.model.address import Address
 
 _CONNECT_SECONDS = 10
 #: A 502 can come after the server has read the call, and a 504 even before it does.
-_BLIPS = {
+_TRANSIENT = {
     429: errors.UnreadError,
-    502: errors.BlipError,
+    502: errors.TransientError,
     503: errors.UnreadError,
     504: errors.SilenceError,
 }
@@ -75,10 +75,10 @@ class Http:
     def _check(self, response: httpx.Response) -> None:
         """Raise for the answers that mean the same on every route."""
         code = response.status_code
-        if code in _BLIPS:
+        if code in _TRANSIENT:
             pause = _retry_after(response.headers)
             asked = f", and asks for a pause of {pause:.0f} s" if pause else ""
-            raise _BLIPS[code](
+            raise _TRANSIENT[code](
                 f"The API server at {self._address} is not available (HTTP {code}){asked}. "
                 "It may be restarting or overloaded.",
                 pause,
@@ -118,10 +118,12 @@ class Http:
         )
 
 
-def _kind_of(error: httpx.HTTPError) -> type[errors.BlipError]:
+def _kind_of(error: httpx.HTTPError) -> type[errors.TransientError]:
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
         return errors.UnreadError
-    return errors.SilenceError if isinstance(error, httpx.TimeoutException) else errors.BlipError
+    return (
+        errors.SilenceError if isinstance(error, httpx.TimeoutException) else errors.TransientError
+    )
 
 
 def _retry_after(headers: httpx.Headers) -> float:

@@ -12,10 +12,10 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import colours, errors, retrying, status
 from pulumi_skyserve.client.interface import Controller, Polled
 from pulumi_skyserve.client.skypilot import archives, batching, logs, preconditions, remote, replies
-from pulumi_skyserve.client.skypilot.rest import timing, vetting
+from pulumi_skyserve.client.skypilot.rest import timing, validation
 from pulumi_skyserve.client.skypilot.rest.api import API_VERSION_OF_0_14_1, Rest
-from pulumi_skyserve.client.skypilot.rest.changes import Change
-from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
+from pulumi_skyserve.client.skypilot.rest.writes import Change
+from pulumi_skyserve.client.skypilot.translation import annotations, stored, submissions
 from pulumi_skyserve.model import sky_config, statuses
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
@@ -68,8 +68,8 @@ class ApiServerController(Controller, Polled):
     def default_workspace(self) -> str:
         return sky_config.workspace_for_create(self.address) or self._rest.chosen_workspace()
 
-    def vet(self, submission: Submission) -> None:
-        vetting.vet(self._rest, submission.task, submission.mark.workspace)
+    def validate(self, submission: Submission) -> None:
+        validation.validate(self._rest, submission.task, submission.annotation.workspace)
 
     def create(self, name: str, submission: Submission) -> None:
         preconditions.check_name(name)
@@ -78,8 +78,8 @@ class ApiServerController(Controller, Polled):
             if self.find(name, kind):  # The server would restart it, or update a pool.
                 raise errors.RefusedError(f"A {kind} named {name!r} exists already.")
         fields = self._upload(submissions.for_api_server(name, submission, version=1))
-        fields |= self._rest.acting_in(submission.mark.workspace)
-        fields["entrypoint_command"] = marks.entrypoint(submission.mark, whole=True)
+        fields |= self._rest.acting_in(submission.annotation.workspace)
+        fields["entrypoint_command"] = annotations.entrypoint(submission.annotation, whole=True)
         if kind == "pool":
             fields["mode"] = "rolling"
         while not self._creating.acquire(timeout=retrying.TICK_SECONDS):
@@ -104,20 +104,20 @@ class ApiServerController(Controller, Polled):
         status_seconds, now = time.monotonic() - started, self._snapshot(record, live.kind)
         version: int = record["version"] + 1
         kept = submissions.keeping_replicas(live.name, record, submission, version)
-        parcel = kept or submissions.for_api_server(live.name, submission, version, now.stored)
+        payload = kept or submissions.for_api_server(live.name, submission, version, now.stored)
         if self._rest.api_version() > API_VERSION_OF_0_14_1:
-            parcel = submissions.with_tls_mapped(parcel)
-        fields = self._upload(parcel) | {"service_name": live.name, "mode": mode}
-        if workspace := now.workspace_id or submission.mark.workspace:
+            payload = submissions.with_tls_mapped(payload)
+        fields = self._upload(payload) | {"service_name": live.name, "mode": mode}
+        if workspace := now.workspace_id or submission.annotation.workspace:
             fields |= self._rest.acting_in(workspace)
-        if submissions.may_renumber_serving(now, parcel, submission):
+        if submissions.may_renumber_serving(now, payload, submission):
             self._await_sync(now, status_seconds)
         self._submit(*_call(live.kind, "/serve/update", **fields))
         # The reply has no number, and someone else may have taken the next one in between.
-        sent = submission.mark.submission
+        sent = submission.annotation.submission
         with contextlib.suppress(errors.ControllerError):  # The update is made, come what may.
             after = self.find(live.name, live.kind)
-            if after and after.stored.task and after.stored.mark.submission == sent:
+            if after and after.stored.task and after.stored.annotation.submission == sent:
                 return after.version
         return version
 
@@ -155,12 +155,12 @@ class ApiServerController(Controller, Polled):
 
         SkyPilot takes the first free port, which stays free until then. So creates take turns.
         """
-        patience, log = retrying.current(), ""
-        deadline = patience.now() + remote.BIND_SECONDS
+        policy, log = retrying.current(), ""
+        deadline = policy.now() + remote.BIND_SECONDS
         with contextlib.suppress(errors.ControllerError):  # The service is made, come what may.
             live = self.find(name, "service")
-            while live and not remote.BALANCER_SETTLED.search(log) and patience.now() < deadline:
-                patience.sleep(1)
+            while live and not remote.BALANCER_SETTLED.search(log) and policy.now() < deadline:
+                policy.sleep(1)
                 with contextlib.suppress(errors.RefusedError):  # It is still initializing.
                     log = "".join(self.logs(live, "load_balancer"))
         return log
@@ -169,9 +169,9 @@ class ApiServerController(Controller, Polled):
         log: list[str] = []
         with contextlib.suppress(errors.ControllerError):  # The update then takes its chance.
             log += self.logs(live, "controller", tail=timing.LOG_LINES)
-        patience = retrying.current()
-        patience.show("waiting for the load balancer's next sync")
-        patience.pause(timing.pause_seconds(log, time.time(), status_seconds))
+        policy = retrying.current()
+        policy.show("waiting for the load balancer's next sync")
+        policy.pause(timing.pause_seconds(log, time.time(), status_seconds))
 
     def _status_attempts(self, kind: tasks.Kind, names: batching.Names) -> batching.Attempt:
         ask = self._rest.attempts(*_call(kind, "/serve/status", service_names=names))
@@ -210,10 +210,12 @@ class ApiServerController(Controller, Polled):
         if withheld:
             raise errors.RefusedError(withheld)
         found = stored.read(record)
-        if found.mark.workspace or record.get("workspace") in (None, "default"):
+        if found.annotation.workspace or record.get("workspace") in (None, "default"):
             return found
         workspace = self._rest.workspace_name(record["workspace"])
-        return dataclasses.replace(found, mark=dataclasses.replace(found.mark, workspace=workspace))
+        return dataclasses.replace(
+            found, annotation=dataclasses.replace(found.annotation, workspace=workspace)
+        )
 
     def _submit(self, path: str, fields: Mapping[str, Any], timeout: float = SUBMIT_SECONDS) -> str:
         change = Change(self._rest, path, fields)
@@ -232,11 +234,11 @@ class ApiServerController(Controller, Polled):
             ) from None
         return request_id
 
-    def _upload(self, parcel: submissions.Parcel) -> dict[str, Any]:
+    def _upload(self, payload: submissions.Payload) -> dict[str, Any]:
         """Upload the task's files, and return the fields of a call that submits it."""
-        fields = {"task": tasks.dumps(parcel.task)}
-        if parcel.trees:
-            with archives.as_zip(parcel.trees) as archive:
+        fields = {"task": tasks.dumps(payload.task)}
+        if payload.trees:
+            with archives.as_zip(payload.trees) as archive:
                 fields["file_mounts_blob_id"] = self._rest.upload(archive)
         return fields
 

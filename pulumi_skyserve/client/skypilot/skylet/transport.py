@@ -11,7 +11,7 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import colours, errors, redacting, status
-from pulumi_skyserve.client.interface import Controller, MarkRewriter, Polled
+from pulumi_skyserve.client.interface import AnnotationRewriter, Controller, Polled
 from pulumi_skyserve.client.retrying import Link
 from pulumi_skyserve.client.rpc.jobs import Jobs
 from pulumi_skyserve.client.rpc.runner import Runner
@@ -25,16 +25,16 @@ from pulumi_skyserve.client.skypilot import (
 )
 from pulumi_skyserve.client.skypilot.skylet.job_executor import JobExecutor
 from pulumi_skyserve.client.skypilot.skylet.orders import Order, OrderExecutor
-from pulumi_skyserve.client.skypilot.translation import marks, stored, submissions
+from pulumi_skyserve.client.skypilot.translation import annotations, stored, submissions
 from pulumi_skyserve.model.address import Address
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 from pulumi_skyserve.model.submission import Mode, Submission
 
 _OPT_OUT = "SKYPILOT_DISABLE_USAGE_COLLECTION"
 
 
-class SkyletController(Controller, MarkRewriter, Polled):
+class SkyletController(Controller, AnnotationRewriter, Polled):
     def __init__(
         self,
         address: Address,
@@ -72,9 +72,9 @@ class SkyletController(Controller, MarkRewriter, Polled):
     def create(self, name: str, submission: Submission) -> None:
         preconditions.check_name(name)
         stage = uuid.uuid4().hex
-        parcel = submissions.for_skylet(name, submission, stage, with_tls=True)
-        order = self._upload(name, stage, parcel, submission.redactor.forms)
-        order["entrypoint"] = marks.entrypoint(submission.mark)
+        payload = submissions.for_skylet(name, submission, stage, with_tls=True)
+        order = self._upload(name, stage, payload, submission.redactor.forms)
+        order["entrypoint"] = annotations.entrypoint(submission.annotation)
         order["creator"], user = credentials.user_id(), credentials.user_name()
         order["env"] = {"SKYPILOT_USER": user, "IS_SKYPILOT_SERVE_CONTROLLER": "true"}
         if _OPT_OUT in os.environ:
@@ -96,14 +96,14 @@ class SkyletController(Controller, MarkRewriter, Polled):
         record = self._fresh_record(live)
         now = self._snapshot(record, live.kind)
         kept = submissions.keeping_replicas(live.name, record, submission, None)
-        parcel = kept or submissions.for_skylet(live.name, submission, stage, with_tls=False)
+        payload = kept or submissions.for_skylet(live.name, submission, stage, with_tls=False)
         # The slow part goes first: a reserved version hides the live task until it is filled.
-        order = self._upload(live.name, stage, parcel, submission.redactor.forms)
-        order.update(copies=parcel.copies, live_copies=stored.staged_copies(now.stored))
+        order = self._upload(live.name, stage, payload, submission.redactor.forms)
+        order.update(copies=payload.copies, live_copies=stored.staged_copies(now.stored))
         version = None
         try:
             version = order["version"] = self._runner.add_version(live.name)
-            if submissions.may_keep_replicas(now, parcel):
+            if submissions.may_keep_replicas(now, payload):
                 self._executor.run(
                     {"do": "renumber", "mode": mode, "pool": live.kind == "pool", **order}
                 )
@@ -115,13 +115,13 @@ class SkyletController(Controller, MarkRewriter, Polled):
             raise replies.submission_error(error) from None
         return version
 
-    def rewrite_mark(self, live: Snapshot, mark: Mark) -> None:
+    def rewrite_annotation(self, live: Snapshot, annotation: Annotation) -> None:
         """Updating to the current version replaces its stored text and rolls nothing out."""
         record = self._fresh_record(live)
-        parcel = submissions.with_new_mark(record, mark)
+        payload = submissions.with_new_annotation(record, annotation)
         now = self._snapshot(record, live.kind)
         with redacting.errors_about(live, now):  # The fresh task may have secrets of its own.
-            order = self._upload(live.name, uuid.uuid4().hex, parcel)
+            order = self._upload(live.name, uuid.uuid4().hex, payload)
             self._executor.run({"do": "stage", "version": now.version, **order})
             self._runner.restate_version(live.name, live.kind, now.version)
 
@@ -160,11 +160,11 @@ class SkyletController(Controller, MarkRewriter, Polled):
         return preconditions.updatable(live, self._statuses[live.kind].read([live.name]))
 
     def _upload(
-        self, name: str, stage: str, parcel: submissions.Parcel, secrets: Sequence[str] = ()
+        self, name: str, stage: str, payload: submissions.Payload, secrets: Sequence[str] = ()
     ) -> Order:
         """Send a parcel ahead, and return the part of an order that unpacks it."""
-        texts = {"task.yaml": tasks.dumps(parcel.task), "secrets.json": json.dumps(secrets)}
-        with archives.as_tar(parcel.trees, texts) as archive:
+        texts = {"task.yaml": tasks.dumps(payload.task), "secrets.json": json.dumps(secrets)}
+        with archives.as_tar(payload.trees, texts) as archive:
             try:
                 rest = self._executor.upload(stage, archive)
             except errors.RefusedError:

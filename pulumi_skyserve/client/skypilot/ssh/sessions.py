@@ -79,8 +79,8 @@ class Session:
         text = os.pread(self._stderr.fileno(), 2000, max(0, size - 2000))
         return text.decode(errors="replace").strip()
 
-    def unreachable(self) -> errors.BlipError:
-        return errors.BlipError(
+    def unreachable(self) -> errors.TransientError:
+        return errors.TransientError(
             f"ssh could not reach the controller at {self._address}: "
             f"{self.complaints() or 'no answer'}\n"
             f"Check that `ssh {self._address.host} true` works without a prompt."

@@ -27,7 +27,7 @@ class Tunnel:
         self._lock = threading.RLock()
         self._session: sessions.Session | None = None
         self._folder = ""
-        self._failure, self._failure_holds_until = "", 0.0
+        self._failure, self._failure_cached_until = "", 0.0
 
     def target(self) -> str:
         """A gRPC target. It is no TCP port, since whoever reaches a skylet can run code there."""
@@ -47,14 +47,14 @@ class Tunnel:
     def _open_unless_just_failed(self) -> sessions.Session:
         """A slow failure is remembered for a while, so that waiting threads don't all repeat it."""
         began = time.monotonic()
-        if began < self._failure_holds_until:
+        if began < self._failure_cached_until:
             raise errors.UnreachableError(self._failure)
         try:
             return self._open()
         except errors.UnreachableError as error:
             took = time.monotonic() - began
             if took > _SLOW_SECONDS:
-                self._failure, self._failure_holds_until = str(error), began + 2 * took
+                self._failure, self._failure_cached_until = str(error), began + 2 * took
             raise
 
     def _open(self) -> sessions.Session:

@@ -8,7 +8,7 @@ from typing import Any
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import remote
-from pulumi_skyserve.client.skypilot.translation import executables, inline, marks, policies
+from pulumi_skyserve.client.skypilot.translation import annotations, executables, inline, policies
 from pulumi_skyserve.client.skypilot.translation.normal_form import from_skypilot
 from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.redaction.redactor import MASK, Redactor
@@ -26,19 +26,19 @@ def document(record: Mapping[str, Any]) -> tasks.Document | None:
     text = record.get("yaml_content")
     if text is None:
         return None
-    if (found := marks.read_yaml(text)) is None:
+    if (found := annotations.read_yaml(text)) is None:
         raise errors.ControllerError(f"The task stored for {record.get('name')!r} is not YAML.")
     return found
 
 
 def read(record: Mapping[str, Any]) -> Stored:
-    fallback = marks.in_entrypoint(record.get("entrypoint"), record.get("version"))
+    fallback = annotations.in_entrypoint(record.get("entrypoint"), record.get("version"))
     text = record.get("yaml_content")
     # An archive would take far longer to parse than all the rest.
     found = document({**record, "yaml_content": text and remote.without_archives(str(text))})
     if found is None:
         return Stored(None, fallback)
-    original = marks.original(found)
+    original = annotations.original(found)
     is_current = original.version == record.get("version")
     task, paths = _with_local_sources(executables.as_written(found), original, is_current)
     if block := inline.block_of(task):
@@ -47,65 +47,78 @@ def read(record: Mapping[str, Any]) -> Stored:
         for name in _RESPELLED:
             if name in original.document and MASK not in str(original.document[name]):
                 task = {**task, name: original.document[name]}
-    mark = original.mark or dataclasses.replace(fallback, paths=paths)
+    annotation = original.annotation or dataclasses.replace(fallback, paths=paths)
     normal, altered = from_skypilot(task), tuple[str, ...]()
-    if is_current and original.mark:
+    if is_current and original.annotation:
         normal, altered = policies.undo(normal, original.as_submitted)
     return Stored(
-        normal, mark, bool(block), str(text), altered=altered, unmarked=original.mark is None
+        normal,
+        annotation,
+        bool(block),
+        str(text),
+        altered=altered,
+        annotation_lost=original.annotation is None,
     )
 
 
-def staged_copies(held: Stored) -> dict[str, str]:
+def staged_copies(known: Stored) -> dict[str, str]:
     """The digest of each source that a task has in our folder on the controller, by its path."""
-    if held.task is None or held.files_inside:
+    if known.task is None or known.files_inside:
         return {}
-    mounts = as_map((marks.read_yaml(held.text) or {}).get("file_mounts"))
+    mounts = as_map((annotations.read_yaml(known.text) or {}).get("file_mounts"))
     found = {}
-    for key, content in tasks.replica_sources(held.task.document).items():
+    for key, content in tasks.replica_sources(known.task.document).items():
         path = mounts.get(tasks.REPLICA_WORKDIR if key == ("workdir",) else key[1])
-        if isinstance(path, str) and path.startswith(remote.STAGING) and content != tasks.UNSEEN:
+        if (
+            isinstance(path, str)
+            and path.startswith(remote.STAGING)
+            and content != tasks.UNKNOWN_CONTENT
+        ):
             found[path] = content.removeprefix(tasks.CONTENT)
     return found
 
 
 def _with_local_sources(
-    task: tasks.Document, original: marks.Original, is_current: bool
+    task: tasks.Document, original: annotations.Original, is_current: bool
 ) -> tuple[tasks.Document, dict[tasks.Key, str]]:
     """Undo the move of local files to the controller or a bucket. Also return their paths."""
     mounts = as_map(task.get("file_mounts"))
     mounts = {place: mount for place, mount in mounts.items() if not _CARRIER.fullmatch(place)}
     sent = _with_real_destinations(original, task, mounts)
     written = tasks.local_sources(sent)
-    stand_ins: dict[tasks.Key, Any] = {}
+    fallback_replicas: dict[tasks.Key, Any] = {}
 
     as_workdir = tasks.REPLICA_WORKDIR not in as_map(sent.get("file_mounts"))
     mount_key = ("file_mounts", tasks.REPLICA_WORKDIR)
     was_local = ("workdir",) in written or mount_key in tasks.local_sources(task)
     if as_workdir and was_local and tasks.REPLICA_WORKDIR in mounts:
-        stand_ins["workdir",] = mounts[tasks.REPLICA_WORKDIR]
+        fallback_replicas["workdir",] = mounts[tasks.REPLICA_WORKDIR]
         mounts = without(mounts, tasks.REPLICA_WORKDIR)
     task = {**task, "file_mounts": mounts}
-    stand_ins.update(tasks.local_sources(task))
+    fallback_replicas.update(tasks.local_sources(task))
     for key in written:
-        if key[0] == "file_mounts" and key[1] in mounts and key not in stand_ins:
-            stand_ins[key] = None
+        if key[0] == "file_mounts" and key[1] in mounts and key not in fallback_replicas:
+            fallback_replicas[key] = None
             task["file_mounts"] = {**task["file_mounts"], key[1]: sent["file_mounts"][key[1]]}
 
     pinned = {}
-    for key, stand_in in stand_ins.items():
+    for key, stand_in in fallback_replicas.items():
         # TLS files are fixed at creation, and nobody else stages files in our folder.
         is_ours = is_current or key[0] == "service" or str(stand_in).startswith(remote.STAGING)
-        pinned[key] = written.get(key, tasks.UNSEEN) if original.mark and is_ours else tasks.UNSEEN
-    paths = {key: written[key] for key in stand_ins if key in written}
+        pinned[key] = (
+            written.get(key, tasks.UNKNOWN_CONTENT)
+            if original.annotation and is_ours
+            else tasks.UNKNOWN_CONTENT
+        )
+    paths = {key: written[key] for key in fallback_replicas if key in written}
     return tasks.with_sources(task, pinned), paths
 
 
 def _with_real_destinations(
-    original: marks.Original, task: tasks.Document, mounts: tasks.Document
+    original: annotations.Original, task: tasks.Document, mounts: tasks.Document
 ) -> tasks.Document:
     """The original, whose mounts' destinations may have variables in them, or be redacted."""
-    secrets = tasks.secret_values(task, original.mark.hidden if original.mark else ())
+    secrets = tasks.secret_values(task, original.annotation.hidden if original.annotation else ())
     redactor = Redactor(secrets)
     unmasked = {redactor.text(place): place for place in mounts}
     values = {**as_map(task.get("envs")), **as_map(task.get("secrets"))}

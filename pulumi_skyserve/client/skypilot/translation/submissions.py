@@ -8,10 +8,10 @@ from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import remote
-from pulumi_skyserve.client.skypilot.translation import executables, inline, marks, stored
+from pulumi_skyserve.client.skypilot.translation import annotations, executables, inline, stored
 from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.model import effects, portability
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Submission
 from pulumi_skyserve.task.document import without
@@ -23,7 +23,7 @@ _TLS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Parcel:
+class Payload:
     """A marked task in SkyPilot's form, and the files that it names, by their archive paths."""
 
     task: tasks.Document = dataclasses.field(repr=False)
@@ -34,7 +34,7 @@ class Parcel:
     keeps: bool = False
 
 
-def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) -> Parcel:
+def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) -> Payload:
     """Each mount of each version gets its own copy, as SkyPilot deletes it with the version."""
     document = _with_files_inside(submission)
     paths, packed, copies = _tls_paths(name, document), {}, {}
@@ -51,13 +51,13 @@ def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) ->
     task = to_skypilot(tasks.with_sources(document, paths))
     if isinstance(task.get("workdir"), str):  # A controller takes a workdir as one more mount.
         task["file_mounts"][tasks.REPLICA_WORKDIR] = task.pop("workdir")
-    marked = marks.marked(task, submission.task.document, submission.mark, None)
-    return Parcel(marked, packed, copies)
+    marked = annotations.marked(task, submission.task.document, submission.annotation, None)
+    return Payload(marked, packed, copies)
 
 
 def for_api_server(
     name: str, submission: Submission, version: int, live: Stored | None = None
-) -> Parcel:
+) -> Payload:
     document = _with_files_inside(submission, live)
     digests = _digests(document, with_tls=version == 1)
     trees = {key: _tree(submission, key, digest) for key, digest in digests.items()}
@@ -68,51 +68,53 @@ def for_api_server(
         task["file_mounts_mapping"] = {path: path for path in paths.values()}
     task |= _resolved_volumes(submission, live)
     packed = {paths[key]: tree for key, tree in trees.items()}
-    marked = marks.marked(task, submission.task.document, submission.mark, version)
+    marked = annotations.marked(task, submission.task.document, submission.annotation, version)
     earlier = (submission.earlier, live)
-    return Parcel(marked, packed, keeps=any(_shares_replicas(e, submission) for e in earlier if e))
+    return Payload(marked, packed, keeps=any(_shares_replicas(e, submission) for e in earlier if e))
 
 
-def with_tls_mapped(parcel: Parcel) -> Parcel:
+def with_tls_mapped(payload: Payload) -> Payload:
     """After 0.14.1 a server refuses a path without a mapping, though an update reads neither."""
-    paths = [path for key in _TLS if (path := tasks.value_at(parcel.task, key))]
-    if not paths or "file_mounts_mapping" in parcel.task:
-        return parcel
+    paths = [path for key in _TLS if (path := tasks.value_at(payload.task, key))]
+    if not paths or "file_mounts_mapping" in payload.task:
+        return payload
     mapping = {path: path for path in paths}
-    return dataclasses.replace(parcel, task={**parcel.task, "file_mounts_mapping": mapping})
+    return dataclasses.replace(payload, task={**payload.task, "file_mounts_mapping": mapping})
 
 
 def keeping_replicas(
     name: str, record: Mapping[str, Any], submission: Submission, version: int | None
-) -> Parcel | None:
+) -> Payload | None:
     """The live or the earlier task with a new `service` section, if that is all that differs.
 
     SkyPilot keeps replicas only when the rest is spelled exactly as before, and the task may have
     been spelled by another client. But a policy that has altered it would do so once more.
     """
     document = submission.task.document
-    for held in (submission.earlier, stored.read(record)):
-        if held is None or held.altered or not _shares_replicas(held, submission):
+    for known in (submission.earlier, stored.read(record)):
+        if known is None or known.altered or not _shares_replicas(known, submission):
             continue
-        spelled = marks.read_yaml(held.text) or {}
+        spelled = annotations.read_yaml(known.text) or {}
         if spelled.get("file_mounts") == {} and not isinstance(spelled.get("workdir"), str):
             sent = to_skypilot(tasks.with_sources(document, _tls_paths(name, document)))
             task = {**without(spelled, "pool"), "service": sent["service"]}
-            return Parcel(marks.marked(task, document, submission.mark, version), keeps=True)
+            return Payload(
+                annotations.marked(task, document, submission.annotation, version), keeps=True
+            )
     return None
 
 
-def may_keep_replicas(live: Snapshot, parcel: Parcel) -> bool:
+def may_keep_replicas(live: Snapshot, payload: Payload) -> bool:
     """Whether SkyPilot may renumber a replica. Of an older version's task we know nothing."""
     versions = {row.version for row in live.replicas if row.live}
-    if not versions or parcel.task.get("file_mounts") != {}:
+    if not versions or payload.task.get("file_mounts") != {}:
         return False
-    return parcel.keeps or versions != {live.version}
+    return payload.keeps or versions != {live.version}
 
 
-def may_renumber_serving(live: Snapshot, parcel: Parcel, submission: Submission) -> bool:
+def may_renumber_serving(live: Snapshot, payload: Payload, submission: Submission) -> bool:
     """Whether those replicas may include one that takes traffic. Only that can open a gap."""
-    if live.kind == "pool" or not may_keep_replicas(live, parcel):
+    if live.kind == "pool" or not may_keep_replicas(live, payload):
         return False
     serving = {row.version for row in live.replicas if row.ready}
     if _shares_replicas(live.stored, submission):
@@ -120,29 +122,29 @@ def may_renumber_serving(live: Snapshot, parcel: Parcel, submission: Submission)
     return bool(serving - {live.version})
 
 
-def with_new_mark(record: Mapping[str, Any], mark: Mark) -> Parcel:
+def with_new_annotation(record: Mapping[str, Any], annotation: Annotation) -> Payload:
     """The live task exactly as it is stored, but for its mark."""
     live, task = stored.document(record), stored.read(record).task
     if live is None or task is None:
         raise errors.RefusedError(
             f"An update of {record['name']!r} has reserved a version and not finished, so there is "
-            "no task to mark. Update it first."
+            "no task to annotate. Update it first."
         )
-    return Parcel(marks.marked(live, task.document, mark, record["version"]))
+    return Payload(annotations.marked(live, task.document, annotation, record["version"]))
 
 
-def _shares_replicas(held: Stored, submission: Submission) -> bool:
-    if held.task is None or held.files_inside != submission.files_inside:
+def _shares_replicas(known: Stored, submission: Submission) -> bool:
+    if known.task is None or known.files_inside != submission.files_inside:
         return False
-    changed = tasks.changed_keys(held.task.document, submission.task.document)
+    changed = tasks.changed_keys(known.task.document, submission.task.document)
     return all(effects.of(key) is not effects.Effect.REPLACE_REPLICAS for key in changed)
 
 
 def _resolved_volumes(submission: Submission, live: Stored | None) -> tasks.Document:
     """Only a create looks volumes up, and pins `resources` to their place. Updates reuse that."""
-    for held in (submission.earlier, live):
-        if held and held.task and portability.has_same_volumes(held.task, submission.task):
-            spelled = marks.read_yaml(held.text) or {}
+    for known in (submission.earlier, live):
+        if known and known.task and portability.has_same_volumes(known.task, submission.task):
+            spelled = annotations.read_yaml(known.text) or {}
             if spelled.get("volume_mounts"):
                 return {name: spelled[name] for name in ("volume_mounts", "resources")}
     return {}
@@ -153,9 +155,11 @@ def _with_files_inside(submission: Submission, live: Stored | None = None) -> ta
     document = submission.task.document
     if not submission.files_inside:
         return document
-    for held in (submission.earlier, live):
-        if held and held.carries_files_of(submission.task):
-            return inline.carrying(document, inline.block_of(marks.read_yaml(held.text) or {}))
+    for known in (submission.earlier, live):
+        if known and known.carries_files_of(submission.task):
+            return inline.carrying(
+                document, inline.block_of(annotations.read_yaml(known.text) or {})
+            )
     digests = _digests(document, with_tls=False)
     trees = {key: _tree(submission, key, digest) for key, digest in digests.items()}
     return inline.carrying(document, inline.commands(trees))

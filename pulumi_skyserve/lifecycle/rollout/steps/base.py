@@ -9,10 +9,10 @@ from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import watching
 from pulumi_skyserve.lifecycle.checks.replies import Answers
+from pulumi_skyserve.lifecycle.conditions import Failed, Goal, Outcome, ProbeHistory
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout.conditions import Failed, Goal, Outcome, ProbeHistory
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 

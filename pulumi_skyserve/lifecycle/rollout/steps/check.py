@@ -3,10 +3,10 @@
 import dataclasses
 from pathlib import Path
 
+from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.checks.runner import CheckRunner
 from pulumi_skyserve.lifecycle.checks.target import Target
-from pulumi_skyserve.lifecycle.rollout import conditions
-from pulumi_skyserve.lifecycle.rollout.conditions import Failed
+from pulumi_skyserve.lifecycle.conditions import Failed
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, error_for
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.check import Check
@@ -111,7 +111,7 @@ def endpoint(rollout: Rollout, seen: Snapshot) -> Target | None:
     source = desired.sources.get(_CERTIFICATE)
     path = Path(source.path).expanduser() if source else None
     certificate = path if path and path.is_file() else None  # A change by hand may lack it.
-    retry_seconds = min(desired.abilities.lag_seconds, desired.timeout_seconds)
+    retry_seconds = min(desired.capabilities.lag_seconds, desired.timeout_seconds)
     return Target(rollout.ctx, seen.endpoint, retry_seconds, certificate)
 
 

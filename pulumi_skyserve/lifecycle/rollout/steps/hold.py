@@ -8,9 +8,9 @@ from concurrent import futures
 from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.client.interface import Polled
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.checks.replies import Silence
-from pulumi_skyserve.lifecycle.rollout import conditions, hold_size
-from pulumi_skyserve.lifecycle.rollout.conditions import (
+from pulumi_skyserve.lifecycle.conditions import (
     Done,
     Failed,
     Goal,
@@ -18,6 +18,7 @@ from pulumi_skyserve.lifecycle.rollout.conditions import (
     ProbeHistory,
     Waiting,
 )
+from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.lifecycle.rollout.steps import check, max_unavailable, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, WaitStep
 from pulumi_skyserve.model import hold, statuses
@@ -86,7 +87,7 @@ class WaitHeld(WaitStep):
             return failed
         if cause := _out_of_reach(progress):
             return Failed(_must_reach(cause))
-        outcome = judge(seen, goal, probes, rollout.desired.options.settle_seconds)
+        outcome = held_status(seen, goal, probes, rollout.desired.options.settle_seconds)
         if not isinstance(outcome, Waiting):
             return outcome
         recheck = max(_FIRST_PROBES_SECONDS, (progress.waited - progress.step_began) / 20)
@@ -95,7 +96,7 @@ class WaitHeld(WaitStep):
         return dataclasses.replace(outcome, recheck_seconds=recheck)
 
 
-def judge(
+def held_status(
     seen: Snapshot, goal: Goal, probed: Mapping[int, ProbeHistory], settle_seconds: float
 ) -> Outcome:
     """The controller can't tell when a held replica is ready, so this applies its rules."""

@@ -4,8 +4,9 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError
-from pulumi_skyserve.lifecycle.rollout import conditions
-from pulumi_skyserve.lifecycle.rollout.conditions import Goal, Outcome
+from pulumi_skyserve.lifecycle import conditions
+from pulumi_skyserve.lifecycle.conditions import Goal, Outcome
+from pulumi_skyserve.lifecycle.plan.sizes import least_ready
 from pulumi_skyserve.lifecycle.rollout.steps import send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, WaitStep
 from pulumi_skyserve.model import effects, statuses
@@ -25,7 +26,7 @@ class MakeRoom(WaitStep):
     def condition(self, rollout: Rollout, progress: Progress) -> Outcome:
         if progress.seen.makes_room or not old_rows(progress.seen, progress.goal):
             return conditions.Done()
-        return conditions.judge(progress.seen, progress.goal)
+        return conditions.rollout_status(progress.seen, progress.goal)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +56,7 @@ class ShrinkPool(WaitStep):
         return send.version(rollout, progress, desired, earlier=self.earlier)
 
     def condition(self, rollout: Rollout, progress: Progress) -> Outcome:
-        return conditions.judge(progress.seen, progress.goal)
+        return conditions.rollout_status(progress.seen, progress.goal)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +75,7 @@ def end_old_replicas(rollout: Rollout, progress: Progress, max_unavailable: int)
     seen, goal = progress.seen, progress.goal
     if seen.makes_room or not old_rows(seen, goal) or conditions.failure(seen, goal):
         return
-    if rollout.desired.abilities.makes_room:
+    if rollout.desired.capabilities.makes_room:
         rollout.ctx.warn_once(
             "This version was sent without max_unavailable, so more than the wanted count may "
             "be alive."
@@ -84,11 +85,6 @@ def end_old_replicas(rollout: Rollout, progress: Progress, max_unavailable: int)
             rollout.controller.terminate_replica(seen.name, row.replica_id)
         except ControllerError as error:  # The next snapshot shows whether it still runs.
             rollout.ctx.report.progress(f"can't end replica {row.replica_id} yet: {error}")
-
-
-def least_ready(had: int, wanted: int, max_unavailable: int) -> int:
-    """The count that a rollout never takes the ready replicas below."""
-    return max(0, min(had, wanted) - max_unavailable)
 
 
 def old_rows(seen: Snapshot, goal: Goal) -> list[ReplicaRow]:

@@ -4,11 +4,11 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import HalfAppliedError
-from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle import conditions, drift
+from pulumi_skyserve.lifecycle.conditions import Goal
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout import conditions, submit
-from pulumi_skyserve.lifecycle.rollout.conditions import Goal
+from pulumi_skyserve.lifecycle.rollout import submit
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step
 from pulumi_skyserve.model import hold
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
@@ -70,7 +70,9 @@ def can_resume(live: Snapshot, task: tasks.Task) -> bool:
     """Whether the controller is rolling this task out already, and has not failed at it."""
     if live.stored.hold or not drift.same_content(live.stored.task, task):
         return False
-    return not isinstance(conditions.judge(live, Goal.resuming(live, task)), conditions.Failed)
+    return not isinstance(
+        conditions.rollout_status(live, Goal.resuming(live, task)), conditions.Failed
+    )
 
 
 def release_after(first: First, settled: bool = False) -> Update:

@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from pulumi_skyserve.lifecycle.rollout import conditions, submit
-from pulumi_skyserve.lifecycle.rollout.conditions import Done, Outcome, Waiting
+from pulumi_skyserve.lifecycle import conditions
+from pulumi_skyserve.lifecycle.conditions import Done, Outcome, Waiting
+from pulumi_skyserve.lifecycle.rollout import submit
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, WaitStep
 
 #: How long a service that is ready may take to get an address, as a cloud's load balancer does.
@@ -19,13 +20,13 @@ class WaitReady(WaitStep):
     drain_seconds: float
 
     def poll(self, rollout: Rollout, progress: Progress) -> Progress:
-        if not isinstance(conditions.judge(progress.seen, progress.goal), Done):
+        if not isinstance(conditions.rollout_status(progress.seen, progress.goal), Done):
             return dataclasses.replace(progress, ready_since=None)
         since = progress.waited if progress.ready_since is None else progress.ready_since
         return dataclasses.replace(progress, ready_since=since)
 
     def condition(self, rollout: Rollout, progress: Progress) -> Outcome:
-        outcome = conditions.judge(progress.seen, progress.goal)
+        outcome = conditions.rollout_status(progress.seen, progress.goal)
         if not isinstance(outcome, Done) or progress.ready_since is None:
             return outcome
         needed = self.settle_seconds if outcome.count else 0

@@ -51,7 +51,7 @@ class Change:
             ended = self._cancel(request_id, cause)
         try:
             self._rest.outcome(ended, request_id)
-        except (errors.BlipError, errors.OutcomeUnknownError) as error:
+        except (errors.TransientError, errors.OutcomeUnknownError) as error:
             raise retrying.unknown(str(error), self._look_for) from None
 
     def _post(self, seconds: float) -> str:
@@ -59,7 +59,7 @@ class Change:
         try:
             self._rest.greet(seconds)
             newest = self._rest.newest_requests(1, seconds)
-        except errors.BlipError as error:
+        except errors.TransientError as error:
             raise errors.UnreadError(str(error), error.retry_after) from None
         self._predecessor = next(iter(newest), None)
         return self._rest.post(self._path, self._fields, seconds)
@@ -77,13 +77,13 @@ class Change:
         return None
 
     def _await(self, request_id: str, timeout: float) -> httpx.Response:
-        patience = retrying.current()
-        deadline = patience.now() + timeout
-        while patience.now() < deadline:
+        policy = retrying.current()
+        deadline = policy.now() + timeout
+        while policy.now() < deadline:
             ended = self._rest.link.repeat(lambda seconds: self._ask(request_id, seconds))
             if ended is not None:
                 return ended
-            patience.pause(retrying.TICK_SECONDS)
+            policy.pause(retrying.TICK_SECONDS)
         raise errors.ControllerError(
             f"The API server at {self._rest.address} did not finish {self._path} in {timeout:g} s."
         )
@@ -122,13 +122,13 @@ class Change:
         raise retrying.unknown(f"{cause}\n{fate}", self._look_for) from None
 
     def _give_grace(self, request_id: str) -> None:
-        patience, ask = retrying.current(), functools.partial(self._rest.status_of, request_id)
-        began = patience.now()
+        policy, ask = retrying.current(), functools.partial(self._rest.status_of, request_id)
+        began = policy.now()
         while True:
             status = self._rest.link.repeat(ask, _CANCEL_SECONDS)
-            if patience.now() - began >= _GRACE_SECONDS.get(status, 0):
+            if policy.now() - began >= _GRACE_SECONDS.get(status, 0):
                 return
-            patience.sleep(retrying.TICK_SECONDS)
+            policy.sleep(retrying.TICK_SECONDS)
 
     def _request_cancel(self, request_id: str) -> Any:
         """Return the ids that the server cancelled. With no ids, it would cancel every request."""

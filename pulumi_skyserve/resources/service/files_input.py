@@ -11,7 +11,7 @@ import msgspec
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import INLINE_FILES_KIB, Source
-from pulumi_skyserve.resources import layout
+from pulumi_skyserve.resources import state_format
 from pulumi_skyserve.resources.contract import Properties
 
 FILES = "files"
@@ -27,7 +27,7 @@ def of(task: tasks.Task, sources: Mapping[tasks.Key, Source]) -> dict[tasks.Key,
     return {key: Pin(tasks.value_at(task.document, key), each) for key, each in sources.items()}
 
 
-def inline_files_kib(place: layout.Place) -> int:
+def inline_files_kib(place: state_format.Place) -> int:
     text = place.config.get("inline_files_kib", str(INLINE_FILES_KIB))
     if not text.isdecimal():
         raise SkyServeError(
@@ -47,4 +47,4 @@ def loads(arguments: Properties) -> dict[tasks.Key, Pin]:
             msgspec.json.decode(arguments.get(FILES, "[]"), type=list[tuple[tasks.Key, Pin]])
         )
     except (msgspec.MsgspecError, TypeError):
-        raise layout.damaged(FILES) from None
+        raise state_format.damaged(FILES) from None

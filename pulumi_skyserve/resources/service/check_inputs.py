@@ -9,12 +9,12 @@ from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import pin
 from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.resources import arguments, base, paths
-from pulumi_skyserve.resources.contract import UNKNOWN, Properties, Setting, has_unknown
-from pulumi_skyserve.resources.layout import Checked
-from pulumi_skyserve.resources.service import blame, pins, resolve, splitting
+from pulumi_skyserve.resources.contract import UNKNOWN, ProgramInfo, Properties, has_unknown
+from pulumi_skyserve.resources.service import error_origin, files_input, resolve, task_arguments
+from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.inputs import INPUTS, task_keys
-from pulumi_skyserve.resources.service.pins import FILES
-from pulumi_skyserve.resources.service.splitting import OTHER_KEYS
+from pulumi_skyserve.resources.service.task_arguments import OTHER_KEYS
+from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task.document import as_map, without
 from pulumi_skyserve.task.merging import MERGED
 
@@ -27,7 +27,7 @@ _WHO_MAKES_IT = (
 
 
 def compose(
-    ctx: Context, kind: tasks.Kind, given: Checked, before: Checked | None, at: Setting
+    ctx: Context, kind: tasks.Kind, given: Checked, before: Checked | None, at: ProgramInfo
 ) -> Checked:
     ours = [name for name in (FILES, OTHER_KEYS) if (name,) in given.place.ignored]
     named = without(given.arguments, *ours)
@@ -44,7 +44,7 @@ def compose(
         named, file = {**named, "task_file": UNKNOWN}, None
     document, warnings = ({}, []) if file is None else tasks.read(file)
     origin = file or "arguments"
-    naming_sources = functools.partial(blame.naming_sources, kind, named, origin, document)
+    naming_sources = functools.partial(error_origin.naming_sources, kind, named, origin, document)
     with naming_sources():
         merged = _merged(kind, document, named)
 
@@ -56,7 +56,7 @@ def compose(
         with naming_sources():
             if not has_unknown(named):
                 tasks.parse(merged, origin)
-            resolve.judged_task(kind, checked.arguments)
+            resolve.validated_task(kind, checked.arguments)
         for warning in warnings:
             ctx.report.warn(warning)
     with naming_sources():
@@ -75,7 +75,7 @@ def _merged(kind: tasks.Kind, document: tasks.Document, given: Properties) -> ta
 def _spelled(
     kind: tasks.Kind, document: tasks.Document, merged: tasks.Document, given: Properties
 ) -> Properties:
-    found = {**without(given, *task_keys(kind)), **splitting.as_arguments(kind, merged)}
+    found = {**without(given, *task_keys(kind)), **task_arguments.as_arguments(kind, merged)}
     found |= {name: UNKNOWN for name, value in given.items() if value == UNKNOWN}
     if document.get("resources") and has_unknown(given.get("resources")):
         found["resources"] = UNKNOWN  # Which of the file's keys stay depends on the value.
@@ -94,21 +94,21 @@ def _by_variable(given: Checked) -> tuple[tasks.Key, ...]:
 
 
 def _with_files(
-    ctx: Context, kind: tasks.Kind, checked: Checked, before: Checked | None, at: Setting
+    ctx: Context, kind: tasks.Kind, checked: Checked, before: Checked | None, at: ProgramInfo
 ) -> Checked:
     given, ignored = checked.arguments, checked.place.ignored
     if FILES in given or not any(name in given for name in (*_WITH_FILES, OTHER_KEYS)):
         return checked
-    task = resolve.unjudged_task(kind, given)
+    task = resolve.unvalidated_task(kind, given)
     sources, earlier = (
         tasks.local_sources(task.document),
-        pins.loads(before.arguments if before else {}),
+        files_input.loads(before.arguments if before else {}),
     )
     missing = {key: path for key, path in sources.items() if _is_missing(path)}
     kept = {
         key: earlier[key]
         for key in missing.keys() & earlier.keys()
-        if paths.overlaps(ignored, splitting.argument_at(key))
+        if paths.overlaps(ignored, task_arguments.argument_at(key))
     }
     awaited = [path for key, path in missing.items() if key not in kept]
     if has_unknown([*sources.values(), *map(given.get, (*_WITH_FILES, OTHER_KEYS))]):
@@ -118,12 +118,12 @@ def _with_files(
             f"{awaited[0]} does not exist yet. A resource in `depends_on` must make it."
         )
         return Checked({**given, FILES: UNKNOWN}, checked.place)
-    limit = pins.inline_files_kib(checked.place)
+    limit = files_input.inline_files_kib(checked.place)
     try:
-        found = pins.of(*pin(resolve.leaving_out(task, kept), "task", limit))
+        found = files_input.of(*pin(resolve.leaving_out(task, kept), "task", limit))
     except tasks.TaskError as error:
         raise tasks.TaskError(f"{error} {_WHO_MAKES_IT}" if awaited else str(error)) from None
-    return Checked({**given, FILES: pins.dumps(found | kept)}, checked.place)
+    return Checked({**given, FILES: files_input.dumps(found | kept)}, checked.place)
 
 
 def _is_missing(path: str) -> bool:

@@ -118,7 +118,7 @@ def wanted_count(seen: Snapshot, task: tasks.Task) -> int:
     return target + scaling.num_overprovision
 
 
-def judge(seen: Snapshot | None, goal: Goal) -> Outcome:
+def rollout_status(seen: Snapshot | None, goal: Goal) -> Outcome:
     if failed_already := failure(seen, goal):
         return failed_already
 

@@ -7,18 +7,18 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle import conditions, drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
 from pulumi_skyserve.lifecycle.plan import cost, decision, describe, preview
-from pulumi_skyserve.lifecycle.rollout import conditions, loop
+from pulumi_skyserve.lifecycle.rollout import loop
 from pulumi_skyserve.lifecycle.rollout.steps import send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, outputs
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 
@@ -39,8 +39,8 @@ def apply(
     if prices:
         _announce(ctx, live, desired, prices)
         _refuse_if_changed(live, look(controller, desired.name, desired.kind))
-    held = live.stored.mark if live else Mark()
-    rollout = Rollout(ctx, controller, desired, held.owner, held.token, live)
+    annotation = live.stored.annotation if live else Annotation()
+    rollout = Rollout(ctx, controller, desired, annotation.owner, annotation.token, live)
     try:
         return loop.roll_out(rollout, start).result()
     except RolloutError as error:
@@ -60,7 +60,7 @@ def task_of(live: Snapshot) -> tasks.Task:
 
 def refuse_to_spread_a_failure(live: Snapshot) -> None:
     """A count belongs to the newest version, so it would add none of the replicas that serve."""
-    outcome = conditions.judge(live, conditions.Goal.resuming(live, task_of(live)))
+    outcome = conditions.rollout_status(live, conditions.Goal.resuming(live, task_of(live)))
     older = [row for row in live.replicas if row.ready and row.version < live.version]
     if isinstance(outcome, conditions.Failed) and older:
         raise SkyServeError(
@@ -130,14 +130,14 @@ def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices)
 
 
 def _as_update(live: Snapshot, desired: Desired) -> tuple[Desired, send.First]:
-    held, stored = live.stored.mark, live.stored.task or desired.task
+    annotation, stored = live.stored.annotation, live.stored.task or desired.task
     if fixed := drift.fixed_changes(stored, desired.task):
         raise SkyServeError(
             f"{', '.join(fixed)} can't change while {live.name!r} runs. Keep the live setting, or "
             "remove the service and apply again."
         )
     task = drift.with_triggers_of(desired.task, stored)
-    desired = dataclasses.replace(desired, task=task, hidden=held.hidden)
+    desired = dataclasses.replace(desired, task=task, hidden=annotation.hidden)
     if live.stored.hold and _runs_the_same(stored, task):
         raise SkyServeError(
             f"Version {live.version} of {live.name!r} is held back until it has passed its checks, "

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.resources import paths, secrecy
+from pulumi_skyserve.resources import paths, secret_properties
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties, ResourceOptions, has_unknown
 from pulumi_skyserve.task.document import Key, as_map
 
@@ -63,9 +63,9 @@ def decode(properties: Properties) -> Checked:
     arguments = {
         name: value
         for name, value in properties.items()
-        if name not in (VERSION, PLACE) and not name.startswith(secrecy.PREFIX)
+        if name not in (VERSION, PLACE) and not name.startswith(secret_properties.PREFIX)
     }
-    return Checked(secrecy.reveal(arguments, properties), place)
+    return Checked(secret_properties.reveal(arguments, properties), place)
 
 
 def encode(checked: Checked, concealed: Properties) -> Properties:
@@ -104,7 +104,11 @@ def urn_in(outputs: Properties) -> str:
 
 def outputs(urn: str, record: Properties) -> Properties:
     """What a resource that doesn't repeat its inputs stores besides its public outputs."""
-    return {RECORD: secrecy.wrap(json.dumps(record)), PLACE: {"urn": urn}, VERSION: FORMAT_VERSION}
+    return {
+        RECORD: secret_properties.wrap(json.dumps(record)),
+        PLACE: {"urn": urn},
+        VERSION: FORMAT_VERSION,
+    }
 
 
 def is_format_1(properties: Properties) -> bool:

@@ -7,7 +7,7 @@ resource. Each time, `check` is called with no old inputs, just as for a create.
 import dataclasses
 
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.resources.contract import Setting
+from pulumi_skyserve.resources.contract import ProgramInfo
 from pulumi_skyserve.resources.stack_state import StackState
 
 
@@ -29,7 +29,7 @@ def note_gone(ctx: Context, urn: str) -> None:
     ctx.run.is_first(("gone", urn))
 
 
-def of(ctx: Context, at: Setting, has_olds: bool) -> Replacement | None:
+def of(ctx: Context, at: ProgramInfo, has_olds: bool) -> Replacement | None:
     """Call it in every `check`. None means that this one is for an update or a create."""
     checked_before = not ctx.run.is_first(("check", at.urn))
     if has_olds:

@@ -3,7 +3,7 @@ import dataclasses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pulumi_skyserve.lifecycle.replica.succession import Attachment, follow
+from pulumi_skyserve.lifecycle.replica.attachments import Attachment, follow
 from pulumi_skyserve.model.snapshot import ReplicaRow
 from tests.lifecycle.scripted import snapshot
 

@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle.conditions import Goal
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.rollout import loop, planner
-from pulumi_skyserve.lifecycle.rollout.conditions import Goal
 from pulumi_skyserve.lifecycle.rollout.steps import max_unavailable, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.model.options import ServiceOptions

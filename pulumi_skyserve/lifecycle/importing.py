@@ -33,7 +33,7 @@ class Found:
     @property
     def with_paths(self) -> tasks.Document:
         """The task, with each local source named as its author wrote it."""
-        paths, keys = self.live.stored.mark.paths, tasks.local_sources(self.task.document)
+        paths, keys = self.live.stored.annotation.paths, tasks.local_sources(self.task.document)
         for key in keys.keys() - paths.keys():
             raise SkyServeError(
                 f"{spell(key)}: the controller doesn't know where these files came from. "
@@ -57,7 +57,7 @@ def parse_id(text: str) -> tuple[str, str | None]:
     return name, None if controller is None else str(address.parse(controller))
 
 
-@watching.patient()
+@watching.retried()
 def find(
     ctx: Context, where: address.Address, name: str, kind: tasks.Kind, ours: Collection[str]
 ) -> Found:
@@ -68,10 +68,10 @@ def find(
             f"{where} has no {kind} named {name!r}. `pulumi-skyserve status` lists what it has; "
             "for another controller, give the id as NAME@CONTROLLER."
         )
-    label, held_by = f"The {kind} {name!r}", live.stored.mark.owner
-    if held_by and held_by not in ours:
+    label, owner = f"The {kind} {name!r}", live.stored.annotation.owner
+    if owner and owner not in ours:
         raise OwnershipError(
-            f"{label} belongs to {printable(held_by)}, and was left as it is. To bring it here "
+            f"{label} belongs to {printable(owner)}, and was left as it is. To bring it here "
             "from another stack, use `pulumi state move`. If that stack has let it go, run "
             f"`pulumi-skyserve release {name}`. If the owner is this very resource, "
             "declare it with its `name`, and `pulumi up` takes it over."
@@ -92,7 +92,7 @@ def state(ctx: Context, found: Found, declared: Desired) -> State:
     theirs = {}
     for key, source in declared.sources.items():
         content, label = tasks.value_at(stored, key), f"{spell(key)}: {source.path}"
-        if content == tasks.UNSEEN:
+        if content == tasks.UNKNOWN_CONTENT:
             ctx.report.warn(
                 f"{label} is taken on trust to be what the replicas run, as SkyPilot can't tell. "
                 "If it isn't, change `triggers` to roll it out."
@@ -106,16 +106,16 @@ def state(ctx: Context, found: Found, declared: Desired) -> State:
         keys = ", ".join(changes.key_names(lost))
         raise SkyServeError(f"No arguments give the live task's {keys}. {ADOPT_INSTEAD}")
     sources = {key: source for key, source in declared.sources.items() if key not in theirs}
-    mark = live.stored.mark
+    annotation = live.stored.annotation
     unseen = State(
-        desired=dataclasses.replace(declared, task=task, sources=sources, owner=mark.owner),
+        desired=dataclasses.replace(declared, task=task, sources=sources, owner=annotation.owner),
         identity=ctx.connect(found.controller).identity(),
         hash=live.hash,
-        token=mark.token or uuid.uuid4().hex,
+        token=annotation.token or uuid.uuid4().hex,
         outputs={},
         accepted=None if drift.same_content(found.task, task) else found.task,
         settled=False,
         claim=uuid.uuid4().hex,
-        workspace=mark.workspace,
+        workspace=annotation.workspace,
     )
     return drift.refreshed(unseen, live)

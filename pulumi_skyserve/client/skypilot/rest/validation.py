@@ -7,7 +7,7 @@ from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.task.errors import spell
 
 
-def vet(rest: Rest, task: tasks.Task, workspace: str) -> None:
+def validate(rest: Rest, task: tasks.Task, workspace: str) -> None:
     """Raise unless the task is valid there, and some enabled cloud has a machine that fits it."""
     paths = dict.fromkeys(tasks.local_sources(task.document), "not-uploaded-yet")
     dag = tasks.dumps(to_skypilot(tasks.with_sources(task.document, paths)))

@@ -19,7 +19,7 @@ def clean_up(failed: Rollout, progress: Progress) -> SkyServeError:
         live = _find(failed)
         # A takeover changes the token or the version. An `apply` by hand changes the version.
         ours = (failed.token, goal.version if goal else 1)
-        if live and (live.stored.mark.token, live.version) == ours:
+        if live and (live.stored.annotation.token, live.version) == ours:
             failed.ctx.check_cancelled()
             teardown.remove(failed.ctx, failed.controller, live, desired.options.purge)
             outcome = f"The {desired.kind} was removed again, so nothing is left running."

@@ -149,7 +149,10 @@ def test_an_upload_whose_ssh_ends_halfway_starts_again(lab, transport, tmp_path,
         return send(session, data)
 
     monkeypatch.setattr(sessions.Session, "send", send_or_end)
-    with reach(lab.address(transport)) as controller, watching.patiently(Context(Report()), None):
+    with (
+        reach(lab.address(transport)) as controller,
+        watching.with_retries(Context(Report()), None),
+    ):
         controller.status("service")  # As in a run, which waits only for an address that answers.
         with driving.created(controller, "cut", sent) as name:
             (arrived,) = lab.home(transport).glob(".sky/pulumi-skyserve/cut_*/*/weights")

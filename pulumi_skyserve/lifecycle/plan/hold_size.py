@@ -1,8 +1,8 @@
 """Whether to hold a new version back from traffic, with how many replicas and for how long."""
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.rollout import conditions
 from pulumi_skyserve.model import effects, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 

@@ -23,18 +23,18 @@ def report(
     listing: Listing,
     *,
     is_new: bool = False,
-    patience: float = _SIBLING_SECONDS,
+    wait_seconds: float = _SIBLING_SECONDS,
 ) -> None:
     """Warn of the strays in a listing. Only the first resource to bring that listing does so."""
-    met, stack = ctx.run.met, ctx.stack
-    met.add(resource.name)
+    siblings, stack = ctx.run.siblings, ctx.stack
+    siblings.add(resource.name)
     is_ours = stack is not None and stack.label in resource.owner
-    if stack and is_ours and ctx.run.is_first(("strays", resource.controller, resource.kind)):
+    if stack and is_ours and ctx.run.is_first(("orphans", resource.controller, resource.kind)):
         staying = [seen for seen in listing.values() if seen.status != statuses.SHUTTING_DOWN]
         suspects = {seen.name for seen in staying if seen.mentions(stack.label)}
-        unmet = met.lacks(suspects, patience)
-        met.put_off(unmet, lambda: _judge(ctx, stack, resource, listing, unmet, is_new))
-    met.arrive(resource.owner)
+        unmet = siblings.lacks(suspects, wait_seconds)
+        siblings.defer(unmet, lambda: _judge(ctx, stack, resource, listing, unmet, is_new))
+    siblings.arrive(resource.owner)
 
 
 def _judge(
@@ -46,7 +46,7 @@ def _judge(
     is_new: bool,
 ) -> None:
     prefix, where = "".join(resource.owner.partition(stack.label)[:2]), resource.controller
-    unmet = ctx.run.met.lacks(suspects)
+    unmet = ctx.run.siblings.lacks(suspects)
     marked = {name for name in unmet if _owner(listing[name]).startswith(prefix)}
     if not marked:
         return
@@ -56,9 +56,9 @@ def _judge(
     if recorded is None:  # Then only this resource's own services can be told from a sibling's.
         marked = {name for name in marked if _owner(listing[name]) == resource.owner}
     finding = "seems to be in no state" if recorded is None else "is not in its state"
-    for name in sorted(ctx.run.met.lacks(marked - (recorded or set()))):
+    for name in sorted(ctx.run.siblings.lacks(marked - (recorded or set()))):
         ctx.report.warn(
-            f"The {resource.kind} {name!r} has this stack's mark and {finding}, so it keeps "
+            f"The {resource.kind} {name!r} belongs to this stack and {finding}, so it keeps "
             f"running whatever Pulumi destroys. It was made for {_owner(listing[name])}, and an "
             "`up` that declares that resource as it then was takes it over. Otherwise remove it "
             f"with `pulumi-skyserve down {name} --controller {where}`."
@@ -67,6 +67,6 @@ def _judge(
 
 def _owner(seen: Snapshot) -> str:
     try:
-        return seen.stored.mark.owner
+        return seen.stored.annotation.owner
     except SkyServeError:  # Another's unreadable task must not fail this resource.
         return ""

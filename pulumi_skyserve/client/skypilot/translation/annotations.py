@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.task.document import as_map, without
 
 COPY = "_user_specified_yaml"
@@ -30,7 +30,7 @@ class Original:
     """A task as its author sent it: we, or someone with `sky`."""
 
     document: tasks.Document = dataclasses.field(repr=False)
-    mark: Mark | None = None
+    annotation: Annotation | None = None
     #: The version that the copy was sent as, if its sender knew.
     version: int | None = None
 
@@ -42,11 +42,11 @@ class Original:
 
 
 def marked(
-    task: tasks.Document, submitted: tasks.Document, mark: Mark, version: int | None
+    task: tasks.Document, submitted: tasks.Document, annotation: Annotation, version: int | None
 ) -> tasks.Document:
     """The task for SkyPilot, with the mark and a copy of the normal form that it stands for."""
-    copy = tasks.redacted(submitted, mark.hidden)
-    entry = {**mark.to_json(), "version": version}
+    copy = tasks.redacted(submitted, annotation.hidden)
+    entry = {**annotation.to_json(), "version": version}
     copy["_metadata"] = {**as_map(copy.get("_metadata")), _NAME: entry}
     return {**task, COPY: tasks.dumps(copy)}
 
@@ -61,27 +61,29 @@ def original(stored: tasks.Document) -> Original:
     entry = as_map(document.get("_metadata")).get(_NAME)
     if not isinstance(entry, dict):
         return Original(document)
-    mark = Mark.from_json(entry)
+    annotation = Annotation.from_json(entry)
     if resized:
-        mark = dataclasses.replace(mark, submission="", from_program=False)
-    return Original(document, mark, entry.get("version"))
+        annotation = dataclasses.replace(annotation, submission="", from_program=False)
+    return Original(document, annotation, entry.get("version"))
 
 
-def entrypoint(mark: Mark, whole: bool = False) -> str:
+def entrypoint(annotation: Annotation, whole: bool = False) -> str:
     names = ("owner", "token", "submission", "workspace") if whole else ("owner",)
-    words = [f"{name}={urllib.parse.quote(getattr(mark, name), safe='/:@')}" for name in names]
+    words = [
+        f"{name}={urllib.parse.quote(getattr(annotation, name), safe='/:@')}" for name in names
+    ]
     return " ".join([_NAME, *words])
 
 
-def in_entrypoint(entrypoint: Any, version: Any) -> Mark:
+def in_entrypoint(entrypoint: Any, version: Any) -> Annotation:
     """What is left of a mark that the task has lost."""
     match = _ENTRYPOINT.fullmatch(entrypoint) if isinstance(entrypoint, str) else None
     if not match:
-        return Mark()
+        return Annotation()
     owner, token, submission, workspace = map(urllib.parse.unquote, match.groups(""))
     if version != 1:
-        return Mark(owner, workspace=workspace)
-    return Mark(owner, token, submission, from_program=bool(token), workspace=workspace)
+        return Annotation(owner, workspace=workspace)
+    return Annotation(owner, token, submission, from_program=bool(token), workspace=workspace)
 
 
 def read_yaml(text: Any) -> tasks.Document | None:

@@ -2,11 +2,10 @@
 
 import click
 
-from pulumi_skyserve.cli import finding, terminal
+from pulumi_skyserve.cli import lookup, terminal
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import teardown
+from pulumi_skyserve.lifecycle import releasing, teardown
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.lifecycle.ownership import releasing
 from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.task.errors import printable
 
@@ -16,10 +15,10 @@ _purge_option = click.option(
 
 
 @click.command()
-@finding.name_argument
+@lookup.name_argument
 @_purge_option
-@finding.scope_options
-def down(name: str, purge: bool, scope: finding.Scope) -> None:
+@lookup.scope_options
+def down(name: str, purge: bool, scope: lookup.Scope) -> None:
     """Remove a service or pool. Pulumi sees this as drift."""
     subject = scope.subject(name)
     with terminal.waiting() as ctx:
@@ -28,13 +27,13 @@ def down(name: str, purge: bool, scope: finding.Scope) -> None:
 
 
 @click.command()
-@finding.name_argument
-@finding.scope_options
-def release(name: str, scope: finding.Scope) -> None:
+@lookup.name_argument
+@lookup.scope_options
+def release(name: str, scope: lookup.Scope) -> None:
     """Remove a service's owner, so that another stack can adopt or import it."""
     subject = scope.subject(name)
     seen = subject.require()
-    if owner := seen.stored.mark.owner:
+    if owner := seen.stored.annotation.owner:
         releasing.release(Context(terminal.Lines()), subject.controller, seen)
         click.echo(f"{seen.name} no longer belongs to {printable(owner)}")
     else:
@@ -42,11 +41,11 @@ def release(name: str, scope: finding.Scope) -> None:
 
 
 @click.command("terminate-replica")
-@finding.name_argument
+@lookup.name_argument
 @click.argument("replica_id", metavar="ID", type=int)
 @_purge_option
-@finding.scope_options
-def terminate_replica(name: str, replica_id: int, purge: bool, scope: finding.Scope) -> None:
+@lookup.scope_options
+def terminate_replica(name: str, replica_id: int, purge: bool, scope: lookup.Scope) -> None:
     """End one replica. The service then restores its count."""
     subject = scope.subject(name)
     seen = subject.require()

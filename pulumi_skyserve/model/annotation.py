@@ -10,7 +10,7 @@ from pulumi_skyserve import task as tasks
 
 
 @dataclasses.dataclass(frozen=True)
-class Mark:
+class Annotation:
     """What we keep with a service beside its task. Changing it never replaces a replica."""
 
     #: The resource that the service belongs to. It is empty if the service belongs to nobody.
@@ -42,7 +42,7 @@ class Mark:
         return dict(msgspec.to_builtins(data))
 
     @classmethod
-    def from_json(cls, data: Any) -> "Mark":
+    def from_json(cls, data: Any) -> "Annotation":
         """Read a stored mark. Unknown keys are ignored, and a damaged mark counts as empty."""
         try:
             stored = msgspec.convert(data, dict[str, Any])

@@ -13,8 +13,8 @@ from pulumi_skyserve.cli import common, completion, stacks
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import by_hand
-from pulumi_skyserve.model import abilities, address
+from pulumi_skyserve.lifecycle import manual_changes
+from pulumi_skyserve.model import address, capabilities
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.task.document import as_map
@@ -31,7 +31,7 @@ _stack_option = click.option(
 
 
 @dataclasses.dataclass(frozen=True)
-class Subject:
+class ServiceRef:
     """What a verb acts on. It need not exist."""
 
     name: str
@@ -61,16 +61,16 @@ class Subject:
 
     @property
     def prices(self) -> Prices:
-        return Prices.read(self.config, abilities.of(self.address).provisions)
+        return Prices.read(self.config, capabilities.of(self.address).provisions)
 
     def find(self, kind: tasks.Kind | None = None) -> Snapshot | None:
         kind = kind or (self.recorded.kind if self.recorded else None)
         if kind:
-            seen = by_hand.look(self.controller, self.name, kind)
+            seen = manual_changes.look(self.controller, self.name, kind)
         else:
-            seen = by_hand.find(self.controller, self.name)
+            seen = manual_changes.find(self.controller, self.name)
         if seen and self.stack and not self.recorded:
-            owner = seen.stored.mark.owner
+            owner = seen.stored.annotation.owner
             if owner and not self.stack.owns(owner):
                 raise SkyServeError(
                     f"The stack {self.stack.name!r} has no {self.name!r}. The {seen.kind} of that "
@@ -99,18 +99,18 @@ class Scope:
     controller: str | None
     stack: stacks.Stack | None
 
-    def subject(self, word: str, kind: tasks.Kind = "service") -> Subject:
+    def subject(self, word: str, kind: tasks.Kind = "service") -> ServiceRef:
         """`kind` picks the controller of a name that the stack's state lacks."""
         return self._subject(word, kind, self.stack.find(word) if self.stack else None)
 
-    def of_stack(self) -> list[Subject]:
+    def of_stack(self) -> list[ServiceRef]:
         found = self.stack.recorded if self.stack else []
         return [self._subject(each.name, each.kind, each) for each in found]
 
-    def _subject(self, word: str, kind: tasks.Kind, recorded: stacks.Recorded | None) -> Subject:
+    def _subject(self, word: str, kind: tasks.Kind, recorded: stacks.Recorded | None) -> ServiceRef:
         where = self._address(kind, recorded)
         name = recorded.name if recorded else word
-        return Subject(name, where or address.LOCAL, where is not None, self.stack, recorded)
+        return ServiceRef(name, where or address.LOCAL, where is not None, self.stack, recorded)
 
     def _address(
         self, kind: tasks.Kind, recorded: stacks.Recorded | None

@@ -34,7 +34,7 @@ def sent(label, **keys):
 
 @pytest.fixture
 def faulty(home):
-    with contextlib.closing(LocalController(home)) as made, Clock().patiently():
+    with contextlib.closing(LocalController(home)) as made, Clock().with_retries():
         yield made
 
 
@@ -59,20 +59,20 @@ def test_an_update_that_is_refused_or_left_unfinished_changes_nothing(faulty):
     last = sent("last")
     version = faulty.update(before, last, "rolling")
     after = faulty.find("llm", "service")
-    assert (after.version, after.stored.mark) == (version, last.mark)
+    assert (after.version, after.stored.annotation) == (version, last.annotation)
 
 
 def test_each_change_is_made_though_its_link_is_cut_before_or_after_it(faulty):
     for name, delivered in (("before", False), ("after", True)):
         calls = ["CreateService", "AddVersion", "StageVersion", "UpdateService"]
         calls += ["TerminateServices"]
-        faults = dict.fromkeys(calls, (errors.BlipError("cut"), delivered))
+        faults = dict.fromkeys(calls, (errors.TransientError("cut"), delivered))
         interfere(faulty, faults)
 
         faulty.create(name, sent("first"))
         second = sent("second")
         version = faulty.update(faulty.find(name, "service"), second, "rolling")
         seen = faulty.find(name, "service")
-        assert (seen.version, seen.stored.mark) == (version, second.mark)
+        assert (seen.version, seen.stored.annotation) == (version, second.annotation)
         driving.tear_down(faulty, name)
         assert not faults

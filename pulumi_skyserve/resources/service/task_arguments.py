@@ -9,7 +9,7 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.resources import secrecy
+from pulumi_skyserve.resources import secret_properties
 from pulumi_skyserve.resources.contract import INEXACT, UNKNOWN, Properties
 from pulumi_skyserve.resources.service.inputs import task_keys
 from pulumi_skyserve.task import variables
@@ -82,7 +82,8 @@ def _travels(value: Any) -> bool:
         leaf is not None
         and not (isinstance(leaf, int) and abs(leaf) >= INEXACT)
         and not any(
-            name.startswith("__") or name in ("", secrecy.SIGNATURE, UNKNOWN) for name in key
+            name.startswith("__") or name in ("", secret_properties.SIGNATURE, UNKNOWN)
+            for name in key
         )
         for key, leaf in leaves(value)
     )

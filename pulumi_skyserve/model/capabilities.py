@@ -14,7 +14,7 @@ from pulumi_skyserve.model.address import Address
 
 
 @dataclasses.dataclass(frozen=True)
-class Abilities:
+class Capabilities:
     """The defaults are those of SkyPilot, reached through its skylet."""
 
     provisions: bool = True
@@ -37,7 +37,7 @@ class Abilities:
     """Change `num_overprovision`"""
     swaps_autoscalers: bool = False
     """Turn off spot fallback, or a `target_qps_per_replica` for each GPU, in an update"""
-    rewrites_mark: bool = True
+    rewrites_annotation: bool = True
     """Change the mark without making a version"""
     makes_room: bool = False
     """With `max_unavailable`, launch a replica only once an old one has gone"""
@@ -63,7 +63,7 @@ class Abilities:
     """The last endpoint port that its firewall opens"""
 
 
-LOCAL = Abilities(
+LOCAL = Capabilities(
     provisions=False,
     keeps_replicas_with_files=True,
     settles_replicas=True,
@@ -82,17 +82,17 @@ LOCAL = Abilities(
     teardown_seconds=120,
     last_open_port=None,
 )
-SKYLET = Abilities()
-API_SERVER = Abilities(
+SKYLET = Capabilities()
+API_SERVER = Capabilities(
     prepares_tasks=True,
     has_workspaces=True,
     keeps_content=False,
     keeps_routing=False,
-    rewrites_mark=False,
+    rewrites_annotation=False,
 )
 
 
-def of(address: Address) -> Abilities:
+def of(address: Address) -> Capabilities:
     if address.scheme == "local":
         return LOCAL
     return SKYLET if address.scheme in ("grpc", "ssh") else API_SERVER

@@ -9,32 +9,35 @@ from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired, Source
-from pulumi_skyserve.lifecycle.ownership import marking
+from pulumi_skyserve.lifecycle.ownership import annotate
 from pulumi_skyserve.lifecycle.rollout import loop
 from pulumi_skyserve.lifecycle.rollout.steps import send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
-from pulumi_skyserve.model.mark import Mark
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def release(ctx: Context, controller: Controller, live: Snapshot) -> None:
-    held, task = live.stored.mark, live.stored.task
+    annotation, task = live.stored.annotation, live.stored.task
     if task is None or live.stored.hold:
         raise SkyServeError(f"{live.name!r} is in the middle of an update. Release it after that.")
-    if controller.abilities.rewrites_mark:
-        marking.rewrite(ctx, controller, live, Mark(hidden=held.hidden))
+    if controller.capabilities.rewrites_annotation:
+        annotate.rewrite(ctx, controller, live, Annotation(hidden=annotation.hidden))
         return
     # Here only a version can carry a mark, so the same task is sent again.
     sources = {
-        key: Source(path, at_hand=_holds(path, task, key)) for key, path in held.paths.items()
+        key: Source(path, at_hand=_has_files(path, task, key))
+        for key, path in annotation.paths.items()
     }
-    desired = Desired(live.name, controller.address, task, sources=sources, hidden=held.hidden)
+    desired = Desired(
+        live.name, controller.address, task, sources=sources, hidden=annotation.hidden
+    )
     with ctx.redacting(desired.secret_values) as quiet:
         rollout = Rollout(quiet, controller, desired, "", "", live)
         loop.roll_out(rollout, send.Update("rolling", live.stored)).result()
 
 
-def _holds(path: str, task: tasks.Task, key: tasks.Key) -> bool:
+def _has_files(path: str, task: tasks.Task, key: tasks.Key) -> bool:
     """Whether the path, seen from the current folder, has the very files that the task runs."""
     with contextlib.suppress(tasks.TaskError):
         digest = files.scan(path, Path.cwd()).digest

@@ -1,0 +1,30 @@
+"""Changing a service's mark where the controller can do that without a version."""
+
+import dataclasses
+
+from pulumi_skyserve.client.errors import ControllerError
+from pulumi_skyserve.client.interface import AnnotationRewriter, Controller
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.model.annotation import Annotation
+from pulumi_skyserve.model.snapshot import Snapshot
+
+
+def rewrite(ctx: Context, controller: Controller, live: Snapshot, wanted: Annotation) -> None:
+    """Give the live mark the owner, token and hidden keys of `wanted`, unless it has them."""
+    assert isinstance(controller, AnnotationRewriter)
+    current = live.stored.annotation
+    annotation = dataclasses.replace(
+        current, owner=wanted.owner, token=wanted.token, hidden=wanted.hidden
+    )
+    if annotation == current:
+        return
+    ctx.check_cancelled()
+    try:
+        controller.rewrite_annotation(live, annotation)
+    except ControllerError:  # The reply may have been lost, so read the mark back.
+        seen = controller.find(live.name, live.kind)
+        if not seen or (seen.stored.annotation.owner, seen.stored.annotation.token) != (
+            annotation.owner,
+            annotation.token,
+        ):
+            raise

@@ -1,17 +1,17 @@
 """Count the requests that fail in updates that keep replicas, under SkyPilot's own periods.
 
-Run it as `python -m tests.lab.no_gap`. It is mostly waiting, and CI doesn't run it.
+Run it as `python -m tests.lab.no_gap`. It is mostly waiting, so CI runs only one such update.
 """
 
 import argparse
 import concurrent.futures
+import os
 import pathlib
 import sys
 import tempfile
-import time
 
 from tests.lab import TRANSPORTS, Lab
-from tests.support import SERVER, traffic
+from tests.support import SERVER, machine, traffic, wait_until
 from tests.support.stack import Stack
 
 
@@ -26,6 +26,13 @@ def declare(stack, transport, update):
         readiness_probe={"path": "/health", "timeout_seconds": 20 + update},
         settle_seconds=0,
     )
+
+
+def syncs(stack):
+    """How often the service's load balancer has asked which replicas to route to."""
+    name, env = stack.outputs()["name"], os.environ | stack.env
+    log = machine.command("logs", name, "--target", "controller", env=env).stdout
+    return log.count("/controller/load_balancer_sync")
 
 
 def measure(lab, transport, updates, folder):
@@ -43,7 +50,11 @@ def measure(lab, transport, updates, folder):
             declare(stack, transport, update)
             stack.up()
             print(f"{transport}: update {update}, {len(load.failures)} failed so far", flush=True)
-        time.sleep(25)  # A gap would open at the load balancer's next sync, up to 20 s away.
+        # A gap would open at the load balancer's next sync, and show in the requests after it.
+        before = syncs(stack)
+        wait_until(lambda: syncs(stack) > before, timeout=120, interval=4)
+        sent = len(load.labels) + len(load.failures)
+        wait_until(lambda: len(load.labels) + len(load.failures) > sent + 10)
     kept = traffic.pids(stack.outputs()["replica_info"]) == pids
     answered = len(load.labels) + load.streamed.total()
     print(

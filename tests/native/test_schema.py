@@ -8,7 +8,6 @@ import pytest
 
 import pulumi_skyserve
 from pulumi_skyserve import native
-from scripts import get_pulumi
 from tests.native.helpers import save_schema
 from tests.packaging import tools
 from tests.support import ROOT
@@ -39,7 +38,7 @@ def test_pulumi_accepts_the_schema_and_the_plugin_serves_it(stack):
 def test_the_java_sdk_is_generated(stack, monkeypatch):
     """By the oldest CLI, which holds the generator. Today's would download it."""
     schema = save_schema(stack)
-    monkeypatch.setenv("PATH", str(get_pulumi.download(get_pulumi.OLDEST) / "bin"), os.pathsep)
+    monkeypatch.setenv("PATH", tools.oldest_pulumi(), os.pathsep)
 
     stack.run("package", "gen-sdk", str(schema), "--language", "java")
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from scripts import get_pulumi
 from tests.support import ROOT
 
 TOOLS = ROOT / ".tools"
@@ -62,6 +63,28 @@ def policy_environment():
             run(*uv, "pip", "install", "--python", folder / "bin/python", *packages)
             shutil.copy(requirements, stamp)
     return folder
+
+
+def oldest_pulumi():
+    """The folder of the oldest supported CLI, which `make pulumi` installs."""
+    folder = get_pulumi.CACHE / get_pulumi.OLDEST / "bin"
+    assert folder.exists(), "The oldest Pulumi CLI is missing. Run `make pulumi`."
+    return str(folder)
+
+
+def release_environment(commit):
+    """A virtual environment with the release at this commit of the repository's history."""
+    folder = TOOLS / f"release-{commit}"
+    with _alone(folder.name):
+        if not (folder / "installed").exists():
+            run("git", "archive", "-o", f"{folder}.tar", commit, cwd=ROOT)
+            shutil.unpack_archive(f"{folder}.tar", folder)
+            uv, python = [sys.executable, "-m", "uv", "--quiet"], folder / ".venv/bin/python"
+            run(*uv, "venv", "--clear", "--seed", "--python", sys.executable, folder / ".venv")
+            packages = ["--constraint", folder / "requirements.lock", folder]
+            run(*uv, "pip", "install", "--python", python, *packages)
+            (folder / "installed").touch()
+    return folder / ".venv"
 
 
 def node_modules(package_json):

@@ -1,14 +1,20 @@
 """The main job, with the real Pulumi CLI and the local controller."""
 
+import os
 import shutil
 
 import pytest
 
+from tests.packaging import tools
 from tests.stacks import scenarios
 from tests.support import RUN, machine
 
 
-def test_main_job(stack, home):
+@pytest.mark.parametrize("cli", ["current", pytest.param("oldest", marks=pytest.mark.slow)])
+def test_main_job(stack, home, monkeypatch, cli):
+    if cli == "oldest":
+        monkeypatch.setenv("PATH", tools.oldest_pulumi(), os.pathsep)
+        assert "v3.125." in stack.run("version").text
     scenarios.prepare(stack)
     assert "create on local: 2 replicas" in stack.preview()
     assert not home.root.exists()

@@ -1,28 +1,24 @@
-"""Deploy a stack with an earlier checkout, and take it over with this one.
+"""A release deploys a stack under the oldest Pulumi, and this checkout takes it over."""
 
-`python -m tests.formats.upgrade CHECKOUT [--lab]`, after `make setup` in both.
-"""
-
-import argparse
-import contextlib
 import json
 import os
 import sys
-from pathlib import Path
 
 import psutil
+import pytest
 
-from benchmarks.harness import scratch_home
 from pulumi_skyserve import about
 from pulumi_skyserve.client.local import launcher
-from pulumi_skyserve.home import Home
 from pulumi_skyserve.resources import state_format
-from tests.lab.lab import Lab
 from tests.metrics.helpers import free_port
 from tests.native.helpers import DYNAMIC, NATIVE, live
+from tests.packaging import tools
 from tests.support import SERVER, traffic
-from tests.support.stack import Stack
 
+pytestmark = pytest.mark.slow
+
+#: The commits that were released, oldest first.
+RELEASES = ("937077d", "ec9bf46")
 TASK = """
     service: {replicas: 2, readiness_probe: {path: /health, headers: {Key: $FILED}}}
     resources: {ports: 8080}
@@ -45,27 +41,50 @@ PROGRAM = """
 """
 
 
-def upgrade(earlier, folder, module, controller):
-    def use(venv):
+def cases():
+    """CI runs the last release, locally and through the API server."""
+    ways = {"local": [DYNAMIC, NATIVE], "grpc": [NATIVE], "http": [DYNAMIC]}
+    for release in RELEASES:
+        for transport, modules in ways.items():
+            for module in modules:
+                marks = [] if transport == "local" else [pytest.mark.lab]
+                if release != RELEASES[-1] or module == NATIVE:
+                    marks.append(pytest.mark.wide)
+                yield pytest.param(release, transport, module, marks=marks)
+
+
+@pytest.mark.parametrize(("release", "transport", "module"), list(cases()))
+def test_an_upgrade_changes_nothing_and_keeps_every_process(
+    request, stack, home, release, transport, module
+):
+    def use(venv, *programs):
         runtime = {"name": "python", "options": {"virtualenv": str(venv)}}
         stack.write("Pulumi.yaml", json.dumps({"name": "tests", "runtime": runtime}))
-        stack.env["PATH"] = f"{venv}/bin{os.pathsep}{os.environ['PATH']}"
+        stack.env["PATH"] = os.pathsep.join([f"{venv}/bin", *programs, os.environ["PATH"]])
 
     def processes():
         sockets = psutil.net_connections("tcp")
         exporter = {s.pid for s in sockets if s.status == "LISTEN" and s.laddr.port == port}
-        return live("--controller", controller), exporter
+        found = live("--controller", controller)  # Other tests share the lab.
+        return {
+            name: found[name] for name in found if name.startswith(("web-", "batch-"))
+        }, exporter
 
-    stack, port = Stack(folder, module=module, env={"SKYSERVE_CONTROLLER": controller}), free_port()
+    controller = (
+        "local" if transport == "local" else request.getfixturevalue("lab").address(transport)
+    )
+    stack.module, stack.env["SKYSERVE_CONTROLLER"], port = module, controller, free_port()
     stack.write("web.yaml", TASK)
     stack.write("app/server.py", SERVER.read_text())
     stack.program(PROGRAM.format(port=port))
-    use(earlier / ".venv")
+    use(tools.release_environment(release), tools.oldest_pulumi())
+    assert "v3.125." in stack.run("version").text
     stack.up()
     before, endpoint = processes(), stack.outputs()["endpoint"]
     assert all(before), before
 
     use(sys.prefix)
+    assert "v3.125." not in stack.run("version").text
     assert stack.unchanged(), stack.transcript
     stack.up("--refresh", "--expect-no-changes")
     stack.up("--refresh", "--expect-no-changes")
@@ -73,7 +92,7 @@ def upgrade(earlier, folder, module, controller):
     assert processes() == before
     assert stack.outputs()["endpoint"] == endpoint
     if controller == "local":
-        running = launcher.describe(Home.current())
+        running = launcher.describe(home)
         assert running.package_version == about.VERSION and running.balancer_pid
     assert traffic.get(endpoint, "/env", name="TOKEN") == "hidden-token"
     stored = [r[side] for r in stack.resources() if r["custom"] for side in ("inputs", "outputs")]
@@ -81,26 +100,3 @@ def upgrade(earlier, folder, module, controller):
     assert "hidden-" not in stack.transcript
     stack.destroy()
     assert not any(processes())
-    print(f"{module} on {controller}: unchanged, the same processes, destroyed", flush=True)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkout", type=Path)
-    parser.add_argument(
-        "--lab", action="store_true", help="Use SkyPilot, not the local controller."
-    )
-    args = parser.parse_args()
-    with contextlib.ExitStack() as cleanup:
-        cases = [(DYNAMIC, "local"), (NATIVE, "local")]
-        if args.lab:
-            lab = cleanup.enter_context(Lab())
-            modules = {"grpc": NATIVE, "http": DYNAMIC}
-            cases = [(module, lab.address(way)) for way, module in modules.items()]
-        for case in cases:
-            with scratch_home() as folder:
-                upgrade(args.checkout.resolve(), folder / "stack", *case)
-
-
-if __name__ == "__main__":
-    main()

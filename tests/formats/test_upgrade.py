@@ -61,6 +61,7 @@ def test_an_upgrade_changes_nothing_and_keeps_every_process(
         runtime = {"name": "python", "options": {"virtualenv": str(venv)}}
         stack.write("Pulumi.yaml", json.dumps({"name": "tests", "runtime": runtime}))
         stack.env["PATH"] = os.pathsep.join([f"{venv}/bin", *programs, os.environ["PATH"]])
+        stack.run("stack", "select", stack.name)  # Each CLI records that in its own way.
 
     def processes():
         sockets = psutil.net_connections("tcp")
@@ -78,13 +79,13 @@ def test_an_upgrade_changes_nothing_and_keeps_every_process(
     stack.write("app/server.py", SERVER.read_text())
     stack.program(PROGRAM.format(port=port))
     use(tools.release_environment(release), tools.oldest_pulumi())
-    assert "v3.125." in stack.run("version").text
+    assert "3.125." in stack.run("version").text
     stack.up()
     before, endpoint = processes(), stack.outputs()["endpoint"]
     assert all(before), before
 
     use(sys.prefix)
-    assert "v3.125." not in stack.run("version").text
+    assert "3.125." not in stack.run("version").text
     assert stack.unchanged(), stack.transcript
     stack.up("--refresh", "--expect-no-changes")
     stack.up("--refresh", "--expect-no-changes")

@@ -14,7 +14,8 @@ from tests.support import RUN, machine
 def test_main_job(stack, home, monkeypatch, cli):
     if cli == "oldest":
         monkeypatch.setenv("PATH", tools.oldest_pulumi(), os.pathsep)
-        assert "v3.125." in stack.run("version").text
+        assert "3.125." in stack.run("version").text
+        stack.run("stack", "select", stack.name)
     scenarios.prepare(stack)
     assert "create on local: 2 replicas" in stack.preview()
     assert not home.root.exists()

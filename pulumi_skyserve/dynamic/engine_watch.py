@@ -14,7 +14,7 @@ _GRACE_SECONDS = 5
 
 
 def start(engine: str) -> threading.Event:
-    """Return an event that is set when the engine at this address is gone. We then exit."""
+    """Return an event that is set when the engine is gone. This process exits soon after."""
     gone = threading.Event()
     host, _, port = engine.rpartition(":")
     if port.isdigit() and _listens(host, int(port)):
@@ -23,7 +23,7 @@ def start(engine: str) -> threading.Event:
 
 
 def _watch(host: str, port: int, gone: threading.Event) -> None:
-    """A shell script stands between the engine and us, so our parent's id would tell nothing."""
+    """Poll the engine's port. Our parent is a shell script, so its pid would tell us nothing."""
     while _listens(host, port):
         time.sleep(_POLL_SECONDS)
     gone.set()
@@ -32,7 +32,7 @@ def _watch(host: str, port: int, gone: threading.Event) -> None:
 
 
 def _listens(host: str, port: int) -> bool:
-    """Only a refusal counts as no. Any other failure could be this machine's load."""
+    """Whether the port is open. Only a refusal means no, as load can cause other failures."""
     try:
         socket.create_connection((host, port), timeout=5).close()
     except OSError as error:

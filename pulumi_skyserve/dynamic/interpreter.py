@@ -17,7 +17,7 @@ import pulumi
 
 
 def require_package() -> None:
-    """Under mocks there is no CLI. A host of inline programs may have several."""
+    """Raise if no CLI would find the package. Mocks have no CLI; inline programs may run many."""
     with contextlib.suppress(psutil.Error):
         us = psutil.Process()
         clis = _clis(us.children()) or _clis(us.parents())[:1]

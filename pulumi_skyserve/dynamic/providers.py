@@ -1,6 +1,6 @@
 """The dynamic providers.
 
-Each resource's state holds its provider, pickled by module and class name. So this module's path
+Each resource's state stores its provider, pickled by module and class name. So this module's path
 and these names are part of the stored format, and the classes have no fields. A stack program
 imports this module too, so whatever only the provider's process needs is imported late.
 """
@@ -40,7 +40,7 @@ class Provider(dynamic.ResourceProvider):
         try:
             inputs = self.handler().check(sdk.context(at.urn), sdk.plain(_olds), news, at)
         except SkyServeError as error:
-            # With a property's name, the engine would print that property's value.
+            # Name no property, or the engine would print that property's value.
             return dynamic.CheckResult(_news, [dynamic.CheckFailure("", str(error))])
         return dynamic.CheckResult(inputs, [])
 
@@ -48,7 +48,7 @@ class Provider(dynamic.ResourceProvider):
         handler = self.handler()
         old, new = handler.state(sdk.plain(_olds)), handler.checked(sdk.plain(_news))
         diff = handler.diff(sdk.context(new.place.urn), old, new)
-        # Given no answer, the engine compares the inputs itself, and only then marks what differs.
+        # With None, the engine compares the inputs itself. Only then does it show what differs.
         changes = None if diff.shown_by_inputs and not diff.replaces else bool(diff.changed)
         replaces = list(dict.fromkeys(key[0] for key in diff.replaces))
         return dynamic.DiffResult(changes, replaces, delete_before_replace=diff.delete_first)
@@ -61,7 +61,7 @@ class Provider(dynamic.ResourceProvider):
         try:
             return dynamic.CreateResult(*self.handler().create(ctx, new))
         except InterruptedWaitError as error:
-            # A create that fails records nothing. The cancelled run fails as a whole anyway.
+            # Pulumi records nothing for a failed create, so succeed. The run fails anyway.
             ctx.report.warn(f"recorded as unfinished. {error}")
             return dynamic.CreateResult(error.resource_id, error.outputs)
 

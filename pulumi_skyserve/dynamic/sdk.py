@@ -1,7 +1,7 @@
-"""Living in the SDK's dynamic provider process.
+"""Adapting to the SDK's dynamic provider process.
 
-`tune` reaches into the SDK's insides. Each part is guarded: under an SDK that is built otherwise
-we run four calls at a time, print a traceback with an error, or miss a cancel, and still work.
+`tune` patches the SDK's internals. Each patch is guarded: if the SDK is built differently, we run
+four calls at a time, print a traceback with an error, or miss a cancel, but still work.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ def context_of(outputs: dict[str, Any]) -> "Context":
 
 
 def _run() -> "Run":
-    """Pulumi starts one provider process for each run, whose first calls come all at once."""
+    """Return this process's one `Run`. It takes a lock, as the first calls arrive together."""
     with _starting:
         return _start_run()
 
@@ -102,7 +102,7 @@ def _shorten_errors() -> None:
 
 
 def _heed_cancel() -> None:
-    """The SDK's `Cancel` only builds an empty reply, and gRPC holds that method already."""
+    """Detect `Cancel` when it builds its empty reply, as gRPC has already bound the method."""
 
     def reply() -> empty_pb2.Empty:
         if sys._getframe(1).f_code.co_name == "Cancel":

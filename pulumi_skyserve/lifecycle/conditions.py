@@ -1,7 +1,7 @@
-"""What "rolled out" means, for create, update, rollback, refresh and the command alike.
+"""What "rolled out" means, for create, update, rollback, refresh and the CLI alike.
 
-A service's own status stays READY while any old replica answers, so we judge by the rows.
-A version is done when its wanted count is ready, it alone takes traffic, and nothing older lives.
+A service's own status stays READY while any old replica answers, so we judge by the replicas. A
+version is done when its desired count is ready, it alone takes traffic, and no older replica lives.
 """
 
 import collections
@@ -14,7 +14,7 @@ from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 WITHOUT_MACHINE = (statuses.PENDING, statuses.PROVISIONING)
 
-#: SkyPilot launches a task that can't work for ever. Lack of capacity is no failed launch.
+#: SkyPilot retries a broken launch for ever, so we stop at this many. Lack of capacity isn't one.
 _FAILED_LAUNCHES = 2
 
 _STAGES = {
@@ -32,7 +32,7 @@ class Goal:
     task: tasks.Task
     #: A replica that was ready and no longer is fails the rollout.
     must_stay_ready: bool = False
-    #: The replicas whose troubles began before this rollout did.
+    #: Replicas that were unhealthy before this rollout began, and so can't fail it.
     excused: frozenset[int] = frozenset()
     #: How many replicas the version before it wanted, if that is known.
     had: int | None = None
@@ -41,7 +41,7 @@ class Goal:
 
     @classmethod
     def resuming(cls, live: Snapshot, task: tasks.Task) -> "Goal":
-        """For the newest version. Once it has served, its replicas' failures are mere restarts."""
+        """Make the goal for the newest version. Once it has served, past failures don't count."""
         served = any(row.ready and row.version == live.version for row in live.replicas)
         excused = unhealthy(live) if served else frozenset()
         return cls(live.hash, live.version, task, excused=excused)
@@ -65,7 +65,7 @@ class Waiting:
     lacks_capacity: bool = False
     #: The condition is tested again within this time, even if the service doesn't change.
     recheck_seconds: float = math.inf
-    #: False while the rollout only lets a set time pass.
+    #: False while the rollout only waits for a fixed time to pass.
     can_time_out: bool = True
 
 
@@ -73,7 +73,7 @@ class Waiting:
 class Failed:
     text: str
     row: ReplicaRow | None = None
-    #: A rollback could help.
+    #: Whether a rollback could help.
     reversible: bool = True
 
 
@@ -185,9 +185,9 @@ def failure(seen: Snapshot | None, goal: Goal) -> Failed | None:
 
 
 def _failed_launches(seen: Snapshot, goal: Goal) -> Failed | None:
-    """Each launch that worked allows one more that doesn't. A spot placer fails as a routine.
+    """Fail if too many launches have failed. Each successful launch allows one more failure.
 
-    A launch that fails, and then can't be cleaned up, shows only the second failure.
+    A spot placer's failures are routine. A failed launch can also show only as a failed cleanup.
     """
     rows = [row for row in seen.replicas if row.version == goal.version]
     placed = "spot_placer" in goal.task.scaling.spot_settings

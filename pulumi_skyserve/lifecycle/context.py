@@ -1,4 +1,4 @@
-"""What an operation is handed: where to report, how to connect, the time, and its run."""
+"""The context of an operation: its reporter, connections, clock and shared run state."""
 
 import contextlib
 import dataclasses
@@ -33,10 +33,10 @@ class Run:
 
     #: Setting it interrupts every wait, and stops every further write.
     cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
-    #: Set once the run is known to be no preview. The engine doesn't say; only a program does.
+    #: Set once the run is known to be an `up`. Only a program can tell us; the engine doesn't.
     deploys: threading.Event = dataclasses.field(default_factory=threading.Event)
-    #: The token of the resource that took over each service in this run, by the service's hash.
-    #: It stops the delete that ends `up --replace`, even where no token reached the controller.
+    #: The token of the resource that took over each service in this run, by the service's hash. It
+    #: prevents the final delete of `up --replace`, even if no token reached the controller.
     taken_over: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The URNs that were refreshed and not checked since. Their diff is against the old program.
     refreshed: set[str] = dataclasses.field(default_factory=set)
@@ -50,7 +50,7 @@ class Run:
     _firsts: dict[Hashable, object] = dataclasses.field(default_factory=dict)
 
     def is_first(self, occasion: Hashable) -> bool:
-        """True for exactly one of the callers that name this occasion."""
+        """Return True only to the first caller that passes this key."""
         caller = object()
         return self._firsts.setdefault(occasion, caller) is caller
 
@@ -62,9 +62,9 @@ class Context:
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
     run: Run = dataclasses.field(default_factory=Run)
-    #: There is none for a change by hand.
+    #: None for a manual change, which has no stack.
     stack: Stack | None = None
-    #: For what others print or answer. Use it before such text is cut short or reported.
+    #: Redacts external output and replies. Apply it before such text is truncated or reported.
     redact: Callable[[str], str] = str
 
     def warn_once(self, text: str, about: str = "") -> None:
@@ -77,7 +77,7 @@ class Context:
 
     @contextlib.contextmanager
     def redacting(self, secrets: Iterable[str]) -> Iterator["Context"]:
-        """Keep these values out of all that is reported or raised within."""
+        """Redact these values from everything that is reported or raised inside the block."""
         redactor = Redactor(secrets)
         try:
             yield dataclasses.replace(

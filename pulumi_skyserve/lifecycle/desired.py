@@ -25,11 +25,11 @@ class Source:
     path: str
     #: Fingerprints of its files, to list those that change.
     index: str = ""
-    #: False when the path no longer holds these files, so that only the controller can have them.
+    #: False when the path no longer contains these files, so only the controller can have them.
     at_hand: bool = True
-    #: It is one of a set of sources that can travel inside the task.
+    #: The task's sources, this one included, are small enough to travel inside the task.
     small: bool = False
-    #: If it isn't, its size in bytes, and the names and sizes of its largest files.
+    #: For a source that isn't small: its size in bytes, and its largest files with their sizes.
     size: int = 0
     largest: tuple[tuple[str, int], ...] = ()
 
@@ -40,11 +40,11 @@ class Desired:
     controller: Address
     #: In normal form, with `content:<digest>` in place of each of `sources`.
     task: tasks.Task
-    #: The resource, as its service's mark names it. It is empty for a change by hand.
+    #: The resource's name in the ownership annotation. It is empty for a manual change.
     owner: str = ""
     #: The user chose the name.
     named: bool = True
-    #: The name that a new service would get, where a rename with an alias has kept an older one.
+    #: The name that a new service would get, if an aliased rename has kept the old name.
     fresh_name: str = ""
     #: The user chose the controller. If not, an existing resource stays where it is.
     placed: bool = True
@@ -54,7 +54,7 @@ class Desired:
     options: ServiceOptions = dataclasses.field(default_factory=ServiceOptions)
     #: In a preview, the arguments that aren't known yet, with the keys that each would set.
     unknown: Mapping[str, tuple[tasks.Key, ...]] = dataclasses.field(default_factory=dict)
-    #: The keys of the task that stay as they are live. `*` stands for any name.
+    #: The keys of the task that keep their live values (`ignore_changes`). `*` matches any name.
     ignored: tuple[tasks.Key, ...] = ()
     #: The largest compressed size of files that travel inside the task. `pin` has applied it.
     inline_files_kib: int = INLINE_FILES_KIB
@@ -88,7 +88,7 @@ class Desired:
 
     @property
     def shrinks_to_make_room(self) -> bool:
-        """Whether it is a pool that heeds `max_unavailable` by shrinking for a while."""
+        """Whether this is a pool that applies `max_unavailable` by shrinking temporarily."""
         whole_only = self.kind == "pool" and not self.capabilities.terminates_workers
         return whole_only and self.options.max_unavailable > 0
 
@@ -115,7 +115,7 @@ class Desired:
 def pin(
     task: tasks.Task, origin: str, inline_files_kib: int
 ) -> tuple[tasks.Task, dict[tasks.Key, Source]]:
-    """Name each local source by its content. `origin` is where errors say the task came from."""
+    """Replace each local path by its content's digest. `origin` names the task in errors."""
     paths = tasks.local_sources(task.document)
     try:
         document, trees = files.pin(task.document, Path.cwd())

@@ -32,7 +32,7 @@ def refreshed(state: State, live: Snapshot) -> State:
         found = dataclasses.replace(found, files_inside=live.stored.files_inside)
     else:
         found = _half_updated(state, live)
-        # The reserved number stays unrecorded, so that its task is looked at when it arrives.
+        # Don't record the reserved version, so that its task is compared once it arrives.
         observed["version"] = state.outputs.get("version", live.version)
     annotation, trouble = live.stored.annotation, found.trouble
     if live.status in statuses.PAST_SERVING:
@@ -50,7 +50,7 @@ def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:
     drifted = _drifted(state, stored)
     outcome = conditions.rollout_status(live, conditions.Goal.resuming(live, stored))
     done = isinstance(outcome, conditions.Done)
-    # A refresh runs no checks, so it sees a task pass only if there are none.
+    # A refresh runs no checks, so it can count a task as passed only if there are none.
     unchecked = not state.desired.options.checks
     interrupted = not state.settled and state.trouble == "unfinished"
     left = drifted is not None and is_left_by_a_run(state, live)
@@ -73,7 +73,7 @@ def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:
 
 
 def _half_updated(state: State, live: Snapshot) -> State:
-    """A reserved version hides the live task, so only the replicas can tell of another one."""
+    """Judge by the replicas, since a reserved version hides the task that is live."""
     recorded = state.outputs.get("version", live.version)
     if any(row.live and row.version > recorded for row in live.replicas):
         return dataclasses.replace(state, trouble="unfinished")
@@ -87,7 +87,7 @@ def same_content(live: tasks.Task | None, wanted: tasks.Task) -> bool:
 
 
 def with_tls_of(live: tasks.Task, ours: tasks.Task) -> tasks.Task:
-    """We can't see into a certificate that SkyPilot's own client sent. Take it for ours."""
+    """Assume that a certificate sent by SkyPilot's own client is ours, as we can't read it."""
     if not (live.tls and ours.tls and live.tls.certfile == tasks.UNKNOWN_CONTENT):
         return live
     files = {k: v for k, v in tasks.local_sources(ours.document).items() if k[0] == "service"}
@@ -100,7 +100,7 @@ def fixed_changes(live: tasks.Task, wanted: tasks.Task) -> list[str]:
 
 
 def with_triggers_of(live: tasks.Task, ours: tasks.Task) -> tasks.Task:
-    """An update by hand knows nothing of `triggers`, and leaving them out changes nothing."""
+    """Copy our `triggers` to a task that has none. A manual update omits them harmlessly."""
     if tasks.value_at(live.document, effects.TRIGGERS):
         return live
     triggers = tasks.value_at(ours.document, effects.TRIGGERS)
@@ -108,7 +108,7 @@ def with_triggers_of(live: tasks.Task, ours: tasks.Task) -> tasks.Task:
 
 
 def to_send(new: Desired, before: tasks.Task, live: Snapshot) -> Desired:
-    """`new`, without unchanged `triggers` that the live task lacks: they would replace replicas."""
+    """Drop unchanged `triggers` that the live task lacks, as they would replace replicas."""
     old, wanted, stored = (
         task and tasks.value_at(task.document, effects.TRIGGERS)
         for task in (before, new.task, live.stored.task)

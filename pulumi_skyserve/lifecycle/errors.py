@@ -5,7 +5,7 @@ from pulumi_skyserve.lifecycle.state import State
 
 
 class RolloutError(SkyServeError):
-    """A version did not come to serve."""
+    """A version failed to go into service."""
 
     def __init__(self, message: str, *, reversible: bool = True) -> None:
         super().__init__(message)

@@ -17,7 +17,7 @@ from pulumi_skyserve.model import address, names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.task.errors import printable, spell
 
-#: The way in for a service that import can't describe.
+#: The advice for a service that import can't describe.
 ADOPT_INSTEAD = "Declare it with its own task file, its `name` and `adopt=True` instead."
 
 _NAME_FIRST = re.compile(r"([^@/:]*)(?:@(.*))?", re.DOTALL)
@@ -27,7 +27,7 @@ _NAME_FIRST = re.compile(r"([^@/:]*)(?:@(.*))?", re.DOTALL)
 class Found:
     controller: address.Address
     live: Snapshot
-    #: As the controller stored it.
+    #: The task as the controller stored it.
     task: tasks.Task
 
     @property
@@ -61,7 +61,7 @@ def parse_id(text: str) -> tuple[str, str | None]:
 def find(
     ctx: Context, where: address.Address, name: str, kind: tasks.Kind, ours: Collection[str]
 ) -> Found:
-    """Raise unless it may be imported. `ours` are the owners that mean the importing resource."""
+    """Find a service to import, or raise. `ours` lists the importing resource's owner names."""
     live = ctx.connect(where).find(name, kind)
     if live is None:
         raise SkyServeError(
@@ -87,7 +87,7 @@ def find(
 
 
 def state(ctx: Context, found: Found, declared: Desired) -> State:
-    """The state of a live service, given what the program that import prints would ask for."""
+    """Build a live service's state. `declared` is what the generated program would ask for."""
     live, stored = found.live, found.task.document
     theirs = {}
     for key, source in declared.sources.items():

@@ -1,7 +1,7 @@
 """One listing of each controller's services or pools, which a whole run shares.
 
-A listing grows stale. It can show that nothing has happened to a service, or be the ground for a
-plan or a warning. Whatever writes, deletes or forgets a service looks at it afresh.
+A listing goes stale. It may be used to show that a service is unchanged, or for a plan or a
+warning. Code that writes, deletes or forgets a service must fetch its status again.
 """
 
 import contextlib
@@ -20,9 +20,9 @@ from pulumi_skyserve.model.snapshot import Snapshot
 Listing = dict[str, Snapshot]
 Connect = Callable[[Address], Controller]
 
-#: How long all the glances of one run may wait together.
+#: The total time that all `quick_status` calls of one run may wait.
 QUICK_STATUS_SECONDS = 2.0
-#: A listing that comes too late for one glance can still serve a later one.
+#: A listing that arrives too late for one `quick_status` call can still serve a later one.
 _REQUEST_SECONDS = 20.0
 
 
@@ -51,7 +51,7 @@ class Listings:
                 call = (listing, lambda: _status(reach, where, kind))
                 threading.Thread(target=_fill, args=call, daemon=True).start()
         if not listing.done():
-            with self._waiting:  # Glances wait in turn, so each second is counted once.
+            with self._waiting:  # Callers wait in turn, so each second is counted once.
                 started = time.monotonic()
                 futures.wait([listing], max(0, self._seconds_left))
                 self._seconds_left -= time.monotonic() - started

@@ -1,4 +1,4 @@
-"""The files for a change by hand, whose task may name the live ones by their content."""
+"""The files for a manual change, whose task may refer to the live files by their digest."""
 
 import dataclasses
 
@@ -14,14 +14,14 @@ from pulumi_skyserve.task.sources import TLS
 
 Pinned = tuple[tasks.Task, dict[tasks.Key, Source]]
 
-#: Nothing looks for the files of a URL.
+#: A placeholder source. It is a URL, so nothing looks for its files on disk.
 _ELSEWHERE = "elsewhere://"
 
 
 def pin(
     task: tasks.Task, origin: str, live: Snapshot | None, can: Capabilities, inline_kib: int
 ) -> Pinned:
-    """As `desired.pin`. Content that the controller can't supply is looked for where it was."""
+    """Like `desired.pin`. Files that the controller can't supply are read from their old path."""
     stored = live.stored if live else Stored()
     is_live = live and can_resume(live, drift.with_triggers_of(task, stored.task or task))
     named = {
@@ -35,7 +35,7 @@ def pin(
         if not _is_still_there(task, key, stored):
             raise _lost(key, content, stored)
     paths = {key: stored.annotation.paths[key] for key in sought} | dict.fromkeys(kept, _ELSEWHERE)
-    # Files that stay outside the task keep the others out too.
+    # If any files stay outside the task, all of them must.
     limit = inline_kib if kept.keys() <= set(TLS) else 0
     found, sources = desired.pin(_with(task, paths), origin, limit)
     for key in kept:

@@ -1,6 +1,6 @@
-"""A live task as a person sees and alters it. This module does no I/O.
+"""Showing a live task to a user, and applying their edits. This module does no I/O.
 
-What `shown` hides, `restored` puts back, so that a printed task can be edited and applied.
+`restored` puts back what `shown` hides, so that a printed task can be edited and applied.
 """
 
 import dataclasses
@@ -31,14 +31,14 @@ def shown(live: Snapshot) -> tasks.Document:
     """The task with `[secret]` for each secret, and `content:<digest>` for each local source."""
     annotation = live.stored.annotation
     document = tasks.redacted(_whole(live), annotation.hidden)
-    for key, text in list(strings(document)):  # A script can outlast a secret that it spells out.
+    for key, text in list(strings(document)):  # A script may still contain an old secret.
         if (hidden := earlier_secrets.redact(text, annotation.earlier_secrets, live.hash)) != text:
             document = replaced(document, key, hidden)
     return document
 
 
 def hides_anything(document: tasks.Document) -> bool:
-    """Whether a file may be what `shown` gave, which only the live task can complete."""
+    """Whether a document has `[secret]` masks, which only the live task can fill in."""
     return MASK in canonical(document) or canonical(_UNQUOTED_MASK) in canonical(document)
 
 
@@ -47,10 +47,10 @@ def is_unedited(document: tasks.Document, live: Snapshot) -> bool:
 
 
 def restored(document: tasks.Document, live: Snapshot | None) -> tuple[tasks.Document, list[str]]:
-    """The document with the live value in place of each `[secret]`, and what to warn of.
+    """Return the document with the live value in place of each `[secret]`, and any warnings.
 
-    The probe was stored with its variables filled in. So where it hides the value of a variable
-    that the document changes, it gets the new value.
+    The probe was stored with its variables filled in. So if a mask in the probe hides the value of
+    a variable that the document changes, the probe gets the new value.
     """
     masked, real = (shown(live), _whole(live)) if live else ({}, {})
     before = variables.values_of(real)
@@ -102,7 +102,7 @@ def restarted(task: tasks.Task, nonce: str) -> tasks.Task:
 
 
 def _whole(live: Snapshot) -> tasks.Document:
-    """What `shown` redacts. It spells out a count of 1, which the normal form leaves out."""
+    """The unredacted task for `shown`. It states a count of 1, which the normal form omits."""
     if live.stored.task is None:
         return {}
     document = effects.without_triggers(live.stored.task.document)
@@ -113,7 +113,7 @@ def _whole(live: Snapshot) -> tasks.Document:
 
 
 def _restored(given: Any, masked: Any, live: Any, key: tasks.Key) -> Any:
-    """`masked` and `live` are the live task's value at this key, as shown and as it is."""
+    """Fill in the masks. `masked` and `live` are this key's redacted and real live values."""
     if given == MASK or (given == _UNQUOTED_MASK and (masked == MASK or key[:1] == ("secrets",))):
         if masked != MASK:
             raise Problem(
@@ -165,7 +165,7 @@ def _padded(pairs: Iterable[tuple[Any, Any]], length: int) -> list[tuple[Any, An
 
 
 def _renewed(value: Any, new: Mapping[str, str]) -> Any:
-    """A copy with each new text in place of its old one."""
+    """Copy a value, replacing each old string in `new` by its new one."""
     if isinstance(value, dict):
         return {_renewed(name, new): _renewed(item, new) for name, item in value.items()}
     if isinstance(value, list):

@@ -14,7 +14,7 @@ from pulumi_skyserve.task.document import present
 from pulumi_skyserve.task.normal import accelerators
 
 #: SkyPilot describes a cluster as `2x[spot](gpus=A100:8, cpus=96, p4d.24xlarge, disk=256)`. Text of
-#: any other shape says nothing, not even that there are no GPUs.
+#: any other shape means that the machines are unknown, not that they have no GPUs.
 _CLUSTER = re.compile(r"([0-9]{1,9})x(?:\[spot\])?\(((?:gpus|cpus|mem|disk)=[^)]*)")
 #: Kubernetes and Slurm have no instance type, and a short description may cut one off with dots.
 _INSTANCE_TYPE = re.compile(r"\w+([.-]\w+)*")
@@ -30,7 +30,7 @@ class Cluster:
 
     @property
     def gpus(self) -> tuple[str, float] | None:
-        """Their name, and their count on all nodes. None if there is none, or any doubt."""
+        """The GPUs' name and their count across all nodes. None if absent or uncertain."""
         task = self.task
         if task is None or len(task.accelerators) != 1:
             return None
@@ -46,7 +46,7 @@ class Cluster:
 
 
 def clusters(seen: Snapshot, provisions: bool) -> list[Cluster]:
-    """Of each replica that has machines. Without a description, the newest task tells."""
+    """List the replicas that have machines. Undescribed ones are taken from the newest task."""
 
     @functools.cache
     def newest() -> tasks.Task | None:
@@ -65,7 +65,7 @@ def clusters(seen: Snapshot, provisions: bool) -> list[Cluster]:
 
 
 def billed(seen: Snapshot, prices: Prices) -> list[Cluster]:
-    """Where no machine is rented, only a GPU with a price of the user's own costs anything."""
+    """List the clusters that cost money. Locally, only GPUs that the user has priced do."""
     if not prices.rented and not prices.own:
         return []
     found = clusters(seen, prices.rented)

@@ -1,4 +1,4 @@
-"""Changes made with the command. They wait as Pulumi's do, but leave ownership as it is."""
+"""Changes made with the CLI. They wait for the rollout as Pulumi's do, but keep the owner."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ from pulumi_skyserve.pricing.prices import Prices
 def apply(
     ctx: Context, live: Snapshot | None, desired: Desired, prices: Prices | None = None
 ) -> Snapshot:
-    """Go from `live` to a task that may have been made from it. A failed version stays.
+    """Roll out a task, which may be an edit of the `live` one. A failure is not rolled back.
 
     With `prices`, the plan is printed first.
     """
@@ -59,7 +59,7 @@ def task_of(live: Snapshot) -> tasks.Task:
 
 
 def refuse_to_spread_a_failure(live: Snapshot) -> None:
-    """A count belongs to the newest version, so it would add none of the replicas that serve."""
+    """Refuse to scale a failed version: a new count would add none of the working replicas."""
     outcome = conditions.rollout_status(live, conditions.Goal.resuming(live, task_of(live)))
     older = [row for row in live.replicas if row.ready and row.version < live.version]
     if isinstance(outcome, conditions.Failed) and older:
@@ -97,7 +97,7 @@ def listing(controller: Controller, names: list[str] | None) -> list[Snapshot]:
 
 
 def _refuse_if_changed(planned: Snapshot | None, now: Snapshot | None) -> None:
-    """Pricing a plan can take seconds, and a stale task would undo what arrived meanwhile."""
+    """Raise if the service changed while the plan was priced, as we would undo that change."""
     before, after = (seen and (seen.hash, seen.version) for seen in (planned, now))
     if before != after:
         raise SkyServeError("Someone changed it after this plan was made. Run the command again.")

@@ -50,7 +50,7 @@ def validate(ctx: Context, desired: Desired) -> None:
 
 @watching.retried(lambda state: state.desired.options.timeout_seconds)
 def read(ctx: Context, state: State) -> State | None:
-    """None means that the right controller answered, and this creation is not there."""
+    """Refresh the state. Return None only if the right controller says the service is gone."""
     was = state.desired
     controller = ctx.connect(was.controller)
     listing = ctx.run.listings.take(controller, was.controller, was.kind)
@@ -84,7 +84,7 @@ def read(ctx: Context, state: State) -> State | None:
 
 @watching.retried(lambda desired: desired.options.timeout_seconds)
 def update(ctx: Context, state: State, asked: Desired) -> State:
-    """Look at the service afresh, and carry out the plan. On failure the old state stays."""
+    """Read the service again, and carry out the plan. On failure the old state stays."""
     state, asked = ignore_changes.apply(state, asked)
     plan, new = decision.decide(state, asked), decision.keep_identity(state, asked)
     if plan.action is decision.Action.REPLACE_SERVICE:
@@ -157,7 +157,7 @@ def delete(ctx: Context, state: State) -> bool:
 def _take_over(
     ctx: Context, controller: Controller, live: Snapshot, desired: Desired, token: str
 ) -> State:
-    """The token is written last: until then, the resource that held the service still does."""
+    """Take over a live service. The previous resource owns it until we write our token, last."""
     annotation, stored = live.stored.annotation, live.stored.task
     ctx.report.info(f"taking over the live {desired.kind} {desired.name!r}")
     wanted = drift.to_send(desired, desired.task, live)
@@ -177,7 +177,7 @@ def _take_over(
         )
     elif (
         annotation.token
-    ):  # Here only a version can carry a token, and another resource's must not stay.
+    ):  # The previous resource's token must go, and here only a new version can replace it.
         rollout = Rollout(ctx, controller, wanted, desired.owner, token, live)
         state = _conclude(rollout, loop.roll_out(rollout, send.Update("rolling")), old)
     ctx.run.taken_over[live.hash] = token

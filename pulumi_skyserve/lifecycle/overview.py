@@ -9,7 +9,7 @@ from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 from pulumi_skyserve.pricing.prices import Prices
 
-#: SkyPilot gives a failed replica no detail, so its status has to tell.
+#: SkyPilot gives no detail for a failed replica, so we explain its status instead.
 _CAUSES = {
     statuses.FAILED: "its `setup` or `run` failed, or ended",
     statuses.FAILED_INITIAL_DELAY: "it did not pass its probe within initial_delay_seconds",
@@ -39,7 +39,7 @@ class Overview:
     gpus: dict[str, float]
     #: None if any replica's price is unknown, or if no machine is rented.
     cost_per_hour: float | None
-    #: None if the task, which tells, is hidden from this user.
+    #: Whether the newest version is held. None if the task is hidden from this user.
     held: bool | None
     #: None once the newest version alone serves, at its full count.
     progress: str | None

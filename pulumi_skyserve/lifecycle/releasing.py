@@ -24,7 +24,7 @@ def release(ctx: Context, controller: Controller, live: Snapshot) -> None:
     if controller.capabilities.rewrites_annotation:
         annotate.rewrite(ctx, controller, live, Annotation(hidden=annotation.hidden))
         return
-    # Here only a version can carry a mark, so the same task is sent again.
+    # On this controller only a new version can change the annotation, so resend the same task.
     sources = {
         key: Source(path, at_hand=_has_files(path, task, key))
         for key, path in annotation.paths.items()
@@ -38,7 +38,7 @@ def release(ctx: Context, controller: Controller, live: Snapshot) -> None:
 
 
 def _has_files(path: str, task: tasks.Task, key: tasks.Key) -> bool:
-    """Whether the path, seen from the current folder, has the very files that the task runs."""
+    """Whether the path, relative to the current folder, has exactly the task's files."""
     with contextlib.suppress(tasks.TaskError):
         digest = files.scan(path, Path.cwd()).digest
         return bool(tasks.CONTENT + digest == tasks.value_at(task.document, key))

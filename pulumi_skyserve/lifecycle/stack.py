@@ -10,7 +10,7 @@ class Stack(Protocol):
 
     @property
     def label(self) -> str:
-        """The part of each of its resources' owners that names the stack."""
+        """The stack's name as it appears in the owner of each of its resources."""
 
     def recorded(self) -> set[str] | None:
         """The names of the services and pools in its state, or None if that can't be read."""
@@ -22,7 +22,7 @@ class Siblings:
     def __init__(self) -> None:
         self._names: set[str] = set()
         self._grown = threading.Condition()
-        #: How many services and pools the program has, if it says, and the owners of those so far.
+        #: How many services and pools the program declares, if known, and the owners seen so far.
         self.declared = 0
         self._arrived: set[str] = set()
         self._deferred: list[tuple[set[str], Callable[[], None]]] = []
@@ -32,7 +32,7 @@ class Siblings:
             self._deferred.append((suspects, verdict))
 
     def arrive(self, owner: str) -> None:
-        """Count a resource of the program, and give each verdict that need wait no longer."""
+        """Count a resource, and run the deferred orphan checks that need wait no longer."""
         with self._grown:
             self._arrived.add(owner)
             to_come = max(0, self.declared - len(self._arrived))
@@ -47,7 +47,7 @@ class Siblings:
             self._grown.notify_all()
 
     def lacks(self, names: set[str], wait_seconds: float = 0) -> set[str]:
-        """Those of `names` that are still unmet once none has been met for `patience` seconds."""
+        """Return the `names` that are still unseen once none is added for `wait_seconds`."""
         with self._grown:
             while (unmet := names - self._names) and self._grown.wait(wait_seconds):
                 pass

@@ -25,7 +25,7 @@ class State:
     identity: str | None
     #: The controller's id for this creation of the service.
     hash: str
-    #: The token that this resource puts into the service's mark. See `ownership.refusals`.
+    #: The token that this resource puts in the service's annotation. See `ownership.refusals`.
     token: str
     #: The public outputs, as last seen.
     outputs: Mapping[str, Any]
@@ -41,14 +41,14 @@ class State:
     good_hidden: tuple[tasks.Key, ...] = ()
     #: The live task carries its local files inside it.
     files_inside: bool = False
-    #: An import writes no token of its own, so this tells it from an earlier resource's state.
+    #: A random id that tells an import, which writes no token, from an earlier resource.
     claim: str = ""
     #: The SkyPilot workspace that the service is in, if that is known.
     workspace: str = ""
 
     @property
     def claimant(self) -> str:
-        """What stands for this resource in `Run.holders`."""
+        """The value that identifies this resource in `Run.taken_over`."""
         return self.token + self.claim
 
     @property
@@ -62,7 +62,7 @@ class State:
 
     @property
     def fallback_task(self) -> tasks.Task | None:
-        """Where a plan expects a rollback to go."""
+        """The task that a plan expects a rollback to restore."""
         return self.last_good_task if self.trouble else self.live_task
 
     @property

@@ -1,4 +1,4 @@
-"""Removing a service or pool, and seeing it gone."""
+"""Removing a service or pool, and waiting until it is gone."""
 
 import contextlib
 from collections.abc import Iterable
@@ -76,9 +76,9 @@ def remove(
 
 
 def neighbours(controller: Controller, kind: tasks.Kind) -> list[Snapshot]:
-    """Every service and pool whose name could be confused with that of one of this kind.
+    """List the services and pools whose names could be confused with one of this kind.
 
-    The other kind counts only if it is on the same machine, and then it answers when this one does.
+    The other kind matters only on the same machine, where it answers whenever this kind does.
     """
     found: list[Snapshot] = []
     if controller.capabilities.exact_names:
@@ -90,7 +90,7 @@ def neighbours(controller: Controller, kind: tasks.Kind) -> list[Snapshot]:
     except (
         TransientError,
         RefusedError,
-    ):  # These are about the address, and not one machine behind it.
+    ):  # These errors concern the whole address, not just the other kind's machine.
         raise
     except ControllerError:
         pass
@@ -121,7 +121,7 @@ def _ask(controller: Controller, live: Snapshot, purge: bool) -> str:
         return controller.terminate(live.name, live.kind, purge=True)
     except UnreadError:
         raise
-    except ControllerError as error:  # It may have worked, and a status that lags can't yet tell.
+    except ControllerError as error:  # It may have worked, and a lagging status can't show that.
         seen = controller.find(live.name, live.kind)
         if (
             seen
@@ -139,7 +139,7 @@ def _await_gone(
     limit: float,
     through_failure: bool = False,
 ) -> Snapshot | None:
-    """Return None once it is gone, or what is left when waiting is of no more use."""
+    """Return None once the service is gone, or its last snapshot if waiting can't help."""
     started, seen = ctx.now(), None
     for seen in watching.Watch(ctx, controller, live.name, live.kind).until(started + limit):
         if seen is None or seen.hash != live.hash:
@@ -154,7 +154,7 @@ def _await_gone(
 
 
 def _warn_of_unrecorded_launches(ctx: Context, controller: Controller, last: Snapshot) -> None:
-    """SkyPilot's teardown ends the clusters that it has recorded, and cancels no launch."""
+    """Warn of launches in progress. SkyPilot's teardown ends only clusters it has recorded."""
     rows = [r for r in last.replicas if r.status == statuses.PROVISIONING and not r.launched_at]
     if rows and controller.capabilities.provisions:
         ctx.report.warn(

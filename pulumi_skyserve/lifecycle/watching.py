@@ -1,4 +1,4 @@
-"""Looking at a service again and again, until a caller has seen enough."""
+"""Watching a service's status until the caller stops."""
 
 import contextlib
 import dataclasses
@@ -17,11 +17,11 @@ from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 
-#: How long an operation waits out a blip, unless its `timeout_seconds` is less.
+#: How long an operation retries transient errors, unless its `timeout_seconds` is less.
 _RETRY_SECONDS = 600.0
 #: How long a controller may give errors of any other kind before a wait gives up on it.
 _SILENCE_SECONDS = 120
-#: A controller that announces nothing is asked again after half of the time for which nothing has
+#: A controller that can't push changes is polled again after half of the time for which nothing has
 #: changed, within these bounds.
 _POLL_SECONDS = (1.0, 10.0)
 _LOG_LINES = 20
@@ -34,7 +34,7 @@ _LOG_LINE_LENGTH = 400
 def with_retries(
     ctx: Context, timeout: float | None = None
 ) -> contextlib.AbstractContextManager[None]:
-    """Have every call within wait out a blip, and show that as progress."""
+    """Make every call in the block retry transient errors, and report that as progress."""
     seconds = min(timeout or _RETRY_SECONDS, _RETRY_SECONDS)
     return retrying.with_retries(
         retrying.RetryPolicy(seconds, ctx.report.progress, ctx.check_cancelled, ctx.now, ctx.sleep)
@@ -44,7 +44,7 @@ def with_retries(
 def retried(
     timeout_of: Callable[[Any], float | None] = lambda subject: None,
 ) -> Callable[[Operation], Operation]:
-    """Run an operation `patiently`. Its last argument gives its `timeout_seconds`, if any."""
+    """Run an operation under `with_retries`. `timeout_of` is given its last argument."""
 
     def decorate(operation: Operation) -> Operation:
         @functools.wraps(operation)
@@ -68,13 +68,13 @@ class Watch:
     controller: Controller
     name: str
     kind: tasks.Kind
-    #: The next look may wait this long to share another's request.
+    #: The next poll may wait this long to share a request with another watcher.
     _within: float = 0
     #: How the service was at the last pause, and since when.
     _unchanged: tuple[Snapshot | None, float] | None = None
 
     def until(self, deadline: float) -> Iterator[Snapshot | None]:
-        """Yield the service at once, then on each change. The last look is past the deadline."""
+        """Yield the service now, then on each change. The last read is after the deadline."""
         while True:
             seen, looked = self.look(deadline), self.ctx.now()
             yield seen
@@ -83,7 +83,7 @@ class Watch:
             self.pause(seen, deadline)
 
     def look(self, deadline: float) -> Snapshot | None:
-        """Return the service, or None if it is gone. A short spell of errors is sat out."""
+        """Return the service, or None if it is gone. Errors are retried for a short time."""
         give_up = min(deadline, self.ctx.now() + _SILENCE_SECONDS)
         while True:
             self.ctx.check_cancelled()
@@ -96,7 +96,7 @@ class Watch:
                 self.ctx.sleep(1)
 
     def once(self) -> Snapshot | None:
-        """A look that is refused, as with a 401, must not pass for a refusal of the change."""
+        """Read once. A refused read, such as a 401, must not look like a refused change."""
         within, self._within = self._within, 0
         try:
             if within and isinstance(self.controller, Polled):
@@ -106,7 +106,7 @@ class Watch:
             raise ControllerError(str(error)) from None
 
     def pause(self, seen: Snapshot | None, latest: float) -> None:
-        """Put the next look off until there may be a change, but not past `latest`."""
+        """Delay the next read until there may be a change, but not past `latest`."""
         now = self.ctx.now()
         if isinstance(self.controller, Polled):
             if self._unchanged is None or self._unchanged[0] != seen:
@@ -117,7 +117,7 @@ class Watch:
         if seen is None:
             self.ctx.sleep(seconds)
             return
-        with contextlib.suppress(ControllerError):  # The next look will tell.
+        with contextlib.suppress(ControllerError):  # The next read will show the error.
             self.controller.wait_for_change(seen, seconds)
 
 

@@ -17,7 +17,7 @@ _HOST = re.compile(r"[\w][\w.-]*|[0-9a-fA-F:.]+")
 
 @dataclasses.dataclass(frozen=True)
 class Address:
-    """Where a controller is. It never holds a credential, so it is safe to print and store."""
+    """Where a controller is. It contains no credential, so it is safe to print and store."""
 
     scheme: Scheme
     host: str = ""
@@ -45,7 +45,7 @@ LOCAL = Address("local")
 
 
 def parse(text: str) -> Address:
-    """Read an address. Errors don't repeat it, as a mistyped one may hold a password."""
+    """Parse an address. Errors don't quote it, as a mistyped one may contain a password."""
     text = text.strip()
     if text.lower() == "local":
         return LOCAL

@@ -1,4 +1,4 @@
-"""The mark: what we keep with a service beside its task."""
+"""The ownership annotation, which the controller stores with a service beside its task."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,22 +11,22 @@ from pulumi_skyserve import task as tasks
 
 @dataclasses.dataclass(frozen=True)
 class Annotation:
-    """What we keep with a service beside its task. Changing it never replaces a replica."""
+    """A service's owner and other metadata. Changing it never replaces a replica."""
 
     #: The resource that the service belongs to. It is empty if the service belongs to nobody.
     owner: str = ""
-    #: Tells one creation of that resource from another. An update by hand erases it.
+    #: Tells one creation of that resource from another. A manual update erases it.
     token: str = ""
     #: Identifies the call that made the newest version, so that a lost reply can be read back.
     submission: str = ""
-    #: Places in the task that hold secrets, beyond those that always do.
+    #: The keys of the task that contain secrets, besides those that are always secret.
     hidden: tuple[tasks.Key, ...] = ()
     #: Each local source's path, as its author wrote it.
     paths: Mapping[tasks.Key, str] = dataclasses.field(default_factory=dict)
     #: Fingerprints of the secrets of earlier versions. See `redaction.earlier_secrets`.
     earlier_secrets: tuple[str, ...] = ()
-    #: The newest version has a program's task, and not one that was written by hand. That tells
-    #: what a failed run left behind, which the next one repairs, from drift, which it leaves.
+    #: True if the newest version came from a Pulumi program, not a manual change. The next `up`
+    #: repairs what a failed run left behind, but leaves a manual change (drift) alone.
     from_program: bool = False
     #: The SkyPilot workspace that the service was made in, if that is known.
     workspace: str = ""
@@ -43,7 +43,7 @@ class Annotation:
 
     @classmethod
     def from_json(cls, data: Any) -> "Annotation":
-        """Read a stored mark. Unknown keys are ignored, and a damaged mark counts as empty."""
+        """Parse the stored form. Unknown keys are ignored, and damaged data counts as empty."""
         try:
             stored = msgspec.convert(data, dict[str, Any])
             paths = msgspec.convert(stored.get("paths", ()), list[tuple[tasks.Key, str]])

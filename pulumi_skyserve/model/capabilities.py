@@ -1,4 +1,4 @@
-"""What each kind of controller can do. The address alone tells, so a preview needs no call.
+"""What each kind of controller can do. The address decides it, so a preview needs no call.
 
 The fields' docstrings are the rows of the table in `docs/controllers.md`.
 """

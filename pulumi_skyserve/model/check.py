@@ -15,7 +15,7 @@ PLAIN_KEYS = ("path", "post_data", "headers", "status", "contains")
 
 _REQUEST_KEYS = (*PLAIN_KEYS, "json", "same_as_live", "max_slowdown")
 _REQUEST_SECONDS, _COMMAND_SECONDS = 60, 600
-#: Fewer answers could show neither a median nor a version that disagrees with itself.
+#: With fewer replies, we could not take a median or notice that a version's answers vary.
 _LEAST_COMPARED = 3
 _NAMED_WORDS = 2
 

@@ -27,16 +27,16 @@ def of(key: Key) -> Effect:
 
 
 def fixed_changes(old: Document, new: Document) -> list[str]:
-    """The names of the settings that differ and that only a new service can have."""
+    """Return the changed settings that can be applied only by replacing the service."""
     keys = changed_keys(old, new)
     return sorted({key[1] for key in keys if of(key) is Effect.REPLACE_SERVICE})
 
 
 def autoscaler_lost(old: Task, new: Task) -> str | None:
-    """What the old task has that SkyPilot can't turn off, if the new one does that.
+    """Name the autoscaler feature that the new task turns off, if SkyPilot can't do that.
 
-    It swaps autoscalers only for one that is not a base of the old one, and the plain one is the
-    base of both the others. The update is then stored, and fails with the old one in charge.
+    SkyPilot never swaps an autoscaler for its base class, and the plain one is the base of both
+    others. It stores such an update, which then fails and leaves the old autoscaler running.
     """
     return None if _special_autoscaler(new) else _special_autoscaler(old)
 
@@ -50,7 +50,7 @@ def _special_autoscaler(task: Task) -> str | None:
 
 
 def replica_part(document: Document) -> Document:
-    """All that shapes a replica. Two tasks that agree on it can share replicas."""
+    """Return the keys that affect a replica. Two tasks that agree on them can share replicas."""
     rest = {name: value for name, value in document.items() if name not in ("service", "pool")}
     return {**rest, "service": {"ports": value_at(document, PORT)}}
 

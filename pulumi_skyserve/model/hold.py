@@ -1,8 +1,8 @@
 """Holding a version back from traffic, in the same way on every controller.
 
 A load balancer routes only to ready replicas. So a held version is the user's task with a probe
-that can't pass: it has a header whose value no HTTP client will send. An odd path would not do,
-since many servers answer 200 to any. The header's value records what else the hold has changed.
+that can't pass: it has a header whose value no HTTP client will send. A made-up path would not
+work, as many servers answer 200 to any path. The header's value records what else was changed.
 """
 
 import dataclasses
@@ -17,7 +17,7 @@ from pulumi_skyserve.task.document import as_map, whole, without
 from pulumi_skyserve.task.normal import sections
 
 HEADER = "X-Pulumi-Skyserve-Hold"
-#: What the local controller says of a replica that it probes for a held version.
+#: The probe error that the local controller reports for a replica of a held version.
 FAULT = "held back from traffic"
 
 _UNSENDABLE = " \n"
@@ -31,10 +31,10 @@ class Hold:
     target: int
     #: How long a held replica lasts. The controller then ends it, as one that never got ready.
     seconds: int
-    #: What the user's task has in place of those two.
+    #: The user's own replica count and initial delay, which the hold overrides.
     size: dict[str, Any]
     initial_delay_seconds: float
-    #: The digests of what the older replicas may run, since only the newest task can be read.
+    #: Digests of the tasks that older replicas may run. A controller shows only the newest task.
     beneath: tuple[str, ...] = ()
 
 

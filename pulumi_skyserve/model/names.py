@@ -19,7 +19,7 @@ def validate(name: str) -> None:
 
 
 def slug(text: str) -> str:
-    """A short, valid name in lower case with hyphens, which SkyPilot confuses with no other."""
+    """Make a short, valid name in lower case with hyphens, which SkyPilot can't confuse."""
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
     words = "-".join(re.findall("[a-z0-9]+", letters))
     return (words if words[:1].isalpha() else f"svc-{words}")[:24].rstrip("-")
@@ -31,6 +31,6 @@ def share_folder(name: str, other: str) -> bool:
 
 
 def down_matches(name: str, other: str) -> bool:
-    """Whether SkyPilot's teardown of `name`, an SQL `LIKE` pattern, also takes `other`."""
+    """Whether tearing down `name` also removes `other`. SkyPilot matches with SQL `LIKE`."""
     pattern = ".".join(map(re.escape, name.split("_")))
     return re.fullmatch(pattern, other, re.IGNORECASE) is not None

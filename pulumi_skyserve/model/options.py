@@ -69,6 +69,6 @@ class ServiceOptions(Options):
 
     @property
     def holds(self) -> bool:
-        """Whether new replicas are to be tried before they take traffic."""
+        """Whether new replicas must be held and checked before they take traffic."""
         checks_first = bool(self.checks) and self.checks_run != "after_traffic"
         return self.wait and (self.trial or checks_first)

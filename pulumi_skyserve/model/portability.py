@@ -15,7 +15,7 @@ _CLOUD_ONLY = ("accelerators", "infra", "instance_type")
 
 
 def beyond_one_machine(task: Task) -> str | None:
-    """The first thing that the local controller can't do, with the way out; None if it can."""
+    """Describe the first thing that the local controller can't do, and its fix, if any."""
     return next(_beyond_one_machine(task), None)
 
 
@@ -78,7 +78,7 @@ def mounts_bucket(task: Task) -> bool:
 
 
 def has_same_volumes(one: Task, other: Task) -> bool:
-    """Whether what a server worked out for the first task's volumes holds for the second's."""
+    """Whether the volumes that a server resolved for one task are valid for the other."""
     same = all(one.document.get(key) == other.document.get(key) for key in ("volumes", "resources"))
     return same and "volumes" in one.document
 

@@ -1,7 +1,7 @@
-"""The user's own set-up of `sky`: its server, its login there, and its workspace.
+"""The user's own `sky` configuration: the API server, the login and the workspace.
 
-`sky` sends whatever login it has to whichever server it is pointed at. Here each setting stays
-with the server that it was made for.
+`sky` sends whatever login it has to whichever server it is pointed at. This module uses each
+setting only with the server that it was configured for.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from pulumi_skyserve.task.document import Document, as_map
 
 ENDPOINT = "SKYPILOT_API_SERVER_ENDPOINT"
 
-#: The sections that don't shape a replica's launch.
+#: The config sections that don't affect how a replica is launched.
 _NOT_FOR_LAUNCHES = {"api_server", "active_workspace", "serve", "jobs", "db", "rbac", "workspaces"}
 
 
@@ -28,14 +28,14 @@ class Login:
     """A server that `sky` is pointed at."""
 
     server: Address
-    #: The variable or the file that says so.
+    #: The environment variable or the file that names this server.
     origin: str
     token: str = dataclasses.field(default="", repr=False)
     #: `user:password`, from the server's URL.
     password: str = dataclasses.field(default="", repr=False)
 
     def is_for(self, other: Address) -> bool:
-        """Two paths on one host are two servers, but a login at its root covers both."""
+        """Whether this login applies to `other`. One at a host's root covers every path."""
         ours = self.server
         return (ours.scheme, ours.netloc) == (other.scheme, other.netloc) and (
             ours.path in ("", other.path)
@@ -47,7 +47,7 @@ def login_by_variable() -> Login | None:
 
 
 def logins() -> list[Login]:
-    """The one that `sky` would use comes first."""
+    """List the configured logins, starting with the one that `sky` would use."""
     from_variable, url = os.environ.get(ENDPOINT, ""), ""
     found = []
     for path, config in _files():
@@ -59,7 +59,7 @@ def logins() -> list[Login]:
 
 
 def workspace(server: Address) -> str:
-    """The `active_workspace`, unless it is one of another server's."""
+    """Return `active_workspace` from the config, unless that config is for another server."""
     if server.scheme not in ("http", "https"):
         return ""
     if (known := logins()) and not any(each.is_for(server) for each in known):
@@ -69,7 +69,7 @@ def workspace(server: Address) -> str:
 
 
 def workspace_for_create(server: Address) -> str:
-    """A misspelt variable must not leave the choice to the server."""
+    """Like `workspace`, but a mistyped config variable raises, or the server would choose."""
     for variable, path in paths().items():
         if os.environ.get(variable) and not os.path.exists(path):
             raise SkyServeError(
@@ -80,12 +80,12 @@ def workspace_for_create(server: Address) -> str:
 
 
 def launch_settings() -> list[str]:
-    """The sections, such as `aws`, by which `sky` would launch a replica."""
+    """List the config sections, such as `aws`, that `sky` would apply to a replica's launch."""
     return sorted({str(name) for _, config in _files() for name in config} - _NOT_FOR_LAUNCHES)
 
 
 def paths() -> dict[str, str]:
-    """The user's config and then the project's, by the variables that name them from any folder."""
+    """Map each config variable to an absolute path: the user's file, then the project's."""
     defaults = {
         "SKYPILOT_GLOBAL_CONFIG": "~/.sky/config.yaml",
         "SKYPILOT_PROJECT_CONFIG": ".sky.yaml",
@@ -101,7 +101,7 @@ def _files() -> list[tuple[Path, Document]]:
 
 
 def _read(path: Path) -> Document:
-    """PyYAML's errors quote the text, which can hold a token, so only the place is shown."""
+    """Read a config file. Errors omit PyYAML's message, which can quote a token."""
     try:
         config = yaml.safe_load(path.read_bytes())
         if isinstance(config, dict | None):
@@ -121,7 +121,7 @@ def _read(path: Path) -> Document:
 
 
 def _login(url: str, origin: str, token: str = "") -> list[Login]:
-    """An endpoint that is no URL of a server names none."""
+    """Return the login for a URL, or an empty list if the URL is not a server's address."""
     try:
         parts = urllib.parse.urlsplit(url.strip())
         password, _, host = parts.netloc.rpartition("@")

@@ -32,7 +32,7 @@ class ReplicaRow:
     used_by: tuple[int, ...] = ()
     #: A number that a replica shares with its successors, where the controller links them.
     lineage: int | None = None
-    #: Where its machines are, as SkyPilot spells it, such as `AWS` and `us-east-1`.
+    #: Where its machines are, in SkyPilot's words, such as `AWS` and `us-east-1`.
     cloud: str = ""
     region: str = ""
 
@@ -52,20 +52,20 @@ class ReplicaRow:
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    """The newest version's task and the service's mark."""
+    """The newest version's task and the service's ownership annotation."""
 
     #: It has the form of `Submission.task`, and is None while a reserved version has no task yet.
     task: tasks.Task | None = dataclasses.field(default=None, repr=False)
     annotation: Annotation = dataclasses.field(default_factory=Annotation)
     #: The task carries its local files inside it.
     files_inside: bool = False
-    #: The task as SkyPilot spells it, with its secrets and any files inside it.
+    #: The task in SkyPilot's own format, with its secrets and any files inside it.
     text: str = dataclasses.field(default="", repr=False, compare=False)
-    #: Set if the version is held back from traffic. `task` shows nothing of that.
+    #: Set if the version is held back from traffic. `task` omits the changes made for the hold.
     hold: holds.Hold | None = None
     #: The keys that the server's admin policy changed. `task` has them as they were sent.
     altered: tuple[str, ...] = ()
-    #: The task has lost its mark, so `mark` has only what the service's entrypoint tells.
+    #: The task has lost its annotation, so `annotation` comes from the service's entrypoint alone.
     annotation_lost: bool = False
 
     def carries_files_of(self, task: tasks.Task) -> bool:
@@ -94,7 +94,7 @@ class Snapshot:
     status: str
     #: The highest version reserved.
     version: int
-    #: It tells this service from an earlier or a later one of the same name.
+    #: An id that tells this service from an earlier or a later one of the same name.
     hash: str = ""
     active_versions: tuple[int, ...] = ()
     replicas: tuple[ReplicaRow, ...] = ()
@@ -113,15 +113,15 @@ class Snapshot:
     makes_room: bool = False
     #: When a replica was first ready. SkyPilot doesn't record when a service was created.
     first_ready_at: int | None = None
-    #: The controller failed to list the replicas, so an empty `replicas` tells nothing.
+    #: The controller failed to list the replicas, so an empty `replicas` doesn't mean none.
     replicas_unknown: bool = False
-    #: If the server hides the task and the mark from this user, why. `stored` then raises that.
+    #: Why the server hides the task and annotation from this user. If set, `stored` raises it.
     withheld: str = ""
-    #: The id of its workspace, if the status tells. `stored.mark` has the name.
+    #: The id of its workspace, if the status includes it. `stored.annotation` has the name.
     workspace_id: str = ""
-    #: Parses the stored task. Most readers never need it, so it waits until asked.
+    #: Parses the stored task. Most readers never need it, so it is parsed lazily.
     load_stored: Callable[[], Stored] = dataclasses.field(default=Stored, repr=False, compare=False)
-    #: Whether a word occurs in the stored task or mark. It is much quicker than parsing them.
+    #: Tests whether a word occurs in the stored task or annotation, far quicker than parsing.
     mentions: Callable[[str], bool] = dataclasses.field(
         default=lambda _: False, repr=False, compare=False
     )
@@ -149,7 +149,7 @@ class Snapshot:
         return [row for row in routed if row.ready and row.endpoint]
 
     def reached_at(self, endpoint: str | None) -> "Snapshot":
-        """With the endpoint that it is known to have, if the controller gives none just now."""
+        """Return the snapshot with this known endpoint, if the controller reported none."""
         return (
             dataclasses.replace(self, endpoint=endpoint) if endpoint and not self.endpoint else self
         )

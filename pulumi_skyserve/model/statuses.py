@@ -1,6 +1,6 @@
-"""The status words that both ends of the wire share.
+"""The status names that clients and controllers share.
 
-They stay plain strings, so that a word from a newer SkyPilot passes through as it came.
+They stay plain strings, so that a status from a newer SkyPilot passes through unchanged.
 """
 
 READY = "READY"

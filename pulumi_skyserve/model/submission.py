@@ -1,4 +1,4 @@
-"""What goes to a controller."""
+"""The data that is sent to a controller to make a version."""
 
 import dataclasses
 import functools
@@ -26,16 +26,16 @@ class Submission:
     annotation: Annotation = dataclasses.field(default_factory=Annotation)
     #: The files, by digest. A rollback lacks those that the checkout no longer has.
     content: Mapping[str, "files.Tree"] = dataclasses.field(default_factory=dict, repr=False)
-    #: Only a controller that settles replicas before it routes to them uses the next two.
+    #: The next two are used only by a controller that settles replicas before it routes to them.
     checks: tuple[Check, ...] = ()
     settle_seconds: float = 0
     #: Only a controller that makes room by itself uses this.
     max_unavailable: int = 0
     #: The local files are to travel inside the task.
     files_inside: bool = False
-    #: A stored task that may supply the spelling and the files, such as the one to roll back to.
+    #: A stored task whose text and files may be reused, such as the one to roll back to.
     earlier: Stored | None = dataclasses.field(default=None, repr=False)
-    #: Secrets that a replica may print, though the task doesn't hold them.
+    #: Secrets that a replica may print, though the task doesn't contain them.
     other_secrets: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
 
     @functools.cached_property

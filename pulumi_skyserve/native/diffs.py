@@ -11,7 +11,7 @@ _Kind = provider_pb2.PropertyDiff
 
 
 def response(diff: Diff, olds: Properties, news: Properties) -> provider_pb2.DiffResponse:
-    """`olds` and `news` are inputs."""
+    """Build the engine's reply. `olds` and `news` are the old and new inputs."""
     changes = provider_pb2.DiffResponse
     reply = provider_pb2.DiffResponse(
         changes=changes.DIFF_SOME if diff.changed else changes.DIFF_NONE,
@@ -20,7 +20,7 @@ def response(diff: Diff, olds: Properties, news: Properties) -> provider_pb2.Dif
     )
     olds, news = secret_properties.reveal(olds, olds), secret_properties.reveal(news, news)
     shown = {key: _shown_at(key, olds, news) for key in diff.changed}
-    # A replacement must be marked somewhere, and so must a change that no input shows.
+    # The engine needs a changed path for a replacement, and for a change that no input shows.
     needed = diff.replaces or (() if any(shown.values()) else diff.changed)
     marked = {at: False for at in shown.values() if at}
     marked |= {shown[key] or (PLACE,): key in diff.replaces for key in needed}
@@ -34,7 +34,7 @@ def response(diff: Diff, olds: Properties, news: Properties) -> provider_pb2.Dif
 
 
 def _shown_at(key: Key, olds: Properties, news: Properties) -> Key | None:
-    """The key, or the nearest one above it at which the inputs differ, as for a short form."""
+    """Return the key, or the nearest parent whose inputs differ, as when it uses a short form."""
     for above in (key[:depth] for depth in range(len(key), 0, -1)):
         parents = (value_at(side, above[:-1]) for side in (olds, news))
         is_entry = all(isinstance(parent, dict) for parent in parents)

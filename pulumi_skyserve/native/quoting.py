@@ -1,6 +1,6 @@
 """Refusing a number or a bool where text is wanted.
 
-A YAML program's `3.10` reaches the plugin as 3.1, and `007` as 7. No text can be made from those.
+A YAML program's `3.10` reaches the plugin as 3.1, and `007` as 7, so the original text is lost.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ from pulumi_skyserve.task.errors import spell
 
 
 def require(hint: Any, value: Any, key: Key = ()) -> None:
-    """Raise at the first place that `hint` declares as text. Other faults are for the handler."""
+    """Raise at the first number or bool where `hint` wants text. The handler checks the rest."""
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if getattr(hint, "__supertype__", hint) is str and isinstance(value, int | float):
         raise SkyServeError(

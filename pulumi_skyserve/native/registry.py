@@ -32,9 +32,9 @@ def dynamic_provider(urn: str) -> str:
 
 
 def portable_urn(urn: str) -> str:
-    """With our own types among its parents spelled as the dynamic providers spell them.
+    """Rewrite our own types among the URN's parents to the dynamic providers' types.
 
-    A resource's owner names its parents' types, and must not change when a stack moves.
+    A resource's owner names its parents' types, and must not change when a stack changes provider.
     """
     stack, project, types, name = urn.split("::", 3)
     *parents, own = types.split("$")

@@ -1,6 +1,6 @@
-"""Keeping the `Replica`s of a service apart, for a program that doesn't pass `taken`.
+"""Giving each `Replica` of a service its own replica, when a program doesn't pass `taken`.
 
-The engine brings every one of them to this process, to be diffed or created.
+This works because the engine sends every one of them to this process, to be diffed or created.
 """
 
 import contextlib
@@ -19,11 +19,11 @@ from pulumi_skyserve.resources.state_format import Checked
 
 @dataclasses.dataclass
 class _Siblings:
-    #: The replica that each resource holds, by URN.
+    #: The replica that each resource is attached to, by URN.
     attached: dict[str, int] = dataclasses.field(default_factory=dict)
     #: One of them changes at a time.
     changing: threading.Lock = dataclasses.field(default_factory=threading.Lock)
-    #: A diff waits for a create's choice. It can't wait for a recycle, which would stall the run.
+    #: A diff waits for a create to choose its replica. Waiting for a recycle would stall the run.
     choosing: threading.Lock = dataclasses.field(default_factory=threading.Lock)
     failed: bool = False
 
@@ -34,7 +34,7 @@ class _Siblings:
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """After a recycle has failed, the next could end the last replica that serves."""
+        """Allow one change at a time, and none after a failure: it could end the last replica."""
         with self.changing:
             if self.failed:
                 raise SkyServeError("Another Replica of this service failed. Mend that one first.")

@@ -17,14 +17,14 @@ _SECRET = ("secrets", "headers")
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ANY = {"$ref": "pulumi.json#/Any"}
 _LANGUAGES = {
-    # Go keeps Pulumi's own import path, the only one that every `pulumi package add` links.
+    # Go keeps Pulumi's default import path, the only one that `pulumi package add` always links.
     "go": {"respectSchemaVersion": True},
     "nodejs": {"packageName": "pulumi-skyserve", "respectSchemaVersion": True},
 }
 
 
 def build(python_package: str) -> Json:
-    """`python_package` names a generated SDK, and what a program printed by import imports."""
+    """Build the schema. `python_package` is what generated SDKs and programs are to import."""
     python = {"packageName": python_package, "inputTypes": "classes-and-dicts"}
     named = _Types()
     resources = {NATIVE_PREFIX + name: _resource(name, named) for name in catalog.HANDLERS}
@@ -63,7 +63,7 @@ def _resource(name: str, named: "_Types") -> Json:
 
 
 class _Types:
-    """Spells Python's types in the schema, and collects those that need a name."""
+    """Converts Python types to schema types, and collects those that need a name."""
 
     def __init__(self) -> None:
         self.found: dict[str, Json] = {}
@@ -101,7 +101,7 @@ class _Types:
 
     def _property(self, field: reflection.Field, of_task: bool) -> Json:
         spec = self.of(field.type, field.name) | {"description": field.meaning}
-        if of_task and field.default:  # The task format applies it, so an SDK must not.
+        if of_task and field.default:  # The task format applies the default, so an SDK must not.
             spec["description"] += f" By default, {field.default}."
         elif not of_task and field.default is not None and "oneOf" not in spec:
             spec["default"] = field.default

@@ -38,7 +38,7 @@ Call = grpc.ServicerContext
 class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def __init__(self, engine: str, cancelled: threading.Event) -> None:
         self._engine, self._run, self._config = engine, Run(cancelled), Config()
-        #: The URNs of the resources that came with no setting, and so with no word of options.
+        #: The URNs of the resources that sent no `ProgramInfo`, so their options are unknown.
         self._unsaid: set[str] = set()
 
     def GetPluginInfo(self, request: empty_pb2.Empty, context: Call) -> plugin_pb2.PluginInfo:
@@ -65,7 +65,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def DiffConfig(
         self, request: provider_pb2.DiffRequest, context: Call
     ) -> provider_pb2.DiffResponse:
-        """Never a replacement: each resource's own diff says what a new setting means for it."""
+        """Never replace the provider. Each resource's diff decides what a new setting means."""
         return provider_pb2.DiffResponse(changes=provider_pb2.DiffResponse.DIFF_UNKNOWN)
 
     def Configure(
@@ -73,7 +73,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     ) -> provider_pb2.ConfigureResponse:
         with _answering(context):
             self._config = Config.read(values.decode(request.args))
-        # Without the last, the engine wouldn't say when `pulumi:autonaming` makes it delete first.
+        # Without the last flag, the engine wouldn't say when `pulumi:autonaming` deletes first.
         return provider_pb2.ConfigureResponse(
             acceptSecrets=True, supportsPreview=True, supports_autonaming_configuration=True
         )
@@ -182,7 +182,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
             )
         at = ProgramInfo(registry.portable_urn(urn), config=self._config.settings)
         found = importing.discover(self._context(urn), handler, request.id, at)
-        # The id stays as it was spelled, or a kept `import_` would import it again at every run.
+        # Keep the id as typed, or a leftover `import_` would import it again at every run.
         return provider_pb2.ReadResponse(
             id=request.id,
             inputs=values.encode(found.inputs, set()),
@@ -195,7 +195,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def _setting(
         self, request: provider_pb2.CheckRequest, sent: str | None, secret: set[values.Path]
     ) -> ProgramInfo:
-        """Only our Python classes send a setting. For other programs, the request must do."""
+        """Use the `ProgramInfo` that our Python classes send, or derive one from the request."""
         if sent:
             at = ProgramInfo.loads(sent)
         else:
@@ -214,13 +214,13 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 def _refusal(
     request: provider_pb2.CheckRequest, error: SkyServeError
 ) -> provider_pb2.CheckResponse:
-    """With a property's name, the engine would print that property's value."""
+    """Report a failed check without naming a property, or the engine would print its value."""
     failure = provider_pb2.CheckFailure(reason=str(error))
     return provider_pb2.CheckResponse(inputs=request.news, failures=[failure])
 
 
 def _is_named_verbatim(request: provider_pb2.CheckRequest) -> bool:
-    """Then the engine deletes first. Of a pattern, it doesn't say whether a part is random."""
+    """Whether autonaming is verbatim, so the engine deletes first. Of a pattern we can't tell."""
     naming = request.autonaming
     return naming.mode == naming.DISABLE or naming.proposed_name == request.urn.split("::", 3)[3]
 
@@ -237,14 +237,14 @@ def _told(checked: Checked, ignore_changes: Sequence[str] = (), **timeouts: floa
 
 
 def _outputs(urn: str, outputs: Properties, source: struct_pb2.Struct) -> struct_pb2.Struct:
-    """An output that repeats an input, or an earlier output, is secret if that is."""
+    """Encode the outputs. One that repeats a secret input or earlier output is secret too."""
     marked = {**outputs, "__provider": registry.dynamic_provider(urn)}
     return values.encode(marked, values.secret_paths(source))
 
 
 @contextlib.contextmanager
 def _answering(call: Call) -> Iterator[None]:
-    """Fail the call with our error's text. A bug gives its place, but not its text: any value."""
+    """Fail the call with our error's text. A bug's message may contain secrets, so omit it."""
     try:
         yield
     except SkyServeError as error:

@@ -11,7 +11,7 @@ from pulumi_skyserve.program import types
 from pulumi_skyserve.program.resource import Resource
 
 TYPE = "skyserve:index:MetricsExporter"
-#: Pulumi doesn't give these options of a component to its children.
+#: Pulumi doesn't pass these options from a component to its children, so we do.
 _HANDED_DOWN = (
     *("depends_on", "ignore_changes", "replace_on_changes", "delete_before_replace"),
     *("retain_on_delete", "deleted_with", "additional_secret_outputs", "custom_timeouts"),

@@ -29,11 +29,11 @@ def refuse_unsupported(token: str, name: str, opts: pulumi.ResourceOptions) -> N
 def for_engine(token: str, name: str, opts: pulumi.ResourceOptions) -> pulumi.ResourceOptions:
     """Add an alias for the other provider's type, under this name and under each earlier one.
 
-    So a change of import moves a stack in either direction. Children inherit the aliases.
+    A stack can then change provider, either way, by changing its import. Children inherit aliases.
     """
     prefix = DYNAMIC_PREFIX if token.startswith(NATIVE_PREFIX) else NATIVE_PREFIX
     twin = prefix + token.rpartition(":")[2]
-    # Where the URN is known it is given, as the SDK spends a dozen outputs on working one out.
+    # Give the URN where it is known, as the SDK creates a dozen outputs to compute one.
     urn = f"urn:pulumi:{pulumi.get_stack()}::{pulumi.get_project()}::{twin}::{name}"
     aliases = [*(opts.aliases or ()), pulumi.Alias(type_=twin) if opts.parent else urn]
     for alias in opts.aliases or ():

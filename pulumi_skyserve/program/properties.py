@@ -26,7 +26,7 @@ def build(
     outputs: Sequence[str],
     opts: pulumi.ResourceOptions,
 ) -> dict[str, Any]:
-    """The arguments, a placeholder for each output, and `setting`, which `check` takes."""
+    """Return the arguments, a placeholder for each output, and the `ProgramInfo` for `check`."""
     given = {name: value for name, value in arguments.items() if value is not None}
     for name in ("envs", "secrets"):
         if isinstance(given.get(name), Mapping):
@@ -37,7 +37,7 @@ def build(
         of_this_run()["_declared"] = of_this_run().get("_declared", 0) + 1
     setting = _setting(type_token, resource_name, opts, dict(given))
     if isinstance(secrets := given.get("secrets"), dict):
-        # One by one, so that a preview knows their names even when it lacks a value.
+        # Wrap each separately, so that a preview knows their names even when it lacks a value.
         given["secrets"] = {n: pulumi.Output.secret(v) for n, v in secrets.items() if v is not None}
     elif secrets is not None:
         given["secrets"] = pulumi.Output.secret(secrets)
@@ -45,9 +45,9 @@ def build(
 
 
 def of_this_run(fallback: object = None) -> dict[str, Any]:
-    """A place on the stack's root resource, as one process may run several programs.
+    """Return storage on the stack's root resource, as one process may run several programs.
 
-    Pulumi's mocks may have no root.
+    Under Pulumi's mocks there may be no root, and `fallback` is used.
     """
     return getattr(pulumi.runtime.get_root_resource() or fallback, "__dict__", {})
 
@@ -64,7 +64,7 @@ def whole(value: Any) -> Any:
 async def _setting(
     type_token: str, name: str, opts: pulumi.ResourceOptions, given: Mapping[str, Any]
 ) -> str:
-    """It is no `Output`: one made from the parent's URN would make a child depend on itself."""
+    """Build the `ProgramInfo`. An `Output` of the parent's URN would make a dependency cycle."""
     stack, is_preview = pulumi.Config("skyserve"), pulumi.runtime.is_dry_run()
     outputs = [(key, leaf) for key, leaf in _leaves((), given) if isinstance(leaf, pulumi.Output)]
     parent_type = str(await opts.parent.urn.future()).split("::")[2] if opts.parent else _ROOT
@@ -86,7 +86,7 @@ async def _setting(
 
 
 def _refuse_expected_nulls(name: str, checks: Any) -> None:
-    """The SDK drops a map's nulls, so the check would pass without looking."""
+    """Refuse a check that expects None. The SDK drops it, so the check would always pass."""
     for key, value in _leaves((), checks):
         if value is None and key[1:2] == ("json",) and len(key) > 2:
             raise pulumi.RunError(
@@ -105,7 +105,7 @@ def _leaves(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, pulumi.Output):  # This comes first, as it answers to any attribute.
+    if isinstance(value, pulumi.Output):  # This comes first, as an `Output` has every attribute.
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -114,10 +114,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, int) and abs(value) > sys.float_info.max:
-        return sys.float_info.max  # The SDK would crash on it, where `check` refuses this one.
+        return sys.float_info.max  # The SDK would crash on more; `check` refuses this value.
     return value
 
 
 def _text(value: Any) -> Any:
-    """On the wire every number is a float, which would turn 1.0 into 1 and round a long id."""
+    """Send scalars as text. As floats on the wire, 1.0 would become 1 and a long id be rounded."""
     return str(value) if isinstance(value, bool | int | float) else value

@@ -22,8 +22,8 @@ class Replica(types.ReplicaOutputs, Resource):
         **arguments: Unpack[types.ReplicaArgs],
     ) -> None:
         """`service` is a resource, or the name of a service on `controller`."""
-        # A provider can't see a resource's siblings. Passing on the ids that they hold also makes
-        # each depend on the last, so that one replica of a service is recycled at a time.
+        # A provider can't see a resource's siblings, so pass it their replicas' ids. That also
+        # makes each depend on the last, so one replica of a service is recycled at a time.
         siblings = _siblings(service)
         given = {**arguments, "service": service, "taken": [each.replica_id for each in siblings]}
         if isinstance(service, Service | Pool):

@@ -27,7 +27,7 @@ class Resource(pulumi.CustomResource):
     def _register(
         self, name: str, props: dict[str, Any], opts: pulumi.ResourceOptions | None
     ) -> None:
-        # With no version: the plugin comes from this very installation.
+        # No plugin version is given, since the plugin comes from this same installation.
         pulumi.CustomResource.__init__(self, self._prefix + self._type_name, name, props, opts)
 
     def _declare(

@@ -1,5 +1,5 @@
-"""Each type of resource, as the edge between Pulumi's properties and `lifecycle`'s types.
+"""The resource types, which convert between Pulumi's properties and `lifecycle`'s types.
 
-The dynamic providers and the plugin are both thin shells around these handlers, and so share
-one state layout.
+The dynamic providers and the plugin are both thin wrappers around these handlers, and so share one
+state format.
 """

@@ -19,7 +19,7 @@ _BOUNDS = {">": "greater than", ">=": "at least", "<=": "at most"}
 
 
 def validate(declared: type[Inputs], given: Mapping[str, Any], skip: Any = ()) -> Inputs:
-    """The arguments in `skip` are checked elsewhere. An error never quotes a value."""
+    """Check the arguments, except those in `skip`. An error never quotes a value."""
     for key, _ in references.among(given):
         raise SkyServeError(
             f"{spell(key)}: only the plugin fills in a `[skyserve:secrets.…]` reference. Import "
@@ -31,7 +31,7 @@ def validate(declared: type[Inputs], given: Mapping[str, Any], skip: Any = ()) -
     except msgspec.ValidationError as error:
         problem, _, path = str(error).rpartition(" - at `$.")
     key = tuple(re.findall(r"\w+", path))
-    if not problem:  # The fault lies in no argument, so a required one is missing.
+    if not problem:  # The error names no argument, so a required one is missing.
         raise SkyServeError(f"{key[-1]}: is required. Add it.")
     raise SkyServeError(f"{spell(key)}: should {_expectation(declared, key[0], problem)}.")
 

@@ -15,15 +15,15 @@ from pulumi_skyserve.task.errors import spell
 
 State = TypeVar("State")
 
-#: Plans and ids show these anyway, so a short secret that occurs in one doesn't hide it.
+#: Plans and ids show these anyway, so they stay readable even if they contain a short secret.
 _SHOWN = ("name", "controller", "workspace")
 
 
 class Handler(abc.ABC, Generic[State]):
     """A type of resource. Its methods raise `SkyServeError` for whatever is not a bug.
 
-    A provider decodes properties with `checked` and `state`, and hands the results to the
-    operations. Secrets come in as plain values, and go out in the form of `secrecy.wrap`.
+    A provider decodes properties with `checked` and `state`, and passes the results to the
+    operations. Secrets come in as plain values, and go out through `secret_properties.wrap`.
     """
 
     #: The dataclasses that declare the resource's arguments and its outputs.
@@ -35,7 +35,7 @@ class Handler(abc.ABC, Generic[State]):
     def check(
         self, ctx: Context, olds: Properties, news: Properties, at: ProgramInfo
     ) -> Properties:
-        """From the stored inputs (none for a create) and the program's arguments, new inputs."""
+        """Return new inputs from the stored ones (none for a create) and the arguments."""
         if at.deploys:
             ctx.run.deploys.set()
         before = self.checked(olds) if olds else None
@@ -57,7 +57,7 @@ class Handler(abc.ABC, Generic[State]):
         )
 
     def encode(self, checked: Checked) -> Properties:
-        """A secret that another resource supplies stays where it is, so that its shape may vary."""
+        """Encrypt the secrets. One from another resource stays in place, as its shape may vary."""
         arguments, place = checked.arguments, checked.place
         wrapped = {
             leaf for key in place.wrapped for leaf, _ in leaves(value_at(arguments, key), key)
@@ -79,18 +79,18 @@ class Handler(abc.ABC, Generic[State]):
     def prepare(
         self, ctx: Context, given: Checked, before: Checked | None, at: ProgramInfo
     ) -> Checked:
-        """Check the arguments and complete them. It calls `keep_ignored`."""
+        """Check the arguments and complete them. An implementation must call `keep_ignored`."""
 
     def migrate(self, inputs: Properties) -> Checked:
         """Read inputs of format 1. A type that is newer than that format has none."""
         raise state_format.damaged(state_format.SEALED)
 
     def secret_places(self, checked: Checked) -> set[Key]:
-        """The places among the arguments that are secret, whether or not they came so."""
+        """Return the argument paths that are always secret, however they were passed."""
         return set()
 
     def secret_values(self, checked: Checked) -> set[str]:
-        """The values that make any other argument secret, should it hold one."""
+        """Return the values that make any other argument secret if it contains one."""
         return set()
 
     @abc.abstractmethod
@@ -106,7 +106,7 @@ class Handler(abc.ABC, Generic[State]):
 
     @abc.abstractmethod
     def read(self, ctx: Context, old: State) -> Refreshed | None:
-        """None means that it is certainly gone."""
+        """Refresh the resource. Return None only if it is certainly gone."""
 
     @abc.abstractmethod
     def update(self, ctx: Context, old: State, new: Checked) -> Properties: ...

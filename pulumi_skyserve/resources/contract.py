@@ -14,11 +14,11 @@ from pulumi_skyserve.task.document import Key, strings
 
 Properties = dict[str, Any]
 
-#: How Pulumi spells, on the wire, a value that a preview doesn't know yet.
+#: Pulumi's wire value for something that a preview doesn't know yet.
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 #: Pulumi carries every number as a float, so from here on an integer may have been rounded.
 INEXACT = 2**53
-#: The property in which our Python classes send a `Setting`. It is never stored.
+#: The property in which our Python classes send a `ProgramInfo`. It is never stored.
 SETTING = "setting"
 
 
@@ -43,15 +43,15 @@ class ProgramInfo:
     organization: str = ""
     #: The stack's `skyserve:` config, without the prefix.
     config: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    #: The places among the arguments that came as secrets, such as `("envs", "TOKEN")`.
+    #: The argument paths that were passed as secrets, such as `("envs", "TOKEN")`.
     wrapped: tuple[Key, ...] = ()
-    #: The places that other resources' outputs fill. A preview may not know their shape.
+    #: The paths that other resources' outputs fill. A preview may not know their shape.
     late: tuple[Key, ...] = ()
     #: This is a preview, and a resource in `depends_on` may yet make the files that it lacks.
     files_may_come: bool = False
     #: An argument comes from a resource that failed, so the engine will skip this one.
     skipped: bool = False
-    #: The run is known to be no preview.
+    #: The run is known to be an `up`, not a preview.
     deploys: bool = False
     #: How many services and pools the program has declared so far, or 0 if it doesn't say.
     declared: int = 0
@@ -70,7 +70,7 @@ class ProgramInfo:
 
 @dataclasses.dataclass(frozen=True)
 class Diff:
-    #: The places among the inputs whose change takes effect, or may. Empty means no change.
+    #: The input paths whose change takes effect, or may. Empty means no change.
     changed: tuple[Key, ...] = ()
     #: Those of them that replace the resource.
     replaces: tuple[Key, ...] = ()
@@ -82,7 +82,7 @@ class Diff:
 @dataclasses.dataclass(frozen=True)
 class Refreshed:
     outputs: Properties
-    #: Set when the stored inputs must change too, to hold live values or a newer format.
+    #: Set when the stored inputs must change too, to record live values or a newer format.
     inputs: Properties | None = None
 
 

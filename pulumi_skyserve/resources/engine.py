@@ -25,13 +25,13 @@ class EngineReporter:
         self._log(engine_pb2.WARNING, self._named(text))
 
     def _named(self, text: str) -> str:
-        """`--diff` prints a message with no word of its resource."""
+        """Prefix the resource's name, which `--diff` doesn't print with a message."""
         return f"{printable(self.urn.split('::', 3)[-1])}: {text}"
 
     def _log(
         self, severity: "engine_pb2.LogSeverity.ValueType", text: str, ephemeral: bool = False
     ) -> None:
-        inert = text.replace("<{%", "<{ %")  # The engine would take that for a colour.
+        inert = text.replace("<{%", "<{ %")  # The engine would read that as a colour code.
         request = engine_pb2.LogRequest(
             severity=severity, message=inert, urn=self.urn, ephemeral=ephemeral
         )

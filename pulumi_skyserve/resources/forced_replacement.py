@@ -13,10 +13,10 @@ from pulumi_skyserve.resources.stack_state import StackState
 
 @dataclasses.dataclass(frozen=True)
 class Replacement:
-    #: A diff asked for it, and so has given its plan.
+    #: Our diff asked for the replacement, and has already printed its plan.
     planned: bool = False
     delete_first: bool = False
-    #: Why it may be deleted first all the same, for a reason that the engine doesn't tell.
+    #: The condition under which the engine may still delete first, without telling us.
     doubt: str = ""
 
 
@@ -25,12 +25,12 @@ def note_planned(ctx: Context, urn: str) -> None:
 
 
 def note_gone(ctx: Context, urn: str) -> None:
-    """A refresh that is only previewed leaves the resource in the state."""
+    """Record that a refresh found it gone, as a previewed refresh leaves it in the state."""
     ctx.run.is_first(("gone", urn))
 
 
 def of(ctx: Context, at: ProgramInfo, has_olds: bool) -> Replacement | None:
-    """Call it in every `check`. None means that this one is for an update or a create."""
+    """Detect a replacement; None means an update or a create. Every `check` must call this."""
     checked_before = not ctx.run.is_first(("check", at.urn))
     if has_olds:
         return None

@@ -9,7 +9,7 @@ from pulumi_skyserve.task.document import digest
 
 
 def owner(organization: str, urn: str, kind: tasks.Kind, extra: str) -> str:
-    """The same for the dynamic provider and the plugin, although their types differ."""
+    """Name a resource as an owner. The name is the same under both providers."""
     stack, project, types, resource = urn.removeprefix("urn:pulumi:").split("::", 3)
     parents = types.split("$")[:-1]
     return "/".join(filter(None, [extra, organization, project, stack, *parents, kind, resource]))
@@ -18,7 +18,7 @@ def owner(organization: str, urn: str, kind: tasks.Kind, extra: str) -> str:
 def default_name(
     urn: str, owned_by: str, controller: Address, task: tasks.Task, workspace: str
 ) -> str:
-    """It changes with whatever replaces the service, so that both can run for a moment."""
+    """Generate a name. It changes with any replacing setting, so old and new can overlap."""
     fixed = {name: tasks.value_at(task.document, ("service", name)) for name in effects.FIXED}
     fixed["tls"] = task.tls and task.tls.certfile  # The certificate stands for its secret key.
     suffix = digest([owned_by, str(controller), fixed, *filter(None, [workspace])])[:6]

@@ -21,7 +21,7 @@ def spell(key: Key) -> str:
 
 
 def overlaps(patterns: Iterable[Key], key: Key) -> bool:
-    """Whether the key lies within one of the patterns, or holds one. `*` matches any name."""
+    """Whether the key is inside one of the patterns, or contains one. `*` matches any name."""
     return any(
         all(wanted in ("*", name) for wanted, name in zip(pattern, key, strict=False))
         for pattern in patterns

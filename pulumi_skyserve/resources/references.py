@@ -1,4 +1,4 @@
-"""What stands for a secret in a program that import prints: an entry of `skyserve:secrets`."""
+"""References to `skyserve:secrets`, which replace secrets in a program that import prints."""
 
 import re
 from collections.abc import Iterator

@@ -14,7 +14,7 @@ class Field(NamedTuple):
     name: str
     type: Any
     required: bool
-    #: None where there is none, or none that is worth stating.
+    #: None if there is no default, or if it isn't a scalar.
     default: str | float | bool | None
     meaning: str
 

@@ -25,7 +25,7 @@ def wrap(value: Any) -> Properties:
 
 
 def holding(arguments: Properties, values: Collection[str]) -> set[Key]:
-    """The places whose text holds one of the values. Where a name does, that is its whole map."""
+    """Find the paths whose text contains one of the values. If a key does, take its whole map."""
     redact = Redactor(value for value in values if value != UNKNOWN).text
     found = set()
     for key, leaf in leaves(arguments) if values else ():
@@ -38,7 +38,7 @@ def holding(arguments: Properties, values: Collection[str]) -> set[Key]:
 
 
 def conceal(arguments: Properties, moved: Collection[Key], in_place: Collection[Key]) -> Properties:
-    """Encrypt what lies at these places. A whole argument is a property of its own already."""
+    """Encrypt the values at these paths. A top-level argument needs no separate property."""
     shown, own = arguments, {}
     for key in _outermost({*moved, *in_place}):
         if (value := value_at(arguments, key)) is None:

@@ -26,12 +26,12 @@ class StackState:
         ]
         if not ours:
             return None
-        # The id is the name, unless an import spelled it otherwise. A secret name is no string.
+        # The id is the name, unless it was imported by another id. A secret name isn't a string.
         found = [(r.get("id"), r.get("outputs", {}).get("name")) for r in ours]
         return {name for pair in found for name in pair if isinstance(name, str)}
 
     def entry(self, organization: str) -> dict[str, Any] | None:
-        """This resource as the run first found it. Only a full name serves an inline program."""
+        """This resource's state as the run first read it. Inline programs need the full name."""
         stack, project = self._names
         return _first_export(f"{organization}/{project}/{stack}" if organization else stack).get(
             self.urn
@@ -49,7 +49,7 @@ def _first_export(stack: str) -> dict[str, dict[str, Any]]:
 
 
 def _export(stack: str) -> list[dict[str, Any]]:
-    """A provider has the CLI's folder and variables. An export takes no lock and no key."""
+    """Export the stack. We inherit the CLI's folder and variables, and need no lock or key."""
     try:
         done = subprocess.run(
             ["pulumi", "stack", "export", "--non-interactive", "--stack", stack],

@@ -1,8 +1,8 @@
 """The stored format of every resource.
 
-Its inputs are its arguments, each secret's own property (see `secrecy`), and `place`. What is
-deployed follows from them alone, so that `ignore_changes`, policies and saved plans all act on
-the truth. Its outputs add `record`, which is what the handler must remember between runs.
+Its inputs are its arguments, a property for each secret (see `secret_properties`), and `place`.
+They alone decide what is deployed, so `ignore_changes`, policies and saved plans all see it. Its
+outputs add `record`, which is what the handler must remember between runs.
 """
 
 import dataclasses
@@ -17,7 +17,7 @@ from pulumi_skyserve.resources import paths, secret_properties
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties, ResourceOptions, has_unknown
 from pulumi_skyserve.task.document import Key, as_map
 
-#: A change that an older release can't read raises this, and adds a migration.
+#: Increase this, and add a migration, for any change that an older release can't read.
 FORMAT_VERSION = 2
 VERSION, PLACE, RECORD = "format_version", "place", "record"
 #: Format 1 kept everything as JSON in this one encrypted property.
@@ -26,11 +26,11 @@ SEALED = "sealed"
 
 @dataclasses.dataclass(frozen=True)
 class Place:
-    """Where a resource stands in its stack, and what the program said besides its arguments."""
+    """A resource's identity in its stack, and what the program set besides its arguments."""
 
     urn: str
     owner: str = ""
-    #: See `Setting` for the rest.
+    #: `ProgramInfo` describes these three.
     wrapped: tuple[Key, ...] = ()
     late: tuple[Key, ...] = ()
     skipped: bool = False
@@ -69,7 +69,7 @@ def decode(properties: Properties) -> Checked:
 
 
 def encode(checked: Checked, concealed: Properties) -> Properties:
-    """Write inputs, given the arguments as `secrecy.conceal` left them."""
+    """Write inputs, given the arguments that `secret_properties.conceal` returned."""
     place = compact(checked.place)
     # An unknown argument may turn out to be a secret, and a saved plan must allow for that.
     wrapped = [list(key) for key in checked.place.wrapped]
@@ -112,7 +112,7 @@ def outputs(urn: str, record: Properties) -> Properties:
 
 
 def is_format_1(properties: Properties) -> bool:
-    """Raise for a format that this release doesn't know."""
+    """Whether the properties are in format 1. Raise for a format newer than this release's."""
     found = properties.get(VERSION)
     if isinstance(found, int) and found > FORMAT_VERSION:
         raise SkyServeError(

@@ -12,7 +12,7 @@ from pulumi_skyserve.resources.secret_properties import SECRET, SIGNATURE
 from pulumi_skyserve.task.document import present
 from pulumi_skyserve.task.errors import spell
 
-#: The engine's spellings of an unknown bool, number, array, asset, archive and object.
+#: The engine's wire values for an unknown bool, number, array, asset, archive and object.
 _TYPED_UNKNOWNS = (
     "1c4a061d-8072-4f0a-a4cb-0ff528b18fe7",
     "3eeb2bf0-c639-47a8-9e75-3b44932eb421",
@@ -26,7 +26,7 @@ Path = tuple[str, ...]
 
 
 def decode(struct: struct_pb2.Struct) -> Properties:
-    """With secrets unwrapped, and without nulls or Pulumi's own `__` properties at the top."""
+    """Decode properties, unwrapping secrets and dropping top-level nulls and `__` names."""
     names = sorted(name for name in struct.fields if not name.startswith("__"))
     return present({name: _decode(struct.fields[name], name) for name in names})
 

@@ -1,1 +1,1 @@
-"""Trying a version: requests and commands, and what is made of their results."""
+"""Checking a version: sending requests, running commands and judging the results."""

@@ -1,4 +1,4 @@
-"""Running a check's command, so that nothing of it outlives the check."""
+"""Running a check's command, so that none of its processes outlives the check."""
 
 import contextlib
 import os
@@ -45,7 +45,7 @@ def run(ctx: Context, check: Check, variables: Mapping[str, str]) -> str | None:
             return None
         skipped = output.seek(max(0, output.seek(0, os.SEEK_END) - _READ_BYTES))
         lines = ctx.redact(output.read(_READ_BYTES).decode(errors="replace")).splitlines()
-    shown = lines[1:] if skipped else lines  # A line that is cut may begin within a secret.
+    shown = lines[1:] if skipped else lines  # A truncated line may start inside a secret.
     ending = "".join(f"\n  | {line[:_LINE_LENGTH]}" for line in shown[-_SHOWN_LINES:])
     fate = f"exited with code {code}"
     if code is None:
@@ -75,8 +75,8 @@ def _wait(ctx: Context, process: "subprocess.Popen[bytes]", seconds: float) -> i
 
 
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """Pulumi's own variables hold the key to the whole stack, so a command doesn't get them."""
+    """Build the command's environment, without Pulumi's variables, which unlock the stack."""
     kept = {n: v for n, v in os.environ.items() if not n.startswith("PULUMI_") and n != LIVE_URL}
-    if sys.prefix != sys.base_prefix:  # Then `python` is the one that has this package.
+    if sys.prefix != sys.base_prefix:  # Make `python` the interpreter that has this package.
         kept["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{kept.get('PATH', os.defpath)}"
     return {**kept, **variables}

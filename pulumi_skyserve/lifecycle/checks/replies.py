@@ -1,4 +1,4 @@
-"""What a server answered, with a stream put together again. It does no I/O."""
+"""A server's reply, with a streamed body reassembled. This module does no I/O."""
 
 import dataclasses
 import enum
@@ -10,7 +10,7 @@ from typing import Any
 
 from pulumi_skyserve.task.document import strings
 
-#: What `Reply.at` gives for a path that leads nowhere.
+#: What `Reply.at` returns for a path that doesn't exist.
 MISSING: Any = object()
 
 _EVENTS, _LINES = "text/event-stream", ("ndjson", "jsonl")
@@ -25,7 +25,7 @@ class Reply:
     #: The time from the request to the end of the body.
     seconds: float
     content_type: str = ""
-    #: The body went on past what a check reads.
+    #: The body was truncated, because it is longer than `MAX_BODY_BYTES`.
     cut: bool = False
 
     @functools.cached_property
@@ -49,13 +49,13 @@ class Reply:
 
     @property
     def searchable(self) -> bytes:
-        """The body, and the texts of a stream, whose words may each have come in pieces."""
+        """The body plus a stream's reassembled text, as a word may be split across chunks."""
         texts = [text for _, text in strings(self.document)] if self.is_stream else []
         return b"\n".join([self.body, *(text.encode(errors="replace") for text in texts)])
 
     @property
     def whole(self) -> Any:
-        """What stands for the whole body, so that its layout and its pieces don't count."""
+        """The parsed body, or else its text, so that comparisons ignore layout and chunking."""
         return self.text if self.document is MISSING else self.document
 
     def at(self, path: str) -> Any:
@@ -83,7 +83,7 @@ class Silence(enum.Enum):
 @dataclasses.dataclass(frozen=True)
 class NoReply:
     text: str
-    #: It is worth another try, since the load balancer may only be behind.
+    #: A retry may succeed, since the load balancer may only be lagging.
     retriable: bool = False
     #: Set if nothing came from the machine, not even a refusal.
     silence: Silence | None = None
@@ -112,7 +112,7 @@ def _merged(earlier: Any, later: Any, name: str = "") -> Any:
 
 
 def _merged_list(earlier: list[Any], later: list[Any]) -> list[Any]:
-    """An item continues the one with its `index`, or else the one in its place."""
+    """Merge each item into the earlier one at its `index`, or else at the same position."""
     items = dict(enumerate(earlier))
     for place, item in enumerate(later):
         index = item.get("index") if isinstance(item, dict) else None

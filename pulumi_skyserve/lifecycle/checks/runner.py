@@ -1,4 +1,4 @@
-"""Carrying out one check, beside the live version where there is one, and reporting on it."""
+"""Running one check, comparing it with the live version if there is one, and reporting it."""
 
 import dataclasses
 import functools
@@ -50,7 +50,7 @@ class CheckRunner:
         return None
 
     def run_once(self, new: Target) -> str | None:
-        """Another replica of a version that has passed needs only to give one right reply."""
+        """Check a further replica of a version that has passed. One correct reply is enough."""
         if self.check.command:
             return None
         reply = self._ask(new)
@@ -59,7 +59,7 @@ class CheckRunner:
     def _alternate(
         self, new: Target, ask_live: _Ask | None
     ) -> tuple[list[Reply], list[Reply], str | None]:
-        """Ask each side in turn, so that a slow spell falls on both. A fault ends that."""
+        """Query both versions in turn, so that a slowdown affects both. Stop at a failure."""
         check, ours, theirs = self.check, list[Reply](), list[Reply]()
         sends = self._sends if ask_live else check.repeat
         for _ in range(sends):

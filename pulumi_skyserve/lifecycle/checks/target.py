@@ -31,9 +31,9 @@ _LAGGING = (500, 502, 503)
 class Target:
     ctx: Context
     url: str
-    #: How long a retriable fault is tried again. Only a load balancer needs that.
+    #: How long to retry a retriable error. Only a load balancer needs retries.
     retry_seconds: float = 0
-    #: The one certificate to trust. An endpoint is named by its address, which it won't carry.
+    #: The only certificate to trust. It won't name the endpoint's address, so that isn't checked.
     certificate: Path | None = None
     #: How long to wait for the URL's name to resolve, on top of `retry_seconds`.
     dns_seconds: float = 0
@@ -88,7 +88,7 @@ class Target:
         again: Callable[[Reply | NoReply], bool],
         seconds: float,
     ) -> Reply | NoReply:
-        """`send` is told how long the earlier tries took."""
+        """Retry for up to `seconds`. `send` receives the time that earlier attempts took."""
         started = self.ctx.now()
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(again),
@@ -101,7 +101,7 @@ class Target:
         return retrying(lambda: send(self.ctx.now() - started))
 
     def _send(self, check: Check, timeout: float) -> Reply | NoReply:
-        import httpx  # A preview sends nothing, and is spared this import.
+        import httpx  # Imported late, so that a preview, which sends nothing, stays fast.
 
         self.ctx.check_cancelled()
         try:
@@ -121,7 +121,7 @@ class Target:
         except (httpx.TimeoutException, TimeoutError):
             return NoReply(f"{check} got no whole answer in {timeout:.0f} s", retriable=True)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            # Its text can quote a header.
+            # The error's own text is left out, since it can quote a header.
             return NoReply(f"{check} failed: {type(error).__name__}")
 
     def _read(self, client: "httpx.Client", check: Check, timeout: float) -> Reply:
@@ -138,7 +138,7 @@ class Target:
         return Reply(reply.status_code, bytes(body), seconds, kind, len(body) > MAX_BODY_BYTES)
 
     def _silence(self, error: BaseException) -> Silence | None:
-        """None if the server's own machine refused the connection."""
+        """Classify a connection error. Return None if the server's own machine refused it."""
         while error.__context__ and not isinstance(error, OSError):
             error = error.__context__
         if isinstance(error, socket.gaierror):
@@ -147,7 +147,7 @@ class Target:
         return None if is_refusal else Silence.DROPPED
 
     def _is_from_proxy(self, reply: Reply, ready: bool = False) -> bool:
-        """A replica that is starting may give these statuses too, but one that is `ready` won't."""
+        """Whether a proxy sent this. A starting replica may send the same; a `ready` one won't."""
         if self._has_proxy and reply.status == 403:  # A proxy's rules may forbid the address.
             return "html" in reply.content_type
         return reply.status in _FROM_PROXY and (ready or self._has_proxy)

@@ -10,7 +10,7 @@ from pulumi_skyserve.lifecycle.checks.replies import MISSING, Reply
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
 
 _QUOTED_CHARACTERS = 300
-#: A version is not slower for a difference that a busy machine could make.
+#: A slowdown this small is ignored, since a busy machine could cause it.
 _NOISE_SECONDS = 0.02
 
 
@@ -26,7 +26,7 @@ class Judge:
         return fault and f"{fault}.\nThe reply starts: {self._quoted(reply.whole)}"
 
     def of_live_reply(self, reply: Reply) -> str | None:
-        """Why one of the live version's replies is no ground for a comparison."""
+        """Say why a reply of the live version can't be used in a comparison, if it can't."""
         if reply.status != self.check.status:
             return f"it answered {reply.status}: {self._quoted(reply.whole)}"
         return "its reply is too long" if reply.cut else None

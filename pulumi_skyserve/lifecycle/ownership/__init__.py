@@ -1,1 +1,1 @@
-"""Whose a service is, and what a resource may do to one that it finds."""
+"""Which resource owns a service, and what a resource may do to one that it finds."""

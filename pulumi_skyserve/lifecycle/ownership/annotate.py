@@ -1,4 +1,4 @@
-"""Changing a service's mark where the controller can do that without a version."""
+"""Changing a service's ownership annotation, on controllers that need no new version for it."""
 
 import dataclasses
 
@@ -10,7 +10,7 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def rewrite(ctx: Context, controller: Controller, live: Snapshot, wanted: Annotation) -> None:
-    """Give the live mark the owner, token and hidden keys of `wanted`, unless it has them."""
+    """Write the owner, token and hidden keys of `wanted` to the annotation, if they differ."""
     assert isinstance(controller, AnnotationRewriter)
     current = live.stored.annotation
     annotation = dataclasses.replace(
@@ -21,7 +21,7 @@ def rewrite(ctx: Context, controller: Controller, live: Snapshot, wanted: Annota
     ctx.check_cancelled()
     try:
         controller.rewrite_annotation(live, annotation)
-    except ControllerError:  # The reply may have been lost, so read the mark back.
+    except ControllerError:  # The reply may have been lost, so read the annotation back.
         seen = controller.find(live.name, live.kind)
         if not seen or (seen.stored.annotation.owner, seen.stored.annotation.token) != (
             annotation.owner,

@@ -1,4 +1,4 @@
-"""Finding a service, without ever taking "not here" for "gone"."""
+"""Finding a service, without mistaking the wrong controller for a deleted service."""
 
 import contextlib
 
@@ -17,7 +17,7 @@ from pulumi_skyserve.model.snapshot import Snapshot
 def find_stored(
     controller: Controller, name: str, kind: tasks.Kind, identity: str | None, creation: str
 ) -> Snapshot | None:
-    """Whatever now has the name of a service in the state, on the controller that ran it."""
+    """Look up a service from the state by name. Raise if another controller now answers."""
     live = controller.find(name, kind)
     if (live is None or live.hash != creation) and identity and controller.identity() != identity:
         hint = (

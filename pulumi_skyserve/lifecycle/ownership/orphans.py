@@ -1,8 +1,8 @@
-"""Services that have this stack's mark and are not in its state, as a killed create leaves them.
+"""Orphans: services that this stack owns but its state lacks, such as after a killed create.
 
-A provider is handed one resource at a time, so a service that it has not met may just be a
-sibling's. It is called a stray only if the stack's state, read as a whole, lacks it too. That is
-slow to read, so the verdict is put off while the siblings that are yet to come could explain all.
+A provider sees one resource at a time, so an unfamiliar service may belong to another resource of
+the stack (a sibling). It is an orphan only if the stack's whole state lacks it too. That state is
+slow to read, so we wait while the siblings that are still to come could account for all of them.
 """
 
 from pulumi_skyserve.errors import SkyServeError
@@ -13,7 +13,7 @@ from pulumi_skyserve.lifecycle.stack import Stack
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import Snapshot
 
-#: In a refresh, nobody says how many siblings there are, but they turn up this quickly.
+#: A refresh doesn't say how many siblings there are, but they arrive within this time.
 _SIBLING_SECONDS = 0.3
 
 
@@ -25,7 +25,7 @@ def report(
     is_new: bool = False,
     wait_seconds: float = _SIBLING_SECONDS,
 ) -> None:
-    """Warn of the strays in a listing. Only the first resource to bring that listing does so."""
+    """Warn of the orphans in a listing. Only the first resource to pass that listing does so."""
     siblings, stack = ctx.run.siblings, ctx.stack
     siblings.add(resource.name)
     is_ours = stack is not None and stack.label in resource.owner
@@ -52,8 +52,8 @@ def _judge(
         return
     recorded = stack.recorded()
     if recorded is not None and not is_new and resource.name not in recorded:
-        recorded = None  # That is the state of another organization's stack of the same name.
-    if recorded is None:  # Then only this resource's own services can be told from a sibling's.
+        recorded = None  # We read the state of another organization's stack of the same name.
+    if recorded is None:  # With no state, we can judge only this resource's own services.
         marked = {name for name in marked if _owner(listing[name]) == resource.owner}
     finding = "seems to be in no state" if recorded is None else "is not in its state"
     for name in sorted(ctx.run.siblings.lacks(marked - (recorded or set()))):
@@ -68,5 +68,5 @@ def _judge(
 def _owner(seen: Snapshot) -> str:
     try:
         return seen.stored.annotation.owner
-    except SkyServeError:  # Another's unreadable task must not fail this resource.
+    except SkyServeError:  # Another resource's unreadable task must not fail this one.
         return ""

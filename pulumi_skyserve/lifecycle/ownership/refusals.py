@@ -1,8 +1,8 @@
-"""Whose a service is.
+"""The ownership rules that refuse a create or an update.
 
-A service's mark names its owner (a resource in a stack) and holds a token for one creation of
-that resource. The owner lets the `up` after a killed `up` find what that one made. The token
-lets the delete that follows `up --replace` see that the service has passed to its successor.
+A service's annotation names its owner (a resource in a stack) and has a token for one creation of
+that resource. The owner lets the next `up` find what a killed `up` created. The token lets the
+delete that follows `up --replace` see that the replacement resource now owns the service.
 """
 
 from pulumi_skyserve.lifecycle import drift

@@ -1,1 +1,1 @@
-"""What a change will do, decided and put into words with no call to a controller."""
+"""Deciding what a change will do, and describing it to the user."""

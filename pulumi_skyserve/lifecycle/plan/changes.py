@@ -55,7 +55,7 @@ def as_live(state: State) -> Desired:
 def of_update(
     keys: Collection[tasks.Key], old: State, new: Desired, live: Snapshot | None = None
 ) -> list[str]:
-    """`live` remembers the secrets that the service has had."""
+    """List the changed keys. `live` is used to recognise a secret that was used before."""
     remembered = live.stored.annotation.earlier_secrets if live else ()
     recorded = [task.document for task in (old.desired.task, old.good) if task]
 
@@ -86,7 +86,7 @@ def of_update(
 
 
 def of_drift(state: State, keys: Iterable[tasks.Key]) -> list[str]:
-    """The live values alone, so that every arrow in a plan points to what `up` will deploy."""
+    """List only the live values, so that arrows in a plan always point to what `up` deploys."""
     live = as_live(state)
     redactor, is_secret = _secrets(state, live)
     return [
@@ -97,7 +97,7 @@ def of_drift(state: State, keys: Iterable[tasks.Key]) -> list[str]:
 
 
 def of_options(names: Collection[str], old: Desired, new: Desired) -> list[str]:
-    """Checks can hold secrets, so their values are left out."""
+    """List the changed options. Checks can contain secrets, so their values are left out."""
     before, after = vars(old.options), vars(new.options)
     listed = [name for name in names if name in after and name != "checks"]
     lines = [f"{name}: {_values(before[name], after[name])}" for name in listed]
@@ -112,7 +112,7 @@ def _secrets_in_checks(desired: Desired) -> set[str]:
 
 
 def _secrets(old: State, new: Desired) -> tuple[Redactor, Callable[[tasks.Key], bool]]:
-    """Return what hides the secrets of both sides, and a test of whether a key holds one."""
+    """Return a redactor for the old and new secrets, and a test of whether a key is secret."""
     sides = (as_live(old), old.desired, new)
     values = {*old.secret_values, *(value for side in sides for value in side.secret_values)}
     hidden = [key for s in sides for key in (*s.hidden, *tasks.secret_keys(s.task.document))]

@@ -1,4 +1,4 @@
-"""What a plan costs, in words, and whether its ceilings allow it."""
+"""What a plan costs, and whether `max_cost_per_hour` and `max_gpus` (its ceilings) allow it."""
 
 import bisect
 import contextlib
@@ -88,7 +88,7 @@ def _peak(change: Transition, measure: Callable[[tasks.Task], float]) -> float:
 class _Ceiling:
     name: str
     limit: float
-    #: The most that a task can come to. It raises `UnpricedError` if that is unknown.
+    #: Returns a task's peak cost or GPU count. It raises `UnpricedError` if that is unknown.
     measure: Callable[[tasks.Task], float]
     spell: Callable[[float], str]
 

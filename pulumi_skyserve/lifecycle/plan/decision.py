@@ -21,7 +21,7 @@ _OVERPROVISION = ("service", "replica_policy", "num_overprovision")
 class Action(enum.IntEnum):
     NONE = 0
     STATE_ONLY = 1
-    #: The controller has the task already. See its rollout through, or try it again.
+    #: The controller has the task already. Wait for its rollout to finish, or retry it.
     RESUME = 2
     KEEP_REPLICAS = 3
     REPLACE_REPLICAS = 4
@@ -38,12 +38,12 @@ class Plan:
     settings: tuple[str, ...] = ()
     #: The arguments that aren't known yet, and so may change.
     unknown: tuple[str, ...] = ()
-    #: The action is what those could come to; the known changes alone need less.
+    #: The action is the worst case for the unknown arguments; the known changes need less.
     uncertain: bool = False
     #: The replicas would stay, but this controller can't keep those of a task with files.
     cannot_keep: bool = False
     can_roll_back: bool = True
-    #: No task of this service has passed, so a rollback has nowhere to go.
+    #: No task of this service has passed, so there is nothing to roll back to.
     none_passed: bool = False
     #: The replacement has the same name, so the old service must go first.
     delete_first: bool = False
@@ -52,7 +52,7 @@ class Plan:
 
 
 def keep_identity(old: State, new: Desired) -> Desired:
-    """`new`, with the name and controller that the existing service keeps where none is given."""
+    """Return `new` with the existing service's name and controller, where it specifies none."""
     was = old.desired
     controller = new.controller if new.placed else was.controller
     name = was.name if not (new.named or was.named) else new.name
@@ -61,9 +61,9 @@ def keep_identity(old: State, new: Desired) -> Desired:
 
 
 def planning_state(state: State, live: Snapshot | None, asked: Desired) -> State:
-    """The state to plan from, now that the service has been looked at.
+    """Return the state to plan from, given the service's live status.
 
-    What a run left behind is always repaired. A change by hand that no refresh has recorded
+    What a failed run left behind is always repaired. A manual change that no refresh has recorded
     counts only if a version is to be sent anyway.
     """
     if live is None or live.hash != state.hash:
@@ -82,7 +82,7 @@ def planning_state(state: State, live: Snapshot | None, asked: Desired) -> State
 
 
 def decide(old: State, asked: Desired) -> Plan:
-    """Raises for a change that can't be made. Needs no controller."""
+    """Choose the action, without calling a controller. Raise if the change is impossible."""
     new = keep_identity(old, asked)
     changed = changed_keys(old.live_task, new)
     if replacement := _replacement(old, new, asked):
@@ -111,7 +111,7 @@ def decide(old: State, asked: Desired) -> Plan:
 
 
 def changed_keys(before: tasks.Task, new: Desired) -> tuple[tasks.Key, ...]:
-    """The keys that differ, without those that are only an unknown argument's absence."""
+    """List the keys that differ, except those that an unknown argument has yet to set."""
     keys = tasks.changed_keys(before.document, new.task.document)
     prefixes = [prefix for found in new.unknown.values() for prefix in found]
     return tuple(key for key in keys if not any(key[: len(p)] == p for p in prefixes))
@@ -119,7 +119,7 @@ def changed_keys(before: tasks.Task, new: Desired) -> tuple[tasks.Key, ...]:
 
 def _replacement(old: State, new: Desired, asked: Desired) -> Plan | None:
     was = old.desired
-    # Against what we created, not what is live: an update by hand alters only the record of these.
+    # Compare with what we created: a manual update changes these keys' stored values, to no effect.
     keys = changed_keys(was.task, new)
     causes = sorted({key[1] for key in keys if effects.of(key) is Effect.REPLACE_SERVICE})
     stranded = old.trouble == "stranded" and asked.name == was.fresh_name
@@ -144,13 +144,13 @@ def _replacement(old: State, new: Desired, asked: Desired) -> Plan | None:
 
 
 def _moves_workspace(old: State, new: Desired) -> bool:
-    """Where nobody recorded a workspace, the server's usual choice is assumed."""
+    """Whether the workspace changes. If none was recorded, it is assumed to be `default`."""
     was = old.workspace or old.desired.workspace or "default"
     return new.capabilities.has_workspaces and new.workspace not in ("", was)
 
 
 def autoscaler_lost(before: tasks.Task, new: Desired) -> str | None:
-    """What this controller can't turn off, if going to `new` would."""
+    """Name the autoscaler feature that `new` turns off, if this controller can't do that."""
     unsure = {"task_file", "replicas", "replica_policy"} & new.unknown.keys()
     if new.capabilities.swaps_autoscalers or unsure:
         return None
@@ -170,7 +170,7 @@ def _refuse_ignored(old: State, new: Desired) -> None:
     for before in (
         old.desired.task,
         old.live_task,
-    ):  # An update by hand doesn't turn it off either.
+    ):  # A manual update can't turn the old autoscaler off either.
         refuse_autoscaler_change(before, new)
     changed = changed_keys(old.desired.task, new)
     if _OVERPROVISION in changed and not new.capabilities.updates_overprovision:

@@ -138,7 +138,7 @@ def _rolling(plan: Plan, old: State, change: Transition) -> str:
 
 
 def _last_good_replicas(old: State, new: Desired) -> str:
-    """The replicas that still run the program's task, beneath an update that did not finish."""
+    """Count the replicas that still run the program's task after an unfinished update."""
     good, rows = old.last_good_task, old.outputs.get("replica_info") or []
     if not (old.trouble and good and new.keeps_replicas) or new.unknown:
         return ""
@@ -149,7 +149,7 @@ def _last_good_replicas(old: State, new: Desired) -> str:
 
 
 def _held_steps(change: Transition) -> str:
-    """Describe the steps that try a version before it takes traffic, if there are any."""
+    """Describe the steps that check a version before it takes traffic, if there are any."""
     new, count = change.new, change.held
     if not count or not change.is_known:
         return ""

@@ -18,21 +18,21 @@ def count(desired: Desired, wanted: int) -> int:
 
 
 def for_create(desired: Desired) -> int:
-    """Nobody has the endpoint yet. A hold only spares machines, or gives the checks a replica."""
+    """A create has no traffic yet, so hold only for a trial or to give the checks a replica."""
     scaling = desired.task.scaling
     starts_empty = not scaling.min_replicas + scaling.num_overprovision
     return count(desired, 1) if desired.options.trial or starts_empty else 0
 
 
 def for_update(desired: Desired, live: Snapshot, stable: tasks.Task | None) -> int:
-    """A task that may be serving is never held: its replicas would come under the hold's probe."""
+    """Never hold a task that may be serving, as its replicas would fail the hold's probe."""
     if effects.replica_digest(desired.task.document) in serving(live, stable):
         return 0
     return count(desired, conditions.wanted_count(live, desired.task))
 
 
 def serving(live: Snapshot, stable: tasks.Task | None) -> set[str]:
-    """The digests of what the serving replicas may run. `stable` is a guess at the older ones."""
+    """Digests of the tasks that serving replicas may run. Older ones likely run `stable`."""
     versions = {row.version for row in live.replicas if has_served(row)}
     found = [live.stored.task] if live.stored.task and live.version in versions else []
     digests: set[str] = set()
@@ -43,7 +43,7 @@ def serving(live: Snapshot, stable: tasks.Task | None) -> set[str]:
 
 
 def lifetime(desired: Desired, live: Snapshot | None) -> float:
-    """How long a held replica may last. One that an earlier run held has used some of that."""
+    """How long a held replica may last, plus the time that an earlier run's hold allowed."""
     earlier = live.hold.seconds if live and live.hold else 0
     checks = sum(2 * (each.rounds + 1) * each.limit_seconds for each in desired.options.checks)
     return earlier + desired.timeout_seconds + desired.task.probe.initial_delay_seconds + checks

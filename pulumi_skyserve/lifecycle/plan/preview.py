@@ -1,6 +1,6 @@
-"""The plan for a resource that is in the state, after a glance at its controller.
+"""The plan for a resource that is in the state, after a quick status from its controller.
 
-Pulumi's state records nothing of a run that failed or was killed. Without the glance, a program
+Pulumi's state records nothing of a run that failed or was killed. Without that status, a program
 that was reverted after such a run would count as unchanged while the bad version serves.
 """
 
@@ -22,7 +22,7 @@ from pulumi_skyserve.model import sky_config
 
 
 def creation(new: Desired) -> describe.Description:
-    """The plan for a create, which the set-up of `sky` on this machine can bear on."""
+    """Describe a create, taking this machine's `sky` configuration into account."""
     can = new.capabilities
     workspace = new.workspace or sky_config.workspace(new.controller)
     described = describe.creation(dataclasses.replace(new, workspace=workspace))
@@ -36,13 +36,13 @@ def creation(new: Desired) -> describe.Description:
 
 
 def pass_on_workspace(ctx: Context, old: State, heir: Desired) -> None:
-    """Have a service that is made in place of this one stay in its workspace."""
+    """Record this service's workspace, so that its replacement is created there too."""
     if old.workspace:
         ctx.run.workspaces[heir.owner, old.desired.controller] = old.workspace
 
 
 def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Description | None]:
-    """What an update would do, and the words for it unless it would do nothing."""
+    """Return the plan for an update, and its description unless it would do nothing."""
     state, asked = ignore_changes.apply(state, asked)
     warn_of_drift(ctx, state)
     basis, planned = state, decision.decide(state, asked)
@@ -57,7 +57,7 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     if disturbed and not replaces:
         basis, asked = ignore_changes.apply(decision.planning_state(state, live, asked), asked)
         planned = decision.decide(basis, asked)
-        # A listing is no ground for a delete, so both of these are updates, which look again.
+        # A stale listing must not cause a delete, so both cases are updates, which read again.
         label = f"drift: the {asked.kind} {state.desired.name!r}"
         if live is None or basis.trouble == "gone":
             anew = describe.creation(decision.keep_identity(state, asked))
@@ -97,7 +97,7 @@ def quick_status(ctx: Context, state: State, timeout: float | None = None) -> Li
             f"interrupted run. `--refresh` makes sure of what serves. The cause: {error}"
         )
         return None
-    # The engine diffs one resource at a time, so no sibling would turn up while we waited.
+    # The engine diffs one resource at a time, so no sibling would arrive while we waited.
     orphans.report(ctx, was, listing, wait_seconds=0)
     if live and live.target and not live.ready_count and live.version == state.healthy_version:
         ctx.warn_once(f"The {live.kind} {live.name!r} has no ready replica. It is {live.status}.")

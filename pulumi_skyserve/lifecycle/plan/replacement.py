@@ -1,6 +1,6 @@
 """The plan for a replacement that Pulumi asks for, whether or not the task has changed.
 
-The new resource is created with no word of the old one's state, so this starts from what is live.
+Pulumi doesn't give the new resource the old one's state, so this starts from the live service.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ _PLACING = {"name", "controller", "workspace", "task_file", *effects.FIXED}
 
 
 def plan(ctx: Context, new: Desired, delete_first: bool, doubt: str) -> Description:
-    """`doubt` is the condition on which it is deleted first without `delete_first`."""
+    """`doubt` says when Pulumi may delete the old one first even without `delete_first`."""
     live = _predecessor(ctx, new)
     if delete_first:
         return _anew(live, new, delete_first=True)
@@ -57,7 +57,7 @@ def _predecessor(ctx: Context, new: Desired) -> Snapshot | None:
 
 
 def _state(live: Snapshot | None, new: Desired) -> State:
-    """As if this resource had rolled out what is live."""
+    """Build the state that this resource would have if it had rolled out the live task."""
     hidden = (*new.hidden, *live.stored.annotation.hidden) if live else new.hidden
     state = State(dataclasses.replace(new, hidden=hidden, unknown={}), None, "", "", {})
     if live is None or live.stored.task is None:
@@ -86,7 +86,7 @@ def _takeover(live: Snapshot, new: Desired) -> Description:
     change = Transition(old.live_task, new)
     if new.capabilities.rewrites_annotation:
         return Description(f"{lead}, and nothing restarts. {_advice(new)}", [], change)
-    # Here only a new version can record the new resource.
+    # On this controller, only a new version can record the new resource's token.
     if task_files.can_keep(old, new):
         summary = f"{lead} with a new version, and nothing restarts. {_advice(new)}"
         return Description(summary, risks.of(Plan(Action.KEEP_REPLICAS), old, change), change)

@@ -63,7 +63,7 @@ def _on_an_api_server(old: State, new: Desired) -> list[str]:
 
 
 def _gap(live: tasks.Task) -> str:
-    """The gap opens if the load balancer syncs between the update and the next round of probes."""
+    """Warn of the outage if the load balancer syncs between an update and the next probes."""
     window = max(0, _SYNC_SECONDS - live.probe.interval_seconds)
     return (
         "possible outage: through an API server, an update that keeps replicas is timed to land "

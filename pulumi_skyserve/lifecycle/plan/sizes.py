@@ -20,7 +20,7 @@ class Transition:
     new: Desired
     #: What is created before the old one is deleted.
     overlap: Literal["nothing", "replicas", "service"] = "nothing"
-    #: The version is sent as it is, even with checks.
+    #: The version is sent without a hold, even if there are checks.
     unheld: bool = False
 
     @property
@@ -38,7 +38,7 @@ class Transition:
 
     @property
     def makes_room(self) -> bool:
-        """Whether `max_unavailable` applies. On SkyPilot the provider does it, so it must wait."""
+        """Whether `max_unavailable` applies. On SkyPilot we enforce it, which needs `wait`."""
         options = self.new.options
         return options.max_unavailable > 0 and (options.wait or self.new.capabilities.makes_room)
 

@@ -47,7 +47,7 @@ def expects_rollback(old: State, new: Desired) -> bool:
 
 
 def can_roll_back(old: Desired, new: Desired, replaced: Stored | None) -> bool:
-    """Whether the old task's files can still be sent, now that the checkout holds the new ones."""
+    """Whether the old task's files can still be sent, now that the checkout has the new ones."""
     if replaced and replaced.carries_files_of(old.task):
         return True
     if old.files_inside and replaced and replaced.files_inside:  # They are in an earlier task.
@@ -63,7 +63,7 @@ def _is_at_hand_or_kept(task: tasks.Task, new: Desired) -> bool:
 
 
 def for_rollback(old: Desired, new: Desired) -> dict[tasks.Key, Source]:
-    """The old task's sources. Those that the new task shares are still at hand."""
+    """Return the old task's sources. Those that the new task shares are still on disk."""
     shared = {tasks.value_at(new.task.document, key): each for key, each in new.sources.items()}
     sources = {key: each for key, each in new.sources.items() if key[0] == "service"}
     for key, content in tasks.replica_sources(old.task.document).items():

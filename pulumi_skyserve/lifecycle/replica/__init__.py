@@ -1,1 +1,1 @@
-"""Taking charge of one live replica."""
+"""The `Replica` resource, which is attached to one live replica."""

@@ -1,4 +1,4 @@
-"""Which replica a `Replica` resource holds, as replicas come and go. Pure."""
+"""Which replica a `Replica` resource is attached to, as replicas come and go. It does no I/O."""
 
 import dataclasses
 from collections.abc import Collection
@@ -13,7 +13,7 @@ class Attachment:
 
     hash: str
     replica_id: int
-    #: SkyPilot gives ids out again after its controller recovers.
+    #: Tells apart replicas with one id, as SkyPilot reuses ids after its controller recovers.
     launched_at: float | None
     #: The service's live replicas at the time, this one among them.
     peers: tuple[int, ...]
@@ -22,12 +22,12 @@ class Attachment:
     @classmethod
     def on(cls, seen: Snapshot, row: ReplicaRow) -> "Attachment":
         peers = tuple(peer.replica_id for peer in seen.replicas if peer.live)
-        # SkyPilot stamps a cluster anew at each try for machines, and once more when it has them.
+        # SkyPilot resets the launch time at each provisioning attempt, and again on success.
         launched_at = None if row.status == statuses.PROVISIONING else row.launched_at
         return cls(seen.hash, row.replica_id, launched_at, peers, row.lineage)
 
     def row(self, seen: Snapshot) -> ReplicaRow | None:
-        """The very replica, in whatever status, if it is still listed."""
+        """Return this same replica, in whatever status, if it is still listed."""
         row = seen.replica(self.replica_id) if seen.hash == self.hash else None
         launches = {row and row.launched_at, self.launched_at} - {None}
         return row if len(launches) <= 1 else None
@@ -36,10 +36,10 @@ class Attachment:
 def follow(
     attachment: Attachment, seen: Snapshot, taken: Collection[int] = ()
 ) -> ReplicaRow | None:
-    """The held replica while it lives, and then its successor.
+    """Return the attached replica while it lives, and then its successor.
 
-    On SkyPilot nothing links a replica to the one that replaces it. Pairing those that left with
-    those that came, in order, lets resources that can't see each other settle on different ones.
+    On SkyPilot nothing links a replica to its replacement. So we pair the removed replicas with the
+    new ones in order, and resources that can't see each other still choose different ones.
     """
     live = [row for row in seen.replicas if row.live]
     own = attachment.row(seen)
@@ -63,7 +63,7 @@ def free(seen: Snapshot, taken: Collection[int]) -> ReplicaRow | None:
 
 
 def may_come_free(seen: Snapshot, taken: Collection[int]) -> bool:
-    """Whether a replica that nobody holds is starting, or is about to be launched."""
+    """Whether an unattached replica is starting, or is about to be launched."""
     if any(row.live and row.replica_id not in taken for row in seen.replicas):
         return True
     return not any(row.failed for row in seen.replicas) and (seen.target or 0) > len(taken)

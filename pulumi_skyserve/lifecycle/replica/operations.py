@@ -1,4 +1,4 @@
-"""The operations of the `Replica` resource, which takes charge of one live replica."""
+"""The operations of the `Replica` resource, which is attached to one live replica."""
 
 import dataclasses
 
@@ -29,7 +29,7 @@ class ReplicaSpec:
     #: The digest of the resource's `triggers`.
     triggers: str | None = None
     purge: bool = False
-    #: The replicas that the stack's earlier `Replica`s of this service hold.
+    #: The replicas that the stack's earlier `Replica`s of this service are attached to.
     taken: tuple[int, ...] = ()
 
 
@@ -67,7 +67,7 @@ def read(ctx: Context, state: ReplicaState) -> ReplicaState | None:
 
 
 def moves(old: ReplicaSpec, new: ReplicaSpec) -> bool:
-    """Whether the resource lets go of its replica, unharmed, and attaches to another."""
+    """Whether the resource detaches from its replica, leaving it running, to take another."""
     return _elsewhere(old, new) or new.replica_id not in (None, old.replica_id)
 
 
@@ -77,7 +77,7 @@ def _elsewhere(old: ReplicaSpec, new: ReplicaSpec) -> bool:
 
 @watching.retried()
 def update(ctx: Context, state: ReplicaState, wanted: ReplicaSpec) -> ReplicaState:
-    if _elsewhere(state.wanted, wanted):  # Its replicas are new, which is all that a trigger asks.
+    if _elsewhere(state.wanted, wanted):  # It gets a different replica, which satisfies a trigger.
         return create(ctx, wanted)
     if moves(state.wanted, wanted):
         state = dataclasses.replace(create(ctx, wanted), wanted=state.wanted)
@@ -89,7 +89,7 @@ def update(ctx: Context, state: ReplicaState, wanted: ReplicaSpec) -> ReplicaSta
     if row is None:
         seen, row = _attach(ctx, controller, seen, dataclasses.replace(wanted, replica_id=None))
     if wanted.triggers != state.wanted.triggers:
-        if wanted.taken:  # The load balancer must learn of the last successor before we go on.
+        if wanted.taken:  # Wait for the load balancer to learn of the previous successor.
             ctx.sleep(controller.capabilities.lag_seconds)
         seen, row = recycle(ctx, controller, seen, row, wanted.purge)
     return _state(controller, wanted, seen, row, state.identity)

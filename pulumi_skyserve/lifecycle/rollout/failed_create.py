@@ -12,12 +12,12 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def clean_up(failed: Rollout, progress: Progress) -> SkyServeError:
-    """Remove the service if it is still this very call's, and return the error to fail with."""
+    """Remove the service if this call still owns it, and return the error to raise."""
     desired, error, goal = failed.desired, progress.error, progress.accepted
     label = f"The {desired.kind} {desired.name!r}"
     try:
         live = _find(failed)
-        # A takeover changes the token or the version. An `apply` by hand changes the version.
+        # A takeover changes the token or the version. A manual `apply` changes the version.
         ours = (failed.token, goal.version if goal else 1)
         if live and (live.stored.annotation.token, live.version) == ours:
             failed.ctx.check_cancelled()
@@ -28,7 +28,7 @@ def clean_up(failed: Rollout, progress: Progress) -> SkyServeError:
         elif live:
             outcome = f"{label} was left running: another run, or a change by hand, has it now."
         elif not goal and isinstance(error, ControllerError):
-            outcome = unknown(desired)  # A request can be delivered long after its caller left.
+            outcome = unknown(desired)  # A request can arrive long after its caller gave up.
         else:
             outcome = "Nothing of this create is on the controller."
     except SkyServeError as second:

@@ -1,4 +1,4 @@
-"""The loop that runs the steps of every create, update, rollback and change by hand."""
+"""The loop that runs the steps of every create, update, rollback and manual change."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -41,7 +41,7 @@ def _run_step(rollout: Rollout, watch: watching.Watch, step: Step, progress: Pro
     ctx = rollout.ctx
     try:
         progress = step.start(rollout, dataclasses.replace(progress, step_began=progress.waited))
-        # The rollout's clock stood still since the last wait, so sending and checking are free.
+        # Only waiting counts against the timeout. Time spent sending and checking does not.
         clock_zero = ctx.now() - progress.waited
         deadline = clock_zero + rollout.desired.timeout_seconds
         while isinstance(step, WaitStep):

@@ -36,7 +36,7 @@ def for_version(desired: Desired, first: send.First, held: int = 0) -> list[Step
         hold.Hold(held),
         hold.WaitHeld(min(options.max_unavailable, held)),
         *map(check.CheckHeld, options.checks),
-        hold.WaitHeld(0),  # Nothing is released that has crashed or been superseded meanwhile.
+        hold.WaitHeld(0),  # Don't release a version that has crashed or been superseded meanwhile.
         *_into_service(desired, send.release_after(first, settled)),
     ]
 
@@ -71,7 +71,7 @@ def _settle_seconds(desired: Desired, first: send.First) -> float:
         return 0
     if (
         desired.capabilities.settles_replicas
-    ):  # It gets the settling time with any task that is sent.
+    ):  # This controller applies the settling time itself, to any task that is sent.
         return seconds if isinstance(first, send.Resume) else 0
-    # SkyPilot can't show a relapse before its next probe.
+    # SkyPilot can't report that a replica is no longer ready until its next probe.
     return max(seconds, desired.task.probe.interval_seconds + 1)

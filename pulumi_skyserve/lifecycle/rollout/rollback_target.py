@@ -1,8 +1,8 @@
-"""Choosing, before a version is sent, the task that a rollback would go to.
+"""Choosing, before a version is sent, the task that a rollback would restore.
 
-A task is good only by passing: its replicas alone serve, and it meets the checks. To be accepted,
-live or in Pulumi's state is not enough. A task that was written by hand gets no owner here, so
-that it is still drift once it is restored.
+A task qualifies only if it has passed: its replicas alone serve, and it meets the checks. Being
+accepted, live or in Pulumi's state is not enough. A task from a manual change gets no owner here,
+so that it still counts as drift once it is restored.
 """
 
 import dataclasses
@@ -30,13 +30,13 @@ def for_update(coming: Rollout, live: Snapshot, state: State) -> Desired | None:
     if serving and _passes(coming, live, serving):
         return serving
     if found.good:
-        owner = "" if found.settled else was.owner  # Only a hotfix is newer than a settled task.
+        owner = "" if found.settled else was.owner  # A task newer than a settled one was manual.
         return dataclasses.replace(was, task=found.good, hidden=found.good_hidden, owner=owner)
     return was if found.settled else None
 
 
 def for_takeover(coming: Rollout, live: Snapshot) -> Desired | None:
-    """What serves now, if it passes. What a killed create left must meet the program's checks."""
+    """Return the live task if it passes. One from a killed create must pass our checks."""
     new = coming.desired
     annotation, stored = live.stored.annotation, live.stored.task
     if stored is None or drift.same_content(stored, new.task):

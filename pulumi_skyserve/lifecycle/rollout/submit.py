@@ -66,7 +66,7 @@ def submission(
 
 
 def create(ctx: Context, controller: Controller, name: str, sent: Submission) -> Snapshot:
-    """Create a service, and return the first sight of it."""
+    """Create a service, and return its first snapshot."""
     kind = sent.task.kind
     sent = _validated(ctx, controller, sent)
     _once(ctx, controller, name, sent, lambda: controller.create(name, sent))
@@ -119,7 +119,7 @@ def update(
     workspace = current.workspace or sent.annotation.workspace
     annotation = dataclasses.replace(sent.annotation, earlier_secrets=earlier, workspace=workspace)
     sent = dataclasses.replace(sent, annotation=annotation)
-    # Nothing may stand in the way of a rollback, or of a change of count.
+    # Skip validation for a rollback or a change of count, so that it can't block them.
     if not is_rollback and not (was and effects.same_replicas(was, sent.task)):
         with _nothing_sent():
             controller.validate(sent)
@@ -129,7 +129,7 @@ def update(
 
 
 def _validated(ctx: Context, controller: Controller, sent: Submission) -> Submission:
-    """The first version of a service, in the workspace that it is to stay in."""
+    """Choose a new service's workspace, and have the server validate its first version."""
     with _nothing_sent():
         inherited = ctx.run.workspaces.get((sent.annotation.owner, controller.address))
         workspace = sent.annotation.workspace or inherited or controller.default_workspace()
@@ -155,7 +155,7 @@ def _once(
     sent: Submission,
     call: Callable[[], int | None],
 ) -> int:
-    """Return the version that the call made. If its reply is lost, the status tells."""
+    """Return the version that the call made. If its reply is lost, find it in the status."""
     ctx.check_cancelled()
     try:
         return call() or 1

@@ -58,7 +58,7 @@ class _State(msgspec.Struct, frozen=True):
         return Daemon(Home(Path(self.home)), self.wanted.owner)
 
     def refreshed(self) -> "_State":
-        """A killed update may have left a process with other settings, which doesn't count."""
+        """Clear `launch_id` unless that process runs. A killed update may have left another."""
         ours = (self.token, self.launch_id)
         runs = any((each.token, each.launch_id) == ours for each in self.daemon.running())
         return self if runs else msgspec.structs.replace(self, launch_id="")
@@ -206,13 +206,13 @@ def _launch(ctx: Context, wanted: _Desired, token: str) -> _State:
         return state
     with ctx.redacting(wanted.settings.private_sources.values()):
         if wanted.settings.controller == address.LOCAL:
-            ctx.connect(address.LOCAL).identity()  # Starts it, which a scrape never does.
+            ctx.connect(address.LOCAL).identity()  # Start the controller, as a scrape never does.
         state.daemon.start(wanted.settings, token, state.launch_id)
     return state
 
 
 def _outputs(state: _State) -> Properties:
-    """The record is encrypted, since the URL of a source can hold a password."""
+    """Build the outputs. The record is encrypted, as a source's URL can contain a password."""
     settings = state.wanted.settings
     record = without(msgspec.to_builtins(state), "outputs")
     record["wanted"]["settings"] = settings.to_json()

@@ -1,1 +1,1 @@
-"""`Replica`."""
+"""The resource behind `Replica`."""

@@ -1,4 +1,4 @@
-"""`Replica`."""
+"""The handler of `Replica` resources."""
 
 import dataclasses
 from typing import NamedTuple

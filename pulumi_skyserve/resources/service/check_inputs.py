@@ -51,7 +51,7 @@ def compose(
     config = {name: at.config[name] for name in _CONFIG if name in at.config}
     place = dataclasses.replace(given.place, wrapped=_by_variable(given), config=config)
     checked = base.keep_ignored(Checked(_spelled(kind, document, merged, named), place), before)
-    # What was accepted before needs no second look, which spares a preview the slowest import.
+    # Skip validating unchanged inputs, which saves a preview its slowest import.
     if not before or without(before.arguments, FILES) != without(checked.arguments, FILES):
         with naming_sources():
             if not has_unknown(named):
@@ -64,7 +64,7 @@ def compose(
 
 
 def _merged(kind: tasks.Kind, document: tasks.Document, given: Properties) -> tasks.Document:
-    """An unknown argument displaces what a known one would, though it isn't known yet itself."""
+    """Merge the arguments over the file. An unknown one overrides what a known one would."""
     overrides = {name: given.get(name) for name in task_keys(kind)}
     overrides |= {name: None for name in MERGED if overrides[name] == UNKNOWN}
     if overrides.get("ports") == UNKNOWN:
@@ -85,7 +85,7 @@ def _spelled(
 
 
 def _by_variable(given: Checked) -> tuple[tasks.Key, ...]:
-    """A whole `envs` that came as a secret leaves the file's own variables readable."""
+    """Mark a secret `envs` variable by variable, so the task file's variables stay readable."""
     envs = given.arguments.get("envs")
     if ("envs",) not in given.place.wrapped or ("envs",) in given.place.late or not as_map(envs):
         return given.place.wrapped

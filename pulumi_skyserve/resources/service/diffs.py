@@ -15,7 +15,7 @@ from pulumi_skyserve.resources.service import files_input, task_arguments
 from pulumi_skyserve.resources.service.inputs import task_keys
 from pulumi_skyserve.resources.state_format import PLACE, Checked
 
-#: Stands for a change that no argument shows, such as a new owner or a rollout to resume.
+#: The path for a change that no argument shows, such as a new owner or a rollout to resume.
 _ITSELF = (PLACE,)
 
 
@@ -28,14 +28,14 @@ def of(plan: Plan, old: State, asked: Desired, new: Checked) -> Diff:
     diff = Diff(tuple(dict.fromkeys(keys)) or (_ITSELF,))
     if plan.action is Action.REPLACE_SERVICE:
         diff = dataclasses.replace(diff, replaces=tuple(settings), delete_first=plan.delete_first)
-    # No input shows trouble, what a glance at the controller found, or files that a policy chose.
+    # The inputs don't show a failed run, what the quick status found, or files a policy chose.
     by_state = decide(*ignore_changes.apply(old, asked)).action is not Action.NONE
     visible = by_state and not old.trouble and _has_its_pins(asked, new)
     return base.with_replacements(dataclasses.replace(diff, shown_by_inputs=visible), new.place)
 
 
 def as_outage(diff: Diff, planned: Plan, old: State, asked: Desired) -> describe.Description:
-    """The words for a replacement that one of Pulumi's options makes delete first."""
+    """Describe a replacement that deletes first because of one of Pulumi's options."""
     causes = tuple(dict.fromkeys(key[0] for key in diff.replaces))
     plan = Plan(Action.REPLACE_SERVICE, changed=planned.changed, settings=causes, delete_first=True)
     return describe.update(plan, old, asked)

@@ -32,7 +32,7 @@ def naming_sources(
 
 
 def _starts(kind: tasks.Kind, given: Properties, filed: tasks.Document) -> Iterator[str]:
-    """How the words for a fault in one of the arguments can begin."""
+    """Yield the prefixes with which an error message about an argument can begin."""
     for name in task_keys(kind).keys() & given.keys():
         keys: list[tasks.Key] = [(name,)]
         if name in MERGED and isinstance(given[name], dict) and filed.get(name):

@@ -1,6 +1,6 @@
-"""The input `files`, which names each local source by its content.
+"""The input `files`, which identifies each local source by the digest of its content.
 
-It is encrypted, since a digest can give away a short secret that a file holds.
+It is encrypted, since a digest can give away a short secret that a file contains.
 """
 
 from collections.abc import Mapping

@@ -17,7 +17,7 @@ from pulumi_skyserve.task.document import without
 
 
 def checked(properties: Properties) -> Checked:
-    """Its inputs. The task file's content was stored only as a part of the whole task."""
+    """Read the inputs. Format 1 stored the task file's content only within the merged task."""
     sealed = state_format.read_json(properties, state_format.SEALED)
     desired = _desired(sealed["desired"])
     others = without(sealed["arguments"], *task_keys(desired.kind), "controller")

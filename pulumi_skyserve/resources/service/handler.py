@@ -91,7 +91,7 @@ class ServiceHandler(base.Handler[StoredState]):
             if description is None:
                 return Diff()
             diff = diffs.of(plan, state, asked, new)
-            if new.place.urn in ctx.run.refreshed:  # Only the program's own diff is a plan.
+            if new.place.urn in ctx.run.refreshed:  # The diff after a refresh prints no plan.
                 return diff
             if diff.replaces:
                 forced_replacement.note_planned(ctx, new.place.urn)
@@ -143,7 +143,7 @@ class ServiceHandler(base.Handler[StoredState]):
                     quiet.report.info(saving)
 
     def preview(self, old: StoredState | None, new: Checked) -> Properties:
-        """The inputs are outputs too, and a policy for the whole stack sees only outputs."""
+        """Return the inputs as outputs too, since a stack-wide policy sees only outputs."""
         if new.place.skipped:
             return {}
         unknown = {"name": UNKNOWN, "controller": UNKNOWN}
@@ -166,7 +166,7 @@ class ServiceHandler(base.Handler[StoredState]):
         return {name: seen[name] for name in ("name", "controller", "endpoint") if name in seen}
 
     def outputs_of(self, state: State, checked: Checked, asked: Desired) -> Properties:
-        """`asked` is what the inputs in `checked` come to."""
+        """Build the outputs. `asked` is the result of resolving the inputs in `checked`."""
         estimated = cost.at_minimum(state.desired, _prices(checked))
         return self._outputs(state, checked, asked) | {COST: estimated}
 
@@ -177,7 +177,7 @@ class ServiceHandler(base.Handler[StoredState]):
     def _desired(self, old: StoredState | None, new: Checked) -> Desired:
         if old and new == old.checked:
             return old.asked
-        # A policy may have changed the inputs since `check`. Those that a refresh wrote are live.
+        # Validate again, as a policy may have changed the inputs. Skip live ones from a refresh.
         is_new = old is None or new.arguments != old.checked.arguments
         validate = is_new and resolve.DRIFT not in new.arguments
         was = old.state.desired.controller if old else None
@@ -227,7 +227,7 @@ def _prices(checked: Checked) -> Prices:
 
 
 def _announce(ctx: Context, checked: Checked, description: describe.Description) -> None:
-    """The plan comes last, since a resource's row shows only its last message."""
+    """Print the warnings and then the plan, as a resource's row shows only its last message."""
     plan = cost.priced(diffs.hiding(description, checked), _prices(checked))
     if ctx.run.announced.get(checked.place.urn) == plan:
         return

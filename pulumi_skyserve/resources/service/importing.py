@@ -23,13 +23,13 @@ from pulumi_skyserve.resources.state_format import Checked, Place
 from pulumi_skyserve.task.document import as_map, canonical, leaves, replaced, strings, without
 from pulumi_skyserve.task.errors import spell
 
-#: An import runs no program, so it isn't told the organization. A self-managed backend has this.
+#: An import runs no program, so its organization is unknown. Self-managed backends use this.
 _ORGANIZATIONS = ("", "organization")
 #: The arguments in which `${NAME}` is filled in from the task's variables.
 _SUBSTITUTED = ("readiness_probe", "file_mounts", "workdir")
 #: A secret shorter than this turns up in other text by chance.
 _SHORTEST_SECRET = 4
-#: Pulumi prints text of several lines raw between quotes, where these would change or end it.
+#: Pulumi prints multi-line text unescaped between quotes, where these would change or end it.
 _NEEDS_ESCAPE = re.compile(r'[\\`\r]|"""|"\Z|\$\{')
 
 
@@ -88,9 +88,9 @@ def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: ProgramI
 def fill_references(
     ctx: Context, before: Checked | None, news: Properties, config: Mapping[str, str]
 ) -> tuple[Properties, list[tuple[str, ...]]]:
-    """The arguments with each reference's secret, and the places that are now secret.
+    """Return the arguments with each reference replaced by its secret, and those paths.
 
-    Until the config has an entry, the value that the resource already has stands in.
+    Until the config has an entry, the resource's current value is used.
     """
     found = list(references.among(news))
     for key, name in found:
@@ -111,7 +111,7 @@ def _how_to_set(name: str) -> str:
 def _without_secrets(
     given: Properties, rest: tasks.Document, found: importing.Found
 ) -> tuple[Properties, Properties, tuple[tuple[str, ...], ...]]:
-    """The arguments, the same as they may be printed, and the places that differ in the two."""
+    """Return the arguments, a printable copy without secrets, and the paths where they differ."""
     redact = Redactor(found.live.stored.secret_values).text
     variables = as_map(given.get("secrets"))
     given = {n: _templated(v, variables) if n in _SUBSTITUTED else v for n, v in given.items()}
@@ -126,7 +126,7 @@ def _without_secrets(
             places.append(key)
     probe = as_map(printed.get("readiness_probe"))
     if isinstance(probe.get("post_data"), dict) and not any(references.among(probe)):
-        # As JSON text: some releases of Pulumi respell the keys of a map inside an object.
+        # Use JSON text, as some releases of Pulumi rename the keys of a map inside an object.
         printed = replaced(printed, ("readiness_probe", "post_data"), canonical(probe["post_data"]))
     keys = [name for key, _ in leaves([printed, rest]) for name in key]
     for name in keys + [text for _, text in strings(rest)]:
@@ -139,7 +139,7 @@ def _without_secrets(
 
 
 def _templated(value: Any, secrets: Mapping[str, str]) -> Any:
-    """Put back the `${NAME}` that a secret's value was filled in for, so that they stay one."""
+    """Turn each substituted secret back into `${NAME}`, so that it is defined in one place."""
     names = {text: name for name, text in secrets.items() if len(text) >= _SHORTEST_SECRET}
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     for key, text in list(strings(value)) if names else ():
@@ -162,7 +162,7 @@ def _removed(value: Properties, key: tasks.Key) -> Properties:
 
 
 def _save(ctx: Context, name: str, rest: tasks.Document) -> str:
-    """Write what the program can't hold to a task file beside the program."""
+    """Write the keys that can't be arguments to a task file beside the program."""
     path, text = Path(f"{name}.imported.yaml"), tasks.dumps(rest)
     try:
         if not path.exists():

@@ -16,7 +16,7 @@ _OTHER_FILES = "[other files]"
 
 
 def showing(checked: Checked, asked: Desired, live: tasks.Task) -> Checked:
-    """The inputs with the live task's values. `asked` is what they come to as they are."""
+    """Return the inputs with the live task's values. `asked` is the resolved `checked`."""
     changed = tasks.changed_keys(asked.task.document, live.document)
     if not changed:
         return checked
@@ -37,7 +37,7 @@ def showing(checked: Checked, asked: Desired, live: tasks.Task) -> Checked:
 
 
 def spelled(task: tasks.Task, ours: Desired) -> Properties:
-    """The arguments of a task whose sources are pinned. `ours` knows the paths that we gave."""
+    """Convert a task with pinned sources to arguments. `ours` supplies the original paths."""
     found = {}
     for key, content in tasks.local_sources(task.document).items():
         source = ours.sources.get(key, Source(_OTHER_FILES))

@@ -17,12 +17,12 @@ from pulumi_skyserve.resources.service import format1, resolve
 from pulumi_skyserve.resources.state_format import RECORD, Checked
 from pulumi_skyserve.task.document import without
 
-#: An encrypted output, for the tasks that the arguments don't spell. Usually there are none.
+#: An encrypted output for tasks that can't be rebuilt from the arguments. It is usually absent.
 TASKS = "tasks"
 COST = "cost_per_hour"
 
 _OBSERVED = {*ServiceOutputs.__dataclass_fields__, *PoolOutputs.__dataclass_fields__}
-#: These outputs are arguments too, if the record has their flag.
+#: These outputs are also arguments if the record has their flag, which means the user set them.
 _ECHOED = {"name": "named", "controller": "placed"}
 _ROLLED_OUT = "rolled_out"
 #: The fields of `Desired` that don't follow from the arguments, with their usual values.
@@ -49,7 +49,7 @@ class StoredState:
 
     @functools.cached_property
     def asked(self) -> Desired:
-        """What those inputs come to."""
+        """The result of resolving those inputs."""
         return resolve.desired(self.kind, self.checked, self._controller, validate=False)
 
     @functools.cached_property

@@ -26,16 +26,16 @@ Unknown = dict[str, tuple[tasks.Key, ...]]
 
 _VARIABLES = ("envs", "secrets")
 _OPTIONS = [field.name for field in dataclasses.fields(ServiceOptions)]
-#: Ignoring one of these ignores every way to say the same thing.
+#: Ignoring one of these also ignores the other keys that set the same thing.
 _IGNORED_WHOLE = ("replicas", "replica_policy", "workers", "ports", "triggers")
 
 
 def desired(
     kind: tasks.Kind, checked: Checked, was: address.Address | None, *, validate: bool
 ) -> Desired:
-    """`was` is the controller of the resource, if it exists already.
+    """Resolve the inputs. `was` is the resource's controller, if it exists already.
 
-    Inputs that were stored are read without `judge`, as today's rules may be stricter.
+    Stored inputs are read without `validate`, as today's rules may be stricter.
     """
     given, place = without(checked.arguments, DRIFT), checked.place
     known, unknown = split_unknown(kind, given)
@@ -131,7 +131,7 @@ def _with_consequences(unknown: Unknown, given: Properties, task: tasks.Task) ->
 def _pins(
     task: tasks.Task, given: Properties, inline_files_kib: int
 ) -> dict[tasks.Key, files_input.Pin]:
-    """A policy may have changed a path after its files were pinned. Those are scanned now."""
+    """Return the pinned files, rescanning any path that a policy changed after `check`."""
     paths = tasks.local_sources(task.document)
     stored = files_input.loads(given)
     found = {key: pin for key, pin in stored.items() if paths.get(key) == pin.source.path}
@@ -143,7 +143,7 @@ def _pins(
 def _hidden(
     kind: tasks.Kind, known: Properties, wrapped: tuple[tasks.Key, ...], task: tasks.Task
 ) -> tuple[tasks.Key, ...]:
-    """The keys of the task that hold what the user passed as a secret."""
+    """Return the keys of the task that contain what the user passed as a secret."""
     keys: set[tasks.Key] = set()
     for name, *entry in (key[:2] for key in wrapped):
         if name in _VARIABLES and isinstance(known.get(name), dict):

@@ -1,4 +1,4 @@
-"""Where the arguments of a service or pool hold secrets."""
+"""Where the arguments of a service or pool contain secrets."""
 
 import contextlib
 import json
@@ -36,7 +36,7 @@ def values(kind: tasks.Kind, checked: Checked) -> set[str]:
 
 
 def _as_task(checked: Checked) -> tasks.Document:
-    """Near enough to a task for finding its secrets, even while some arguments are unknown."""
+    """Approximate the task well enough to find its secrets, even with unknown arguments."""
     probe = checked.arguments.get("readiness_probe")
     return {**checked.arguments, "service": {"readiness_probe": probe}}
 

@@ -1,7 +1,7 @@
-"""Between a task and the arguments that spell it.
+"""Converting between a task and a resource's arguments.
 
-The inputs hold a task file's content as arguments, so that the engine sees all that is deployed.
-What has no argument, or would not survive the trip through the engine, is JSON in `other_keys`.
+The inputs contain a task file's content as arguments, so the engine sees all that is deployed. A
+key that has no argument, or whose value the engine would alter, goes as JSON in `other_keys`.
 """
 
 import json
@@ -23,7 +23,7 @@ _BY_ENTRY = ("envs", "secrets", "file_mounts")
 
 
 def split(kind: tasks.Kind, document: Document) -> tuple[Properties, Document]:
-    """The arguments that a task comes to, and the rest of it."""
+    """Split a task into arguments and the keys that can't be arguments."""
     task, keys = present(variables.typed(document)), task_keys(kind)
     service = present(as_map(task.get("service")))
     section = sections.pool_of(task) if kind == "pool" else service
@@ -54,7 +54,7 @@ def as_arguments(kind: tasks.Kind, document: Document) -> Properties:
 
 
 def join(kind: tasks.Kind, arguments: Properties) -> Document:
-    """The task that some arguments spell, as its author would have written it."""
+    """Build the task from the arguments, as its author would have written it."""
     try:
         rest = dict(json.loads(arguments.get(OTHER_KEYS, "{}")))
     except (TypeError, ValueError):
@@ -63,12 +63,12 @@ def join(kind: tasks.Kind, arguments: Properties) -> Document:
 
 
 def argument_at(key: Key) -> Key:
-    """The place among the arguments of a key of the task."""
+    """Return the argument path that corresponds to a key of the task."""
     return key[1:] if key[0] in ("service", "pool") and key[1:] else key
 
 
 def _with_one_port(section: Document, top: Document, port: int) -> tuple[Document, Document]:
-    """Name the serving port once, as `ports`, so that a change to that argument is complete."""
+    """Keep the serving port only in `ports`, so that changing that argument is enough."""
     resources = top["resources"]
     if section.get("ports") != port or resources.keys() & {"any_of", "ordered"}:
         return section, top
@@ -77,7 +77,7 @@ def _with_one_port(section: Document, top: Document, port: int) -> tuple[Documen
 
 
 def _travels(value: Any) -> bool:
-    """Pulumi drops nulls, takes names that start with `__` for its own, and rounds numbers."""
+    """Whether Pulumi keeps the value. It drops nulls, reserves `__` names and rounds numbers."""
     return all(
         leaf is not None
         and not (isinstance(leaf, int) and abs(leaf) >= INEXACT)

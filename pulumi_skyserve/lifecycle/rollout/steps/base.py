@@ -1,4 +1,4 @@
-"""What a step is, and what it is handed."""
+"""The base classes of steps, and the values that a step receives."""
 
 import abc
 import dataclasses
@@ -24,7 +24,7 @@ class Rollout:
     ctx: Context
     controller: Controller
     desired: Desired
-    #: The owner and the token for the new version's mark.
+    #: The owner and the token for the new version's annotation.
     owner: str
     token: str
     #: The service before the rollout. There is none for a create.
@@ -85,7 +85,7 @@ class Step:
 
 
 class WaitStep(Step, abc.ABC):
-    """A step that lasts until its condition holds."""
+    """A step that lasts until its condition is met."""
 
     def poll(self, rollout: Rollout, progress: Progress) -> Progress:
         """Act on a new snapshot, before the condition judges it."""

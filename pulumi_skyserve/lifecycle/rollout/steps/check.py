@@ -19,7 +19,7 @@ _DNS_SECONDS = 600
 
 @dataclasses.dataclass(frozen=True)
 class CheckHeld(Step):
-    """The first held replica takes the whole check, beside a live one. The others answer once."""
+    """Run the full check on the first held replica, against a live one. Ask the others once."""
 
     check: Check
 
@@ -76,7 +76,7 @@ class CheckEndpoint(Step):
 
 @dataclasses.dataclass(frozen=True)
 class ProbeEndpoint(Step):
-    """Send the readiness probe through the load balancer, until that has caught up."""
+    """Send the readiness probe through the load balancer, until it routes to the replicas."""
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         seen, desired, report = progress.seen, rollout.desired, rollout.ctx.report
@@ -104,13 +104,13 @@ def replica(rollout: Rollout, row: ReplicaRow) -> Target:
 
 
 def endpoint(rollout: Rollout, seen: Snapshot) -> Target | None:
-    """None for a pool, and for a service that has no replica to answer."""
+    """Return the endpoint, or None for a pool or a service with no ready replica."""
     desired = rollout.desired
     if not seen.endpoint or not seen.ready_count:
         return None
     source = desired.sources.get(_CERTIFICATE)
     path = Path(source.path).expanduser() if source else None
-    certificate = path if path and path.is_file() else None  # A change by hand may lack it.
+    certificate = path if path and path.is_file() else None  # A manual change may lack it.
     retry_seconds = min(desired.capabilities.lag_seconds, desired.timeout_seconds)
     return Target(rollout.ctx, seen.endpoint, retry_seconds, certificate)
 

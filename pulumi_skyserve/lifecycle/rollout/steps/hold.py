@@ -33,7 +33,7 @@ _PROBES_AT_ONCE = 16
 
 
 class HoldAbandonedError(SkyServeError):
-    """The version can't be tried before it takes traffic, so the rollout goes on without a hold."""
+    """The version can't be checked before it takes traffic, so the rollout drops the hold."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,14 +57,14 @@ class Hold(Step):
         held = dataclasses.replace(desired, task=task).with_options(max_unavailable=room)
         # A rolling update would end the old replicas that are over the held count.
         progress = send.version(rollout, progress, held, "blue_green")
-        # The controller never calls a held replica ready, so `WaitHeld` looks for relapses.
+        # The controller never marks a held replica ready, so `WaitHeld` watches its probes.
         goal = dataclasses.replace(progress.goal, held=self.count, must_stay_ready=False)
         return progress if progress.error else dataclasses.replace(progress, accepted=goal)
 
 
 @dataclasses.dataclass(frozen=True)
 class WaitHeld(WaitStep):
-    """Wait until the held replicas pass the user's probe and have settled, and make their room."""
+    """Wait until the held replicas pass the user's probe and settle, making room as needed."""
 
     max_unavailable: int
 
@@ -91,7 +91,7 @@ class WaitHeld(WaitStep):
         if not isinstance(outcome, Waiting):
             return outcome
         recheck = max(_FIRST_PROBES_SECONDS, (progress.waited - progress.step_began) / 20)
-        if isinstance(rollout.controller, Polled):  # Each round of probes costs it a status.
+        if isinstance(rollout.controller, Polled):  # Each round of probes costs a status request.
             recheck = 1 if any(not each.fault for each in probes.values()) else math.inf
         return dataclasses.replace(outcome, recheck_seconds=recheck)
 
@@ -99,7 +99,7 @@ class WaitHeld(WaitStep):
 def held_status(
     seen: Snapshot, goal: Goal, probed: Mapping[int, ProbeHistory], settle_seconds: float
 ) -> Outcome:
-    """The controller can't tell when a held replica is ready, so this applies its rules."""
+    """Apply the controller's readiness rules to held replicas, which it can't judge itself."""
     delay, rows, settled = (
         goal.task.probe.initial_delay_seconds,
         conditions.held_rows(seen, goal),
@@ -133,9 +133,9 @@ def held_status(
 
 
 def _already_serves(seen: Snapshot, goal: Goal) -> str | None:
-    """Why the hold is of no use, if an older replica has turned out to run the same task.
+    """Say why the hold is pointless, if an older replica turns out to run the same task.
 
-    SkyPilot puts such a replica under the hold's probe. The local controller gives the hold up.
+    SkyPilot applies the hold's probe to such a replica. The local controller abandons the hold.
     """
     if (seen.hash, seen.version) != (goal.hash, goal.version):
         return None
@@ -148,7 +148,7 @@ def _already_serves(seen: Snapshot, goal: Goal) -> str | None:
 
 
 def _require_reach(rollout: Rollout, live: Snapshot) -> None:
-    """Raise if new replicas won't be reached from here, going by those that serve now."""
+    """Raise if the serving replicas are unreachable from here, as new ones would be too."""
     rows, probe = live.serving[:_REPLICAS_TRIED], (live.stored.task or rollout.desired.task).probe
     try:
         if not rows or any(check.replica(rollout, row).answers(probe.path) for row in rows):
@@ -176,10 +176,10 @@ def _probe(rollout: Rollout, progress: Progress) -> Progress:
 
 
 def _out_of_reach(progress: Progress) -> str | None:
-    """Why the held replicas count as out of reach, if they do.
+    """Say why the held replicas count as unreachable, if they do.
 
-    A name that doesn't resolve and a proxy's error are also what a replica that is still starting
-    looks like, so they get the whole initial delay.
+    A replica that is still starting can also cause a DNS failure or a proxy error, so those are
+    tolerated for the whole initial delay.
     """
     delay = progress.goal.task.probe.initial_delay_seconds
     for number, each in () if progress.reachable else progress.probes.items():

@@ -42,7 +42,7 @@ class ShrinkPool(WaitStep):
     earlier: Stored | None = None
 
     def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
-        """Not if the task would replace no worker."""
+        """Skip the step if the task would replace no worker."""
         live, task = progress.seen, rollout.desired.task
         mixed = any(row.version != live.version for row in live.replicas if row.live)
         return mixed or not effects.same_replicas(live.stored.task or task, task)
@@ -71,7 +71,7 @@ class RegrowPool(Step):
 
 
 def end_old_replicas(rollout: Rollout, progress: Progress, max_unavailable: int) -> None:
-    """Do it only where the controller doesn't, and never for a version that has failed."""
+    """End old replicas to make room, unless the controller does so or the version has failed."""
     seen, goal = progress.seen, progress.goal
     if seen.makes_room or not old_rows(seen, goal) or conditions.failure(seen, goal):
         return

@@ -76,7 +76,7 @@ def can_resume(live: Snapshot, task: tasks.Task) -> bool:
 
 
 def release_after(first: First, settled: bool = False) -> Update:
-    """The update that ends the hold of a rollout that would have begun with `first`."""
+    """Return the update that releases a hold, for a rollout that began as `first`."""
     return Update(first.mode if isinstance(first, Update) else "rolling", settled=settled)
 
 
@@ -99,10 +99,10 @@ def version(
     had = conditions.wanted_count(live, live.stored.task or task)
     if progress.accepted and progress.goal.held:
         had, earlier = progress.goal.had or 0, live.stored
-        if desired.keeps_replicas:  # The controller has the files, and a check may alter ours.
+        if desired.keeps_replicas:  # Reuse the controller's files, as a check may alter ours.
             kept = {k: dataclasses.replace(s, at_hand=False) for k, s in desired.sources.items()}
             desired = dataclasses.replace(desired, sources=kept)
-    elif earlier is None and not desired.files_at_hand:  # As with `ignore_changes` on them.
+    elif earlier is None and not desired.files_at_hand:  # Such as files in `ignore_changes`.
         earlier = live.stored
     sent, error = submit.submission(desired, rollout.owner, rollout.token, earlier), None
     try:
@@ -111,7 +111,7 @@ def version(
         number = _read(rollout, live).version
         if number == live.version:
             raise
-        if not rollout.is_rollback:  # A rollback is still worth seeing through.
+        if not rollout.is_rollback:  # A rollback should go on despite the error.
             error = RolloutError(f"{fault}\n{_STUCK_AUTOSCALER}")
     goal = Goal(live.hash, number, task, must_stay_ready, conditions.unhealthy(live), had)
     replaced = progress.replaced or live.stored

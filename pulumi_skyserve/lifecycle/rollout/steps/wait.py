@@ -35,14 +35,14 @@ class WaitReady(WaitStep):
         if left <= 0:
             return outcome
         stage = "draining" if outcome.draining else "settling"
-        # A relapse may last for no more than one round of probes.
+        # A replica may be unready for only one round of probes, so check twice in each.
         recheck = min(left, progress.goal.task.probe.interval_seconds / 2)
         return Waiting(f"{outcome.text}, {stage}", recheck_seconds=recheck, can_time_out=False)
 
 
 @dataclasses.dataclass(frozen=True)
 class WaitAddress(WaitStep):
-    """Wait for a while until an API server gives the endpoint. The lack of one is no failure."""
+    """Wait a limited time for an API server to report the endpoint, then go on regardless."""
 
     def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
         seen = progress.seen

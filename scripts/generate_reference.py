@@ -1,4 +1,4 @@
-"""The parts of the manual that are made from the schema and from the controllers' abilities."""
+"""The parts of the manual that are made from the schema and from the controllers' capabilities."""
 
 import json
 import re

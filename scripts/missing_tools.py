@@ -1,6 +1,6 @@
 """Name the programs that the slower tests need and this machine lacks.
 
-With `--packages`, print the Debian packages that hold them.
+With `--packages`, print the Debian packages that provide them.
 """
 
 import os

@@ -15,7 +15,7 @@ from pulumi_skyserve.metrics import settings
 from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.task.document import present
 
-#: In `NAME=URL` either side may hold an equals sign, so the split is made before the scheme.
+#: In `NAME=URL` either side may have an equals sign, so the split is made before the scheme.
 _SOURCE_SEPARATOR = re.compile(r"=(?=https?://)", re.IGNORECASE)
 
 
@@ -64,7 +64,7 @@ def exporter(
     price_catalog: str | None,
 ) -> None:
     """Serve Prometheus metrics, in the foreground."""
-    from pulumi_skyserve.metrics import server  # The other verbs don't need an HTTP server.
+    from pulumi_skyserve.metrics import server  # Other commands need no HTTP server.
 
     host, port = _host_and_port(listen)
     watched = [scope.subject(name) for name in services] or scope.of_stack()

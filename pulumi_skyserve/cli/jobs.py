@@ -45,7 +45,7 @@ def submit(pool: str, command: tuple[str, ...], scope: lookup.Scope) -> None:
     if subject.require().kind != "pool":
         raise SkyServeError(f"{pool!r} is a service. Only a pool runs jobs.")
     argv = ["bash", "-c", command[0]] if len(command) == 1 else list(command)
-    # Only the program's name is listed: its arguments may hold a secret.
+    # The job is named after the program alone, since its arguments may contain a secret.
     program = next((word for word in command[0].split() if "=" not in word), "job")
     added = queue.add(program[:40], _user(), resources=pool, metadata={"pool": pool})
     queue.queue(added, _SOURCE.format(argv=argv), pool)

@@ -1,4 +1,4 @@
-"""From a name, `--controller` and `--stack`, to a service and the controller that runs it."""
+"""Finds a service and the controller that runs it, from a name, `--controller` and `--stack`."""
 
 import dataclasses
 import functools
@@ -32,11 +32,11 @@ _stack_option = click.option(
 
 @dataclasses.dataclass(frozen=True)
 class ServiceRef:
-    """What a verb acts on. It need not exist."""
+    """The service or pool that a command acts on. It need not exist."""
 
     name: str
     address: address.Address
-    #: Somebody chose the controller.
+    #: Whether the user named the controller, rather than getting the default.
     placed: bool
     stack: stacks.Stack | None = None
     recorded: stacks.Recorded | None = None
@@ -47,14 +47,14 @@ class ServiceRef:
 
     @property
     def config(self) -> Mapping[str, str]:
-        """The stack's settings. A resource has stored those that it was deployed with."""
+        """The stack's settings. For a deployed resource, those that it was deployed with."""
         if self.recorded:
             return as_map(as_map(self.recorded.outputs.get("place")).get("config"))
         return self.stack.config if self.stack else {}
 
     @property
     def workspace(self) -> str:
-        """Where the stack would create it."""
+        """The workspace in which the stack would create the service."""
         if self.recorded:
             return self.recorded.workspace
         return self.config.get("workspace", "")
@@ -93,14 +93,14 @@ class ServiceRef:
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
-    """Where a verb looks."""
+    """Where a command looks for services."""
 
     #: What `--controller` gave. It wins over the stack, which wins over the environment.
     controller: str | None
     stack: stacks.Stack | None
 
     def subject(self, word: str, kind: tasks.Kind = "service") -> ServiceRef:
-        """`kind` picks the controller of a name that the stack's state lacks."""
+        """Resolve a name. `kind` picks the controller if the name isn't in the stack's state."""
         return self._subject(word, kind, self.stack.find(word) if self.stack else None)
 
     def of_stack(self) -> list[ServiceRef]:
@@ -115,7 +115,7 @@ class Scope:
     def _address(
         self, kind: tasks.Kind, recorded: stacks.Recorded | None
     ) -> address.Address | None:
-        """None if nothing names a controller."""
+        """The controller's address, or None if nothing names one."""
         text = self.controller
         if not text and recorded:
             text = recorded.outputs["controller"]
@@ -127,13 +127,13 @@ class Scope:
 
 
 def scope_options(verb: Callable[..., None]) -> Callable[..., None]:
-    """Give a verb `--controller` and `--stack`, which it gets as one argument, `scope`."""
+    """Give a command `--controller` and `--stack`, which it gets as one argument, `scope`."""
 
     @_stack_option
     @common.controller_option
     @functools.wraps(verb)
     def scoped(controller: str | None, stack: str | None, **arguments: Any) -> None:
-        if stack == "":  # As from a variable that isn't set. Pulumi would take the selected one.
+        if stack == "":  # An unset variable gives this, and Pulumi would use the selected stack.
             raise click.UsageError("--stack needs a stack's name.")
         verb(scope=Scope(controller, stacks.Stack(stack) if stack else None), **arguments)
 

@@ -15,10 +15,10 @@ from pulumi_skyserve.pricing import money
 from pulumi_skyserve.pricing.money import Span
 from pulumi_skyserve.task.errors import printable
 
-#: GitHub takes 65,536 characters in a comment, and a comment may hold two stacks.
+#: GitHub allows 65,536 characters in a comment, and one comment may cover two stacks.
 _MOST_CHARACTERS = 30_000
 _MOST_DETAIL = 6_000
-#: The steps that say what happens to a resource. Those of a refresh and within a replacement don't.
+#: The steps that say what happens to a resource. A refresh's and a replacement's inner steps don't.
 _ACTIONS = ("replace", "delete", "create", "import", "update", "same")
 _OUTAGE = re.compile(r"(possible )?outage: .*")
 _NEW_ENDPOINT = re.compile(r"the (endpoint|pool's name) changes: .*")
@@ -32,7 +32,7 @@ class State(msgspec.Struct, rename="camel"):
     inputs: dict[str, Any] = {}
     outputs: dict[str, Any] = {}
     retain_on_delete: bool = False
-    #: In a `replace` step, the engine has deleted it before it creates the new one.
+    #: In a `replace` step, whether the engine deletes the old resource before it creates the new.
     pending_replacement: bool = False
 
 
@@ -54,7 +54,7 @@ class Diagnostic(msgspec.Struct):
 
 
 class Preview(msgspec.Struct, rename="camel"):
-    """What is read of `pulumi preview --json`."""
+    """The parts of `pulumi preview --json` that we read."""
 
     steps: list[Step] = []
     diagnostics: list[Diagnostic] = []
@@ -87,7 +87,7 @@ def of(preview: Preview) -> str:
 
 
 def _rows(steps: Iterable[Step]) -> list[_Row]:
-    """A resource's last step counts. An import, or what a refresh found, can come before it."""
+    """One row for each resource, from its last step. An import or a refresh can precede that."""
     counted = [step for step in steps if step.op in _ACTIONS]
     imported = {step.urn for step in counted if step.op == "import"}
     last = {step.urn: step for step in counted}.values()
@@ -114,13 +114,13 @@ def _row(step: Step, is_imported: bool) -> _Row:
 
 
 def _estimate(state: State | None, old: State | None) -> Estimate | None:
-    """A resource that names no controller stays on the one that it has."""
+    """Estimate a resource. If it names no controller, it stays on its current one."""
     placed = {"controller": old.outputs.get("controller")} if old else {}
     return estimates.estimate(state.type, placed | state.inputs) if state else None
 
 
 def _outages(diagnostics: Iterable[Diagnostic], rows: Iterable[_Row]) -> Iterator[str]:
-    """The provider isn't told of every delete, so the engine's steps are read too."""
+    """List outages. The provider isn't told of every delete, so the engine's steps are read too."""
     found = _warnings(diagnostics, _OUTAGE)
     warned = {urn for urn, _ in found}
     found += [(r.urn, f"outage: {r.outage}") for r in rows if r.outage and r.urn not in warned]
@@ -128,7 +128,7 @@ def _outages(diagnostics: Iterable[Diagnostic], rows: Iterable[_Row]) -> Iterato
 
 
 def _to_review(diagnostics: list[Diagnostic], rows: Iterable[_Row]) -> Iterator[str]:
-    """What the table doesn't show, and clients of a service must know."""
+    """List the changes that the table doesn't show, but that a service's clients must know of."""
     found = _warnings(diagnostics, _NEW_ENDPOINT)
     found += [(each.urn, line[1]) for each in diagnostics for line in _SECRET.finditer(each.text)]
     differs = "the import also deploys the program, which differs from what is live"

@@ -27,7 +27,7 @@ _SECONDS = 60
 class Recorded:
     """A service or pool in a stack's state."""
 
-    #: Its name in the program.
+    #: The resource's name in the Pulumi program.
     resource: str
     kind: tasks.Kind
     outputs: Mapping[str, Any] = dataclasses.field(repr=False)
@@ -49,7 +49,7 @@ class Stack:
 
     @functools.cached_property
     def recorded(self) -> list[Recorded]:
-        """The state needs its key only if a name, a controller or a workspace is a secret."""
+        """The stack's services. Secrets are decrypted only for a name, controller or workspace."""
         found = _services(self._resources)
         if any(_is_sealed(each.outputs) for each in found):
             found = _services(self._export("--show-secrets"))
@@ -69,7 +69,7 @@ class Stack:
         return found
 
     def find(self, word: str) -> Recorded | None:
-        """The resource of this name or, failing that, the one whose service has it."""
+        """The resource with this name or, failing that, the one whose service has this name."""
         found = [each for each in self.recorded if each.resource == word]
         by_service = [each for each in self.recorded if each.name == word]
         if len(found) != 1:
@@ -83,7 +83,7 @@ class Stack:
         return found[0] if found else None
 
     def owns(self, owner: str) -> bool:
-        """Whether a mark's owner is a resource of this stack. An empty state names no project."""
+        """Whether an annotation's owner is in this stack. An empty state names no project."""
         if not self._resources:
             return f"/{self.name.rpartition('/')[2]}/" in owner
         stack, project = self._resources[0]["urn"].removeprefix("urn:pulumi:").split("::")[:2]
@@ -119,7 +119,7 @@ class Stack:
 
 
 def _services(resources: list[dict[str, Any]]) -> list[Recorded]:
-    """A resource that awaits its delete has a successor, or has left the program."""
+    """The services and pools, except those pending deletion: replaced, or gone from the program."""
     found = []
     for resource in resources:
         outputs = _opened(as_map(resource.get("outputs")))
@@ -130,7 +130,7 @@ def _services(resources: list[dict[str, Any]]) -> list[Recorded]:
 
 
 def _opened(outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """An export with `--show-secrets` has each secret as JSON text inside a map."""
+    """Unwrap the secrets, which `--show-secrets` exports as JSON text inside a map."""
     opened = dict(outputs)
     for name, value in outputs.items():
         with contextlib.suppress(KeyError):

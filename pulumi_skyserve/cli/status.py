@@ -1,4 +1,4 @@
-"""`status`."""
+"""The `status` command."""
 
 import dataclasses
 import time
@@ -39,7 +39,7 @@ class _Entry:
 @lookup.scope_options
 def status(name: str | None, as_json: bool, scope: lookup.Scope) -> None:
     """List services and pools, or show one with its replicas."""
-    if as_json:  # For a program, a name that isn't there is an empty list.
+    if as_json:  # In JSON, an unknown name gives an empty list, not an error.
         terminal.print_json([_as_json(entry) for entry in _entries(scope, name)])
     elif name is not None:
         subject = scope.subject(name)
@@ -118,7 +118,7 @@ def _print_replicas(entry: _Entry) -> None:
     if seen.rollout_error:
         click.echo(f"\nVersion {seen.version} was given up: {printable(seen.rollout_error)}")
     failed = [row for row in seen.replicas if row.failed and row.status != statuses.FAILED_CLEANUP]
-    if failed:  # It comes last, as SkyPilot can take seconds to give a log.
+    if failed:  # The log is printed last, as SkyPilot can take seconds to return it.
         ctx = Context(terminal.Lines())
         tail = watching.log_tail(ctx, entry.subject.controller, seen, failed[-1])
         click.echo("\n".join(map(printable, tail.split("\n"))))

@@ -19,7 +19,7 @@ _OBJECT_START = re.compile(r'\{\s*"')
 @click.command()
 def summary() -> None:
     """Turn `pulumi preview --json`, read from stdin, into Markdown for a pull request."""
-    from pulumi_skyserve.cli import markdown  # It loads much that the other verbs don't need.
+    from pulumi_skyserve.cli import markdown  # It loads much that other commands don't need.
 
     data = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
@@ -38,7 +38,7 @@ def summary() -> None:
 
 
 def _json_objects(data: bytes) -> Iterator[object]:
-    """Skip the text around them, such as Pulumi's stderr or a wrapper's banner."""
+    """Yield JSON objects, skipping other text such as Pulumi's stderr or a wrapper's banner."""
     with contextlib.suppress(UnicodeError):
         text, end = decode(data)[0], 0
         while start := _OBJECT_START.search(text, end):

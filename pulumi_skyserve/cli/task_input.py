@@ -1,4 +1,4 @@
-"""A task file, with the variables that `--env`, `--secret` and `--env-file` lay over it."""
+"""Reads a task file, and applies the variables from `--env`, `--secret` and `--env-file`."""
 
 import dataclasses
 import functools
@@ -95,7 +95,7 @@ def _variables(flag: str, words: Sequence[str]) -> dict[str, str]:
     for position, word in enumerate(words, 1):
         name, equals, value = word.partition("=")
         if not equals and name not in os.environ:
-            # A secret's bare word may be its value, typed in the wrong place.
+            # A bare word after --secret may be the value itself, so the error doesn't quote it.
             which = f"{flag} number {position}" if flag == "--secret" else f"{flag} {name}"
             raise SkyServeError(f"{which} names no variable of your environment. Use NAME=VALUE.")
         found[name] = value if equals else os.environ[name]

@@ -49,7 +49,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 @contextlib.contextmanager
 def waiting(timeout: float | None = None) -> Iterator[Context]:
-    """A context that waits out blips. It reports to stderr, so that stdout holds only results."""
+    """A context that retries transient errors. It reports to stderr, so stdout has only results."""
     with _live() if sys.stderr.isatty() else contextlib.nullcontext(Lines()) as reporter:
         ctx = Context(reporter)
         with watching.with_retries(ctx, timeout):

@@ -1,4 +1,4 @@
-"""`get`, and the verbs that make a version: `apply`, `scale` and `restart`. They wait for it."""
+"""`get`, and the commands that make a version and wait for it: `apply`, `scale` and `restart`."""
 
 import dataclasses
 import uuid
@@ -82,7 +82,7 @@ def apply(
         max_unavailable=max_unavailable,
     )
     if not live_task.hides_anything(written.document):
-        written.parse()  # A mistake in the file needs no controller to be told.
+        written.parse()  # Report a mistake in the file before contacting a controller.
     with terminal.waiting(timeout) as ctx:
         live = subject.find(kind)
         with ctx.redacting(live.stored.secret_values if live else ()) as quiet:
@@ -134,7 +134,7 @@ def restart(name: str, max_unavailable: int, timeout: float | None, scope: looku
 
 def _task_to_apply(written: task_input.UncheckedTask, live: Snapshot | None) -> tasks.Task:
     if live and live.stored.task and live_task.is_unedited(written.document, live):
-        return live.stored.task  # Its variables are filled in already, and must not be again.
+        return live.stored.task  # Its variables are substituted already; don't do that twice.
     try:
         document, warnings = live_task.restored(written.document, live)
     except Problem as problem:

@@ -1,4 +1,4 @@
-"""Taking a terminal's colour codes out of what a controller prints."""
+"""Removes terminal colour codes from what a controller prints."""
 
 import re
 

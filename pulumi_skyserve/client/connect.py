@@ -1,4 +1,4 @@
-"""From an address to a controller. Each transport is imported only when it is used."""
+"""Returns the controller for an address. Each transport is imported only when it is used."""
 
 import atexit
 import os

@@ -1,4 +1,4 @@
-"""What a call to a controller can raise. No message holds a secret."""
+"""The errors that a call to a controller can raise. No message contains a secret."""
 
 from pulumi_skyserve.errors import SkyServeError
 
@@ -24,16 +24,16 @@ class HalfAppliedError(ControllerError):
 
 
 class TransientError(UnreachableError):
-    """A failure that may pass. If the call was read at all, that has happened by now."""
+    """A failure that may clear up. If the server read the call at all, it has done so by now."""
 
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
-        #: The seconds for which the server asked to be left alone.
+        #: How many seconds the server asked us to wait before the next attempt.
         self.retry_after = retry_after
 
 
 class UnreadError(TransientError):
-    """The call is known not to have been read."""
+    """The server is known not to have read the call, so it is safe to send again."""
 
 
 class SilenceError(TransientError):
@@ -45,11 +45,11 @@ class OutcomeUnknownError(UnreachableError):
 
 
 class RefusedError(ControllerError):
-    """The controller said no, and changed nothing."""
+    """The controller rejected the call, and changed nothing."""
 
 
 class NoWorkspaceError(RefusedError):
-    """An API server wants a workspace to be named, or another one."""
+    """An API server needs the call to name a workspace, or a different one."""
 
 
 class UnsupportedError(RefusedError):

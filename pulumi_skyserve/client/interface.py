@@ -1,4 +1,4 @@
-"""The interface of every controller, and a small one for each ability that only some have."""
+"""The interface of every controller, and a small one for each optional capability."""
 
 import abc
 import inspect
@@ -18,12 +18,12 @@ from pulumi_skyserve.model.submission import Mode, Submission
 class Controller(abc.ABC):
     """A SkyServe controller.
 
-    Making one contacts nothing. Many threads share one. Failures are `ControllerError`s that
-    name the address. Blips are waited out as `retrying` describes, and no change is made twice.
+    The constructor makes no connection, and threads can share one. Failures are `ControllerError`s
+    that name the address. `retrying` handles transient errors, and no change is made twice.
     """
 
     def __init_subclass__(cls) -> None:
-        """Every public method of every transport is redacted here, so that none can forget it."""
+        """Wrap each public method of a transport in redaction, so that none can forget it."""
         for name, method in list(vars(cls).items()):
             if inspect.isfunction(method) and not name.startswith("_"):
                 wrap = redacting.logs if name == "logs" else redacting.call
@@ -35,7 +35,7 @@ class Controller(abc.ABC):
 
     @abc.abstractmethod
     def identity(self) -> str | None:
-        """Something that tells this controller from a later one at the same address, if any."""
+        """An id that differs for a later controller at the same address, if there is one."""
 
     @abc.abstractmethod
     def status(
@@ -43,24 +43,24 @@ class Controller(abc.ABC):
     ) -> list[Snapshot]:
         """The services or pools with exactly these names; all of them for None, none for `[]`.
 
-        A name is left out only when the controller is sure that it has no such thing of this
-        kind. A `timeout` bounds the whole call, which then waits out no outage.
+        A name is left out only when the controller is sure that it has no such thing of this kind.
+        A `timeout` limits the whole call, which then doesn't wait for an outage to end.
         """
 
     def find(self, name: str, kind: tasks.Kind) -> Snapshot | None:
-        """Unlike `status`, this raises if its replicas are unknown."""
+        """One service or pool. Unlike `status`, this raises if its replicas are unknown."""
         return next(map(status.with_replicas, self.status(kind, [name])), None)
 
     def why_empty(self, kind: tasks.Kind) -> str:
-        """A caution, if the last `status` was empty because no controller of this kind runs."""
+        """A warning, if the last `status` was empty because no controller of this kind runs."""
         return ""
 
     def forgets_versions(self) -> bool:
-        """Whether it is known to mishandle an updated service once it has had to restart it."""
+        """Whether the controller is known to break an updated service when it restarts it."""
         return False
 
     def default_workspace(self) -> str:
-        """Where a new service goes if nobody says. It is empty if that is unknown, or nowhere."""
+        """The workspace for a new service that names none. Empty if unknown or unsupported."""
         return ""
 
     def validate(self, submission: Submission) -> None:  # noqa: B027 - only an API server can tell
@@ -109,24 +109,24 @@ class Controller(abc.ABC):
         """Pause until the service may differ from `seen`, for `seconds` at most."""
         time.sleep(max(0, seconds))
 
-    def close(self) -> None:  # noqa: B027 - not every transport holds something open
+    def close(self) -> None:  # noqa: B027 - not every transport keeps something open
         """Release connections and child processes."""
 
 
 class Polled(abc.ABC):
-    """A controller that announces no change, and whose every status is a burden to it."""
+    """A controller that must be polled for changes, and for which each status is expensive."""
 
     @abc.abstractmethod
     def poll(self, name: str, kind: tasks.Kind, within: float) -> Snapshot | None:
-        """As `find`, with the next request that anyone makes, or else after `within` seconds."""
+        """Like `find`, but wait up to `within` seconds to share another caller's request."""
 
 
 class AnnotationRewriter(abc.ABC):
-    """A controller that can change a service's mark without making a version."""
+    """A controller that can change a service's ownership annotation without a new version."""
 
     @abc.abstractmethod
     def rewrite_annotation(self, live: Snapshot, annotation: Annotation) -> None:
-        """Replace the mark and nothing else."""
+        """Replace the annotation and nothing else."""
 
 
 class MetricsSource(abc.ABC):

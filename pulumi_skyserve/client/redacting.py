@@ -1,4 +1,4 @@
-"""The one place where a controller's errors lose their secrets, and the one where its logs do."""
+"""Removes secrets from a controller's errors and logs, for every transport."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from pulumi_skyserve.redaction.redactor import Redactor
 
 
 def call(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a method, so that its errors hold no secret of a snapshot or submission given to it."""
+    """Wrap a method, so that its errors show no secret of a snapshot or submission given to it."""
 
     @functools.wraps(method)
     def redacted(*args: Any, **kwargs: Any) -> Any:
@@ -39,14 +39,14 @@ def logs(method: Callable[..., Iterator[str]]) -> Callable[..., Iterator[str]]:
 
 @contextlib.contextmanager
 def errors_about(*subjects: object) -> Iterator[None]:
-    """A controller's errors can quote tasks and logs, so take the subjects' secrets out of them."""
+    """Remove the subjects' secrets from a controller's errors, which can quote tasks and logs."""
     try:
         yield
     except ControllerError as error:
-        from pulumi_skyserve.client.skypilot import remote  # A run with no error needs none of it.
+        from pulumi_skyserve.client.skypilot import remote  # Only an error needs this import.
 
         known = [each.stored if isinstance(each, Snapshot) else each for each in subjects]
-        # One redactor takes them all, since one secret can be a part of another.
+        # One redactor handles all the secrets, since one secret can be part of another.
         secrets = [each.secret_values for each in known if isinstance(each, Stored | Submission)]
         text = remote.without_archives(colours.plain(str(error)))
         error.args = (Redactor(set().union(*secrets)).text(text),)

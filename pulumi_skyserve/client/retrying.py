@@ -1,7 +1,7 @@
-"""Waiting out a blip, in one way for every transport.
+"""Retries calls after transient errors, in the same way for every transport.
 
-Controllers are shared between operations, so an operation states its own `Patience` around its
-calls, with `patiently`. A call outside of one is tried again for a moment only.
+Operations share controllers, so each operation sets its own `RetryPolicy` around its calls, using
+`with_retries`. A call that has no policy is retried only briefly.
 """
 
 import contextlib
@@ -20,9 +20,9 @@ Result = TypeVar("Result")
 
 #: How long one attempt at a call may take.
 CALL_TIMEOUT = 60.0
-#: Every call is tried again for this long, however little patience there is.
+#: Every call is retried for at least this long, whatever the retry policy says.
 _BRIEF_SECONDS = 2.0
-#: A change whose link was cut may take this long to show on the controller.
+#: A change whose connection was lost may take this long to show on the controller.
 _ARRIVAL_SECONDS = 5.0
 #: A cancellation is noticed within this time.
 TICK_SECONDS = 0.5
@@ -35,11 +35,11 @@ class RetryPolicy:
 
     seconds: float = 0
     show: Callable[[str], None] = lambda text: None
-    #: It raises if the run is cancelled.
+    #: This function raises if the run has been cancelled.
     check_cancelled: Callable[[], None] = lambda: None
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
-    #: When the outage began, until a call gets through. All the calls that meet one outage share
+    #: When the current outage began; a successful call resets it. All calls during one outage share
     #: `seconds`, so the clean-up after a failure doesn't wait all over again.
     failing_since: float | None = None
 
@@ -56,7 +56,7 @@ _policy: contextvars.ContextVar[RetryPolicy] = contextvars.ContextVar("patience"
 
 @contextlib.contextmanager
 def with_retries(policy: RetryPolicy) -> Iterator[None]:
-    """Give this patience to the calls that this thread makes within."""
+    """Apply this retry policy to the calls that this thread makes inside the block."""
     token = _policy.set(policy)
     try:
         yield
@@ -69,16 +69,16 @@ def current() -> RetryPolicy:
 
 
 class Link:
-    """The way to one address. Only an address that has answered is waited for."""
+    """Retries the calls to one address. It waits out an outage only if the address has answered."""
 
     def __init__(self) -> None:
         self.answered = False
 
     def repeat(self, call: Callable[[float], Result], timeout: float | None = None) -> Result:
-        """Make a call that is harmless to repeat, until it gets through.
+        """Retry a call that is safe to repeat, until it succeeds.
 
-        Each attempt is told how long it may take. A `timeout` bounds all the attempts together,
-        and such a call waits out no outage.
+        Each attempt is told how long it may take. A `timeout` limits all the attempts together, and
+        such a call doesn't wait for an outage to end.
         """
         policy = current()
         if timeout is not None:
@@ -99,7 +99,7 @@ class Link:
     def send_once(
         self, send: Callable[[float], Result], trace: Callable[[], Result | None], look_for: str
     ) -> Result:
-        """Make a change, and send it again only when it is known not to have been read.
+        """Make a change, and resend it only if the server is known not to have read it.
 
         After an attempt that may have been read, `trace` asks the controller. It returns the
         change's result, or None if the change has not arrived, and raises if it can't tell.
@@ -141,7 +141,7 @@ def unknown(cause: str, look_for: str) -> errors.OutcomeUnknownError:
 
 
 class _Wait:
-    """The account of one call's attempts."""
+    """Tracks one call's attempts, shows the wait and decides when to give up."""
 
     def __init__(self, link: Link, policy: RetryPolicy, timeout: float | None) -> None:
         self._link, self._policy, self._timeout = link, policy, timeout

@@ -1,4 +1,4 @@
-"""From a status record, as any transport gives it, to a `Snapshot`."""
+"""Converts a status record, from any transport, to a `Snapshot`."""
 
 import contextlib
 import dataclasses
@@ -11,14 +11,14 @@ from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 
-#: The keys of a record that can hold the mark.
+#: The keys of a record that can contain the ownership annotation.
 _STORED_TEXTS = ("note", "entrypoint", "yaml_content")
 
 
 def snapshot(
     record: Mapping[str, Any], kind: tasks.Kind, host: str, load_stored: Callable[[], Stored]
 ) -> Snapshot:
-    """Unknown keys are ignored, and unknown statuses kept as text.
+    """Build a snapshot. Unknown keys are ignored, and unknown statuses are kept as text.
 
     `host` is where the load balancer can be reached, in the form that a URL takes.
     """
@@ -54,7 +54,7 @@ def snapshot(
 
 
 def with_replicas(seen: Snapshot) -> Snapshot:
-    """Raise if its replicas are unknown, unless all that is left to see is the service's end."""
+    """Raise if the service's replicas are unknown, unless it is shutting down anyway."""
     if seen.replicas_unknown and seen.status != statuses.SHUTTING_DOWN:
         raise ControllerError(
             f"The replicas of {seen.name!r} are unknown: SkyPilot failed to read them, and gave a "
@@ -65,7 +65,7 @@ def with_replicas(seen: Snapshot) -> Snapshot:
 
 
 def _has_failed(record: Mapping[str, Any]) -> bool:
-    """From 0.14.3, a record that can't be built comes with no rows, no target and no workspace."""
+    """From 0.14.3, a record that SkyPilot fails to build has no rows, target or workspace."""
     is_bare = "workspace" not in record and record.get("target_num_replicas") is None
     return is_bare and "serve_version" in record
 
@@ -92,12 +92,12 @@ def _row(row: Any) -> ReplicaRow:
 
 
 def _redacted(seen: Snapshot) -> Snapshot:
-    """Every transport's status details pass through here. The task is parsed only if need be."""
+    """Redact the status details, for every transport. The task is parsed only if there are any."""
     if not seen.rollout_error and not any(row.detail for row in seen.replicas):
         return seen
 
     def redact(text: str) -> str:
-        with contextlib.suppress(ControllerError):  # With its secrets unknown, no text is safe.
+        with contextlib.suppress(ControllerError):  # If the secrets are unknown, show no text.
             return seen.stored.redactor.text(text)
         return ""
 

@@ -1,4 +1,4 @@
-"""How a fault in a task is put into words."""
+"""Builds the error messages for a faulty task."""
 
 import difflib
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pulumi_skyserve.errors import SkyServeError
 
 MOST_PROBLEMS = 4
-#: What stands between two problems in an error.
+#: The separator between two problems in one error.
 ALSO = " Also, "
 _LONGEST_NAME = 80
 _SENSITIVE_MAPS = ("envs", "secrets", "headers")
@@ -41,7 +41,7 @@ def spell(key: tuple[str, ...]) -> str:
     """A key in dotted form."""
     names = []
     for parent, name in zip(("", *key), key, strict=False):
-        # A slip such as `TOKEN=abc` or `TOKEN:abc` makes a value part of a name.
+        # A typo such as `TOKEN=abc` or `TOKEN:abc` puts a value in the name, so cut it off.
         end = re.search(r"[=:\s]" if parent in _SENSITIVE_MAPS else "=", name)
         shown = name[: min(end.end() if end else len(name), _LONGEST_NAME)]
         names.append(printable(shown) + ("" if shown == name else "..."))

@@ -1,4 +1,4 @@
-"""Laying a resource's arguments over its task file."""
+"""Merges a resource's arguments into its task file."""
 
 import contextlib
 from collections.abc import Mapping
@@ -78,7 +78,7 @@ def _check(task: Document, given: Document, kind: Kind) -> None:
 
 
 def _merge_variables(task: Document, given: Document) -> None:
-    """An argument also fills a null of the same name in the other section, by displacing it."""
+    """Merge `envs` and `secrets`. An argument also removes a null of its name from the other."""
     for section, other in (("envs", "secrets"), ("secrets", "envs")):
         if section not in given:
             continue

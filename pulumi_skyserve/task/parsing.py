@@ -1,4 +1,4 @@
-"""From a document that a user wrote to a checked task."""
+"""Turns a document that a user wrote into a checked task."""
 
 from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.task import variables
@@ -14,7 +14,7 @@ _MAPS = ("service", "pool", "resources", "envs", "file_mounts")
 def parse(document: Document, origin: str = "task", *, partial: bool = False) -> Task:
     """Check a document, fill in its variables and bring it to normal form.
 
-    `partial` says that some arguments aren't known yet, so nothing may fail for want of them.
+    `partial` says that some arguments aren't known yet, so a missing value is not an error.
     """
     from pulumi_skyserve.task.validation import (
         explain,  # Reading a status shouldn't pay to load pydantic.
@@ -40,7 +40,7 @@ def parse(document: Document, origin: str = "task", *, partial: bool = False) ->
 
 
 def from_stored(document: Document) -> Task:
-    """A task read back from a controller or from the state. Nothing is substituted or judged."""
+    """A task read back from a controller or from the state. Nothing is substituted or validated."""
     try:
         if not isinstance(stored := plain(document), dict):
             raise Problem((), "must be a map.")

@@ -23,5 +23,5 @@ def test_unknown_keys_are_ignored_and_absent_ones_are_empty():
 @pytest.mark.parametrize(
     "damaged", [None, "text", [], {"owner": "me", "paths": [1]}, {"owner": "me", "hidden": 3}]
 )
-def test_a_damaged_mark_is_empty(damaged):
+def test_a_damaged_annotation_is_empty(damaged):
     assert Annotation.from_json(damaged) == Annotation()

@@ -40,7 +40,7 @@ def plain(controller, name):
     return live if live.stored.task.document == sent.task.document else roll(controller, name, sent)
 
 
-def test_a_mark_is_rewritten_in_place(controller, name):
+def test_an_annotation_is_rewritten_in_place(controller, name):
     before = healthy(controller, name)
     annotation = dataclasses.replace(before.stored.annotation, owner="another", token="token-2")
     assert isinstance(controller, AnnotationRewriter) == controller.capabilities.rewrites_annotation

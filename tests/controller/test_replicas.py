@@ -190,7 +190,7 @@ def test_triggers_replace_replicas_and_a_policy_replaces_the_service(engine):
         traffic.get(first["endpoint"])
 
 
-def test_logs_are_bounded_on_disk_and_hold_no_secret(engine, local, home):
+def test_logs_are_bounded_on_disk_and_contain_no_secret(engine, local, home):
     flood = "yes 0123456789012345678901234567890123456789 | head -c 30000000"
     split = 'printf %s "${KEY:0:4}"; sleep 0.2; echo "${KEY:4}"'
     engine.up(**QUICK, setup=f"{flood}; echo; {split}", secrets={"KEY": "hunter2-hunter2"})

@@ -76,7 +76,7 @@ def test_the_balancer_has_priority_where_it_may_and_a_daemon_that_it_starts_does
     assert os.getpriority(os.PRIO_PROCESS, running.pid) == usual
 
 
-def test_a_stuck_daemon_holds_up_no_request(engine, home):
+def test_a_stuck_daemon_delays_no_request(engine, home):
     made, daemon = engine.up(**QUICK), launcher.describe(home).pid
 
     os.kill(daemon, signal.SIGSTOP)
@@ -207,7 +207,7 @@ def test_a_damaged_service_is_reported_and_stops_no_other(engine, local, home, t
     assert seen.status == "CONTROLLER_FAILED"
     assert words in seen.rollout_error
     assert traffic.get(good)["replica"] == 1
-    if what == "row":  # Its mark is lost with it, so no stack can say that it is its own.
+    if what == "row":  # Its annotation is lost with it, so no stack can claim the service.
         machine.command("down", "bad")
     engine.refresh()
     assert engine.up(**program)["ready_replicas"] == 1

@@ -107,7 +107,7 @@ def test_a_symlink_loop_is_refused(app, target):
 
 
 @pytest.mark.parametrize("limit", ["TREE_ENTRIES", "TREE_BYTES"])
-def test_limits_hold_before_anything_is_read(app, monkeypatch, reads, limit):
+def test_limits_apply_before_anything_is_read(app, monkeypatch, reads, limit):
     monkeypatch.setattr(limits, limit, 4)
     assert "over the limit" in refusal(scan, app)
     assert reads == []

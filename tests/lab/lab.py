@@ -297,7 +297,7 @@ def _replace(file: pathlib.Path, text: str) -> None:
 
 
 def _claim_ports() -> socket.socket:
-    """Reserve a block of ports by holding its first one."""
+    """Reserve a block of ports by binding its first one."""
     for first in PORTS[::PORTS_PER_LAB]:
         claim = socket.socket()
         try:

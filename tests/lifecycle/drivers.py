@@ -147,7 +147,8 @@ class Modelled:
         return write(*args, **options)
 
     def _interfere(self, send, *args, **options):
-        if not self.fault or threading.current_thread() is not self.thread:  # A glance has its own.
+        # A quick status runs on a thread of its own.
+        if not self.fault or threading.current_thread() is not self.thread:
             return send(*args, **options)
         self.calls += 1
         if self.fault == "outage" and self.calls >= self.at + 12:
@@ -300,7 +301,7 @@ class Cli:
 
 
 def interrupt(stack, words, number, when, orphans, delay=0):
-    """Send `pulumi` alone a signal once `when()` holds, and leave the stack ready for another run.
+    """Send `pulumi` alone a signal once `when()` is true, and ready the stack for another run.
 
     The processes that it had started are added to `orphans`.
     """

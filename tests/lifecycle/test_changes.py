@@ -114,7 +114,7 @@ AUTOSCALED = {
 }
 
 
-def test_locally_the_delay_holds_through_a_move_to_autoscaling(engine, local):
+def test_locally_the_delay_lasts_through_a_move_to_autoscaling(engine, local):
     engine.up(**QUICK, replicas=3)
 
     name = engine.up(**QUICK, replica_policy=AUTOSCALED["replica_policy"])["name"]

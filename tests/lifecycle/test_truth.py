@@ -1,4 +1,4 @@
-"""What counts as having passed, what a glance may do, and whose a service is to remove."""
+"""What counts as having passed, what a quick status may do, and who may remove a service."""
 
 import dataclasses
 import threading
@@ -65,7 +65,7 @@ def test_a_preview_starts_no_local_controller_and_says_what_it_could_not_see(eng
     assert launcher.describe(home) is None
 
 
-def test_the_glances_of_a_run_share_one_allowance_and_a_late_answer_still_serves(monkeypatch):
+def test_a_runs_quick_statuses_share_one_allowance_and_a_late_answer_still_serves(monkeypatch):
     monkeypatch.setattr(listings, "QUICK_STATUS_SECONDS", 0.05)
     answer, waits, wait = threading.Event(), [], listings.futures.wait
     monkeypatch.setattr(listings.futures, "wait", lambda f, s: waits.append(s) or wait(f, s))
@@ -162,7 +162,7 @@ def test_a_cancelled_run_sends_no_delete():
     [({"llm", "sibling"}, ["earlier", "removed"]), (None, ["earlier"]), ({"x"}, ["earlier"])],
     ids=["with the state", "without", "with another stack's"],
 )
-def test_strays_are_told_from_siblings_and_from_other_stacks(recorded, reported):
+def test_orphans_are_told_from_siblings_and_from_other_stacks(recorded, reported):
     owners = {
         "llm": DESIRED.owner,
         "earlier": DESIRED.owner,

@@ -36,7 +36,7 @@ def test_pulumi_accepts_the_schema_and_the_plugin_serves_it(stack):
 
 @pytest.mark.slow
 def test_the_java_sdk_is_generated(stack, monkeypatch):
-    """By the oldest CLI, which holds the generator. Today's would download it."""
+    """By the oldest CLI, which includes the generator. Today's would download it."""
     schema = save_schema(stack)
     monkeypatch.setenv("PATH", tools.oldest_pulumi(), os.pathsep)
 

@@ -61,7 +61,7 @@ def clean_stack(tmp_path, monkeypatch, python, *install, **options):
     return Stack(tmp_path / "stack", venv=venv, **options), versions
 
 
-def test_what_the_archives_hold(dist):
+def test_what_the_archives_contain(dist):
     sdist, wheel = dist
     with zipfile.ZipFile(wheel) as archive, tarfile.open(sdist) as sources:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}

@@ -14,7 +14,7 @@ from tests.support import wait_until
 
 
 class Server:
-    """It stamps each answer with the number of its request, and can hold the answers back."""
+    """It stamps each answer with the number of its request, and can delay the answers."""
 
     def __init__(self):
         self.asked, self.may_answer, self.broken = [], threading.Event(), set()

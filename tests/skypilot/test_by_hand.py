@@ -58,7 +58,7 @@ def app(tmp_path):
 
 @pytest.fixture
 def command(lab, transport, app):
-    """Runs a verb on the lab's controller, in the folder that holds `app` or in another."""
+    """Runs a command on the lab's controller, in the folder that has `app` or in another."""
 
     def run(line, ok=True, folder=app.parent):
         env = {**os.environ, **lab.env, "SKYSERVE_CONTROLLER": lab.address(transport)}

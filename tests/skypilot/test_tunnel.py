@@ -39,7 +39,7 @@ def test_a_hundred_threads_share_one_tunnel_until_it_is_closed(reach):
 
 
 @pytest.mark.lab
-def test_a_tunnel_holds_no_stdio_and_dies_with_a_killed_client(lab):
+def test_a_tunnel_keeps_no_stdio_open_and_dies_with_a_killed_client(lab):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [sys.executable, "-c", CLIENT, lab.address("ssh")]
     with subprocess.Popen(command, cwd=ROOT, env={**os.environ, **lab.env}, **pipes) as client:

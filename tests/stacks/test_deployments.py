@@ -243,7 +243,7 @@ def test_under_an_appending_policy_a_new_count_keeps_the_replicas(stack, lab):
 
 
 @over("http")
-def test_a_policy_that_drops_the_mark_is_lived_with(engine, lab):
+def test_a_policy_that_drops_the_annotation_is_lived_with(engine, lab):
     with lab.configured(admin_policy=f"{POLICIES}.Rebuilding"):
         with pytest.raises(SkyServeError, match="nothing is left running"):
             engine.up(**ONE, envs={"BEHAVIOUR": "crash"})

@@ -99,7 +99,7 @@ def test_one_signal_ends_the_wait_and_loses_no_service(either, local, orphans, t
 
 
 @pytest.mark.slow
-def test_a_killed_engine_stops_its_provider_and_its_strays_are_reported(stack, local, orphans):
+def test_a_killed_engine_stops_its_provider_and_its_orphans_are_reported(stack, local, orphans):
     def program(**resources):
         lines = [f"skyserve.Service({n!r}, **{PROGRAM | more!r})" for n, more in resources.items()]
         stack.program("\n".join(lines))

@@ -38,7 +38,7 @@ def env(name, variable):
 
 
 @on_both
-def test_a_saved_plan_holds_through_unknowns_and_its_violation_shows_no_other_secret(either):
+def test_a_saved_plan_applies_through_unknowns_and_its_violation_shows_no_other_secret(either):
     def declare(back=1, rotated="first-rotating", plain="a"):
         either.program(f"""
             back = skyserve.Service("back", name="back", triggers={back}, **{QUICK!r})

@@ -53,7 +53,7 @@ def reach(where):
 
 
 @over("http")
-def test_an_api_servers_blips_fail_no_run_and_double_no_change(stack, front):
+def test_an_api_servers_transient_errors_fail_no_run_and_double_no_change(stack, front):
     stack.write("app/file", os.urandom(300_000).hex())  # Too large to travel inside the task.
     front.inject(proxy.Refuse(503, retry_after=3), "/api/health")
     front.inject(proxy.LoseReply(502), "/upload_v2")

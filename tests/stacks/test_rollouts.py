@@ -138,7 +138,7 @@ def test_a_components_child_deploys_and_can_ignore_every_change(stack):
     assert stack.unchanged()
 
 
-def test_one_services_outputs_feed_another_and_ignore_changes_holds(stack):
+def test_one_services_outputs_feed_another_and_ignore_changes_applies(stack):
     program = """
         first = skyserve.Service("first", run={run!r}, ports=8080, settle_seconds=0, triggers={n})
         second = skyserve.Service(

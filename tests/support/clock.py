@@ -1,4 +1,4 @@
-"""Patience on a clock whose sleep only moves it."""
+"""A retry policy on a fake clock, whose sleep only moves its time forward."""
 
 import contextlib
 

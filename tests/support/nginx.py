@@ -1,4 +1,4 @@
-"""nginx on loopback, as a proxy to hold the load balancer against."""
+"""nginx on loopback, as a proxy to compare the load balancer with."""
 
 import contextlib
 import shutil

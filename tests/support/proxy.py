@@ -84,12 +84,12 @@ class _Proxy(contextlib.AbstractContextManager):
             self._rules.append(_Rule(fault, path, skip, times))
 
     def clear(self):
-        """Drop every rule. Calls that are held stay held."""
+        """Drop every rule. Calls that are delayed stay delayed."""
         with self._lock:
             self._rules.clear()
 
     def deliver_held(self):
-        """Deliver the calls that `DeliverLate` holds, and return once the server has answered."""
+        """Deliver the calls that `DeliverLate` delayed, and return once the server has answered."""
         while self._held:
             timer = self._held.pop(0)
             timer.cancel()

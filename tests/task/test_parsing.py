@@ -111,7 +111,7 @@ def test_a_broken_rule_is_named(text, words):
         service('readiness_probe: {path: /, headers: {Key: "hunter2\\n"}}'),
     ],
 )
-def test_errors_hold_no_secret(text):
+def test_errors_contain_no_secret(text):
     assert "hunter2" not in refusal(parsed, text)
 
 
@@ -213,7 +213,7 @@ def test_variables_are_substituted_once_and_only_where_skypilot_does():
     assert (result.secrets, result.secret_references) == ({"B": "secret"}, ["HELD"])
 
 
-def test_a_variable_may_hold_the_whole_body():
+def test_a_variable_may_contain_the_whole_body():
     text = service("readiness_probe: {path: /, post_data: $B}") + """envs: {B: '["a"]'}"""
     assert parsed(text).probe.post_data == ["a"]
 

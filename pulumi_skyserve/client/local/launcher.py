@@ -48,9 +48,9 @@ def require_running(home: Home) -> str:
 
 
 def ensure_running(home: Home) -> str:
-    """Start the daemon if needed, and return its gRPC target. Of racing callers, one starts it."""
+    """Start the daemon if needed, and return its gRPC target. If callers race, one starts it."""
     home.prepare()
-    # Most calls find a current daemon without the lock. One that is slow is asked again below.
+    # Most calls find an up-to-date daemon without the lock. A slow daemon is asked again below.
     with contextlib.suppress(errors.UnreachableError):
         if _is_current(describe(home, timeout=5)):
             return _target(home)

@@ -18,7 +18,7 @@ class Jobs:
     def add(
         self, name: str, username: str, resources: str = "", metadata: dict[str, str] | None = None
     ) -> jobs_pb2.AddJobResponse:
-        """If a reply is lost, its job is never queued, so it runs nothing and soon expires."""
+        """Add a job. If the reply is lost, that job is never queued and soon expires."""
         request = jobs_pb2.AddJobRequest(
             job_name=name,
             username=username,
@@ -29,7 +29,7 @@ class Jobs:
         return self._runner.repeat(request, jobs_pb2.AddJobResponse)
 
     def queue(self, added: jobs_pb2.AddJobResponse, source: str, pool: str | None = None) -> None:
-        """Have Python source run as the job, on one of the pool's workers if one is named."""
+        """Run Python source as the job, on one of the pool's workers if a pool is named."""
         request = jobs_pb2.QueueJobRequest(
             job_id=added.job_id,
             codegen=source,
@@ -53,14 +53,14 @@ class Jobs:
         return self._runner.repeat(request, jobs_pb2.GetJobQueueResponse).jobs
 
     def cancel(self, job_ids: Sequence[int]) -> Sequence[int]:
-        """Return the ids that were cancelled. On the wire, no ids would mean the latest job."""
+        """Return the cancelled ids. An empty list isn't sent: it would cancel the latest job."""
         if not job_ids:
             return []
         request = jobs_pb2.CancelJobsRequest(job_ids=job_ids)
         return self._runner.repeat(request, jobs_pb2.CancelJobsResponse).cancelled_job_ids
 
     def tail_logs(self, job_id: int, follow: bool) -> Iterator[jobs_pb2.TailLogsResponse]:
-        """The last message has the exit code. Following has no deadline."""
+        """Yield a job's log, with no deadline if following. The last reply has the exit code."""
         request = jobs_pb2.TailLogsRequest(job_id=job_id, follow=follow, tail=0)
         timeout = None if follow else CALL_TIMEOUT
         return self._runner.stream(request, jobs_pb2.TailLogsResponse, timeout)
@@ -71,7 +71,7 @@ class Jobs:
         return {job_id: status_name(code) for job_id, code in reply.job_statuses.items()}
 
     def first_job(self) -> str | None:
-        """Identify the controller's first job, which stays in its table for good."""
+        """Identify the controller's first job, which is never removed from its job table."""
         request = jobs_pb2.GetLogDirsForJobsRequest(job_ids=[1])
         reply = self._runner.repeat(request, jobs_pb2.GetLogDirsForJobsResponse)
         log_dir = reply.job_log_dirs.get(1)

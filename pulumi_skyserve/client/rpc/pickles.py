@@ -1,8 +1,8 @@
-"""Reading SkyPilot's status pickles without running anything.
+"""Reads SkyPilot's status pickles without running any code from them.
 
 Every replica row shares one pickle with its cluster's handle, which is made of classes that we
-neither have nor want. So no global is ever imported: the status enums become their words,
-and everything else becomes a stand-in that swallows whatever it is given.
+neither have nor want. So no global is ever imported: the status enums become strings, and
+everything else becomes a stub that ignores whatever it is given.
 """
 
 import base64
@@ -15,7 +15,7 @@ from typing import Any
 
 from pulumi_skyserve.client.errors import ControllerError
 
-#: Values in one pickle, counting a shared one each time that it appears.
+#: The most values that one pickle may have. A shared value counts each time that it appears.
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 32
 _SHORT = 100
@@ -25,7 +25,7 @@ _ENUMS = {
     ("sky.serve.serve_state", "ReplicaStatus"),
     ("sky.utils.status_lib", "ClusterStatus"),
 }
-#: These reach into a registry or a buffer, or allocate whatever length they claim.
+#: These opcodes reach into a registry or a buffer, or allocate whatever length they claim.
 _REFUSED = pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.NEXT_BUFFER + pickle.BYTEARRAY8
 _MAKE_TUPLES = pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3 + pickle.FROZENSET
 _Step = Callable[[Any], None]
@@ -47,7 +47,7 @@ class Record(Mapping[str, Any]):
                 self._decoded[key] = (_decode_short if len(text) <= _SHORT else _decode)(text)
             return self._decoded[key]
         except Exception as error:
-            # The error's text could quote the pickle, and that may hold secrets.
+            # The error's text could quote the pickle, and that may contain secrets.
             raise ControllerError(
                 f"The controller's status has a value for {key!r} that can't be read "
                 f"({type(error).__name__}). Check that the address is a SkyServe controller's."
@@ -64,12 +64,12 @@ def _decode(text: str) -> Any:
     return loads(base64.b64decode(text, validate=True))
 
 
-#: Most values in a listing are the same few words and numbers. Nobody changes what it returns.
+#: Most values in a listing are the same few words and numbers. Callers must not modify the results.
 _decode_short = functools.lru_cache(maxsize=256)(_decode)
 
 
 def loads(data: bytes, opaque: Any = None) -> Any:
-    """Return plain data: all but None, strings, numbers, lists and dicts becomes `opaque`."""
+    """Return plain data. Anything but None, a string, number, list or dict becomes `opaque`."""
     count = itertools.count(1)
 
     def plain(value: Any, depth: int) -> Any:
@@ -85,7 +85,7 @@ def loads(data: bytes, opaque: Any = None) -> Any:
 
 
 class _Tuple(tuple[Any, ...]):
-    """Hashing a real tuple walks all of it, and a crafted one never ends or overflows."""
+    """A tuple hashed by identity. Hashing a crafted real tuple could never end, or overflow."""
 
     __slots__ = ()
     __hash__ = object.__hash__
@@ -118,7 +118,7 @@ def _guarded(opcode: int, step: _Step) -> _Step:
 
 
 class _Unpickler(pickle._Unpickler):
-    """The unpickler that is written in Python, since the steps of the one in C can't be changed."""
+    """Extends the pure-Python unpickler, since the C one's opcode handlers can't be replaced."""
 
     dispatch = {  # noqa: RUF012 - as in the base class
         opcode: _guarded(opcode, step)
@@ -133,7 +133,7 @@ class _Unpickler(pickle._Unpickler):
 
     @functools.cached_property
     def _inert(self) -> Any:
-        """It is made anew for each pickle, which can set attributes on whatever it is handed."""
+        """A new stub class for each pickle, since a pickle can set attributes on the class."""
         return type("Inert", (_Inert,), {})
 
     def find_class(self, module: str, name: str) -> Any:

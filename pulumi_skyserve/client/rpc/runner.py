@@ -1,4 +1,4 @@
-"""The gRPC runner: every call of `serve.v1`, and the plumbing for the other two services."""
+"""The gRPC runner: every call of `serve.v1`, and the shared code for `jobs.v1` and `local.v1`."""
 
 import contextlib
 import re
@@ -30,7 +30,7 @@ _OPTIONS = (
 )
 _SERVICES = {"serve.v1": "ServeService", "jobs.v1": "JobsService", "local.v1": "LocalService"}
 _NO_ANSWER = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED)
-#: Only gRPC's words tell a call that found no connection from one whose connection was lost.
+#: Only gRPC's error text distinguishes a call that never connected from a lost connection.
 _NEVER_CONNECTED = re.compile("failed to connect to all addresses|DNS resolution|errors resolving")
 _REFUSALS = (
     StatusCode.INVALID_ARGUMENT,
@@ -73,7 +73,7 @@ class Runner:
         return [pickles.Record(entry.status) for entry in reply.statuses]
 
     def add_version(self, name: str) -> int:
-        """If a reply is lost, its number is passed over, as that of any unfinished update is."""
+        """Reserve a version. If the reply is lost, it is skipped like any unfinished update."""
         request = serve_pb2.AddVersionRequest(service_name=name)
         return self.repeat(request, serve_pb2.AddVersionResponse).version
 
@@ -96,7 +96,7 @@ class Runner:
         self.repeat(request, serve_pb2.UpdateServiceResponse)
 
     def terminate_service(self, name: str, kind: tasks.Kind, purge: bool) -> str:
-        """It takes exactly one name, because on the wire an absent list means every service."""
+        """Tear down one service. The name is required, as a request without names means all."""
         if not name:
             raise errors.RefusedError("A teardown needs a name.")
         request = serve_pb2.TerminateServicesRequest(
@@ -146,7 +146,7 @@ class Runner:
     def write(
         self, request: Message, reply: type[Reply], arrived: Callable[[], bool], look_for: str
     ) -> Reply:
-        """Make a change once. If its reply is lost, `arrived` tells, and the reply is empty."""
+        """Make a change once. After a lost reply, ask `arrived`, and return an empty reply."""
         return self.link.send_once(
             lambda seconds: self.call(request, reply, seconds),
             lambda: reply() if arrived() else None,
@@ -165,7 +165,7 @@ class Runner:
     def stream(
         self, request: Message, reply: type[Reply], timeout: float | None
     ) -> Iterator[Reply]:
-        """A stream is started again only until its first reply, so that none is given twice."""
+        """Yield a stream's replies. It is retried only before the first, so none comes twice."""
 
         def start(_: float) -> tuple[Reply | None, Generator[Reply, None, None]]:
             replies = self._stream_once(request, reply, timeout)

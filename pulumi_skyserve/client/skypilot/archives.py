@@ -1,4 +1,4 @@
-"""Packing a task's files: a tar for a controller, a zip for an API server."""
+"""Packs a task's files: as a tar for a controller, or as a zip for an API server."""
 
 import contextlib
 import io
@@ -19,7 +19,7 @@ from pulumi_skyserve.client import errors
 
 @contextlib.contextmanager
 def as_tar(trees: Mapping[str, files.Tree], texts: Mapping[str, str]) -> Iterator[IO[bytes]]:
-    """Each tree and text under its name, in a file that has no name on disk."""
+    """Pack each tree and text under its name, into an anonymous temporary file."""
     with tempfile.TemporaryFile() as file:
         with (
             _copies(trees) as folder,
@@ -36,7 +36,7 @@ def as_tar(trees: Mapping[str, files.Tree], texts: Mapping[str, str]) -> Iterato
 
 @contextlib.contextmanager
 def as_zip(trees: Mapping[str, files.Tree]) -> Iterator[IO[bytes]]:
-    """The same content gives the same bytes, so a server that has them is not sent them again."""
+    """Pack the trees. Equal content gives equal bytes, so a server needs each upload only once."""
     with tempfile.TemporaryFile() as file:
         with _copies(trees) as folder, zipfile.ZipFile(file, "w") as archive:
             for name, tree in trees.items():
@@ -82,7 +82,7 @@ def _not_over_http(cause: str) -> errors.UnsupportedError:
 
 @contextlib.contextmanager
 def _copies(trees: Mapping[str, files.Tree]) -> Iterator[Path]:
-    """Copying checks the files against their digests, so what is packed is what was planned."""
+    """Copy the trees, which checks their digests, so that what is packed is what was planned."""
     try:
         with tempfile.TemporaryDirectory(prefix="skyserve-") as folder:
             for name, tree in trees.items():

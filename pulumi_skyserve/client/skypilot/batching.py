@@ -1,7 +1,7 @@
-"""One status request for all the threads that want one at about the same time.
+"""Shares one status request among the threads that want a status at about the same time.
 
-Each status is a stored request and a command on SkyPilot's controller. A caller always gets the
-answer to a request that was sent after it asked, so sharing shows nobody anything stale.
+Each status costs SkyPilot a stored request and a command on its controller. A caller always gets
+the answer to a request that was sent after it asked, so sharing never returns stale data.
 """
 
 import copy
@@ -17,12 +17,12 @@ from pulumi_skyserve.client import errors, retrying
 
 Records = Sequence[Mapping[str, Any]]
 Names = Sequence[str] | None
-#: Makes one attempt at a status, which may take so many seconds.
+#: Makes one attempt at a status request, given its time limit in seconds.
 Attempt = Callable[[float], Records]
 
-#: Requests are kept this far apart for each further service that is being asked about.
+#: The pause between requests grows by this much for each extra service that is being watched.
 _GAP_SECONDS, _LONGEST_GAP = 0.15, 3.0
-#: A service counts for that until this long after it was last asked about.
+#: A service counts as watched for this long after its status was last requested.
 _RECENT_SECONDS = 15.0
 
 
@@ -54,9 +54,9 @@ class Batcher:
         self._asked_at: dict[str, float] = {}
 
     def read(self, names: Names, timeout: float | None = None, within: float = 0) -> Records:
-        """Wait up to `within` seconds for another caller's request to share.
+        """Return the records, after waiting up to `within` seconds to share a request.
 
-        Only the first attempt is shared, so each caller meets an outage with its own patience.
+        Only the first attempt is shared, so in an outage each caller follows its own retry policy.
         """
         if names is not None and not names:
             return []
@@ -72,7 +72,7 @@ class Batcher:
                 len(batch.wanted) == 1 or isinstance(batch.error, errors.TransientError)
             ):
                 raise copy.copy(batch.error)
-            return alone(seconds)  # The failure may have been another service's.
+            return alone(seconds)  # Another service may have caused the failure.
 
         first = iter([shared])
 
@@ -82,7 +82,7 @@ class Batcher:
         return self._link.repeat(attempt)
 
     def _join(self, names: Names, within: float, seconds: float) -> _Batch:
-        """Return the batch once it is over. Whoever finds that it is due sends it."""
+        """Join the next batch and wait for it. The first thread to find it due sends it."""
         with self._changed:
             now = time.monotonic()
             batch = self._next = self._next or _Batch(now + within)

@@ -1,4 +1,4 @@
-"""Who we are to an API server, taken from where SkyPilot's own client keeps it."""
+"""Finds the credentials for an API server, in the places where SkyPilot's client keeps them."""
 
 import base64
 import contextlib
@@ -25,14 +25,14 @@ COOKIES = "SKYPILOT_API_COOKIE_FILE"
 
 @dataclasses.dataclass(frozen=True)
 class Credentials:
-    #: Words for where they came from. They are empty if there are none.
+    #: Where the credentials came from, for use in messages. It is empty if there are none.
     origin: str = ""
     authorization: str = dataclasses.field(default="", repr=False)
     cookies: "CookieJar | None" = dataclasses.field(default=None, repr=False)
 
 
 def find(address: Address) -> Credentials:
-    """A token comes first, then a password. A browser's login goes along with a password."""
+    """Prefer a token to a password. The cookies of a browser login are sent with any password."""
     token = os.environ.get(TOKEN, "").strip()
     if token and not token_is_for_another(address):
         return _bearer(token, TOKEN)
@@ -42,7 +42,7 @@ def find(address: Address) -> Credentials:
             return _bearer(login.token, login.origin)
     found = _password(address, logins)
     path = os.path.expanduser(os.environ.get(COOKIES) or "~/.sky/cookies.txt")
-    # A cookie names a host and all that is below it, so it can't say which server it is for.
+    # A cookie covers a whole host and everything under it, so it doesn't identify one server.
     if logins and os.path.exists(path) and (cookies := _cookies(path)):
         return Credentials(found.origin or f"the login in {path}", found.authorization, cookies)
     return found
@@ -73,7 +73,7 @@ def user_name() -> str:
 
 
 def user_id() -> str:
-    """The id that `sky` uses on this machine, or a steady one. A login overrides it."""
+    """The id that `sky` uses on this machine, or else a stable one. A login overrides it."""
     known = os.environ.get("SKYPILOT_USER_ID", "")
     with contextlib.suppress(OSError, RuntimeError, ValueError):
         known = known or Path("~/.sky/user_hash").expanduser().read_text().strip()
@@ -91,7 +91,7 @@ def _bearer(token: str, origin: str) -> Credentials:
 def _password(address: Address, logins: list[sky_config.Login]) -> Credentials:
     found = [(each.origin, each.password) for each in logins if each.password]
     with contextlib.suppress(OSError, netrc.NetrcParseError):
-        # Not `authenticators`, which would send the file's default login to any host.
+        # `netrc.authenticators` is avoided, as it would send the default login to any host.
         if entry := netrc.netrc(os.environ.get("NETRC")).hosts.get(address.host):
             found.append(("your .netrc", f"{entry[0]}:{entry[2]}"))
     if not found:
@@ -107,7 +107,7 @@ def _cookies(path: str) -> "CookieJar":
     jar = MozillaCookieJar(path)
     try:
         jar.load()
-    except (OSError, ValueError):  # Its error quotes the line.
+    except (OSError, ValueError):  # The original error would quote the line.
         raise errors.RefusedError(
             f"The login in {path} can't be read. Remove that file, and run `sky api login`."
         ) from None

@@ -1,4 +1,4 @@
-"""From what SkyPilot prints for a log to the log's own lines."""
+"""Extracts a log's own lines from what SkyPilot prints for it."""
 
 import collections
 import contextlib
@@ -20,7 +20,7 @@ _NO_LOG = re.compile(
     r"|(Service|Pool) '\S+' (does not exist\.$|is still initializing)"
 )
 _REMOVED = re.compile(r"Failed to find replica \S+\. Please use")
-#: Lines fetched ahead of a tail: enough to replace banners, or to see where a task's text begins.
+#: Extra lines fetched before a tail, to make up for banners or to find where a quoted task begins.
 _LEAD = {"replica": 10, "load_balancer": 10, "controller": 2000}
 
 
@@ -46,7 +46,7 @@ def read(
     elif not follow:
         yield from collections.deque(lines(False, tail + _LEAD[target]), maxlen=tail)
     else:
-        # Given both, SkyPilot doesn't follow. So read to the end, then follow past that point.
+        # SkyPilot ignores `follow` if given `tail`. So read to the end, then follow from there.
         last, count = collections.deque[str](maxlen=tail), 0
         for line in lines(False, None):
             last.append(line)

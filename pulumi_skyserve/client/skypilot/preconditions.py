@@ -1,4 +1,4 @@
-"""What must hold before a call is sent, where SkyPilot would do harm or not say why."""
+"""Checks made before a call, in cases where SkyPilot would do harm or fail without a reason."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ _PAST_UPDATING = (statuses.SHUTTING_DOWN, *statuses.SERVICE_BROKEN)
 
 
 def check_name(name: str) -> None:
-    """A skylet checks no name, yet makes a path of it, and a pattern when it tears down."""
+    """Check a name. A skylet doesn't, yet uses it as a path, and as a pattern in a teardown."""
     if not _NAME.fullmatch(name):
         raise errors.RefusedError(
             f"{name!r} is not a name that SkyPilot allows. Use letters, digits and hyphens."
@@ -21,7 +21,7 @@ def check_name(name: str) -> None:
 
 
 def updatable(live: Snapshot, records: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    """The service's fresh record. SkyPilot would reserve a version for any name at all."""
+    """Return the fresh record, if it can be updated. SkyPilot reserves a version for any name."""
     if not records or (records[0].get("hash") or "") != live.hash:
         raise errors.RefusedError(
             f"The {live.kind} {live.name!r} was removed or made anew since it was read. "
@@ -36,7 +36,7 @@ def updatable(live: Snapshot, records: Sequence[Mapping[str, Any]]) -> Mapping[s
 
 
 def check_terminable(seen: Snapshot | None, name: str, replica_id: int, purge: bool) -> None:
-    """An API server reports each of these as the same bare failure."""
+    """Explain why a replica can't be terminated. An API server gives one error for all cases."""
     row = seen.replica(replica_id) if seen else None
     if row is None:
         raise errors.RefusedError(f"The service {name!r} has no replica {replica_id}.")

@@ -1,8 +1,8 @@
 """The program that runs on a SkyServe controller, as a job or over ssh.
 
 `serve.v1` can't create a service, receive a file or read a log, so this source is sent along with
-an order. It runs under SkyPilot's own interpreter, which may be older than ours: keep to the
-standard library and to Python 3.8. SkyPilot is imported there, never here.
+an order (a dict that says what to do). It runs under SkyPilot's interpreter, which may be older
+than ours: keep to the standard library and Python 3.8. SkyPilot is imported there, never here.
 """
 
 from __future__ import annotations
@@ -31,17 +31,17 @@ STAGING = "~/.sky/pulumi-skyserve"
 GREETING = "Waiting for task resources on the controller."
 REFUSED = "pulumi-skyserve refused: "
 FAILED = "pulumi-skyserve failed: "
-#: A job can't tell that its reader has gone, so one that follows a log ends by itself.
+#: A job can't tell that its reader has gone, so a job that follows a log ends after this long.
 FOLLOW_SECONDS = 3600
-#: It comes before each archive that travels inside a task, so that the archive can be cut out.
+#: This label precedes each archive that is embedded in a task, so that the archive can be cut out.
 ARCHIVE_LABEL = "skyserve-archive:"
-#: A load balancer's log has this once it has its port, or has failed to get it.
+#: A load balancer logs one of these once it has bound its port, or has failed to.
 BALANCER_SETTLED = re.compile(r"Uvicorn running on|address already in use|uvicorn\.run\(")
-#: A create keeps the next one waiting for that no longer than this.
+#: The longest that one create makes the next wait for its load balancer to bind.
 BIND_SECONDS = 120
 
 _ARCHIVE = re.compile(rf"{ARCHIVE_LABEL}[A-Za-z0-9+/=]+")
-#: An update waits this long at most for a lull in the controller's loops.
+#: The longest that an update waits for the controller's probe and autoscaler loops to be idle.
 _LULL_SECONDS = 90
 #: The next round of probes may start a second after the last one has ended.
 _AFTER_ROUND_SECONDS = 0.3
@@ -51,7 +51,7 @@ _DECISION = b"All replica info for autoscaler"
 _STAMP = re.compile(rb"^. \d\d-\d\d \d\d:(\d\d):(\d\d\.\d+) ", re.MULTILINE)
 _LOG_END_BYTES = 1 << 18
 _ABANDONED_SECONDS = 24 * 3600
-# SkyPilot reads the file of every version that it retires, and retires none past a missing one.
+# A placeholder task: SkyPilot reads each version's file to retire it, and stops at a missing one.
 _UNFINISHED = "# An update that did not finish.\nfile_mounts: {}\n_user_specified_yaml: '{}'\n"
 _TASK_ON_ONE_LINE = re.compile(
     r"(Replica config changed \(rest\), skipping\.|Updating replica \d+ to version \d+\.) .*"
@@ -61,7 +61,7 @@ _AFTER_TASK = re.compile(r"Failed to clean up|Service \S+ (terminated|failed)|St
 
 
 class RefusalError(Exception):
-    """The order was turned down before anything changed."""
+    """The order was refused before anything changed."""
 
 
 def service_folder(name: str) -> str:
@@ -77,7 +77,7 @@ def without_archives(text: str) -> str:
 
 
 def without_tasks(lines: Iterable[str]) -> Iterator[str]:
-    """Cut the tasks out of a controller's log. They hold secrets that the live one may not."""
+    """Cut quoted tasks out of a controller's log. They may have secrets that the live one lacks."""
     inside = False
     for line in lines:
         if _TASK_STARTS.search(line):
@@ -108,7 +108,7 @@ def main(order: dict[str, Any]) -> None:
 
 
 class _Job:
-    """A job reports its own state, and holds up the whole queue until it does."""
+    """Reports this job's state to the skylet. The whole queue is blocked until a job does so."""
 
     def __init__(self, job_id: int, log_dir: str) -> None:
         self._id = job_id
@@ -128,7 +128,7 @@ class _Job:
 
 
 def _receive(order: dict[str, Any]) -> None:
-    """Add a piece to a stage's archive: the order's own, or else all of stdin."""
+    """Append a piece to an upload's archive: the order's `data`, or else all of stdin."""
     _path(STAGING).mkdir(parents=True, exist_ok=True)
     for old in _path(STAGING).glob("*.tar.gz"):
         with contextlib.suppress(FileNotFoundError):
@@ -142,13 +142,13 @@ def _receive(order: dict[str, Any]) -> None:
 
 
 def _unpack(order: dict[str, Any], task_file: str) -> list[str]:
-    """Put a stage's files in their places, and return the secrets that came with them."""
+    """Put an upload's files in their places, and return the secrets that came with them."""
     _receive(order)
     name, stage = order["name"], order["stage"]
     scratch = _path(STAGING) / f"{stage}.unpacking"
     try:
         with tarfile.open(_archive(order)) as archive:
-            archive.extraction_filter = lambda member, path: member  # We made it, so links stay.
+            archive.extraction_filter = lambda member, path: member  # We built it; keep links.
             archive.extractall(scratch)
         _sources(name).mkdir(exist_ok=True)
         for source in scratch.glob("sources/*"):
@@ -195,7 +195,7 @@ def _keep_copies(name: str, new: dict[str, str], live: dict[str, str]) -> None:
 
 
 def _sweep_retired(name: str, needed: set[Path]) -> None:
-    """After 0.14.1, SkyPilot leaves the sources of a version that it retires."""
+    """Remove the sources of retired versions, which SkyPilot leaves behind after 0.14.1."""
     state, folder = _sky("serve.serve_state"), _path(service_folder(name))
     texts = []
     for version in state.get_service_versions(name):
@@ -221,7 +221,7 @@ def _prune(name: str, needed: set[str]) -> None:
 
 
 def _is_named(name: str, digest: str) -> bool:
-    """Whether a version that is not yet retired has this content. Its mark's copy would say."""
+    """Whether an unretired version uses this content, going by the task copy in its annotation."""
     state = _sky("serve.serve_state")
     texts = (state.get_yaml_content(name, v) for v in state.get_service_versions(name))
     return any(digest in text for text in texts if text)
@@ -241,14 +241,14 @@ def _link(source: Path, target: Path) -> None:
 def _renumber(order: dict[str, Any]) -> None:
     """Stage and apply a version that takes over replicas, without a gap at the endpoint.
 
-    SkyPilot gives those replicas the new number at once, but lists the number as active only when
-    its next round of probes ends. A load balancer that syncs in between is told of no replica. So
-    the version is listed beforehand. Also, a round that is under way writes the old numbers back,
-    and an autoscaler that has read them replaces those replicas. So it is applied in a lull.
+    SkyPilot gives those replicas the new number at once, but lists it as active only after its next
+    round of probes. A load balancer that syncs in between gets no replicas, so we list the version
+    first. Also, a round in progress writes the old numbers back, and an autoscaler that has read
+    them replaces those replicas. So we apply the version while both loops are idle.
     """
     secrets = _stage(order)
     name, version, serve = order["name"], order["version"], _sky("serve.serve_utils")
-    serve.get_service_status_pickled([name], order["pool"])  # It loads what the update will need.
+    serve.get_service_status_pickled([name], order["pool"])  # Load what the update will need.
     _await_lull(name, version)
     try:
         serve.update_service_encoded(name, version, order["mode"], order["pool"])
@@ -257,7 +257,7 @@ def _renumber(order: dict[str, Any]) -> None:
 
 
 def _await_lull(name: str, version: int) -> None:
-    """Keep the version listed until both loops sleep. A round ends by rewriting the list."""
+    """Keep the version listed as active until both loops sleep. A probe round resets the list."""
     period = _sky("serve.constants").AUTOSCALER_DEFAULT_DECISION_INTERVAL_SECONDS
     asleep = period - min(_BEFORE_DECISION_SECONDS, 0.6 * period)
     path = _path(service_folder(name)) / "controller.log"
@@ -278,7 +278,7 @@ def _await_lull(name: str, version: int) -> None:
 
 
 def decided_after(log: bytes, now: float) -> float | None:
-    """A time before the autoscaler's last decision, if there is one. Its own line has no time."""
+    """A time just before the autoscaler's last decision, if any. That log line has no timestamp."""
     earlier, decision, _ = log.rpartition(_DECISION)
     if not decision:
         return None
@@ -290,7 +290,7 @@ def decided_after(log: bytes, now: float) -> float | None:
 
 
 def _list_as_active(name: str, version: int) -> None:
-    """With nothing else active there is no traffic, and blue-green would retire all the rest."""
+    """Add the version, unless none is active: with no traffic, blue-green would retire the rest."""
     state, service = _sky("serve.serve_state"), _service(name)
     if service["active_versions"] and service["status"] == state.ServiceStatus.READY:
         versions = sorted({*service["active_versions"], version})
@@ -328,7 +328,7 @@ def _serve(order: dict[str, Any]) -> None:
     name = order["name"]
     folder = _path(service_folder(name))
     try:
-        with _locked(_sources(name)):  # This keeps out another create of the name.
+        with _locked(_sources(name)):  # The lock blocks another create of this name.
             if other := _namesake(name):
                 raise RefusalError(f"a service or pool named {other!r} exists already.")
             try:
@@ -365,14 +365,14 @@ def _launch(order: dict[str, Any], folder: Path) -> subprocess.Popen[bytes]:
     service += ["--task-yaml", str(folder / "task.yaml.tmp"), "--job-id", str(order["job_id"])]
     service += ["--entrypoint", order["entrypoint"]]
     source = Path(_sky("serve").__file__).with_name("service.py").read_bytes()
-    if b"--user-hash" in source:  # An older SkyPilot rejects it.
+    if b"--user-hash" in source:  # An older SkyPilot rejects this flag.
         service += ["--user-hash", order["creator"]]
     with open(folder / "controller.log", "ab") as log:
         return subprocess.Popen(shell + service, env=environment, stdout=log, stderr=log)
 
 
 def _await_port(name: str, service: subprocess.Popen[bytes]) -> None:
-    """SkyPilot takes the first free port, which stays free until the load balancer has started."""
+    """Wait for the load balancer to bind. Until then SkyPilot could give its port to another."""
     while service.poll() is None and not _namesake(name):
         time.sleep(0.2)
     log, deadline = _path(service_folder(name)) / "load_balancer.log", time.time() + BIND_SECONDS
@@ -415,7 +415,7 @@ def _end_with_stdin() -> None:
 
 @contextlib.contextmanager
 def _redacting_stdout(secrets: list[str]) -> Iterator[None]:
-    """A job's output stays on disk. This works on the descriptor, to cover children too."""
+    """Redact stdout, since a job's output stays on disk. The descriptor covers child processes."""
     original = os.dup(1)
     reading, writing = os.pipe()
 
@@ -437,7 +437,7 @@ def _redacting_stdout(secrets: list[str]) -> Iterator[None]:
 
 
 def _redacted(lines: Iterable[str], secrets: list[str]) -> Iterator[str]:
-    """A very short secret counts only as a whole word."""
+    """Mask the secrets in these lines. A very short secret is matched only as a whole word."""
     pattern = "|".join(
         re.escape(secret) if len(secret) > 3 else rf"(?<!\w){re.escape(secret)}(?!\w)"
         for secret in sorted(filter(None, secrets), key=len, reverse=True)

@@ -1,4 +1,4 @@
-"""Reading the outcomes that SkyPilot reports only as sentences."""
+"""Interprets the outcomes that SkyPilot reports only as text."""
 
 import base64
 import re
@@ -40,21 +40,21 @@ def why_withheld(label: str, record: Mapping[str, Any]) -> str:
 
 
 def teardown_message(text: str) -> str:
-    """SkyPilot answers OK even when it leaves the service alone."""
+    """Return the message, or raise if it reports a skipped teardown, which SkyPilot calls OK."""
     if reasons := [line for line in plain(text).splitlines() if _LEFT_ALONE.search(line)]:
         raise errors.RefusedError("\n".join(reasons))
     return plain(text)
 
 
 def replica_error(error: errors.ControllerError) -> errors.ControllerError:
-    """Tell a refusal to terminate a replica from a call that may have worked."""
+    """Distinguish a refusal to terminate a replica from a call that may have worked."""
     if not isinstance(error, errors.UnreachableError) and _REPLICA_LEFT_ALONE.search(str(error)):
         return errors.RefusedError(str(error))
     return error
 
 
 def submission_error(error: errors.ControllerError) -> errors.ControllerError:
-    """The error of a create or an update, with what SkyPilot's own words leave out."""
+    """The error of a create or an update, with the advice that SkyPilot's message leaves out."""
     if _HALF_APPLIED.search(str(error)):
         return errors.HalfAppliedError(str(error))
     if _FULL in str(error):
@@ -102,7 +102,7 @@ def _not_running(label: str, status: Any, message: str) -> errors.ControllerErro
 
 
 def _cluster_status(raised: Mapping[str, Any]) -> Any:
-    """The words are the same for all three, so only the pickled exception tells them apart."""
+    """Whether the controller is stopped, absent or starting. Only the pickled exception says."""
     try:
         exception = pickles.loads(base64.b64decode(raised["object"]), opaque="unknown")
         return exception["attributes"]["cluster_status"]

@@ -32,7 +32,7 @@ def choices(value: Any) -> list[Any]:
 
 
 def read(choice: Any) -> Accelerator:
-    """One alternative. SkyPilot ignores the case of names, so it is fixed. Raises ValueError."""
+    """Parse one alternative, or raise ValueError. SkyPilot ignores case, so it is normalised."""
     text = choice.strip() if isinstance(choice, str) else ""
     if match := _BY_MEMORY.fullmatch(text):
         maker = f"{match[1].lower()}:" if match[1] else ""

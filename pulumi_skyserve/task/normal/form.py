@@ -1,6 +1,6 @@
 """The normal form: one spelling, in which tasks with the same effect are equal.
 
-Nothing here judges a task. What isn't understood passes through, so that the same code serves a
+Nothing here validates a task. What isn't understood passes through, so that the same code serves a
 checked file and a task that a newer SkyPilot stored.
 """
 

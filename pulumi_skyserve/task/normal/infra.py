@@ -13,7 +13,7 @@ CLOUDS = (
 
 
 class Place(NamedTuple):
-    """A cloud, region and zone. None is any."""
+    """A cloud, region and zone. None means any."""
 
     cloud: str | None = None
     region: str | None = None

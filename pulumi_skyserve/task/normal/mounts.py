@@ -1,4 +1,4 @@
-"""The `file_mounts` section: its one spelling, and what SkyPilot refuses at launch."""
+"""The `file_mounts` section: its normal form, and what SkyPilot refuses at launch."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,6 @@ def is_url(source: str) -> bool:
 
 
 def normalise(mounts: Document) -> Document:
-    """The normal form of the section."""
     return {
         destination: _storage(mount) if isinstance(mount, dict) else mount
         for destination, mount in present(mounts).items()

@@ -28,7 +28,7 @@ def spans(value: Any) -> list[Span]:
 
 
 def spelled(ports: Iterable[Span]) -> int | list[str] | None:
-    """The one spelling of these ports: a number, or a sorted list with neighbours joined."""
+    """The normal form of these ports: a number, or a sorted list with adjacent ranges joined."""
     joined: list[Span] = []
     for first, last in sorted(ports):
         if joined and first <= joined[-1][1] + 1:

@@ -1,4 +1,4 @@
-"""Sizes, counts and durations, in one spelling each. All raise ValueError."""
+"""Normalises sizes, counts and durations. Each function raises ValueError for a bad value."""
 
 import re
 from typing import Any

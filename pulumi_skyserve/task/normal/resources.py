@@ -1,4 +1,4 @@
-"""The `resources` section: expanded into candidates, and folded back into one spelling."""
+"""Expands the `resources` section into candidates, and folds them back into a normal form."""
 
 import contextlib
 from collections.abc import Callable
@@ -80,7 +80,7 @@ def opening(section: Document, port: int) -> Document:
 
 
 def normalise(candidate: Document) -> Document:
-    """One candidate in its one spelling. A value that isn't understood is left as it is."""
+    """The normal form of one candidate. A value that isn't understood is left as it is."""
     result = without(candidate, *_NO_EFFECT)
     for name in result.keys() & _SPELLINGS.keys():
         with contextlib.suppress(ValueError):

@@ -1,4 +1,4 @@
-"""The `service` and `pool` sections: their defaults, and their one spelling."""
+"""The `service` and `pool` sections: their defaults, and their normal form."""
 
 from typing import Any
 
@@ -31,7 +31,6 @@ def pool_of(document: Document) -> Document:
 
 
 def normalise_pool(pool: Document) -> Document:
-    """The normal form of a pool's settings."""
     least = pool.get("min_workers", pool.get("workers", 1))
     if pool.get("max_workers", least) == least:
         return {"workers": least, **without(pool, "workers", "max_workers", *POOL_DEFAULTS)}
@@ -39,7 +38,6 @@ def normalise_pool(pool: Document) -> Document:
 
 
 def normalise_service(service: Document, port: Any) -> Document:
-    """The normal form of a `service` section."""
     result = {
         **without(service, "pool", "workers", "replicas", "replica_policy"),
         **_size(present(service)),
@@ -56,7 +54,7 @@ def _size(service: Document) -> Document:
     least = policy.setdefault("min_replicas", service.get("replicas", service.get("workers", 1)))
     if policy.get("max_replicas", least) == least:
         policy = without(policy, "upscale_delay_seconds", "downscale_delay_seconds")
-        # A fixed size needs no target, but a map of them also steers the load balancer.
+        # A fixed size needs no target, but a map of targets also steers the load balancer.
         if not isinstance(policy.get("target_qps_per_replica"), dict):
             policy = without(policy, "max_replicas", "target_qps_per_replica")
     return {"replicas": least} if len(policy) == 1 else {"replica_policy": policy}
@@ -71,7 +69,7 @@ def _probe(value: Any) -> Document:
 
 
 def _post_data(value: Any) -> Any:
-    """A map stays a map. The format can hold any other body only as a string of JSON."""
+    """Normalise a probe's body. A map stays a map; any other body must be stored as JSON text."""
     if isinstance(value, str):
         try:
             value = read_json(value)

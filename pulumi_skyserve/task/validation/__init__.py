@@ -1,1 +1,1 @@
-"""What a task may hold, and the words for what it may not."""
+"""Checks what a task may contain, and explains what it may not."""

@@ -1,4 +1,4 @@
-"""Checking a document against the schema, in words that quote none of its values."""
+"""Checks a document against the schema, with messages that quote none of its values."""
 
 import fnmatch
 from typing import Any
@@ -37,7 +37,7 @@ _RETIRED = {
     "qps_upper_threshold": "Use `target_qps_per_replica`.",
     "qps_lower_threshold": "Use `target_qps_per_replica`.",
 }
-#: The words of a Kubernetes probe, in lower case and run together, with SkyPilot's for them.
+#: The keys of a Kubernetes probe, in lower case and without `_`, and SkyPilot's equivalents.
 _KUBERNETES = {
     "periodseconds": "endpoint_probe_interval_seconds",
     "period": "endpoint_probe_interval_seconds",

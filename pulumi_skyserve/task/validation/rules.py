@@ -21,7 +21,7 @@ _NOT_FOR_POOLS: tuple[Key, ...] = (
 
 
 def problems(document: Document, *, partial: bool) -> Iterator[Problem]:
-    """Every broken rule. With `partial`, only those that no further argument could mend."""
+    """Every broken rule. With `partial`, only those that no further argument could fix."""
     kind = kind_of(document)
     if kind is None:
         yield Problem((), "has no `service` or `pool` section. Add one; `service: {}` will do.")

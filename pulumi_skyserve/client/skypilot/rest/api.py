@@ -19,7 +19,7 @@ from pulumi_skyserve.model import sky_config
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.task.document import as_map
 
-#: We call as this version of SkyPilot. From API version 51, a status has no pickled handles.
+#: We identify as this version of SkyPilot. From API version 51, a status has no pickled handles.
 API_VERSION = 69
 SKYPILOT_VERSION = "0.14.3"
 OLDEST_API_VERSION = 24
@@ -53,7 +53,7 @@ class Rest:
         return self.link.repeat(self.attempts(path, fields), timeout)
 
     def attempts(self, path: str, fields: Mapping[str, Any]) -> Callable[[float], Any]:
-        """A function that tries `read` once. Called again, it goes on waiting for its request."""
+        """A function that tries `read` once. If called again, it waits for the same request."""
         request_id = None
 
         def attempt(seconds: float) -> Any:
@@ -62,7 +62,7 @@ class Rest:
             self.greet(seconds)
             request_id = request_id or self.post(path, fields, deadline - time.monotonic())
             response = self.ask(request_id, deadline - time.monotonic())
-            ended, request_id = request_id, None  # A server that lost it is sent a new one.
+            ended, request_id = request_id, None  # If the server lost it, send a new one.
             return self.outcome(response, ended)
 
         def in_some_workspace(seconds: float) -> Any:
@@ -78,16 +78,16 @@ class Rest:
         return in_some_workspace
 
     def call(self, path: str, fields: Mapping[str, Any]) -> None:
-        """Make a harmless call that the server answers at once, with no request of its own."""
+        """Make a repeatable call that the server answers directly, without queuing a request."""
         send = functools.partial(self._http.send, "POST", path, json=self._body(fields))
         self._http.json(self.link.repeat(send))
 
     def acting_in(self, workspace: str) -> dict[str, Any]:
-        """The fields that put a call in a workspace. With none, it is for the server to choose."""
+        """The fields that put a call in a workspace. Given none, the server chooses one."""
         return {_OVERRIDES: {"active_workspace": workspace} if workspace else {}}
 
     def chosen_workspace(self) -> str:
-        """The server's own choice. An older server, or one without logins, won't say."""
+        """The server's default workspace. An older server, or one without logins, won't say."""
         send = functools.partial(self._http.send, "GET", "/users/me/workspace")
         with contextlib.suppress(errors.RefusedError):
             chosen = as_map(parse(self.link.repeat(send).content)).get("workspace")
@@ -112,7 +112,7 @@ class Rest:
         return self._api_version or 0
 
     def greet(self, seconds: float) -> None:
-        """Make sure, once, that this is an API server that we can talk to."""
+        """Check once that the address is an API server of a version that we support."""
         self._require(OLDEST_API_VERSION, "this provider", seconds)
 
     def post(self, path: str, fields: Mapping[str, Any], seconds: float) -> str:
@@ -124,12 +124,12 @@ class Rest:
         return response.headers[_ID_HEADER]
 
     def ask(self, request_id: str, seconds: float) -> httpx.Response:
-        """Wait once for a request to end. Proxies cut long waits short, so this one is short."""
+        """Wait once for a request to end. The wait is short, since proxies cut off long ones."""
         wait = min(seconds, CALL_TIMEOUT / 2)
         return self._http.send("GET", "/api/get", wait, params={"request_id": request_id})
 
     def outcome(self, response: httpx.Response, request_id: str) -> Any:
-        """Read the reply to `ask`. It holds all that we sent, so no message may quote it whole."""
+        """Read the reply to `ask`. It echoes all that we sent, so never quote it whole."""
         record = parse(response.content)
         if isinstance(record, dict) and not response.is_success:
             record = record.get("detail")
@@ -156,7 +156,7 @@ class Rest:
         return {str(row.get("request_id")): str(row.get("request_body")) for row in rows}
 
     def status_of(self, request_id: str, seconds: float) -> str:
-        """A word such as `RUNNING`, or none if the server won't say."""
+        """A request's status, such as `RUNNING`. It is empty if the server won't say."""
         rows = self._requests({"request_ids": request_id}, seconds)
         return str(rows[0].get("status")) if rows else ""
 
@@ -166,7 +166,7 @@ class Rest:
         send = functools.partial(self._http.send, "GET", "/api/stream", params=query)
         try:
             response = self.link.repeat(send)
-        except errors.RefusedError as error:  # It is the log that was refused, and not the call.
+        except errors.RefusedError as error:  # Only the log was refused, not the call.
             raise errors.ControllerError(str(error)) from None
         if not response.is_success:
             raise errors.ControllerError(
@@ -175,7 +175,7 @@ class Rest:
         return response.text
 
     def stream(self, path: str, fields: Mapping[str, Any]) -> Generator[str, None, None]:
-        """Yield a log as it comes. A call that follows one may stay silent for any time."""
+        """Yield a log as it arrives. When following, the server may be silent for any time."""
 
         def start(seconds: float) -> httpx.Response:
             self.greet(seconds)
@@ -212,7 +212,7 @@ class Rest:
         self._http.close()
 
     def _open_workspace(self, seconds: float) -> str:
-        """One that the user may work in: that of `sky` if it will do."""
+        """Pick a workspace that the user may write to, preferring the one that `sky` uses."""
         listed, own = self._workspaces(seconds), sky_config.workspace(self.address)
         names = sorted(listed, key=lambda n: (not as_map(listed[n]).get("writable", 1), n != own))
         return next(iter(names), "")
@@ -235,7 +235,7 @@ class Rest:
         return reply if isinstance(reply, dict) else {}
 
     def _body(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """The server fills whatever is left out with values of its own."""
+        """Build a request's body. The server would fill any omitted field with its own value."""
         user = {"SKYPILOT_USER_ID": self._user_id, "SKYPILOT_USER": credentials.user_name()}
         return {
             "env_vars": user,

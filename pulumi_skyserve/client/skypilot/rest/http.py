@@ -1,4 +1,4 @@
-"""Single HTTP calls to an API server, with the user's login, and their failures as our errors."""
+"""Makes single HTTP calls to an API server with the user's login, and translates the failures."""
 
 import contextlib
 import email.utils
@@ -47,7 +47,7 @@ class Http:
         return response
 
     def open(self, path: str, body: Mapping[str, Any], silence: float | None) -> httpx.Response:
-        """Post, and return the reply unread. It may pause for `silence` seconds."""
+        """Post, and return the reply unread. The server may pause for `silence` seconds."""
         timeout = httpx.Timeout(CALL_TIMEOUT, read=silence)
         call = self._client.build_request("POST", path, json=body, timeout=timeout)
         with self.translating():
@@ -127,7 +127,7 @@ def _kind_of(error: httpx.HTTPError) -> type[errors.TransientError]:
 
 
 def _retry_after(headers: httpx.Headers) -> float:
-    """The header gives seconds or a date. A date is read by the server's own clock."""
+    """Read `Retry-After`, which gives seconds, or a date by the server's own clock."""
     text = headers.get("Retry-After", "")
     if text.isdecimal():
         return float(text)
@@ -148,11 +148,11 @@ def parse(text: Any) -> Any:
 
 
 def _explanation(body: Any) -> str:
-    """The words of an error. A 422 also echoes the request, which is left out."""
+    """The message in an error reply. A 422 also echoes the request, which is left out."""
     if not isinstance(body, dict):
         return ""
     detail = body.get("message") or body.get("detail")
-    if isinstance(detail, dict):  # An exception of the server's.
+    if isinstance(detail, dict):  # The server raised an exception.
         detail = detail.get("message")
     if isinstance(detail, list):
         problems = [item for item in detail if isinstance(item, dict)]

@@ -13,10 +13,10 @@ from collections.abc import Iterable
 LOG_LINES = 1000
 
 _SYNC = re.compile(r"\d\d:(\d\d):(\d\d\.\d+) .*POST /controller/load_balancer_sync")
-#: Every time zone is a whole number of these from UTC, so the log's zone needn't be known.
+#: Every time zone is a whole number of quarter hours from UTC, so the log's zone needn't be known.
 _QUARTER_HOUR = 900
-#: The server runs three commands on the controller for an update, each much like a status call.
-#: An update that lands early does the most harm, so this counts on less than that.
+#: An update runs three commands on the controller, each about as slow as a status call. An update
+#: that lands early does the most harm, so this estimate is lower than three.
 _STATUS_CALLS_TO_LAND = 2
 _MARGIN_SECONDS = 0.5
 _LONGEST_PERIOD = 30

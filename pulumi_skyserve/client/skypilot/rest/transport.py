@@ -48,7 +48,7 @@ class ApiServerController(Controller, Polled):
         self._creating = threading.Lock()
 
     def identity(self) -> None:
-        """An API server states nothing that would tell it from its successor."""
+        """Return None: an API server reports nothing that tells it from a later one."""
 
     def status(
         self, kind: tasks.Kind, names: Sequence[str] | None = None, timeout: float | None = None
@@ -98,7 +98,7 @@ class ApiServerController(Controller, Polled):
 
     def update(self, live: Snapshot, submission: Submission, mode: Mode) -> int:
         started = time.monotonic()
-        # It shares no request, as its time stands for that of the update.
+        # This request isn't batched, since its duration is used to estimate that of the update.
         fresh = self._rest.link.repeat(self._status_attempts(live.kind, [live.name]))
         record = preconditions.updatable(live, fresh)
         status_seconds, now = time.monotonic() - started, self._snapshot(record, live.kind)
@@ -113,9 +113,9 @@ class ApiServerController(Controller, Polled):
         if submissions.may_renumber_serving(now, payload, submission):
             self._await_sync(now, status_seconds)
         self._submit(*_call(live.kind, "/serve/update", **fields))
-        # The reply has no number, and someone else may have taken the next one in between.
+        # The reply has no version number, and someone else may have taken the next one meanwhile.
         sent = submission.annotation.submission
-        with contextlib.suppress(errors.ControllerError):  # The update is made, come what may.
+        with contextlib.suppress(errors.ControllerError):  # The update has succeeded already.
             after = self.find(live.name, live.kind)
             if after and after.stored.task and after.stored.annotation.submission == sent:
                 return after.version
@@ -151,13 +151,13 @@ class ApiServerController(Controller, Polled):
         self._rest.close()
 
     def _await_port(self, name: str) -> str:
-        """Return the log of a new load balancer, once that has its port or has failed to get it.
+        """Return a new load balancer's log, once it has bound its port or has failed to.
 
-        SkyPilot takes the first free port, which stays free until then. So creates take turns.
+        SkyPilot picks the first free port, which looks free until then. So creates take turns.
         """
         policy, log = retrying.current(), ""
         deadline = policy.now() + remote.BIND_SECONDS
-        with contextlib.suppress(errors.ControllerError):  # The service is made, come what may.
+        with contextlib.suppress(errors.ControllerError):  # The service exists already.
             live = self.find(name, "service")
             while live and not remote.BALANCER_SETTLED.search(log) and policy.now() < deadline:
                 policy.sleep(1)
@@ -167,7 +167,7 @@ class ApiServerController(Controller, Polled):
 
     def _await_sync(self, live: Snapshot, status_seconds: float) -> None:
         log: list[str] = []
-        with contextlib.suppress(errors.ControllerError):  # The update then takes its chance.
+        with contextlib.suppress(errors.ControllerError):  # Without the log, send it untimed.
             log += self.logs(live, "controller", tail=timing.LOG_LINES)
         policy = retrying.current()
         policy.show("waiting for the load balancer's next sync")
@@ -196,7 +196,7 @@ class ApiServerController(Controller, Polled):
 
     def _snapshot(self, record: Mapping[str, Any], kind: tasks.Kind) -> Snapshot:
         host = dataclasses.replace(self.address, port=None).netloc
-        # The server can add a null workspace to a failed record, which is known by having none.
+        # A failed record is recognised by having no workspace, but the server may add a null one.
         is_idle = record.get("status") in (statuses.CONTROLLER_INIT, *statuses.PAST_SERVING)
         if record.get("workspace") is None and not is_idle:
             record = without(record, "workspace")
@@ -206,7 +206,7 @@ class ApiServerController(Controller, Polled):
         return dataclasses.replace(seen, endpoint=endpoint, withheld=withheld)
 
     def _stored(self, record: Mapping[str, Any], withheld: str) -> Stored:
-        """A mark with no workspace stands for `default`, so it gets any other from the status."""
+        """No workspace in an annotation means `default`, so take any other from the status."""
         if withheld:
             raise errors.RefusedError(withheld)
         found = stored.read(record)
@@ -251,7 +251,7 @@ def _call(kind: tasks.Kind, path: str, **fields: Any) -> tuple[str, dict[str, An
 
 
 def _endpoint(reported: Any, on_the_server: str | None) -> str | None:
-    """A server gives the host `localhost` if it runs services itself, and `None` if unsure."""
+    """A server reports the host `localhost` if it runs services itself, and `None` if unsure."""
     try:
         host = urllib.parse.urlsplit(reported).hostname if isinstance(reported, str) else None
     except ValueError:

@@ -1,4 +1,4 @@
-"""Asking an API server about a task before anything is spent on it, as `sky serve up` does."""
+"""Server-side validation: an API server checks a task before it launches, as in `sky serve up`."""
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
@@ -32,7 +32,7 @@ def validate(rest: Rest, task: tasks.Task, workspace: str) -> None:
 
 
 def _refuse_unfilled(rest: Rest, task: tasks.Task) -> None:
-    """The server would find out only at each launch. It can hide a plugin, hence the way round."""
+    """Refuse a blank secret, or each launch would fail. Hidden plugins need `managed_secrets`."""
     if task.blank_secrets and not rest.has_plugins():
         raise errors.RefusedError(
             f"{spell(('secrets', task.blank_secrets[0]))}: has no value, and the API server at "

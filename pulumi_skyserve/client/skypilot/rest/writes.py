@@ -17,9 +17,9 @@ from pulumi_skyserve.errors import SkyServeError
 #: How many of the server's newest requests are searched for one whose reply was lost.
 _SEARCHED = 1000
 _CANCEL_SECONDS = 15
-#: How long a request with each status is left to go on before it is cancelled. The server cancels
-#: by interrupting a worker that it keeps. Early in a request that can leave a module half imported,
-#: and the worker then fails everyone's requests until the server restarts.
+#: How long a request in each status may continue before we cancel it. The server cancels by
+#: interrupting a worker that it then reuses. Early in a request that can leave a module half
+#: imported, and the worker then fails everyone's requests until the server restarts.
 _GRACE_SECONDS = {"PENDING": 2, "RUNNING": 20}
 _NAME_FIELDS = ("service_name", "pool_name", "service_names", "pool_names")
 
@@ -27,7 +27,7 @@ _NAME_FIELDS = ("service_name", "pool_name", "service_names", "pool_names")
 class Change:
     def __init__(self, rest: Rest, path: str, fields: Mapping[str, Any]) -> None:
         self._rest, self._path = rest, path
-        # The server has no key against duplicates, but it lists each request with this text.
+        # The server has no idempotency key, but it shows this tag in its list of requests.
         self._tag = f"{ENTRYPOINT} {uuid.uuid4().hex}"
         self._fields = {**fields, "entrypoint": self._tag}
         #: The newest request that the server knew just before this one was sent.
@@ -55,7 +55,7 @@ class Change:
             raise retrying.unknown(str(error), self._look_for) from None
 
     def _post(self, seconds: float) -> str:
-        """The look ahead also keeps the change back from a server that is still down."""
+        """Note the newest request, then post. The first call also detects a server still down."""
         try:
             self._rest.greet(seconds)
             newest = self._rest.newest_requests(1, seconds)
@@ -65,7 +65,7 @@ class Change:
         return self._rest.post(self._path, self._fields, seconds)
 
     def _trace(self) -> str | None:
-        """Absence proves something only if the list reaches back to before the change was sent."""
+        """Find our request. Its absence counts only if the list goes back to before we sent it."""
         listed = self._rest.newest_requests(_SEARCHED, retrying.CALL_TIMEOUT)
         for request_id, body in listed.items():
             if self._tag in body:
@@ -89,7 +89,7 @@ class Change:
         )
 
     def _ask(self, request_id: str, seconds: float) -> httpx.Response | None:
-        """None means that the request still runs. The call blocks, so another thread makes it."""
+        """The reply, or None if the request still runs. A thread makes the blocking call."""
         reply: concurrent.futures.Future[httpx.Response] = concurrent.futures.Future()
 
         def ask() -> None:
@@ -108,7 +108,7 @@ class Change:
             return None
 
     def _cancel(self, request_id: str, cause: str) -> httpx.Response:
-        """Raise, unless the request turns out to have ended by itself."""
+        """Cancel the request and raise, unless it turns out to have ended by itself."""
         rest = self._rest
         fate = (
             f"Request {request_id} could not be cancelled, so it may still run: "

@@ -1,4 +1,4 @@
-"""Running on a controller's machine with only its skylet's port: through the job queue."""
+"""Runs orders on a controller's machine through its job queue, using only the skylet's port."""
 
 import base64
 import contextlib
@@ -56,7 +56,7 @@ class JobExecutor(orders.OrderExecutor):
     def stream(self, order: orders.Order, secrets: Iterable[str]) -> Generator[str, None, None]:
         job_id = self.start({**order, "secrets": sorted(secrets)})
         try:
-            # A reader holds one of the skylet's few threads, so it comes as late as it can.
+            # Reading a log occupies one of the skylet's few threads, so start as late as possible.
             for status in self.watch(job_id):
                 if order["follow"] and status == "RUNNING":
                     break
@@ -67,7 +67,7 @@ class JobExecutor(orders.OrderExecutor):
                     self._jobs.cancel([job_id])
 
     def start(self, order: orders.Order) -> int:
-        """Queue an order as a job. The name reaches a shell unquoted, so none of it is a user's."""
+        """Queue an order as a job. Its name reaches a shell unquoted, so it has no user text."""
         added = self._jobs.add(f"pulumi-{order['do']}-{uuid.uuid4().hex[:12]}", "pulumi-skyserve")
         placed = {**order, "job_id": added.job_id, "log_dir": added.log_dir}
         self._jobs.queue(added, orders.program(placed))

@@ -15,7 +15,7 @@ Order = dict[str, Any]
 class OrderExecutor(abc.ABC):
     @abc.abstractmethod
     def upload(self, stage: str, archive: IO[bytes]) -> Order:
-        """Send an archive ahead. Return what the order that unpacks it must still carry."""
+        """Upload an archive. Return the fields to add to the order that will unpack it."""
 
     @abc.abstractmethod
     def run(self, order: Order) -> None:

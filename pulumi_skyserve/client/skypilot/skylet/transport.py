@@ -97,7 +97,7 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
         now = self._snapshot(record, live.kind)
         kept = submissions.keeping_replicas(live.name, record, submission, None)
         payload = kept or submissions.for_skylet(live.name, submission, stage, with_tls=False)
-        # The slow part goes first: a reserved version hides the live task until it is filled.
+        # Upload first: it is slow, and a reserved version hides the live task until it is staged.
         order = self._upload(live.name, stage, payload, submission.redactor.forms)
         order.update(copies=payload.copies, live_copies=stored.staged_copies(now.stored))
         version = None
@@ -116,7 +116,7 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
         return version
 
     def rewrite_annotation(self, live: Snapshot, annotation: Annotation) -> None:
-        """Updating to the current version replaces its stored text and rolls nothing out."""
+        """Update to the current version, which replaces its stored text and rolls nothing out."""
         record = self._fresh_record(live)
         payload = submissions.with_new_annotation(record, annotation)
         now = self._snapshot(record, live.kind)
@@ -162,7 +162,7 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
     def _upload(
         self, name: str, stage: str, payload: submissions.Payload, secrets: Sequence[str] = ()
     ) -> Order:
-        """Send a parcel ahead, and return the part of an order that unpacks it."""
+        """Upload the task and its files, and return the fields of an order that unpacks them."""
         texts = {"task.yaml": tasks.dumps(payload.task), "secrets.json": json.dumps(secrets)}
         with archives.as_tar(payload.trees, texts) as archive:
             try:

@@ -1,1 +1,1 @@
-"""The ssh:// transport, which reaches a skylet through the `ssh` command of the user."""
+"""The ssh:// transport, which reaches a skylet through the user's own `ssh` command."""

@@ -1,4 +1,4 @@
-"""Running on a controller's machine over ssh. The program and its input travel on stdin."""
+"""Runs orders on a controller's machine over ssh. The program and its input travel on stdin."""
 
 import codecs
 import contextlib
@@ -26,7 +26,7 @@ class SshExecutor(orders.OrderExecutor):
 
         def send(_: float) -> None:
             nonlocal begun
-            if begun:  # The far side appends, so what a broken attempt left there goes first.
+            if begun:  # The remote side appends, so first discard what a failed attempt left.
                 self.run({"do": "discard", "name": "", "stage": stage})
             begun = True
             archive.seek(0)
@@ -45,7 +45,7 @@ class SshExecutor(orders.OrderExecutor):
                 pass
 
     def stream(self, order: orders.Order, secrets: Iterable[str]) -> Generator[str, None, None]:
-        # Nothing is written on the far side, so the secrets need not go there to be struck out.
+        # The output isn't stored on the controller, so it needn't be sent the secrets to redact.
         with self._session(order) as session:
             yield from self._output(session)
 

@@ -1,4 +1,4 @@
-"""Loopback ports that lead through a controller to its replicas, which only it may reach."""
+"""Forwards loopback ports to replicas through their controller, as only it may reach them."""
 
 import socket
 import threading
@@ -11,7 +11,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 class Forwards:
-    """Each is opened on demand, and again if it has dropped. All end with this process."""
+    """Opens each forward on demand, and again if it drops. All end with this process."""
 
     def __init__(self, address: Address) -> None:
         self._address = address

@@ -1,4 +1,4 @@
-"""The user's own `ssh`, with their config, run so that it can neither prompt nor linger."""
+"""Runs the user's own `ssh`, with their config, so that it can neither prompt nor outlive us."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ _OPTIONS = (
     f"ConnectTimeout={_CONNECT_SECONDS}",
     "ServerAliveInterval=15",
     "ServerAliveCountMax=3",
-    # A shared master would keep a forward, and our pipes, after we have gone.
+    # A shared master connection would keep a forward, and our pipes, open after we exit.
     "ControlMaster=no",
     "ControlPath=none",
     "RemoteCommand=none",
@@ -107,7 +107,7 @@ def start(
     options: Sequence[str] = ("-o", "ClearAllForwardings=yes"),
     wrapper: Sequence[str] = (),
 ) -> Session:
-    """Start a shell script on the host, whatever its login shell. `wrapper` runs ssh itself."""
+    """Start an `sh` script on the host, whatever its login shell. `wrapper` is put before `ssh`."""
     settings = [word for option in _OPTIONS for word in ("-o", option)]
     remote = shlex.join(["sh", "-c", f"echo {_STARTED}; {script}"])
     command = [*wrapper, "ssh", "-T", *settings, *options, *_destination(address), remote]
@@ -121,7 +121,7 @@ def start(
 
 
 def real_host(address: Address) -> str:
-    """What the user's config says that the host's name stands for, in the form for a URL."""
+    """The real host name that the user's ssh config gives for this alias, formatted for a URL."""
     with contextlib.closing(Session(address, ["ssh", "-G", *_destination(address)])) as ssh:
         for line in ssh.stdout.read().decode(errors="replace").splitlines():
             key, _, value = line.partition(" ")

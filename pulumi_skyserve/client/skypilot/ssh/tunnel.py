@@ -18,7 +18,7 @@ _LONGEST_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
 class Tunnel:
     """A tunnel that is opened on demand, and again if it has dropped.
 
-    The far end runs `cat` on a pipe that only this process holds. However this process ends, the
+    The far end runs `cat` on a pipe that only this process has open. However this process ends, the
     pipe closes, `cat` and ssh exit, and the shell around ssh removes the socket.
     """
 
@@ -30,7 +30,7 @@ class Tunnel:
         self._failure, self._failure_cached_until = "", 0.0
 
     def target(self) -> str:
-        """A gRPC target. It is no TCP port, since whoever reaches a skylet can run code there."""
+        """A gRPC target. It is a Unix socket, since whoever reaches a skylet can run code there."""
         with self._lock:
             if self._session is None or self._session.process.poll() is not None:
                 self.close()
@@ -45,7 +45,7 @@ class Tunnel:
                 self._session = None
 
     def _open_unless_just_failed(self) -> sessions.Session:
-        """A slow failure is remembered for a while, so that waiting threads don't all repeat it."""
+        """Open the tunnel. A slow failure is cached, so waiting threads don't all repeat it."""
         began = time.monotonic()
         if began < self._failure_cached_until:
             raise errors.UnreachableError(self._failure)
@@ -72,7 +72,7 @@ class Tunnel:
             raise
 
     def _skylet_port(self) -> int:
-        """A skylet that finds its usual port taken picks another, and writes it down."""
+        """The skylet's port. If the usual one is taken, it picks another and saves the number."""
         if self._address.skylet_port != SKYLET_PORT:
             return self._address.skylet_port
         script = 'cat "${SKY_RUNTIME_DIR:-$HOME}/.sky/skylet_port"'

@@ -1,1 +1,1 @@
-"""Between our form of a task and SkyPilot's, in both directions."""
+"""Translates between our form of a task and SkyPilot's, in both directions."""

@@ -1,10 +1,10 @@
-"""Where a `Mark` lives on SkyPilot.
+"""Stores and reads a service's ownership annotation on SkyPilot.
 
-SkyPilot stores a task's `_user_specified_yaml` for display, and leaves it out when it decides
-whether an update may keep the replicas. We fill it with a redacted copy of the task as it was
-submitted, and put the mark in that copy's `_metadata`. An update by hand replaces it, so the owner
-is also in the service's `entrypoint`, which is fixed at creation. So can an admin policy that
-builds a task anew, and through an API server the entrypoint also tells which create it came from.
+SkyPilot stores a task's `_user_specified_yaml` for display, and ignores it when it decides whether
+an update may keep the replicas. We fill it with a redacted copy of the submitted task, and put the
+annotation in that copy's `_metadata`. A manual update replaces the copy, and so can an admin policy
+that builds a new task. So the owner is also in the service's `entrypoint`, which is fixed at
+creation. Through an API server, the entrypoint also identifies the create that made the service.
 """
 
 import dataclasses
@@ -27,7 +27,7 @@ _MOST_NESTED = 20
 
 @dataclasses.dataclass(frozen=True)
 class Original:
-    """A task as its author sent it: we, or someone with `sky`."""
+    """A task as it was sent, either by us or by someone who used `sky`."""
 
     document: tasks.Document = dataclasses.field(repr=False)
     annotation: Annotation | None = None
@@ -36,7 +36,7 @@ class Original:
 
     @property
     def as_submitted(self) -> tasks.Document:
-        """The document without the mark."""
+        """The document without the annotation."""
         metadata = without(as_map(self.document.get("_metadata")), _NAME)
         return without(self.document, "_metadata") | ({"_metadata": metadata} if metadata else {})
 
@@ -44,7 +44,7 @@ class Original:
 def marked(
     task: tasks.Document, submitted: tasks.Document, annotation: Annotation, version: int | None
 ) -> tasks.Document:
-    """The task for SkyPilot, with the mark and a copy of the normal form that it stands for."""
+    """The task for SkyPilot, with the annotation and a redacted copy of the submitted task."""
     copy = tasks.redacted(submitted, annotation.hidden)
     entry = {**annotation.to_json(), "version": version}
     copy["_metadata"] = {**as_map(copy.get("_metadata")), _NAME: entry}
@@ -76,7 +76,7 @@ def entrypoint(annotation: Annotation, whole: bool = False) -> str:
 
 
 def in_entrypoint(entrypoint: Any, version: Any) -> Annotation:
-    """What is left of a mark that the task has lost."""
+    """Recover what the entrypoint has of an annotation, for a task that has lost its own."""
     match = _ENTRYPOINT.fullmatch(entrypoint) if isinstance(entrypoint, str) else None
     if not match:
         return Annotation()
@@ -87,7 +87,7 @@ def in_entrypoint(entrypoint: Any, version: Any) -> Annotation:
 
 
 def read_yaml(text: Any) -> tasks.Document | None:
-    """The map in some YAML text, if that is what it is."""
+    """Parse YAML text, and return None unless it is a map."""
     try:
         document = yaml.safe_load(text) if isinstance(text, str) else None
     except (yaml.YAMLError, ValueError, RecursionError):

@@ -30,7 +30,7 @@ def as_written(task: tasks.Document) -> tasks.Document:
 
 
 def _link_commands(trees: Mapping[tasks.Key, files.Tree]) -> Iterator[str]:
-    """A copy to a bucket skips links. Other routes keep them, and then these do nothing."""
+    """Commands that restore links, which a copy to a bucket skips. They leave existing links."""
     for key, tree in trees.items():
         for entry in tree.entries if len(key) <= 2 else ():
             if entry.kind == "link":

@@ -1,7 +1,7 @@
-"""Small files travel inside the task, as commands ahead of its `setup`.
+"""Embeds small files in the task, as commands at the start of its `setup`.
 
 SkyPilot keeps a replica through an update only if its task has no mounts, and deletes a version's
-mounts when it retires the version. A task that carries its own files escapes both, and needs no
+mounts when it retires the version. A task that carries its own files avoids both, and needs no
 bucket. `setup` runs on every node, and the commands use only the shell, coreutils, gzip and tar.
 """
 
@@ -21,7 +21,7 @@ from pulumi_skyserve.task.document import as_map, without
 
 _FIRST = "# pulumi-skyserve: files "
 _LAST = "# pulumi-skyserve: end of files\n"
-#: It starts `setup`, unless an admin policy has put something before it.
+#: The block is at the start of `setup`, unless an admin policy has put something before it.
 _BLOCK = re.compile(rf"{re.escape(_FIRST)}([^\n]*)\n.*?\n{re.escape(_LAST)}", re.DOTALL)
 
 # As in SkyPilot's own mounts, a destination that the user may not create is made with sudo.
@@ -52,7 +52,7 @@ def commands(trees: Mapping[tasks.Key, files.Tree]) -> str:
 
 
 def carrying(document: tasks.Document, block: str) -> tasks.Document:
-    """The task with this block in place of the sources that the block holds."""
+    """The task with this block in place of the sources that the block contains."""
     keys = _sources(block)
     task = without(document, "workdir") if ("workdir",) in keys else dict(document)
     mounts = as_map(document.get("file_mounts"))

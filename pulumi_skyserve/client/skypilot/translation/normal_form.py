@@ -1,4 +1,4 @@
-"""Between a task's normal form and the document that SkyPilot takes and stores."""
+"""Converts between a task's normal form and the document that SkyPilot takes and stores."""
 
 import copy
 
@@ -12,14 +12,14 @@ _POOL_RUN = "true"
 
 
 def from_skypilot(document: Document) -> Task:
-    """The normal form of a task that SkyPilot stored, less what its server filled in."""
+    """The normal form of a task that SkyPilot stored, without what its server filled in."""
     task = parsing.from_stored(document)
     sent = task.written.get("_user_specified_yaml")
     return Task(server_choices.undo(task.document, sent), task.written)
 
 
 def to_skypilot(document: Document) -> Document:
-    """A normal form, with what SkyPilot's own client adds before it reaches a controller."""
+    """Add to a normal form what SkyPilot's own client adds before it sends a task."""
     task = copy.deepcopy(document)
     task.setdefault("file_mounts", {})
     if implied := variables.for_git(task):

@@ -1,6 +1,6 @@
-"""Undoing what an API server's admin policy did to a task.
+"""Undoes the changes that an API server's admin policy made to a task.
 
-The policy runs on each task that is sent. So what it adds is no drift, and must not be sent back.
+The policy runs on each task that is sent. So what it adds is not drift, and must not be sent back.
 """
 
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.redaction.redactor import MASK
 
-#: The controller acts on these as they are stored, so a wait must see them that way.
+#: The controller acts on these sections as stored, so a rollout must wait on the stored values.
 _AS_STORED = ("service", "pool")
 
 
@@ -21,7 +21,7 @@ def undo(stored: tasks.Task, copy: tasks.Document) -> tuple[tasks.Task, tuple[st
 
 
 def _unmasked(sent: Any, stored: Any) -> Any:
-    """Only the stored task has what the copy masks, so a change to such a value stays in it."""
+    """Fill in the copy's masked values from the stored task, keeping a policy's changes to them."""
     if MASK not in str(sent):
         return sent
     if isinstance(sent, dict) and isinstance(stored, dict) and MASK not in str(list(sent)):

@@ -15,7 +15,7 @@ from pulumi_skyserve.task.text import reading
 
 
 def undo(stored: Document, sent_yaml: Any) -> Document:
-    """The stored normal form, less what was inferred from the task in `sent_yaml`."""
+    """The stored normal form, without what the server inferred from the task in `sent_yaml`."""
     if not isinstance(sent_yaml, str) or not _may_hold_inferences(stored):
         return stored
     try:

@@ -1,4 +1,4 @@
-"""From the task that SkyPilot stored back to the one that was submitted."""
+"""Recovers the task that was submitted from the one that SkyPilot stored."""
 
 import dataclasses
 import re
@@ -14,7 +14,7 @@ from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.redaction.redactor import MASK, Redactor
 from pulumi_skyserve.task.document import as_map, without
 
-#: An API server respells these from its catalogs, in ways that can't all be undone.
+#: An API server rewrites these keys from its catalogs, in ways that can't all be undone.
 _RESPELLED = ("resources", "config", "volumes")
 #: The bucket that SkyPilot adds to carry single files.
 _CARRIER = re.compile(r"/tmp/sky-\w+-filemounts-files")
@@ -34,7 +34,7 @@ def document(record: Mapping[str, Any]) -> tasks.Document | None:
 def read(record: Mapping[str, Any]) -> Stored:
     fallback = annotations.in_entrypoint(record.get("entrypoint"), record.get("version"))
     text = record.get("yaml_content")
-    # An archive would take far longer to parse than all the rest.
+    # Cut out embedded archives, which would take far longer to parse than all the rest.
     found = document({**record, "yaml_content": text and remote.without_archives(str(text))})
     if found is None:
         return Stored(None, fallback)
@@ -117,7 +117,7 @@ def _with_local_sources(
 def _with_real_destinations(
     original: annotations.Original, task: tasks.Document, mounts: tasks.Document
 ) -> tasks.Document:
-    """The original, whose mounts' destinations may have variables in them, or be redacted."""
+    """The original task, with variables and redactions in its mounts' destinations resolved."""
     secrets = tasks.secret_values(task, original.annotation.hidden if original.annotation else ())
     redactor = Redactor(secrets)
     unmasked = {redactor.text(place): place for place in mounts}

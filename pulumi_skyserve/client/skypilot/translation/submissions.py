@@ -1,4 +1,4 @@
-"""From a submission to the task that SkyPilot is sent."""
+"""Builds the task that SkyPilot is sent from a submission."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -24,18 +24,18 @@ _TLS = {
 
 @dataclasses.dataclass(frozen=True)
 class Payload:
-    """A marked task in SkyPilot's form, and the files that it names, by their archive paths."""
+    """An annotated task in SkyPilot's form, and the files that it names, by their archive paths."""
 
     task: tasks.Document = dataclasses.field(repr=False)
     trees: Mapping[str, files.Tree] = dataclasses.field(default_factory=dict)
     #: The digest of each source that the task names in our folder on the controller, by its path.
     copies: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    #: It is spelled as a task that the controller has had, so that its replicas stay.
+    #: Whether the task is written just like an earlier version's, so that SkyPilot keeps replicas.
     keeps: bool = False
 
 
 def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) -> Payload:
-    """Each mount of each version gets its own copy, as SkyPilot deletes it with the version."""
+    """Each version gets its own copy of each mount, as SkyPilot deletes it with the version."""
     document = _with_files_inside(submission)
     paths, packed, copies = _tls_paths(name, document), {}, {}
     for index, (key, digest) in enumerate(_digests(document, with_tls).items()):
@@ -74,7 +74,7 @@ def for_api_server(
 
 
 def with_tls_mapped(payload: Payload) -> Payload:
-    """After 0.14.1 a server refuses a path without a mapping, though an update reads neither."""
+    """Map the TLS paths. After 0.14.1 a server requires that, though an update never reads them."""
     paths = [path for key in _TLS if (path := tasks.value_at(payload.task, key))]
     if not paths or "file_mounts_mapping" in payload.task:
         return payload
@@ -87,8 +87,8 @@ def keeping_replicas(
 ) -> Payload | None:
     """The live or the earlier task with a new `service` section, if that is all that differs.
 
-    SkyPilot keeps replicas only when the rest is spelled exactly as before, and the task may have
-    been spelled by another client. But a policy that has altered it would do so once more.
+    SkyPilot keeps replicas only when the rest is written exactly as before, possibly by another
+    client. A task that an admin policy has altered isn't reused, as it would be altered again.
     """
     document = submission.task.document
     for known in (submission.earlier, stored.read(record)):
@@ -105,7 +105,7 @@ def keeping_replicas(
 
 
 def may_keep_replicas(live: Snapshot, payload: Payload) -> bool:
-    """Whether SkyPilot may renumber a replica. Of an older version's task we know nothing."""
+    """Whether SkyPilot may renumber a replica. An older version's task is unknown, so it may."""
     versions = {row.version for row in live.replicas if row.live}
     if not versions or payload.task.get("file_mounts") != {}:
         return False
@@ -113,7 +113,7 @@ def may_keep_replicas(live: Snapshot, payload: Payload) -> bool:
 
 
 def may_renumber_serving(live: Snapshot, payload: Payload, submission: Submission) -> bool:
-    """Whether those replicas may include one that takes traffic. Only that can open a gap."""
+    """Whether SkyPilot may renumber a replica that takes traffic. Only that can open a gap."""
     if live.kind == "pool" or not may_keep_replicas(live, payload):
         return False
     serving = {row.version for row in live.replicas if row.ready}
@@ -123,7 +123,7 @@ def may_renumber_serving(live: Snapshot, payload: Payload, submission: Submissio
 
 
 def with_new_annotation(record: Mapping[str, Any], annotation: Annotation) -> Payload:
-    """The live task exactly as it is stored, but for its mark."""
+    """The live task exactly as it is stored, except for its annotation."""
     live, task = stored.document(record), stored.read(record).task
     if live is None or task is None:
         raise errors.RefusedError(
@@ -141,7 +141,7 @@ def _shares_replicas(known: Stored, submission: Submission) -> bool:
 
 
 def _resolved_volumes(submission: Submission, live: Stored | None) -> tasks.Document:
-    """Only a create looks volumes up, and pins `resources` to their place. Updates reuse that."""
+    """Reuse a create's volume lookup and the `resources` that it pinned. Updates don't look up."""
     for known in (submission.earlier, live):
         if known and known.task and portability.has_same_volumes(known.task, submission.task):
             spelled = annotations.read_yaml(known.text) or {}
@@ -166,7 +166,7 @@ def _with_files_inside(submission: Submission, live: Stored | None = None) -> ta
 
 
 def _digests(document: tasks.Document, with_tls: bool) -> dict[tasks.Key, str]:
-    """The content to send. TLS is fixed at creation, so an update can do without its files."""
+    """The digests of the files to send. TLS is fixed at creation, so an update omits its files."""
     sources = tasks.local_sources(document) if with_tls else tasks.replica_sources(document)
     return {key: pinned.removeprefix(tasks.CONTENT) for key, pinned in sources.items()}
 

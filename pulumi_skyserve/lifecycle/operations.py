@@ -175,9 +175,8 @@ def _take_over(
         annotate.rewrite(
             ctx, controller, live, Annotation(desired.owner, token, hidden=desired.hidden)
         )
-    elif (
-        annotation.token
-    ):  # The previous resource's token must go, and here only a new version can replace it.
+    elif annotation.token:
+        # The previous resource's token must go, and here only a new version can replace it.
         rollout = Rollout(ctx, controller, wanted, desired.owner, token, live)
         state = _conclude(rollout, loop.roll_out(rollout, send.Update("rolling")), old)
     ctx.run.taken_over[live.hash] = token

@@ -87,10 +87,8 @@ def neighbours(controller: Controller, kind: tasks.Kind) -> list[Snapshot]:
         found += controller.status(kind)
     try:
         found += controller.status("pool" if kind == "service" else "service")
-    except (
-        TransientError,
-        RefusedError,
-    ):  # These errors concern the whole address, not just the other kind's machine.
+    except (TransientError, RefusedError):
+        # These errors concern the whole address, not just the other kind's machine.
         raise
     except ControllerError:
         pass

@@ -167,10 +167,8 @@ def refuse_autoscaler_change(before: tasks.Task, new: Desired) -> None:
 
 
 def _refuse_ignored(old: State, new: Desired) -> None:
-    for before in (
-        old.desired.task,
-        old.live_task,
-    ):  # A manual update can't turn the old autoscaler off either.
+    for before in (old.desired.task, old.live_task):
+        # A manual update can't turn the old autoscaler off either.
         refuse_autoscaler_change(before, new)
     changed = changed_keys(old.desired.task, new)
     if _OVERPROVISION in changed and not new.capabilities.updates_overprovision:

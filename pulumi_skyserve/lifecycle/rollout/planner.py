@@ -69,9 +69,8 @@ def _settle_seconds(desired: Desired, first: send.First) -> float:
     seconds = desired.options.settle_seconds
     if not seconds or desired.kind == "pool" or (isinstance(first, send.Update) and first.settled):
         return 0
-    if (
-        desired.capabilities.settles_replicas
-    ):  # This controller applies the settling time itself, to any task that is sent.
+    if desired.capabilities.settles_replicas:
+        # This controller applies the settling time itself, to any task that is sent.
         return seconds if isinstance(first, send.Resume) else 0
     # SkyPilot can't report that a replica is no longer ready until its next probe.
     return max(seconds, desired.task.probe.interval_seconds + 1)

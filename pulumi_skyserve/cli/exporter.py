@@ -67,8 +67,8 @@ def exporter(
     from pulumi_skyserve.metrics import server  # Other commands need no HTTP server.
 
     host, port = _host_and_port(listen)
-    watched = [scope.subject(name) for name in services] or scope.of_stack()
-    addresses = {each.address for each in watched or [scope.subject("")]}
+    watched = [scope.ref(name) for name in services] or scope.of_stack()
+    addresses = {each.address for each in watched or [scope.ref("")]}
     if len(addresses) > 1:
         raise SkyServeError(
             f"These run on several controllers ({', '.join(sorted(map(str, addresses)))}). Start "

@@ -40,9 +40,9 @@ def jobs() -> None:
 @lookup.scope_options
 def submit(pool: str, command: tuple[str, ...], scope: lookup.Scope) -> None:
     """Queue COMMAND, given after `--`, and print the job's id. One word is a shell script."""
-    subject = scope.subject(pool, "pool")
-    queue, pool = _queue_of(subject.controller), subject.name
-    if subject.require().kind != "pool":
+    ref = scope.ref(pool, "pool")
+    queue, pool = _queue_of(ref.controller), ref.name
+    if ref.require().kind != "pool":
         raise SkyServeError(f"{pool!r} is a service. Only a pool runs jobs.")
     argv = ["bash", "-c", command[0]] if len(command) == 1 else list(command)
     # The job is named after the program alone, since its arguments may contain a secret.

@@ -45,8 +45,8 @@ def logs(
         raise click.UsageError(f"The {target}'s log takes no REPLICA_ID.")
     if follow and sync_down:
         raise click.UsageError("--sync-down can't go with --follow.")
-    subject = scope.subject(name)
-    reached, seen = subject.controller, subject.require()
+    ref = scope.ref(name)
+    reached, seen = ref.controller, ref.require()
     chosen = cast(LogTarget, target.replace("-", "_")) if target else None
     if sync_down:
         _save(reached, seen, _selection(seen, chosen, replica_id), tail, sync_down)

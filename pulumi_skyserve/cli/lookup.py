@@ -14,6 +14,7 @@ from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import manual_changes
+from pulumi_skyserve.lifecycle.ownership.lookup import find_if_started
 from pulumi_skyserve.model import address, capabilities
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
@@ -66,7 +67,7 @@ class ServiceRef:
     def find(self, kind: tasks.Kind | None = None) -> Snapshot | None:
         kind = kind or (self.recorded.kind if self.recorded else None)
         if kind:
-            seen = manual_changes.look(self.controller, self.name, kind)
+            seen = find_if_started(self.controller, self.name, kind)
         else:
             seen = manual_changes.find(self.controller, self.name)
         if seen and self.stack and not self.recorded:
@@ -99,7 +100,7 @@ class Scope:
     controller: str | None
     stack: stacks.Stack | None
 
-    def subject(self, word: str, kind: tasks.Kind = "service") -> ServiceRef:
+    def ref(self, word: str, kind: tasks.Kind = "service") -> ServiceRef:
         """Resolve a name. `kind` picks the controller if the name isn't in the stack's state."""
         return self._subject(word, kind, self.stack.find(word) if self.stack else None)
 

@@ -51,7 +51,7 @@ class Stack:
     def recorded(self) -> list[Recorded]:
         """The stack's services. Secrets are decrypted only for a name, controller or workspace."""
         found = _services(self._resources)
-        if any(_is_sealed(each.outputs) for each in found):
+        if any(_is_encrypted(each.outputs) for each in found):
             found = _services(self._export("--show-secrets"))
         return found
 
@@ -122,14 +122,14 @@ def _services(resources: list[dict[str, Any]]) -> list[Recorded]:
     """The services and pools, except those pending deletion: replaced, or gone from the program."""
     found = []
     for resource in resources:
-        outputs = _opened(as_map(resource.get("outputs")))
+        outputs = _decrypted(as_map(resource.get("outputs")))
         kind = estimates.KINDS.get(resource["type"])
         if kind and not resource.get("delete") and outputs.keys() >= {"name", "controller"}:
             found.append(Recorded(resource["urn"].split("::", 3)[3], kind, outputs))
     return found
 
 
-def _opened(outputs: Mapping[str, Any]) -> dict[str, Any]:
+def _decrypted(outputs: Mapping[str, Any]) -> dict[str, Any]:
     """Unwrap the secrets, which `--show-secrets` exports as JSON text inside a map."""
     opened = dict(outputs)
     for name, value in outputs.items():
@@ -138,7 +138,7 @@ def _opened(outputs: Mapping[str, Any]) -> dict[str, Any]:
     return opened
 
 
-def _is_sealed(outputs: Mapping[str, Any]) -> bool:
+def _is_encrypted(outputs: Mapping[str, Any]) -> bool:
     return any(
         "ciphertext" in as_map(outputs.get(name)) for name in ("name", "controller", "record")
     )

@@ -24,13 +24,13 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 @dataclasses.dataclass(frozen=True)
 class _Entry:
-    subject: lookup.ServiceRef
+    ref: lookup.ServiceRef
     seen: Snapshot
     facts: overview.Overview
 
     @classmethod
-    def of(cls, subject: lookup.ServiceRef, seen: Snapshot) -> "_Entry":
-        return cls(subject, seen, overview.of(seen, subject.prices, time.time()))
+    def of(cls, ref: lookup.ServiceRef, seen: Snapshot) -> "_Entry":
+        return cls(ref, seen, overview.of(seen, ref.prices, time.time()))
 
 
 @click.command()
@@ -42,8 +42,8 @@ def status(name: str | None, as_json: bool, scope: lookup.Scope) -> None:
     if as_json:  # In JSON, an unknown name gives an empty list, not an error.
         terminal.print_json([_as_json(entry) for entry in _entries(scope, name)])
     elif name is not None:
-        subject = scope.subject(name)
-        entry = _Entry.of(subject, subject.require())
+        ref = scope.ref(name)
+        entry = _Entry.of(ref, ref.require())
         _print_services([entry])
         click.echo()
         _print_replicas(entry)
@@ -58,32 +58,32 @@ def status(name: str | None, as_json: bool, scope: lookup.Scope) -> None:
 
 def _entries(scope: lookup.Scope, name: str | None) -> Iterator[_Entry]:
     if scope.stack is None:
-        subject = scope.subject(name or "")
-        for seen in manual_changes.listing(subject.controller, None if name is None else [name]):
-            yield _Entry.of(subject, seen)
+        ref = scope.ref(name or "")
+        for seen in manual_changes.listing(ref.controller, None if name is None else [name]):
+            yield _Entry.of(ref, seen)
     elif name is not None:
-        subject = scope.subject(name)
-        yield from [_Entry.of(subject, live)] if (live := subject.find()) else []
+        ref = scope.ref(name)
+        yield from [_Entry.of(ref, live)] if (live := ref.find()) else []
     else:
         yield from _of_stack(scope.of_stack())
 
 
-def _of_stack(subjects: list[lookup.ServiceRef]) -> Iterator[_Entry]:
+def _of_stack(refs: list[lookup.ServiceRef]) -> Iterator[_Entry]:
     """Each controller is asked once, however many of the stack's services it runs."""
-    for where in dict.fromkeys(subject.address for subject in subjects):
-        here = [subject for subject in subjects if subject.address == where]
-        listed = manual_changes.listing(here[0].controller, [subject.name for subject in here])
+    for where in dict.fromkeys(ref.address for ref in refs):
+        here = [ref for ref in refs if ref.address == where]
+        listed = manual_changes.listing(here[0].controller, [ref.name for ref in here])
         found = {(seen.name, seen.kind): seen for seen in listed}
-        for subject in here:
-            assert subject.recorded
-            if seen := found.get((subject.name, subject.recorded.kind)):
-                yield _Entry.of(subject, seen)
+        for ref in here:
+            assert ref.recorded
+            if seen := found.get((ref.name, ref.recorded.kind)):
+                yield _Entry.of(ref, seen)
             else:
-                terminal.Lines().warn(f"{subject.name} is in the stack, but gone from {where}")
+                terminal.Lines().warn(f"{ref.name} is in the stack, but gone from {where}")
 
 
 def _as_json(entry: _Entry) -> dict[str, Any]:
-    observed = outputs.of(entry.seen, entry.subject.address)
+    observed = outputs.of(entry.seen, entry.ref.address)
     if entry.seen.replicas_unknown:
         observed |= {key: None for key in observed if key.startswith(("ready_", "replica_"))}
     return {"kind": entry.seen.kind, **observed, **dataclasses.asdict(entry.facts)}
@@ -120,7 +120,7 @@ def _print_replicas(entry: _Entry) -> None:
     failed = [row for row in seen.replicas if row.failed and row.status != statuses.FAILED_CLEANUP]
     if failed:  # The log is printed last, as SkyPilot can take seconds to return it.
         ctx = Context(terminal.Lines())
-        tail = watching.log_tail(ctx, entry.subject.controller, seen, failed[-1])
+        tail = watching.log_tail(ctx, entry.ref.controller, seen, failed[-1])
         click.echo("\n".join(map(printable, tail.split("\n"))))
 
 

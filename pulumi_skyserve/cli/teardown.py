@@ -20,10 +20,10 @@ _purge_option = click.option(
 @lookup.scope_options
 def down(name: str, purge: bool, scope: lookup.Scope) -> None:
     """Remove a service or pool. Pulumi sees this as drift."""
-    subject = scope.subject(name)
+    ref = scope.ref(name)
     with terminal.waiting() as ctx:
-        teardown.remove(ctx, subject.controller, subject.require(), purge)
-    click.echo(f"{subject.name} is gone")
+        teardown.remove(ctx, ref.controller, ref.require(), purge)
+    click.echo(f"{ref.name} is gone")
 
 
 @click.command()
@@ -31,10 +31,10 @@ def down(name: str, purge: bool, scope: lookup.Scope) -> None:
 @lookup.scope_options
 def release(name: str, scope: lookup.Scope) -> None:
     """Remove a service's owner, so that another stack can adopt or import it."""
-    subject = scope.subject(name)
-    seen = subject.require()
+    ref = scope.ref(name)
+    seen = ref.require()
     if owner := seen.stored.annotation.owner:
-        releasing.release(Context(terminal.Lines()), subject.controller, seen)
+        releasing.release(Context(terminal.Lines()), ref.controller, seen)
         click.echo(f"{seen.name} no longer belongs to {printable(owner)}")
     else:
         click.echo(f"{seen.name} has no owner")
@@ -47,13 +47,13 @@ def release(name: str, scope: lookup.Scope) -> None:
 @lookup.scope_options
 def terminate_replica(name: str, replica_id: int, purge: bool, scope: lookup.Scope) -> None:
     """End one replica. The service then restores its count."""
-    subject = scope.subject(name)
-    seen = subject.require()
-    operations.require_terminable(subject.controller, seen)
+    ref = scope.ref(name)
+    seen = ref.require()
+    operations.require_terminable(ref.controller, seen)
     row = seen.replica(replica_id)
     if row is None:
         listed = ", ".join(str(row.replica_id) for row in seen.replicas) or "none"
         raise SkyServeError(f"{seen.name!r} has no replica {replica_id}. Its replicas: {listed}.")
     with terminal.waiting() as ctx:
-        operations.terminate(ctx, subject.controller, seen, row, purge)
+        operations.terminate(ctx, ref.controller, seen, row, purge)
     click.echo(f"replica {replica_id} of {seen.name} is out of service")

@@ -38,7 +38,7 @@ _room_option = click.option(
 @lookup.scope_options
 def get(name: str, scope: lookup.Scope) -> None:
     """Print the live task, with secrets hidden, as a file that `apply` takes."""
-    seen = scope.subject(name).require()
+    seen = scope.ref(name).require()
     task, stored = manual_changes.task_of(seen), seen.stored
     document = live_task.shown(seen)
     notes = [f"Version {seen.version} of the {seen.kind} {seen.name}."]
@@ -74,8 +74,8 @@ def apply(
 ) -> None:
     """Create or update a service or pool from a task file. Pulumi sees this as drift."""
     kind = tasks.kind_of(written.document) or written.parse().kind
-    subject = scope.subject(name, kind)
-    names.validate(subject.name)
+    ref = scope.ref(name, kind)
+    names.validate(ref.name)
     options = ServiceOptions(
         cast(UpdateMode, mode.replace("-", "_")),
         timeout_seconds=timeout,
@@ -84,12 +84,12 @@ def apply(
     if not live_task.hides_anything(written.document):
         written.parse()  # Report a mistake in the file before contacting a controller.
     with terminal.waiting(timeout) as ctx:
-        live = subject.find(kind)
+        live = ref.find(kind)
         with ctx.redacting(live.stored.secret_values if live else ()) as quiet:
             task = _task_to_apply(written, live)
-            by_default = not subject.placed and not live
-            capabilities.refuse_misplaced(task, subject.address, by_default=by_default)
-            seen = _roll_out(quiet, subject, live, task, options, written.file)
+            by_default = not ref.placed and not live
+            capabilities.refuse_misplaced(task, ref.address, by_default=by_default)
+            seen = _roll_out(quiet, ref, live, task, options, written.file)
     _print_result(seen)
 
 
@@ -103,16 +103,16 @@ def scale(
     name: str, count: int, most: int | None, timeout: float | None, scope: lookup.Scope
 ) -> None:
     """Change the count alone. If it autoscales, COUNT is its least. Pulumi sees this as drift."""
-    subject = scope.subject(name)
+    ref = scope.ref(name)
     with terminal.waiting(timeout) as ctx:
-        live = subject.require()
+        live = ref.require()
         manual_changes.refuse_to_spread_a_failure(live)
         task = live_task.scaled(manual_changes.task_of(live), count, most)
         if most is None and task.scaling.max_replicas > count:
             ctx.report.info(
                 f"it goes on autoscaling, up to {task.scaling.max_replicas}; --max changes that"
             )
-        seen = _roll_out(ctx, subject, live, task, ServiceOptions(timeout_seconds=timeout))
+        seen = _roll_out(ctx, ref, live, task, ServiceOptions(timeout_seconds=timeout))
     _print_result(seen)
 
 
@@ -123,12 +123,12 @@ def scale(
 @lookup.scope_options
 def restart(name: str, max_unavailable: int, timeout: float | None, scope: lookup.Scope) -> None:
     """Replace every replica, each once a new one is ready. Pulumi sees this as drift."""
-    subject = scope.subject(name)
+    ref = scope.ref(name)
     options = ServiceOptions(timeout_seconds=timeout, max_unavailable=max_unavailable)
     with terminal.waiting(timeout) as ctx:
-        live = subject.require()
+        live = ref.require()
         task = live_task.restarted(manual_changes.task_of(live), f"restart-{uuid.uuid4().hex}")
-        seen = _roll_out(ctx, subject, live, task, options)
+        seen = _roll_out(ctx, ref, live, task, options)
     _print_result(seen)
 
 
@@ -145,30 +145,30 @@ def _task_to_apply(written: task_input.UncheckedTask, live: Snapshot | None) -> 
 
 def _roll_out(
     ctx: Context,
-    subject: lookup.ServiceRef,
+    ref: lookup.ServiceRef,
     live: Snapshot | None,
     task: tasks.Task,
     options: ServiceOptions,
     origin: str = "the live task",
 ) -> Snapshot:
     stored = live.stored if live else Stored()
-    limit = subject.config.get("inline_files_kib", str(INLINE_FILES_KIB))
+    limit = ref.config.get("inline_files_kib", str(INLINE_FILES_KIB))
     if not limit.isdecimal():
         raise SkyServeError("The config `skyserve:inline_files_kib` must be a whole number.")
     secrets = stored.secret_values | tasks.secret_values(task.document, stored.annotation.hidden)
     with ctx.redacting(secrets) as quiet:
-        can = capabilities.of(subject.address)
+        can = capabilities.of(ref.address)
         pinned, sources = live_files.pin(task, origin, live, can, int(limit))
         desired = Desired(
-            subject.name,
-            subject.address,
+            ref.name,
+            ref.address,
             pinned,
             sources=sources,
             options=options,
             inline_files_kib=int(limit),
-            workspace=subject.workspace if live is None or subject.recorded else "",
+            workspace=ref.workspace if live is None or ref.recorded else "",
         )
-        return manual_changes.apply(quiet, live, desired, subject.prices)
+        return manual_changes.apply(quiet, live, desired, ref.prices)
 
 
 def _print_result(seen: Snapshot) -> None:

@@ -32,11 +32,11 @@ class TransientError(UnreachableError):
         self.retry_after = retry_after
 
 
-class UnreadError(TransientError):
+class NotDeliveredError(TransientError):
     """The server is known not to have read the call, so it is safe to send again."""
 
 
-class SilenceError(TransientError):
+class NoReplyError(TransientError):
     """No answer came in time, and the call may still be on its way."""
 
 

@@ -51,7 +51,7 @@ class RetryPolicy:
             seconds -= TICK_SECONDS
 
 
-_policy: contextvars.ContextVar[RetryPolicy] = contextvars.ContextVar("patience")
+_policy: contextvars.ContextVar[RetryPolicy] = contextvars.ContextVar("retry_policy")
 
 
 @contextlib.contextmanager
@@ -97,7 +97,10 @@ class Link:
         return result
 
     def send_once(
-        self, send: Callable[[float], Result], trace: Callable[[], Result | None], look_for: str
+        self,
+        send: Callable[[float], Result],
+        find_result: Callable[[], Result | None],
+        look_for: str,
     ) -> Result:
         """Make a change, and resend it only if the server is known not to have read it.
 
@@ -105,31 +108,33 @@ class Link:
         change's result, or None if the change has not arrived, and raises if it can't tell.
         `look_for` is the sentence that tells the user how to find out.
         """
-        doubt: errors.TransientError | None = None
-        doubted_at, now = 0.0, current().now
+        uncertain: errors.TransientError | None = None
+        uncertain_since, now = 0.0, current().now
 
         def attempt(seconds: float) -> Result:
-            nonlocal doubt, doubted_at
-            if doubt:
-                may_yet_arrive = now() < doubted_at + _ARRIVAL_SECONDS
-                if (result := trace()) is not None:
+            nonlocal uncertain, uncertain_since
+            if uncertain:
+                may_yet_arrive = now() < uncertain_since + _ARRIVAL_SECONDS
+                if (result := find_result()) is not None:
                     return result
-                if may_yet_arrive or isinstance(doubt, errors.SilenceError):
-                    raise doubt
-                doubt = None
+                if may_yet_arrive or isinstance(uncertain, errors.NoReplyError):
+                    raise uncertain
+                uncertain = None
             try:
                 return send(seconds)
             except errors.TransientError as error:
-                if not isinstance(error, errors.UnreadError):
-                    doubt, doubted_at = error, now()
+                if not isinstance(error, errors.NotDeliveredError):
+                    uncertain, uncertain_since = error, now()
                 raise
 
         try:
             return self.repeat(attempt)
         except SkyServeError as error:
-            if doubt is None:
+            if uncertain is None:
                 raise
-            causes = str(doubt) if str(error) == str(doubt) else f"{doubt} Then: {error}"
+            causes = (
+                str(uncertain) if str(error) == str(uncertain) else f"{uncertain} Then: {error}"
+            )
             raise unknown(causes, look_for) from None
 
 

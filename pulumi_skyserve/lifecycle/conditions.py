@@ -33,7 +33,7 @@ class Goal:
     #: A replica that was ready and no longer is fails the rollout.
     must_stay_ready: bool = False
     #: Replicas that were unhealthy before this rollout began, and so can't fail it.
-    excused: frozenset[int] = frozenset()
+    already_unhealthy: frozenset[int] = frozenset()
     #: How many replicas the version before it wanted, if that is known.
     had: int | None = None
     #: While the version is held back from traffic, how many of its replicas are launched.
@@ -43,8 +43,8 @@ class Goal:
     def resuming(cls, live: Snapshot, task: tasks.Task) -> "Goal":
         """Make the goal for the newest version. Once it has served, past failures don't count."""
         served = any(row.ready and row.version == live.version for row in live.replicas)
-        excused = unhealthy(live) if served else frozenset()
-        return cls(live.hash, live.version, task, excused=excused)
+        already_unhealthy = unhealthy(live) if served else frozenset()
+        return cls(live.hash, live.version, task, already_unhealthy=already_unhealthy)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,7 +142,7 @@ def rollout_status(seen: Snapshot | None, goal: Goal) -> Outcome:
     parts += stages(behind)
     failed = [r for r in seen.replicas if r.version == goal.version and r.failed]
     if failed and ready < wanted:
-        parts.append(f"{noun(seen)} {failed[-1].replica_id} {fate(failed[-1])}")
+        parts.append(f"{noun(seen)} {failed[-1].replica_id} {describe_status(failed[-1])}")
     if old:
         parts.append(f"{len(old)} old left")
     if surplus:
@@ -172,13 +172,13 @@ def failure(seen: Snapshot | None, goal: Goal) -> Failed | None:
     if seen.version > goal.version and seen.stored.task is not None:
         return Failed(f"someone superseded it with version {seen.version}", reversible=False)
     for row in seen.replicas:
-        if row.version != goal.version or row.replica_id in goal.excused:
+        if row.version != goal.version or row.replica_id in goal.already_unhealthy:
             continue
         label = f"{noun(seen)} {row.replica_id}"
         if row.status in statuses.REPLICA_FATAL:
-            return Failed(f"{label} {fate(row)}", row)
+            return Failed(f"{label} {describe_status(row)}", row)
         if goal.must_stay_ready and row.status == statuses.NOT_READY:
-            return Failed(f"{label} was ready, then relapsed: it {fate(row)}", row)
+            return Failed(f"{label} was ready, then relapsed: it {describe_status(row)}", row)
     if seen.rollout_error and seen.version == goal.version:
         return Failed(seen.rollout_error)
     return _failed_launches(seen, goal)
@@ -195,7 +195,7 @@ def _failed_launches(seen: Snapshot, goal: Goal) -> Failed | None:
         row
         for row in rows
         if row.status in (statuses.FAILED_PROVISION, statuses.FAILED_CLEANUP)
-        and row.replica_id not in goal.excused
+        and row.replica_id not in goal.already_unhealthy
         and not (placed and row.is_spot)
     ]
     launched = sum(row.live and row.status not in WITHOUT_MACHINE for row in rows)
@@ -204,7 +204,7 @@ def _failed_launches(seen: Snapshot, goal: Goal) -> Failed | None:
     return Failed(f"{len(failed)} launches of a {noun(seen)} failed", failed[0])
 
 
-def fate(row: ReplicaRow) -> str:
+def describe_status(row: ReplicaRow) -> str:
     text = f"is {row.status}" + (f": {row.detail}" if row.detail else "")
     if row.status == statuses.FAILED_INITIAL_DELAY:
         text += ". If it was still loading, raise readiness_probe.initial_delay_seconds"

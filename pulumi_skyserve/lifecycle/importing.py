@@ -76,7 +76,7 @@ def find(
             f"`pulumi-skyserve release {name}`. If the owner is this very resource, "
             "declare it with its `name`, and `pulumi up` takes it over."
         )
-    if live.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
+    if live.status in statuses.PAST_SERVING:
         raise SkyServeError(
             f"{label} is {live.status}, so it can't be imported. "
             f"Remove it with `pulumi-skyserve down {name} --purge`."

@@ -1,6 +1,5 @@
 """Changes made with the CLI. They wait for the rollout as Pulumi's do, but keep the owner."""
 
-import contextlib
 import dataclasses
 
 from pulumi_skyserve import task as tasks
@@ -38,7 +37,7 @@ def apply(
         desired, start = _as_update(live, desired)
     if prices:
         _announce(ctx, live, desired, prices)
-        _refuse_if_changed(live, look(controller, desired.name, desired.kind))
+        _refuse_if_changed(live, lookup.find_if_started(controller, desired.name, desired.kind))
     annotation = live.stored.annotation if live else Annotation()
     rollout = Rollout(ctx, controller, desired, annotation.owner, annotation.token, live)
     try:
@@ -67,12 +66,6 @@ def refuse_to_spread_a_failure(live: Snapshot) -> None:
             f"Version {live.version} of {live.name!r} has failed, and a new count would launch it "
             "again. Go back to a task that works first, with `pulumi up --refresh` or `apply`."
         )
-
-
-def look(controller: Controller, name: str, kind: tasks.Kind) -> Snapshot | None:
-    with contextlib.suppress(NeverStartedError):
-        return controller.find(name, kind)
-    return None
 
 
 def find(controller: Controller, name: str) -> Snapshot | None:

@@ -72,7 +72,7 @@ def reason(row: ReplicaRow) -> str:
 
 
 def _progress(seen: Snapshot, stored: Stored) -> str | None:
-    if seen.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
+    if seen.status in statuses.PAST_SERVING:
         return None
     if seen.replicas_unknown:
         return "its replicas are unknown, as SkyPilot failed to read them"

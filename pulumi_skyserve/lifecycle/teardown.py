@@ -7,9 +7,9 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import (
     ControllerError,
     NeverStartedError,
+    NotDeliveredError,
     RefusedError,
     TransientError,
-    UnreadError,
 )
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
@@ -97,7 +97,7 @@ def neighbours(controller: Controller, kind: tasks.Kind) -> list[Snapshot]:
 
 def _is_ending(seen: Snapshot) -> bool:
     """Whether a plain teardown has nothing more to do here. Only then can `purge` help."""
-    return seen.status in (statuses.SHUTTING_DOWN, *statuses.SERVICE_BROKEN)
+    return seen.status in statuses.PAST_SERVING
 
 
 def _refuse_lookalikes(controller: Controller, live: Snapshot) -> None:
@@ -117,7 +117,7 @@ def _ask(controller: Controller, live: Snapshot, purge: bool) -> str:
         if not purge:
             raise
         return controller.terminate(live.name, live.kind, purge=True)
-    except UnreadError:
+    except NotDeliveredError:
         raise
     except ControllerError as error:  # It may have worked, and a lagging status can't show that.
         seen = controller.find(live.name, live.kind)

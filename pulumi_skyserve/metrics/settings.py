@@ -72,7 +72,7 @@ class Settings:
         return {
             name: url
             for name, url in self.gpu_sources.items()
-            if name in self.secret_sources or may_hold_credentials(url)
+            if name in self.secret_sources or may_contain_credentials(url)
         }
 
     @property
@@ -100,7 +100,7 @@ class Settings:
         return msgspec.convert({**data, "controller": controller}, cls)
 
 
-def may_hold_credentials(url: str) -> bool:
+def may_contain_credentials(url: str) -> bool:
     return any(sign in url for sign in "@?#")
 
 

@@ -20,7 +20,7 @@ class Capabilities:
     provisions: bool = True
     """Launch machines, with their GPUs, spot, images, buckets and several nodes"""
     prepares_tasks: bool = False
-    """Look up volumes, fill buckets, and supply secrets that the server holds"""
+    """Look up volumes, fill buckets, and supply secrets that the server stores"""
     has_workspaces: bool = False
     """Launch in a `workspace`, with the config of `sky` and the server's admin policy"""
     keeps_replicas_with_files: bool = False
@@ -38,13 +38,13 @@ class Capabilities:
     swaps_autoscalers: bool = False
     """Turn off spot fallback, or a `target_qps_per_replica` for each GPU, in an update"""
     rewrites_annotation: bool = True
-    """Change the mark without making a version"""
+    """Change the ownership annotation without making a version"""
     makes_room: bool = False
     """With `max_unavailable`, launch a replica only once an old one has gone"""
     drains_workers: bool = False
     """Let a pool's jobs finish in an update"""
     terminates_workers: bool = False
-    """Take `jobs` from the command, and end one worker for a `Replica` of a pool"""
+    """Accept `pulumi-skyserve jobs`, and end one worker for a `Replica` of a pool"""
     removes_broken: bool = False
     """Remove a `CONTROLLER_FAILED` service and its replicas, without `purge`"""
     traffic_metrics: bool = False

@@ -33,7 +33,7 @@ class Check:
     status: Annotated[int, Meta(ge=100, le=599)] = 200
     """The status that the reply must have."""
     contains: str | None = None
-    """Text that the reply's body must hold."""
+    """Text that the reply's body must contain."""
     name: str | None = None
     """Its label in plans and errors."""
     repeat: Annotated[int, Meta(ge=1, le=1000)] = 1

@@ -35,7 +35,7 @@ class Options:
     max_cost_per_hour: Annotated[float, Meta(ge=0)] | None = None
     """Refuse a plan whose peak costs more dollars an hour than this, or has no known price."""
     max_gpus: Annotated[float, Meta(ge=0)] | None = None
-    """Refuse a plan whose peak holds more GPUs than this."""
+    """Refuse a plan whose peak uses more GPUs than this."""
 
     def __post_init__(self) -> None:
         if self.max_unavailable and self.update_mode == "blue_green":

@@ -15,9 +15,7 @@ def handler(urn: str) -> Handler[Any]:
 
 
 def type_name(urn: str) -> str:
-    """In Python, a `MetricsExporter` is a component around a resource of the type `Exporter`."""
-    name = urn.split("::")[2].rpartition(":")[2]
-    return "MetricsExporter" if name == "Exporter" else name
+    return urn.split("::")[2].rpartition(":")[2]
 
 
 def dynamic_provider(urn: str) -> str:
@@ -38,5 +36,6 @@ def portable_urn(urn: str) -> str:
     """
     stack, project, types, name = urn.split("::", 3)
     *parents, own = types.split("$")
-    twins = {NATIVE_PREFIX + n: DYNAMIC_PREFIX + n for n in ("Service", "Pool", "Replica")}
+    custom = catalog.HANDLERS.keys() - catalog.ALIASES.values()  # A component has one type.
+    twins = {NATIVE_PREFIX + n: DYNAMIC_PREFIX + n for n in custom}
     return "::".join([stack, project, "$".join([*(twins.get(p, p) for p in parents), own]), name])

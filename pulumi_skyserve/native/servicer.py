@@ -39,7 +39,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def __init__(self, engine: str, cancelled: threading.Event) -> None:
         self._engine, self._run, self._config = engine, Run(cancelled), Config()
         #: The URNs of the resources that sent no `ProgramInfo`, so their options are unknown.
-        self._unsaid: set[str] = set()
+        self._without_program_info: set[str] = set()
 
     def GetPluginInfo(self, request: empty_pb2.Empty, context: Call) -> plugin_pb2.PluginInfo:
         return plugin_pb2.PluginInfo(version=VERSION)
@@ -96,7 +96,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
                 before = handler.checked(olds) if olds else None
                 if SETTING not in news:  # Our Python classes turn a variable into text themselves.
                     quoting.require(handler.inputs, news)
-                at = self._setting(request, news.pop(SETTING, None), secret)
+                at = self._program_info(request, news.pop(SETTING, None), secret)
                 news, filled = importing.fill_references(ctx, before, news, self._config.secrets)
                 at = dataclasses.replace(at, wrapped=tuple(sorted({*at.wrapped, *filled})))
                 inputs = handler.check(ctx, olds, news, at)
@@ -108,10 +108,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         with _answering(context):
             handler, inputs = registry.handler(request.urn), values.decode(request.news)
             old = handler.state(values.decode(request.olds))
-            new = _told(handler.checked(inputs), request.ignoreChanges)
+            new = _with_request_options(handler.checked(inputs), request.ignoreChanges)
             diff = handler.diff(ctx := self._context(request.urn), old, new)
             is_sure = diff.delete_first or new.place.options.delete_first
-            if diff.replaces and not is_sure and request.urn in self._unsaid:
+            if diff.replaces and not is_sure and request.urn in self._without_program_info:
                 ctx.report.warn(
                     "possible outage: it is deleted before its replacement starts, if it has the "
                     "option `deleteBeforeReplace`"
@@ -124,7 +124,9 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         urn, source = request.urn, request.properties
         with _answering(context), _keeping_partial_state(context, urn, source):
             handler = registry.handler(urn)
-            new = _told(handler.checked(values.decode(source)), create=request.timeout)
+            new = _with_request_options(
+                handler.checked(values.decode(source)), create=request.timeout
+            )
             if request.preview:
                 made, outputs = "", handler.preview(None, new)
             else:
@@ -139,7 +141,9 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
             handler = registry.handler(urn)
             old = handler.state(values.decode(request.properties))
             if isinstance(old, StoredState):  # Pulumi's SDK gained this field after 3.216.
-                old.checked = _told(old.checked, read=getattr(request, "timeout", 0))
+                old.checked = _with_request_options(
+                    old.checked, read=getattr(request, "timeout", 0)
+                )
             found = handler.read(self._context(urn), old)
             if found is None:
                 return provider_pb2.ReadResponse()
@@ -159,7 +163,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
                 handler.state(values.decode(request.olds)),
                 handler.checked(values.decode(source)),
             )
-            new = _told(new, request.ignoreChanges, update=request.timeout)
+            new = _with_request_options(new, request.ignoreChanges, update=request.timeout)
             if request.preview:
                 outputs = handler.preview(old, new)
             else:
@@ -192,14 +196,14 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def _context(self, urn: str) -> Context:
         return Context(EngineReporter(self._engine, urn), run=self._run, stack=StackState(urn))
 
-    def _setting(
+    def _program_info(
         self, request: provider_pb2.CheckRequest, sent: str | None, secret: set[values.Path]
     ) -> ProgramInfo:
         """Use the `ProgramInfo` that our Python classes send, or derive one from the request."""
         if sent:
             at = ProgramInfo.loads(sent)
         else:
-            self._unsaid.add(request.urn)
+            self._without_program_info.add(request.urn)
             news = values.decode(request.news)
             whole = [key for key in secret if isinstance(value_at(news, key), dict | list)]
             whole += [key for key in secret if len(key) == 1]
@@ -225,7 +229,9 @@ def _is_named_verbatim(request: provider_pb2.CheckRequest) -> bool:
     return naming.mode == naming.DISABLE or naming.proposed_name == request.urn.split("::", 3)[3]
 
 
-def _told(checked: Checked, ignore_changes: Sequence[str] = (), **timeouts: float) -> Checked:
+def _with_request_options(
+    checked: Checked, ignore_changes: Sequence[str] = (), **timeouts: float
+) -> Checked:
     """Add the options that came with a request, where the program could not name them itself."""
     was = checked.place.options
     options = dataclasses.replace(

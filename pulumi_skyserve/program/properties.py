@@ -35,7 +35,7 @@ def build(
     _refuse_expected_nulls(resource_name, given.get("checks"))
     if type_token.endswith((":Service", ":Pool")):
         of_this_run()["_declared"] = of_this_run().get("_declared", 0) + 1
-    setting = _setting(type_token, resource_name, opts, dict(given))
+    setting = _program_info(type_token, resource_name, opts, dict(given))
     if isinstance(secrets := given.get("secrets"), dict):
         # Wrap each separately, so that a preview knows their names even when it lacks a value.
         given["secrets"] = {n: pulumi.Output.secret(v) for n, v in secrets.items() if v is not None}
@@ -61,7 +61,7 @@ def whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-async def _setting(
+async def _program_info(
     type_token: str, name: str, opts: pulumi.ResourceOptions, given: Mapping[str, Any]
 ) -> str:
     """Build the `ProgramInfo`. An `Output` of the parent's URN would make a dependency cycle."""

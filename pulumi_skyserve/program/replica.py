@@ -9,7 +9,7 @@ from pulumi_skyserve.program.types import Pool, Service
 
 
 class Replica(types.ReplicaOutputs, Resource):
-    """Takes charge of one live replica of a service, so that it can be recycled."""
+    """Attaches to one live replica of a service, so that it can be recycled."""
 
     _type_name, _outputs = "Replica", types.ReplicaOutputs
 

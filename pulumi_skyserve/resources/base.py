@@ -64,7 +64,7 @@ class Handler(abc.ABC, Generic[State]):
         }
         always = self.secret_places(checked)
         searched = [name for name in arguments if (name,) not in always and name not in _SHOWN]
-        copies = secret_properties.holding(
+        copies = secret_properties.containing(
             {n: arguments[n] for n in searched}, self.secret_values(checked)
         )
         secret = wrapped | always | copies

@@ -17,7 +17,7 @@ class Replacement:
     planned: bool = False
     delete_first: bool = False
     #: The condition under which the engine may still delete first, without telling us.
-    doubt: str = ""
+    outage_if: str = ""
 
 
 def note_planned(ctx: Context, urn: str) -> None:
@@ -35,12 +35,12 @@ def of(ctx: Context, at: ProgramInfo, has_olds: bool) -> Replacement | None:
     if has_olds:
         return None
     diffed = not ctx.run.is_first(("replace", at.urn))
-    doubt = "" if at.declared else "if it has the option `deleteBeforeReplace`"
+    outage_if = "" if at.declared else "if it has the option `deleteBeforeReplace`"
     if checked_before:
-        return Replacement(diffed, at.options.delete_first, doubt)
+        return Replacement(diffed, at.options.delete_first, outage_if)
     entry = ctx.stack.entry(at.organization) if isinstance(ctx.stack, StackState) else None
     if not entry or entry.get("pendingReplacement") or not ctx.run.is_first(("gone", at.urn)):
         return None
     if not entry.get("taint") and (diffed or entry.get("replaceWith")):
-        doubt = "if a resource that it is replaced with is deleted first"
-    return Replacement(False, at.options.delete_first, doubt)
+        outage_if = "if a resource that it is replaced with is deleted first"
+    return Replacement(False, at.options.delete_first, outage_if)

@@ -24,7 +24,7 @@ def wrap(value: Any) -> Properties:
     return {SIGNATURE: SECRET, "value": value}
 
 
-def holding(arguments: Properties, values: Collection[str]) -> set[Key]:
+def containing(arguments: Properties, values: Collection[str]) -> set[Key]:
     """Find the paths whose text contains one of the values. If a key does, take its whole map."""
     redact = Redactor(value for value in values if value != UNKNOWN).text
     found = set()

@@ -177,6 +177,8 @@ def changed_keys(old: Document, new: Document) -> list[Key]:
 
 
 def _differences(old: Any, new: Any, key: Key) -> Iterator[Key]:
+    if old is new:
+        return
     is_unit = key in (("workdir",), ("service", "readiness_probe", "post_data")) or (
         len(key) == 2 and key[0] == "file_mounts"
     )

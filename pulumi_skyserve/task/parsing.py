@@ -33,7 +33,7 @@ def parse(document: Document, origin: str = "task", *, partial: bool = False) ->
         problems = problems or list(rules.problems(written, partial=partial))
         if problems:
             raise report(origin, problems, hide)
-        warnings = [str(report(origin, [doubt], hide)) for doubt in _doubts(written, copy)]
+        warnings = [str(report(origin, [doubt], hide)) for doubt in _warnings(written, copy)]
         return Task(form.normalise(written), written, warnings)
     except Problem as problem:
         raise report(origin, [problem], hide) from None
@@ -53,7 +53,7 @@ def from_stored(document: Document) -> Task:
         raise report("stored task", [problem]) from None
 
 
-def _doubts(document: Document, unfilled: Document) -> list[Problem]:
+def _warnings(document: Document, unfilled: Document) -> list[Problem]:
     doubts = [*mounts.launch_problems(document), *variables.undefined_in_probe(unfilled)]
     if kind_of(document) == "pool" and document.get("run"):
         doubts.append(Problem(("run",), "is ignored: a pool's workers run the jobs sent to it."))

@@ -73,7 +73,7 @@ def test_each_fault_gives_its_answer_and_delivers_what_it_says(request, transpor
     seen = [(call(), len(read)) for _ in range(7)]
 
     assert seen == [(200, 1), (429, 1), (429, 1), ("cut", 1), ("cut", 2), (502, 3), (504, 3)]
-    front.deliver_held()
+    front.deliver_delayed()
     assert read == [b"body"] * 4
     with front.down():
         assert call() == "cut"

@@ -115,7 +115,7 @@ def test_an_address_that_never_answered_is_not_waited_for(server, clock):
         (grpc.StatusCode.INTERNAL, errors.ControllerError),
         (grpc.StatusCode.NOT_FOUND, errors.RefusedError),
         (grpc.StatusCode.UNIMPLEMENTED, errors.UnsupportedError),
-        (grpc.StatusCode.DEADLINE_EXCEEDED, errors.SilenceError),
+        (grpc.StatusCode.DEADLINE_EXCEEDED, errors.NoReplyError),
     ],
 )
 def test_errors_are_typed(server, code, kind):

@@ -13,10 +13,10 @@ import psutil
 
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.errors import (
+    NotDeliveredError,
     RefusedError,
     TransientError,
     UnreachableError,
-    UnreadError,
 )
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
@@ -35,7 +35,7 @@ class Killed(BaseException):
 
 #: What a call raises under each fault. The client waits out only the first two.
 ERRORS = {
-    "transient": UnreadError,
+    "transient": NotDeliveredError,
     "cut reply": TransientError,
     **dict.fromkeys(["lost reply", "timeout", "outage"], UnreachableError),
     **dict.fromkeys(["refusal", "refusals"], RefusedError),
@@ -232,7 +232,7 @@ class Proxied(Modelled):
         self.front.inject(what, skip=at, times=times)
         outcome = super().run(command)
         self.front.clear()
-        self.front.deliver_held()
+        self.front.deliver_delayed()
         return dataclasses.replace(outcome, reached=len(self.front.faulted) > before)
 
     def _send_write(self, write, *args, **options):

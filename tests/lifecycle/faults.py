@@ -147,11 +147,11 @@ class World:
                 assert "There was no rollback" not in text, "a task that passed was forgotten"
         if "Rolled back" in text:
             assert not any(map(_is_bad_label, self._labels())), "a rollback went to a bad task"
-        strays = after.keys() - recorded
+        orphaned = after.keys() - recorded
         if "Nothing of this create" in text or "nothing is left running" in text:
-            assert strays <= before.keys(), "a create left a service, and said that it had not"
+            assert orphaned <= before.keys(), "a create left a service, and said that it had not"
         if not fault:
-            self._remove_orphans([after[name] for name in strays], outcome)
+            self._remove_orphans([after[name] for name in orphaned], outcome)
         return outcome
 
     def _judge_green(self, command, text, hotfix_served):
@@ -195,9 +195,9 @@ class World:
             )
             assert replaced or moved, "a service that the program still has was deleted"
 
-    def _remove_orphans(self, strays, outcome):
+    def _remove_orphans(self, orphaned, outcome):
         """Do as the run advises. A green run must advise it for each of them."""
-        for seen in strays:
+        for seen in orphaned:
             if f"pulumi-skyserve down {seen.name}" in outcome.text:
                 self.counts["orphans reported"] += 1
                 teardown.remove(self.context, self.clean, seen, purge=False)

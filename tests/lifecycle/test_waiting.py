@@ -9,10 +9,10 @@ import pytest
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import retrying
 from pulumi_skyserve.client.errors import (
+    NotDeliveredError,
     OutcomeUnknownError,
     RefusedError,
     UnreachableError,
-    UnreadError,
 )
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import conditions, operations, teardown
@@ -156,7 +156,7 @@ def test_a_teardown_whose_call_is_lost_is_asked_for_again():
 @pytest.mark.parametrize("verb", ["create", "read", "update", "delete"])
 def test_each_operation_waits_out_an_outage_for_its_timeout(verb, timeout, limit):
     def refuse(_):
-        raise UnreadError("HTTP 503")
+        raise NotDeliveredError("HTTP 503")
 
     link = retrying.Link()
     link.answered = True

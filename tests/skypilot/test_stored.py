@@ -38,7 +38,7 @@ def in_buckets(document):
 
 
 def test_files_moved_to_buckets_read_as_their_content(sent):
-    task = annotations.marked(
+    task = annotations.annotated(
         in_buckets(sent.task.document), sent.task.document, sent.annotation, 1
     )
     found = stored.read(record(task))
@@ -46,7 +46,7 @@ def test_files_moved_to_buckets_read_as_their_content(sent):
 
 
 def test_a_copy_that_another_version_reused_vouches_for_no_content(sent):
-    task = annotations.marked(
+    task = annotations.annotated(
         in_buckets(sent.task.document), sent.task.document, sent.annotation, 1
     )
     sources = tasks.local_sources(stored.read(record(task, version=2)).task.document)
@@ -69,14 +69,14 @@ def test_a_task_from_sky_gives_its_authors_paths(sent):
 
 def test_the_copy_shows_no_secret():
     sent = driving.submission(driving.service(secrets={"TOKEN": "hush-hush"}, setup="x hush-hush"))
-    copy = annotations.marked({}, sent.task.document, sent.annotation, None)[annotations.COPY]
+    copy = annotations.annotated({}, sent.task.document, sent.annotation, None)[annotations.COPY]
     assert "x [secret]" in copy
     assert "hush" not in copy
 
 
 def test_a_pool_resized_by_hand_keeps_its_token():
     sent = driving.submission({"pool": {"workers": 1}})
-    first = annotations.marked(
+    first = annotations.annotated(
         to_skypilot(sent.task.document), sent.task.document, sent.annotation, 1
     )
     resized = {**first, "service": {"pool": {"workers": 3}}, annotations.COPY: tasks.dumps(first)}

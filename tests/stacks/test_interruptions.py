@@ -121,15 +121,15 @@ def test_a_killed_engine_stops_its_provider_and_its_orphans_are_reported(stack, 
     never_ready = {"run": "sleep 600", "load_balancing_policy": "round_robin"}
     program(llm=never_ready, sibling={"replicas": 0}, added=never_ready)
     interrupt(stack, UP, signal.SIGKILL, lambda: len(names()) == 4, orphans)
-    strays = names() - in_state
+    orphaned = names() - in_state
     program(llm={"envs": {"LABEL": "good"}}, sibling={"replicas": 0})
 
     for text in (stack.up("--refresh"), stack.up(), stack.run("destroy", *UP[1:], "-p", "1").text):
         diagnostics = text.partition("Diagnostics:")[2]
         assert diagnostics.count("belongs to this stack and is not in its state") == 2, text
-        for name in strays:
+        for name in orphaned:
             assert f"`pulumi-skyserve down {name} --controller local`" in text
-    for name in strays:
+    for name in orphaned:
         machine.command("down", name, "--controller", "local")
     assert not names()
 
@@ -185,7 +185,7 @@ def test_a_create_whose_outcome_is_unknown_says_so_and_is_taken_over(remote, fro
     assert "The outcome is unknown" in late
     assert "pulumi-skyserve status delayed" in late
     assert "Nothing of this create" not in late
-    front.deliver_held()
+    front.deliver_delayed()
     wait_until(lambda: "delayed" in scenarios.command(remote, "status").stdout, interval=1)
     remote.service(**good)
     assert "taking over" in remote.up()

@@ -88,7 +88,7 @@ class _Proxy(contextlib.AbstractContextManager):
         with self._lock:
             self._rules.clear()
 
-    def deliver_held(self):
+    def deliver_delayed(self):
         """Deliver the calls that `DeliverLate` delayed, and return once the server has answered."""
         while self._held:
             timer = self._held.pop(0)

@@ -201,7 +201,7 @@ class Runner:
                 try:
                     target = self._reach()
                 except errors.UnreachableError as error:
-                    raise errors.UnreadError(str(error)) from None
+                    raise errors.NotDeliveredError(str(error)) from None
                 self._channel = grpc.insecure_channel(target, options=_OPTIONS)
             return self._channel
 
@@ -239,8 +239,8 @@ class Runner:
 
 def _transient_error(code: StatusCode, details: str) -> type[errors.TransientError]:
     if code == StatusCode.DEADLINE_EXCEEDED:
-        return errors.SilenceError
-    return errors.UnreadError if _NEVER_CONNECTED.search(details) else errors.TransientError
+        return errors.NoReplyError
+    return errors.NotDeliveredError if _NEVER_CONNECTED.search(details) else errors.TransientError
 
 
 def _serialize(request: Message) -> bytes:

@@ -249,14 +249,14 @@ def _renumber(order: dict[str, Any]) -> None:
     secrets = _stage(order)
     name, version, serve = order["name"], order["version"], _sky("serve.serve_utils")
     serve.get_service_status_pickled([name], order["pool"])  # Load what the update will need.
-    _await_lull(name, version)
+    _await_idle(name, version)
     try:
         serve.update_service_encoded(name, version, order["mode"], order["pool"])
     except Exception as error:  # Its text can quote the task, and a job's output stays on disk.
         raise RuntimeError("".join(_redacted([f"UpdateService: {error}"], secrets))) from None
 
 
-def _await_lull(name: str, version: int) -> None:
+def _await_idle(name: str, version: int) -> None:
     """Keep the version listed as active until both loops sleep. A probe round resets the list."""
     period = _sky("serve.constants").AUTOSCALER_DEFAULT_DECISION_INTERVAL_SECONDS
     asleep = period - min(_BEFORE_DECISION_SECONDS, 0.6 * period)
@@ -329,7 +329,7 @@ def _serve(order: dict[str, Any]) -> None:
     folder = _path(service_folder(name))
     try:
         with _locked(_sources(name)):  # The lock blocks another create of this name.
-            if other := _namesake(name):
+            if other := _conflicting_name(name):
                 raise RefusalError(f"a service or pool named {other!r} exists already.")
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -337,17 +337,19 @@ def _serve(order: dict[str, Any]) -> None:
                 with _locked(_path(STAGING)):
                     service = _launch(order, folder)
                     _await_port(name, service)
-                if not _namesake(name):
+                if not _conflicting_name(name):
                     raise RuntimeError(f"the service ended at once:\n{_ending(folder, secrets)}")
             finally:
-                if not _namesake(name):
+                if not _conflicting_name(name):
                     _remove(folder)
         if service.wait():
             raise RuntimeError(f"the service ended:\n{_ending(folder, secrets)}")
     finally:
         _remove(_archive(order))
         with _locked(_sources(name)):
-            if not _namesake(name):  # SkyPilot leaves behind the files of a pool's old versions.
+            if not _conflicting_name(
+                name
+            ):  # SkyPilot leaves behind the files of a pool's old versions.
                 for source in _sources(name).iterdir():
                     _remove(source)
 
@@ -373,7 +375,7 @@ def _launch(order: dict[str, Any], folder: Path) -> subprocess.Popen[bytes]:
 
 def _await_port(name: str, service: subprocess.Popen[bytes]) -> None:
     """Wait for the load balancer to bind. Until then SkyPilot could give its port to another."""
-    while service.poll() is None and not _namesake(name):
+    while service.poll() is None and not _conflicting_name(name):
         time.sleep(0.2)
     log, deadline = _path(service_folder(name)) / "load_balancer.log", time.time() + BIND_SECONDS
     while service.poll() is None and time.time() < deadline:
@@ -451,7 +453,7 @@ def _ending(folder: Path, secrets: list[str]) -> str:
         return "".join(collections.deque(_redacted(log, secrets), maxlen=15))
 
 
-def _namesake(name: str) -> str | None:
+def _conflicting_name(name: str) -> str | None:
     """The service or pool that has this name, or one that shares its folder."""
     names = _sky("serve.serve_state").get_glob_service_names(None)
     return next((other for other in names if service_folder(other) == service_folder(name)), None)

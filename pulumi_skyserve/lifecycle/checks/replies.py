@@ -72,7 +72,7 @@ class Reply:
         return value
 
 
-class Silence(enum.Enum):
+class ConnectFailure(enum.Enum):
     """How a request failed to get as far as the server's machine."""
 
     DROPPED = enum.auto()
@@ -86,7 +86,7 @@ class NoReply:
     #: A retry may succeed, since the load balancer may only be lagging.
     retriable: bool = False
     #: Set if nothing came from the machine, not even a refusal.
-    silence: Silence | None = None
+    connect_failure: ConnectFailure | None = None
 
 
 #: What a version answered each time that a check was sent to it.

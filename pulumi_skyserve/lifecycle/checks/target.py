@@ -13,7 +13,7 @@ from urllib import parse
 import tenacity
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle.checks.replies import NoReply, Reply, Silence
+from pulumi_skyserve.lifecycle.checks.replies import ConnectFailure, NoReply, Reply
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
 
@@ -58,15 +58,15 @@ class Target:
         if isinstance(reply, NoReply):
             return reply
         fault = request.fault(reply.status, reply.body)
-        silence = Silence.PROXY_ERROR if self._is_from_proxy(reply) else None
-        return NoReply(fault, silence=silence) if fault else None
+        connect_failure = ConnectFailure.PROXY_ERROR if self._is_from_proxy(reply) else None
+        return NoReply(fault, connect_failure=connect_failure) if fault else None
 
     def ask(self, check: Check, least_seconds: float = 0) -> Reply | NoReply:
         return self._persist(check, lambda _: max(check.limit_seconds, least_seconds))
 
     def _persist(self, check: Check, timeout: Callable[[float], float]) -> Reply | NoReply:
         def is_unresolved(reply: Reply | NoReply) -> bool:
-            return isinstance(reply, NoReply) and reply.silence is Silence.UNRESOLVED
+            return isinstance(reply, NoReply) and reply.connect_failure is ConnectFailure.UNRESOLVED
 
         def is_retriable(reply: Reply | NoReply) -> bool:
             if isinstance(reply, NoReply):
@@ -113,10 +113,12 @@ class Target:
             ) as client:
                 return self._read(client, check, timeout)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            return NoReply(f"{check} could not connect: {error}", True, self._silence(error))
+            return NoReply(
+                f"{check} could not connect: {error}", True, self._connect_failure(error)
+            )
         except httpx.ProxyError as error:
             return NoReply(
-                f"{check} got no further than the proxy: {error}", True, Silence.PROXY_ERROR
+                f"{check} got no further than the proxy: {error}", True, ConnectFailure.PROXY_ERROR
             )
         except (httpx.TimeoutException, TimeoutError):
             return NoReply(f"{check} got no whole answer in {timeout:.0f} s", retriable=True)
@@ -137,14 +139,14 @@ class Target:
         seconds, kind = time.perf_counter() - started, reply.headers.get("Content-Type", "").lower()
         return Reply(reply.status_code, bytes(body), seconds, kind, len(body) > MAX_BODY_BYTES)
 
-    def _silence(self, error: BaseException) -> Silence | None:
+    def _connect_failure(self, error: BaseException) -> ConnectFailure | None:
         """Classify a connection error. Return None if the server's own machine refused it."""
         while error.__context__ and not isinstance(error, OSError):
             error = error.__context__
         if isinstance(error, socket.gaierror):
-            return Silence.UNRESOLVED
+            return ConnectFailure.UNRESOLVED
         is_refusal = isinstance(error, ConnectionRefusedError) and not self._has_proxy
-        return None if is_refusal else Silence.DROPPED
+        return None if is_refusal else ConnectFailure.DROPPED
 
     def _is_from_proxy(self, reply: Reply, ready: bool = False) -> bool:
         """Whether a proxy sent this. A starting replica may send the same; a `ready` one won't."""

@@ -33,11 +33,16 @@ def find_stored(
     return live
 
 
+def find_if_started(controller: Controller, name: str, kind: tasks.Kind) -> Snapshot | None:
+    """A controller that has never started has no service."""
+    with contextlib.suppress(NeverStartedError):
+        return controller.find(name, kind)
+    return None
+
+
 def find_for_create(ctx: Context, controller: Controller, desired: Desired) -> Snapshot | None:
     """Return None if the name is free, or a live service that may be taken over. Else raise."""
-    live = None
-    with contextlib.suppress(NeverStartedError):
-        live = controller.find(desired.name, desired.kind)
+    live = find_if_started(controller, desired.name, desired.kind)
     if live is None:
         refuse_lookalikes(controller, desired.name, desired.kind)
         return None
@@ -47,7 +52,7 @@ def find_for_create(ctx: Context, controller: Controller, desired: Desired) -> S
         return None
     if refusal := refusals.refusal_to_take(live, desired):
         raise OwnershipError(refusal)
-    if live.status in (*statuses.SERVICE_BROKEN, statuses.SHUTTING_DOWN):
+    if live.status in statuses.PAST_SERVING:
         raise OwnershipError(
             f"The {live.kind} {live.name!r} is {live.status}, so it can't be taken over. "
             f"Remove it with `pulumi-skyserve down {live.name} --purge`."

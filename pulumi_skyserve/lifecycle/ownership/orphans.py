@@ -47,16 +47,16 @@ def _judge(
 ) -> None:
     prefix, where = "".join(resource.owner.partition(stack.label)[:2]), resource.controller
     unmet = ctx.run.siblings.lacks(suspects)
-    marked = {name for name in unmet if _owner(listing[name]).startswith(prefix)}
-    if not marked:
+    owned = {name for name in unmet if _owner(listing[name]).startswith(prefix)}
+    if not owned:
         return
     recorded = stack.recorded()
     if recorded is not None and not is_new and resource.name not in recorded:
         recorded = None  # We read the state of another organization's stack of the same name.
     if recorded is None:  # With no state, we can judge only this resource's own services.
-        marked = {name for name in marked if _owner(listing[name]) == resource.owner}
+        owned = {name for name in owned if _owner(listing[name]) == resource.owner}
     finding = "seems to be in no state" if recorded is None else "is not in its state"
-    for name in sorted(ctx.run.siblings.lacks(marked - (recorded or set()))):
+    for name in sorted(ctx.run.siblings.lacks(owned - (recorded or set()))):
         ctx.report.warn(
             f"The {resource.kind} {name!r} belongs to this stack and {finding}, so it keeps "
             f"running whatever Pulumi destroys. It was made for {_owner(listing[name])}, and an "

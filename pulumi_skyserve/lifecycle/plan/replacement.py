@@ -23,7 +23,7 @@ from pulumi_skyserve.model.snapshot import Snapshot
 _PLACING = {"name", "controller", "workspace", "task_file", *effects.FIXED}
 
 
-def plan(ctx: Context, new: Desired, delete_first: bool, doubt: str) -> Description:
+def plan(ctx: Context, new: Desired, delete_first: bool, outage_if: str) -> Description:
     """`doubt` says when Pulumi may delete the old one first even without `delete_first`."""
     live = _predecessor(ctx, new)
     if delete_first:
@@ -41,9 +41,9 @@ def plan(ctx: Context, new: Desired, delete_first: bool, doubt: str) -> Descript
         found = Description("this replacement will fail", [refusal], Transition(new.task, new))
     else:
         found = _takeover(live, new)
-    if doubt:
+    if outage_if:
         found.warnings.append(
-            f"possible outage: the old {new.kind} is deleted before the new one starts, {doubt}"
+            f"possible outage: the old {new.kind} is deleted before the new one starts, {outage_if}"
         )
     return found
 

@@ -1,14 +1,12 @@
 """Pulumi keeps no record of a failed create, so remove what it made, or say where that is."""
 
-import contextlib
-
-from pulumi_skyserve.client.errors import ControllerError, NeverStartedError, RefusedError
+from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import teardown
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.ownership import lookup
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
-from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def clean_up(failed: Rollout, progress: Progress) -> SkyServeError:
@@ -16,7 +14,7 @@ def clean_up(failed: Rollout, progress: Progress) -> SkyServeError:
     desired, error, goal = failed.desired, progress.error, progress.accepted
     label = f"The {desired.kind} {desired.name!r}"
     try:
-        live = _find(failed)
+        live = lookup.find_if_started(failed.controller, desired.name, desired.kind)
         # A takeover changes the token or the version. A manual `apply` changes the version.
         ours = (failed.token, goal.version if goal else 1)
         if live and (live.stored.annotation.token, live.version) == ours:
@@ -43,9 +41,3 @@ def unknown(desired: Desired) -> str:
         f"start yet. Look for it with `pulumi-skyserve status {named}`. The next `pulumi up` "
         f"takes it over, or remove it with `pulumi-skyserve down {named}`."
     )
-
-
-def _find(failed: Rollout) -> Snapshot | None:
-    with contextlib.suppress(NeverStartedError):
-        return failed.controller.find(failed.desired.name, failed.desired.kind)
-    return None

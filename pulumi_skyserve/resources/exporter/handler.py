@@ -13,7 +13,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.metrics.daemon import Daemon
-from pulumi_skyserve.metrics.settings import Settings, may_hold_credentials
+from pulumi_skyserve.metrics.settings import Settings, may_contain_credentials
 from pulumi_skyserve.model import address
 from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.resources import arguments, base, state_format
@@ -87,7 +87,9 @@ class ExporterHandler(base.Handler[_State]):
 
     def secret_places(self, checked: Checked) -> set[Key]:
         sources = as_map(checked.arguments.get("gpu_sources"))
-        return {("gpu_sources", name) for name, url in sources.items() if may_hold_credentials(url)}
+        return {
+            ("gpu_sources", name) for name, url in sources.items() if may_contain_credentials(url)
+        }
 
     def state(self, outputs: Properties) -> _State:
         name = state_format.SEALED if state_format.is_format_1(outputs) else state_format.RECORD

@@ -67,7 +67,7 @@ class ReplicaHandler(base.Handler[_Stored]):
             changed.append("taken")
         label = f"replica {old.state.attachment.replica_id} of {was.service}"
         if operations.moves(was, wanted) or is_taken:
-            ctx.report.info(f"{label} is let go, unharmed, and another is attached to")
+            ctx.report.info(f"{label} keeps running, and this resource attaches to another")
         elif "triggers" in changed:
             verb = "may be" if "triggers" in unknown else "is"
             ctx.report.info(f"recycle: {label} {verb} terminated, and a successor awaited")

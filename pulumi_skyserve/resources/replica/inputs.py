@@ -8,7 +8,7 @@ from msgspec import Meta
 
 @dataclasses.dataclass(frozen=True)
 class ReplicaInputs:
-    """Takes charge of one live replica of a service, so that it can be recycled."""
+    """Attaches to one live replica of a service, so that it can be recycled."""
 
     service: str
     """The service's name on its controller."""

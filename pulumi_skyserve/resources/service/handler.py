@@ -58,7 +58,9 @@ class ServiceHandler(base.Handler[StoredState]):
                 ctx.run.siblings.add(desired.name)
                 ctx.run.siblings.arrive(desired.owner)
                 if replaced:
-                    plan = replacement.plan(quiet, desired, replaced.delete_first, replaced.doubt)
+                    plan = replacement.plan(
+                        quiet, desired, replaced.delete_first, replaced.outage_if
+                    )
                 else:
                     plan = preview.creation(desired)
                 _announce(quiet, checked, plan)
@@ -82,7 +84,7 @@ class ServiceHandler(base.Handler[StoredState]):
         state = old.state
         if state.claim:
             ctx.run.taken_over[state.hash] = state.claimant
-        with self._quietly(ctx, old, new) as quiet:
+        with self._redacting(ctx, old, new) as quiet:
             asked = self._desired(old, new)
             if not state.desired.owner:  # An imported service gets its owner at its first update.
                 owned = dataclasses.replace(state.desired, owner=asked.owner)
@@ -105,17 +107,17 @@ class ServiceHandler(base.Handler[StoredState]):
 
     def create(self, ctx: Context, new: Checked) -> tuple[str, Properties]:
         base.refuse_skipped(new)
-        with self._quietly(ctx, None, new) as quiet:
+        with self._redacting(ctx, None, new) as quiet:
             desired = self._desired(None, new)
             with self._keeping_partial_state(new, desired):
-                state = operations.create(quiet, _in_time(desired, new, "create"))
+                state = operations.create(quiet, _with_timeout(desired, new, "create"))
             return desired.name, self.outputs_of(state, new, desired)
 
     def read(self, ctx: Context, old: StoredState) -> Refreshed | None:
         was = old.state
         ctx.run.refreshed.add(old.checked.place.urn)
         with ctx.redacting(was.secret_values) as quiet:
-            timed = _in_time(was.desired, old.checked, "read")
+            timed = _with_timeout(was.desired, old.checked, "read")
             state = operations.read(quiet, dataclasses.replace(was, desired=timed))
             if state is None:
                 forced_replacement.note_gone(ctx, old.checked.place.urn)
@@ -128,14 +130,14 @@ class ServiceHandler(base.Handler[StoredState]):
         return Refreshed(outputs, {**inputs, resolve.DRIFT: drifted} if drifted else inputs)
 
     def update(self, ctx: Context, old: StoredState, new: Checked) -> Properties:
-        with self._quietly(ctx, old, new) as quiet:
+        with self._redacting(ctx, old, new) as quiet:
             asked = self._desired(old, new)
             with self._keeping_partial_state(new, asked):
-                state = operations.update(quiet, old.state, _in_time(asked, new, "update"))
+                state = operations.update(quiet, old.state, _with_timeout(asked, new, "update"))
             return self.outputs_of(state, new, asked)
 
     def delete(self, ctx: Context, old: StoredState, timeout: float | None = None) -> None:
-        desired = _in_time(old.state.desired, old.checked, "delete", timeout)
+        desired = _with_timeout(old.state.desired, old.checked, "delete", timeout)
         with ctx.redacting(old.state.secret_values) as quiet:
             if operations.delete(quiet, dataclasses.replace(old.state, desired=desired)):
                 saving = cost.of_delete(desired, old.state.live_task, _prices(old.checked))
@@ -147,9 +149,9 @@ class ServiceHandler(base.Handler[StoredState]):
         if new.place.skipped:
             return {}
         unknown = {"name": UNKNOWN, "controller": UNKNOWN}
-        return {**self.encode(new), **unknown, **self._foreseen(old, new)}
+        return {**self.encode(new), **unknown, **self._known_outputs(old, new)}
 
-    def _foreseen(self, old: StoredState | None, new: Checked) -> Properties:
+    def _known_outputs(self, old: StoredState | None, new: Checked) -> Properties:
         asked = self._desired(old, new)
         reached = [key for keys in asked.unknown.values() for key in keys]
         may_replace = any(not k or effects.of(k) is effects.Effect.REPLACE_SERVICE for k in reached)
@@ -172,7 +174,7 @@ class ServiceHandler(base.Handler[StoredState]):
 
     def _outputs(self, state: State, checked: Checked, asked: Desired) -> Properties:
         shown = _showing(state, checked, asked)
-        return {**self.encode(shown), **record.dump(state, shown)}
+        return {**self.encode(shown), **record.dump(state, shown, asked)}
 
     def _desired(self, old: StoredState | None, new: Checked) -> Desired:
         if old and new == old.checked:
@@ -183,7 +185,7 @@ class ServiceHandler(base.Handler[StoredState]):
         was = old.state.desired.controller if old else None
         return resolve.desired(self.kind, new, was, validate=validate)
 
-    def _quietly(
+    def _redacting(
         self, ctx: Context, old: StoredState | None, new: Checked
     ) -> contextlib.AbstractContextManager[Context]:
         earlier = old.state.secret_values if old else set()
@@ -213,7 +215,9 @@ def _showing(state: State, checked: Checked, asked: Desired) -> Checked:
     return live_values.showing(Checked(arguments, place), asked, state.live_task)
 
 
-def _in_time(desired: Desired, checked: Checked, verb: str, told: float | None = None) -> Desired:
+def _with_timeout(
+    desired: Desired, checked: Checked, verb: str, told: float | None = None
+) -> Desired:
     """Pulumi's `custom_timeouts` stand in for a `timeout_seconds` that isn't given."""
     custom = told or checked.place.options.custom_timeouts.get(verb)
     options = dataclasses.replace(

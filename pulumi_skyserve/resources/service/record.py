@@ -73,16 +73,13 @@ class StoredState:
         return address.parse(self.outputs["controller"])
 
 
-def dump(state: State, shown: Checked) -> Properties:
-    """The outputs other than the inputs, given those inputs."""
+def dump(state: State, shown: Checked, asked: Desired) -> Properties:
+    """The outputs other than the inputs, which are `shown`: `asked`, with any live values."""
     desired = state.desired
     record = {name: getattr(desired, name) for name in _OF_DESIRED}
     record = {name: value for name, value in record.items() if value != _OF_DESIRED[name]}
     documents = {}
-    if (
-        resolve.desired(desired.kind, shown, desired.controller, validate=False).task
-        != desired.task
-    ):
+    if not desired.task == asked.task == state.live_task:
         documents[_ROLLED_OUT] = desired.task.document
     for field in dataclasses.fields(state):
         value = getattr(state, field.name)
@@ -94,6 +91,6 @@ def dump(state: State, shown: Checked) -> Properties:
     for argument, name in {"name": "name", "controller": "controller", "workspace": RECORD}.items():
         if (argument,) in shown.place.wrapped:
             outputs[name] = secret_properties.wrap(outputs[name])
-    return (
-        {**outputs, TASKS: secret_properties.wrap(json.dumps(documents))} if documents else outputs
-    )
+    if documents:
+        outputs[TASKS] = secret_properties.wrap(json.dumps(documents))
+    return outputs

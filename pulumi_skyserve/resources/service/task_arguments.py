@@ -36,9 +36,11 @@ def split(kind: tasks.Kind, document: Document) -> tuple[Properties, Document]:
         for name in [name for name in part if len(keys.get(name, [()])[0]) == depth]:
             value = part.pop(name)
             if name in _BY_ENTRY and isinstance(value, dict):
-                arguments[name] = {n: item for n, item in value.items() if _travels({n: item})}
+                arguments[name] = {
+                    n: item for n, item in value.items() if _survives_engine({n: item})
+                }
                 part.update({name: left} if (left := without(value, *arguments[name])) else {})
-            elif _travels(value):
+            elif _survives_engine(value):
                 arguments[name] = value
             else:
                 part[name] = value
@@ -76,7 +78,7 @@ def _with_one_port(section: Document, top: Document, port: int) -> tuple[Documen
     return section, present({**top, "resources": others or None})
 
 
-def _travels(value: Any) -> bool:
+def _survives_engine(value: Any) -> bool:
     """Whether Pulumi keeps the value. It drops nulls, reserves `__` names and rounds numbers."""
     return all(
         leaf is not None

@@ -103,15 +103,15 @@ def _check_secrets(value: Any) -> None:
         if not re.fullmatch(pattern, name):
             raise Problem((name,), _BAD_NAME)
         if secret is not None and "\0" in secret:
-            raise Problem((name,), _HOLDS_NUL)
+            raise Problem((name,), _CONTAINS_NUL)
 
 
 _BAD_NAME = "is not a valid name. Use letters, digits and `_`, and no digit first."
-_HOLDS_NUL = "holds a NUL character, which no process or path can take. Remove it."
+_CONTAINS_NUL = "holds a NUL character, which no process or path can take. Remove it."
 
-Text = Annotated[str, _matching(r"[^\x00]*", _HOLDS_NUL)]
+Text = Annotated[str, _matching(r"[^\x00]*", _CONTAINS_NUL)]
 Path = Annotated[Text, Field(min_length=1)]
-File = Annotated[LocalPath, Field(min_length=1), _matching(r"[^\x00]*", _HOLDS_NUL)]
+File = Annotated[LocalPath, Field(min_length=1), _matching(r"[^\x00]*", _CONTAINS_NUL)]
 Count = Annotated[int, Field(ge=0)]
 Seconds = Annotated[float, Field(ge=0)]
 Name = Annotated[str, _matching(variables.NAME, _BAD_NAME)]
@@ -320,7 +320,7 @@ def _path_or(stand_in: AnyMap, shapes: str) -> BeforeValidator:
         if not isinstance(value, str) or not value:
             raise ValueError(f"must be {shapes}.")
         if "\0" in value:
-            raise ValueError(_HOLDS_NUL)
+            raise ValueError(_CONTAINS_NUL)
         return stand_in
 
     return BeforeValidator(validate)

@@ -59,7 +59,7 @@ class Rest:
         def attempt(seconds: float) -> Any:
             nonlocal request_id
             deadline = time.monotonic() + seconds
-            self.greet(seconds)
+            self.check_version(seconds)
             request_id = request_id or self.post(path, fields, deadline - time.monotonic())
             response = self.ask(request_id, deadline - time.monotonic())
             ended, request_id = request_id, None  # If the server lost it, send a new one.
@@ -108,10 +108,10 @@ class Rest:
         return as_map(parse(response.content)).get("plugins") != []
 
     def api_version(self) -> int:
-        self.link.repeat(self.greet)
+        self.link.repeat(self.check_version)
         return self._api_version or 0
 
-    def greet(self, seconds: float) -> None:
+    def check_version(self, seconds: float) -> None:
         """Check once that the address is an API server of a version that we support."""
         self._require(OLDEST_API_VERSION, "this provider", seconds)
 
@@ -178,9 +178,9 @@ class Rest:
         """Yield a log as it arrives. When following, the server may be silent for any time."""
 
         def start(seconds: float) -> httpx.Response:
-            self.greet(seconds)
-            silence = None if fields["follow"] else 5 * CALL_TIMEOUT
-            return self._http.open(path, self._body(fields), silence)
+            self.check_version(seconds)
+            connect_failure = None if fields["follow"] else 5 * CALL_TIMEOUT
+            return self._http.open(path, self._body(fields), connect_failure)
 
         with contextlib.closing(self.link.repeat(start)) as response, self._http.translating():
             yield from response.iter_text()

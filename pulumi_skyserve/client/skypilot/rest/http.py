@@ -17,10 +17,10 @@ from pulumi_skyserve.model.address import Address
 _CONNECT_SECONDS = 10
 #: A 502 can come after the server has read the call, and a 504 even before it does.
 _TRANSIENT = {
-    429: errors.UnreadError,
+    429: errors.NotDeliveredError,
     502: errors.TransientError,
-    503: errors.UnreadError,
-    504: errors.SilenceError,
+    503: errors.NotDeliveredError,
+    504: errors.NoReplyError,
 }
 
 
@@ -46,9 +46,11 @@ class Http:
         self._check(response)
         return response
 
-    def open(self, path: str, body: Mapping[str, Any], silence: float | None) -> httpx.Response:
+    def open(
+        self, path: str, body: Mapping[str, Any], connect_failure: float | None
+    ) -> httpx.Response:
         """Post, and return the reply unread. The server may pause for `silence` seconds."""
-        timeout = httpx.Timeout(CALL_TIMEOUT, read=silence)
+        timeout = httpx.Timeout(CALL_TIMEOUT, read=connect_failure)
         call = self._client.build_request("POST", path, json=body, timeout=timeout)
         with self.translating():
             response = self._client.send(call, stream=True)
@@ -120,9 +122,9 @@ class Http:
 
 def _kind_of(error: httpx.HTTPError) -> type[errors.TransientError]:
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-        return errors.UnreadError
+        return errors.NotDeliveredError
     return (
-        errors.SilenceError if isinstance(error, httpx.TimeoutException) else errors.TransientError
+        errors.NoReplyError if isinstance(error, httpx.TimeoutException) else errors.TransientError
     )
 
 

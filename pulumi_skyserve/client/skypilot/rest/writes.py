@@ -57,10 +57,10 @@ class Change:
     def _post(self, seconds: float) -> str:
         """Note the newest request, then post. The first call also detects a server still down."""
         try:
-            self._rest.greet(seconds)
+            self._rest.check_version(seconds)
             newest = self._rest.newest_requests(1, seconds)
         except errors.TransientError as error:
-            raise errors.UnreadError(str(error), error.retry_after) from None
+            raise errors.NotDeliveredError(str(error), error.retry_after) from None
         self._predecessor = next(iter(newest), None)
         return self._rest.post(self._path, self._fields, seconds)
 
@@ -103,7 +103,7 @@ class Change:
             retrying.current().check_cancelled()
         try:
             return reply.result()
-        except errors.SilenceError:  # A slow request and a dead server are both silent.
+        except errors.NoReplyError:  # A slow request and a dead server are both silent.
             self._rest.newest_requests(1, seconds)
             return None
 

@@ -77,4 +77,4 @@ class SshExecutor(orders.OrderExecutor):
         if session.process.wait() == sessions.SSH_FAILED:
             raise session.unreachable()
         if session.process.returncode:
-            raise orders.failure(str(self._address), ending + session.complaints())
+            raise orders.failure(str(self._address), ending + session.stderr_tail())

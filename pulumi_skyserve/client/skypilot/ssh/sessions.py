@@ -74,7 +74,7 @@ class Session:
         finally:
             timer.cancel()
 
-    def complaints(self) -> str:
+    def stderr_tail(self) -> str:
         size = os.fstat(self._stderr.fileno()).st_size
         text = os.pread(self._stderr.fileno(), 2000, max(0, size - 2000))
         return text.decode(errors="replace").strip()
@@ -82,7 +82,7 @@ class Session:
     def unreachable(self) -> errors.TransientError:
         return errors.TransientError(
             f"ssh could not reach the controller at {self._address}: "
-            f"{self.complaints() or 'no answer'}\n"
+            f"{self.stderr_tail() or 'no answer'}\n"
             f"Check that `ssh {self._address.host} true` works without a prompt."
         )
 

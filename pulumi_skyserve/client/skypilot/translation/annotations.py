@@ -41,7 +41,7 @@ class Original:
         return without(self.document, "_metadata") | ({"_metadata": metadata} if metadata else {})
 
 
-def marked(
+def annotated(
     task: tasks.Document, submitted: tasks.Document, annotation: Annotation, version: int | None
 ) -> tasks.Document:
     """The task for SkyPilot, with the annotation and a redacted copy of the submitted task."""

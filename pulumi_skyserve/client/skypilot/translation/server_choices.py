@@ -16,7 +16,7 @@ from pulumi_skyserve.task.text import reading
 
 def undo(stored: Document, sent_yaml: Any) -> Document:
     """The stored normal form, without what the server inferred from the task in `sent_yaml`."""
-    if not isinstance(sent_yaml, str) or not _may_hold_inferences(stored):
+    if not isinstance(sent_yaml, str) or not _may_contain_inferences(stored):
         return stored
     try:
         sent = form.normalise(variables.substitute(variables.typed(reading.loads(sent_yaml))))
@@ -32,7 +32,7 @@ def undo(stored: Document, sent_yaml: Any) -> Document:
     return result
 
 
-def _may_hold_inferences(stored: Document) -> bool:
+def _may_contain_inferences(stored: Document) -> bool:
     section = stored.get("resources", {})
     return bool(section.keys() - {"ports", "cpus", "memory"}) or "file_mounts" in stored
 

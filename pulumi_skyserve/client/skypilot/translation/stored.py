@@ -86,23 +86,23 @@ def _with_local_sources(
     mounts = {place: mount for place, mount in mounts.items() if not _CARRIER.fullmatch(place)}
     sent = _with_real_destinations(original, task, mounts)
     written = tasks.local_sources(sent)
-    fallback_replicas: dict[tasks.Key, Any] = {}
+    stored_sources: dict[tasks.Key, Any] = {}
 
     as_workdir = tasks.REPLICA_WORKDIR not in as_map(sent.get("file_mounts"))
     mount_key = ("file_mounts", tasks.REPLICA_WORKDIR)
     was_local = ("workdir",) in written or mount_key in tasks.local_sources(task)
     if as_workdir and was_local and tasks.REPLICA_WORKDIR in mounts:
-        fallback_replicas["workdir",] = mounts[tasks.REPLICA_WORKDIR]
+        stored_sources["workdir",] = mounts[tasks.REPLICA_WORKDIR]
         mounts = without(mounts, tasks.REPLICA_WORKDIR)
     task = {**task, "file_mounts": mounts}
-    fallback_replicas.update(tasks.local_sources(task))
+    stored_sources.update(tasks.local_sources(task))
     for key in written:
-        if key[0] == "file_mounts" and key[1] in mounts and key not in fallback_replicas:
-            fallback_replicas[key] = None
+        if key[0] == "file_mounts" and key[1] in mounts and key not in stored_sources:
+            stored_sources[key] = None
             task["file_mounts"] = {**task["file_mounts"], key[1]: sent["file_mounts"][key[1]]}
 
     pinned = {}
-    for key, stand_in in fallback_replicas.items():
+    for key, stand_in in stored_sources.items():
         # TLS files are fixed at creation, and nobody else stages files in our folder.
         is_ours = is_current or key[0] == "service" or str(stand_in).startswith(remote.STAGING)
         pinned[key] = (
@@ -110,7 +110,7 @@ def _with_local_sources(
             if original.annotation and is_ours
             else tasks.UNKNOWN_CONTENT
         )
-    paths = {key: written[key] for key in fallback_replicas if key in written}
+    paths = {key: written[key] for key in stored_sources if key in written}
     return tasks.with_sources(task, pinned), paths
 
 

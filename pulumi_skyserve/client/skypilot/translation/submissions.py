@@ -51,8 +51,8 @@ def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) ->
     task = to_skypilot(tasks.with_sources(document, paths))
     if isinstance(task.get("workdir"), str):  # A controller takes a workdir as one more mount.
         task["file_mounts"][tasks.REPLICA_WORKDIR] = task.pop("workdir")
-    marked = annotations.marked(task, submission.task.document, submission.annotation, None)
-    return Payload(marked, packed, copies)
+    annotated = annotations.annotated(task, submission.task.document, submission.annotation, None)
+    return Payload(annotated, packed, copies)
 
 
 def for_api_server(
@@ -68,9 +68,13 @@ def for_api_server(
         task["file_mounts_mapping"] = {path: path for path in paths.values()}
     task |= _resolved_volumes(submission, live)
     packed = {paths[key]: tree for key, tree in trees.items()}
-    marked = annotations.marked(task, submission.task.document, submission.annotation, version)
+    annotated = annotations.annotated(
+        task, submission.task.document, submission.annotation, version
+    )
     earlier = (submission.earlier, live)
-    return Payload(marked, packed, keeps=any(_shares_replicas(e, submission) for e in earlier if e))
+    return Payload(
+        annotated, packed, keeps=any(_shares_replicas(e, submission) for e in earlier if e)
+    )
 
 
 def with_tls_mapped(payload: Payload) -> Payload:
@@ -99,7 +103,7 @@ def keeping_replicas(
             sent = to_skypilot(tasks.with_sources(document, _tls_paths(name, document)))
             task = {**without(spelled, "pool"), "service": sent["service"]}
             return Payload(
-                annotations.marked(task, document, submission.annotation, version), keeps=True
+                annotations.annotated(task, document, submission.annotation, version), keeps=True
             )
     return None
 
@@ -130,7 +134,7 @@ def with_new_annotation(record: Mapping[str, Any], annotation: Annotation) -> Pa
             f"An update of {record['name']!r} has reserved a version and not finished, so there is "
             "no task to annotate. Update it first."
         )
-    return Payload(annotations.marked(live, task.document, annotation, record["version"]))
+    return Payload(annotations.annotated(live, task.document, annotation, record["version"]))
 
 
 def _shares_replicas(known: Stored, submission: Submission) -> bool:

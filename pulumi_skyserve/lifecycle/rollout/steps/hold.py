@@ -9,7 +9,7 @@ from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.client.interface import Polled
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import conditions
-from pulumi_skyserve.lifecycle.checks.replies import Silence
+from pulumi_skyserve.lifecycle.checks.replies import ConnectFailure
 from pulumi_skyserve.lifecycle.conditions import (
     Done,
     Failed,
@@ -114,7 +114,7 @@ def held_status(
         elif shown.last_at - shown.first_at > delay:
             detail = f"no probe passed in {delay:g} s; last {shown.fault}"
             late = dataclasses.replace(row, status=statuses.FAILED_INITIAL_DELAY, detail=detail)
-            return Failed(f"{label} {conditions.fate(late)}", row)
+            return Failed(f"{label} {conditions.describe_status(late)}", row)
     if settled >= max(goal.held, len(rows)):
         return Done(count=settled)
 
@@ -169,9 +169,9 @@ def _probe(rollout: Rollout, progress: Progress) -> Progress:
     now = rollout.ctx.now()
     for row, fault in zip(rows, faults, strict=True):
         history = probes.get(row.replica_id, ProbeHistory(now))
-        dropped = fault is not None and fault.silence is Silence.DROPPED
+        dropped = fault is not None and fault.connect_failure is ConnectFailure.DROPPED
         probes[row.replica_id] = history.after(fault.text if fault else "", now, dropped)
-    reachable = progress.reachable or any(not (fault and fault.silence) for fault in faults)
+    reachable = progress.reachable or any(not (fault and fault.connect_failure) for fault in faults)
     return dataclasses.replace(progress, probes=probes, reachable=reachable)
 
 

@@ -86,7 +86,7 @@ class Link:
         wait = _Wait(self, policy, timeout)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(errors.TransientError),
-            wait=_delay,
+            wait=_backoff_seconds,
             stop=wait.is_over,
             before_sleep=wait.show,
             sleep=policy.pause,
@@ -104,7 +104,7 @@ class Link:
     ) -> Result:
         """Make a change, and resend it only if the server is known not to have read it.
 
-        After an attempt that may have been read, `trace` asks the controller. It returns the
+        After an attempt that may have been read, `find_result` asks the controller. It returns the
         change's result, or None if the change has not arrived, and raises if it can't tell.
         `look_for` is the sentence that tells the user how to find out.
         """
@@ -178,7 +178,7 @@ class _Wait:
         if self._link.answered:
             self._shown = True
             waited = f"{self._waited():.0f} s of {self._policy.seconds:g} s"
-            self._policy.show(f"waiting for the controller ({waited}): {_transient_error(state)}")
+            self._policy.show(f"waiting for the controller ({waited}): {_last_error(state)}")
 
     def end(self) -> None:
         self._policy.failing_since = None
@@ -186,7 +186,7 @@ class _Wait:
             self._policy.show("the controller answers again")
 
     def give_up(self, state: tenacity.RetryCallState) -> None:
-        error = _transient_error(state)
+        error = _last_error(state)
         if self._link.answered and self._policy.seconds:
             error.args = (f"{error} Gave up after {self._waited():.0f} s.",)
         raise error
@@ -195,11 +195,11 @@ class _Wait:
         return self._policy.now() - self._outage_began
 
 
-def _delay(state: tenacity.RetryCallState) -> float:
-    return max(_BACKOFF(state), _transient_error(state).retry_after)
+def _backoff_seconds(state: tenacity.RetryCallState) -> float:
+    return max(_BACKOFF(state), _last_error(state).retry_after)
 
 
-def _transient_error(state: tenacity.RetryCallState) -> errors.TransientError:
+def _last_error(state: tenacity.RetryCallState) -> errors.TransientError:
     error = state.outcome.exception() if state.outcome else None
     assert isinstance(error, errors.TransientError)
     return error

@@ -61,7 +61,7 @@ class State:
         return self.good or (self.desired.task if self.settled else None)
 
     @property
-    def fallback_task(self) -> tasks.Task | None:
+    def expected_rollback_task(self) -> tasks.Task | None:
         """The task that a plan expects a rollback to restore."""
         return self.last_good_task if self.trouble else self.live_task
 

@@ -33,11 +33,13 @@ def report(
         staying = [seen for seen in listing.values() if seen.status != statuses.SHUTTING_DOWN]
         suspects = {seen.name for seen in staying if seen.mentions(stack.label)}
         unmet = siblings.lacks(suspects, wait_seconds)
-        siblings.defer(unmet, lambda: _judge(ctx, stack, resource, listing, unmet, is_new))
+        siblings.defer(
+            unmet, lambda: _warn_of_unrecorded(ctx, stack, resource, listing, unmet, is_new)
+        )
     siblings.arrive(resource.owner)
 
 
-def _judge(
+def _warn_of_unrecorded(
     ctx: Context,
     stack: Stack,
     resource: Desired,

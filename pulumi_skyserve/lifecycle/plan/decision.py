@@ -105,7 +105,7 @@ def decide(old: State, asked: Desired) -> Plan:
         uncertain=action > certain,
         cannot_keep=cannot_keep,
         can_roll_back=task_files.expects_rollback(old, new),
-        none_passed=old.fallback_task is None,
+        none_passed=old.expected_rollback_task is None,
         checks=_changed_checks(old.desired, new),
     )
 

@@ -70,7 +70,7 @@ def drift(state: State) -> list[tasks.Key]:
 def _update(plan: Plan, old: State, new: Desired) -> Description:
     change = Transition(old.live_task, new)
     if plan.action is Action.REPLACE_SERVICE:
-        return _replacement(plan, old, change)
+        return _replacement_with_outage_warning(plan, old, change)
     if plan.action is Action.STATE_ONLY:
         summary = f"state only, no new version: {_reasons(plan.settings, plan.unknown)}"
         if plan.checks:
@@ -165,7 +165,7 @@ def _held_steps(change: Transition) -> str:
     return f"; steps: {', then '.join(parts)}"
 
 
-def _replacement(plan: Plan, old: State, change: Transition) -> Description:
+def _replacement_with_outage_warning(plan: Plan, old: State, change: Transition) -> Description:
     kind = change.new.kind
     causes = [name for name in plan.settings if name != "status"]
     reason = _reasons(causes, plan.unknown) if causes else f"it is {old.outputs['status']}"

@@ -24,7 +24,7 @@ _PLACING = {"name", "controller", "workspace", "task_file", *effects.FIXED}
 
 
 def plan(ctx: Context, new: Desired, delete_first: bool, outage_if: str) -> Description:
-    """`doubt` says when Pulumi may delete the old one first even without `delete_first`."""
+    """`outage_if` says when Pulumi may delete the old one first even without `delete_first`."""
     live = _predecessor(ctx, new)
     if delete_first:
         return _anew(live, new, delete_first=True)

@@ -40,7 +40,7 @@ def move_inside(old: State, new: Desired) -> bool:
 
 def expects_rollback(old: State, new: Desired) -> bool:
     """Predict `can_roll_back` from the state, without asking the controller."""
-    task = old.fallback_task or new.task
+    task = old.expected_rollback_task or new.task
     if _is_in_an_earlier_task(old):
         return not _missing_content(task, new)
     return (old.files_inside and _falls_back_to_live_files(old)) or _is_at_hand_or_kept(task, new)
@@ -86,7 +86,7 @@ def why_never_kept(new: Desired) -> str:
 
 
 def why_no_rollback(old: State, new: Desired) -> str:
-    if tasks.UNKNOWN_CONTENT in _content_hashes(old.fallback_task or new.task):
+    if tasks.UNKNOWN_CONTENT in _content_hashes(old.expected_rollback_task or new.task):
         return "SkyPilot can't give back the local files that another client sent"
     if _is_in_an_earlier_task(old):
         return "SkyPilot shows only the newest task, and the last good files are in an earlier one"
@@ -116,7 +116,9 @@ def _why_outside(desired: Desired) -> str:
 
 
 def _falls_back_to_live_files(old: State) -> bool:
-    return _content_hashes(old.fallback_task or old.live_task) == _content_hashes(old.live_task)
+    return _content_hashes(old.expected_rollback_task or old.live_task) == _content_hashes(
+        old.live_task
+    )
 
 
 def _is_in_an_earlier_task(old: State) -> bool:

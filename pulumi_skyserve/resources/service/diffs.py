@@ -34,7 +34,9 @@ def of(plan: Plan, old: State, asked: Desired, new: Checked) -> Diff:
     return base.with_replacements(dataclasses.replace(diff, shown_by_inputs=visible), new.place)
 
 
-def as_outage(diff: Diff, planned: Plan, old: State, asked: Desired) -> describe.Description:
+def describe_delete_first(
+    diff: Diff, planned: Plan, old: State, asked: Desired
+) -> describe.Description:
     """Describe a replacement that deletes first because of one of Pulumi's options."""
     causes = tuple(dict.fromkeys(key[0] for key in diff.replaces))
     plan = Plan(Action.REPLACE_SERVICE, changed=planned.changed, settings=causes, delete_first=True)

@@ -98,7 +98,7 @@ class ServiceHandler(base.Handler[StoredState]):
             if diff.replaces:
                 forced_replacement.note_planned(ctx, new.place.urn)
             if diff.replaces and new.place.options.delete_first:
-                description = diffs.as_outage(diff, plan, state, asked)
+                description = diffs.describe_delete_first(diff, plan, state, asked)
             _announce(quiet, new, description)
             deletes_first = diff.delete_first or new.place.options.delete_first
             if diff.replaces and deletes_first and ctx.run.deploys.is_set():

@@ -1,4 +1,7 @@
-"""The steps that end old replicas to make room for new ones, under `max_unavailable`."""
+"""The steps that end old replicas to make room for new ones, under `max_unavailable`.
+
+The local controller does this by itself, in `controller/reconcile/decisions.py`.
+"""
 
 import dataclasses
 

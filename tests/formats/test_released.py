@@ -23,6 +23,10 @@ def test_a_released_stack_and_database_work_unchanged(stack, home, recorded):
     shutil.copytree(recorded / "project", stack.folder, dirs_exist_ok=True)
     stack.run("stack", "import", "--file", str(recorded / "stack.json"))
     assert stack.unchanged()
+    program = (stack.folder / "__main__.py").read_text()
+    stack.write("__main__.py", program.replace('Pool("batch",', 'Pool("batch", max_unavailable=1,'))
+    assert "max_unavailable: 0 → 1" in stack.preview()  # Format 1 has no such option.
+    stack.write("__main__.py", program)
 
     def ready():
         return [

@@ -98,7 +98,7 @@ def of_drift(state: State, keys: Iterable[tasks.Key]) -> list[str]:
 
 def of_options(names: Collection[str], old: Desired, new: Desired) -> list[str]:
     """List the changed options. Checks can contain secrets, so their values are left out."""
-    before, after = vars(old.options), vars(new.options)
+    before, after = dataclasses.asdict(old.options), dataclasses.asdict(new.options)
     listed = [name for name in names if name in after and name != "checks"]
     lines = [f"{name}: {_values(before[name], after[name])}" for name in listed]
     if "checks" in names and _secrets_in_checks(old) != _secrets_in_checks(new):

@@ -179,7 +179,7 @@ def _refuse_ignored(old: State, new: Desired) -> None:
 
 
 def _state_changes(was: Desired, new: Desired) -> tuple[str, ...]:
-    before, after = vars(was.options), vars(new.options)
+    before, after = dataclasses.asdict(was.options), dataclasses.asdict(new.options)
     changes = [name for name in after if before[name] != after[name] and name not in new.unknown]
     if was.owner != new.owner:
         changes.append("owner")

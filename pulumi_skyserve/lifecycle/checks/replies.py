@@ -8,14 +8,17 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from pulumi_skyserve.lifecycle.checks import streams
 from pulumi_skyserve.task.document import strings
 
 #: What `Reply.at` returns for a path that doesn't exist.
 MISSING: Any = object()
 
-_EVENTS, _LINES = "text/event-stream", ("ndjson", "jsonl")
-#: Model servers send the text under these keys piece by piece. For others, the last value counts.
-_IN_PIECES = ("content", "reasoning_content", "reasoning", "text", "response", "arguments")
+#: A model's reasoning comes under one of these keys, or between tags at the start of its text.
+_REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details", "thinking")
+_REASONING_TAGS = re.compile(r"\A.*?</think>|<think>.*", re.DOTALL)
+#: The two ways in which servers space their JSON.
+_SEPARATORS = ((",", ":"), (", ", ": "))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,24 +37,29 @@ class Reply:
 
     @property
     def is_stream(self) -> bool:
-        return any(kind in self.content_type for kind in (_EVENTS, *_LINES))
+        return any(kind in self.content_type for kind in (streams.EVENTS, *streams.LINES))
+
+    @functools.cached_property
+    def events(self) -> list[streams.Event]:
+        return streams.events(self.body, self.content_type) if self.is_stream else []
 
     @functools.cached_property
     def document(self) -> Any:
         """The body's JSON, or a stream's pieces merged into one. Otherwise `MISSING`."""
         if not self.is_stream:
             return _parsed(self.text)
-        lines = re.split(r"[\r\n]+", self.text)
-        if _EVENTS in self.content_type:
-            lines = [line.removeprefix("data:") for line in lines if line.startswith("data:")]
-        pieces = [piece for piece in map(_parsed, lines) if isinstance(piece, dict)]
-        return functools.reduce(_merged, pieces, {}) if pieces else MISSING
+        chunks = list(filter(None, (event.chunk for event in self.events)))
+        return streams.merge(chunks) if chunks else MISSING
 
     @property
     def searchable(self) -> bytes:
-        """The body plus a stream's reassembled text, as a word may be split across chunks."""
-        texts = [text for _, text in strings(self.document)] if self.is_stream else []
-        return b"\n".join([self.body, *(text.encode(errors="replace") for text in texts)])
+        """What `contains` looks in: the body and a stream's joined texts, less any reasoning."""
+        answer = _without_reasoning(self.document)
+        texts = [text for _, text in strings(answer)]
+        if answer == self.document:
+            return b"\n".join([self.body, *map(_encoded, texts if self.is_stream else ())])
+        layouts = [json.dumps(answer, ensure_ascii=False, separators=s) for s in _SEPARATORS]
+        return b"\n".join(map(_encoded, [*layouts, *texts]))
 
     @property
     def whole(self) -> Any:
@@ -100,22 +108,14 @@ def _parsed(text: str) -> Any:
         return MISSING
 
 
-def _merged(earlier: Any, later: Any, name: str = "") -> Any:
-    if isinstance(later, dict):
-        known = earlier if isinstance(earlier, dict) else {}
-        return known | {key: _merged(known.get(key), item, key) for key, item in later.items()}
-    if isinstance(later, list):
-        return _merged_list(earlier if isinstance(earlier, list) else [], later)
-    if name in _IN_PIECES and isinstance(earlier, str) and isinstance(later, str):
-        return earlier + later
-    return earlier if later is None else later
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")
 
 
-def _merged_list(earlier: list[Any], later: list[Any]) -> list[Any]:
-    """Merge each item into the earlier one at its `index`, or else at the same position."""
-    items = dict(enumerate(earlier))
-    for place, item in enumerate(later):
-        index = item.get("index") if isinstance(item, dict) else None
-        at = index if isinstance(index, int) and 0 <= index <= len(items) else place
-        items[at] = _merged(items.get(at), item)
-    return list(items.values())
+def _without_reasoning(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = [name for name in value if name not in _REASONING_KEYS or not value[name]]
+        return {name: _without_reasoning(value[name]) for name in kept}
+    if isinstance(value, list):
+        return [_without_reasoning(item) for item in value]
+    return _REASONING_TAGS.sub("", value) if isinstance(value, str) else value

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pulumi_skyserve.lifecycle.checks import streams
 from pulumi_skyserve.lifecycle.checks.replies import MISSING, Reply
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
 
@@ -22,13 +23,17 @@ class Judge:
 
     def of_reply(self, reply: Reply) -> str | None:
         """What is wrong with one of the new version's replies, if anything."""
-        fault = self.check.fault(reply.status, reply.searchable) or self._of_content(reply)
+        broken = self._of_stream(reply)
+        fault = broken and f"{self.check} {broken}"
+        fault = fault or self.check.fault(reply.status, reply.searchable) or self._of_content(reply)
         return fault and f"{fault}.\nThe reply starts: {self._quoted(reply.whole)}"
 
     def of_live_reply(self, reply: Reply) -> str | None:
         """Say why a reply of the live version can't be used in a comparison, if it can't."""
         if reply.status != self.check.status:
             return f"it answered {reply.status}: {self._quoted(reply.whole)}"
+        if broken := self._of_stream(reply):
+            return f"it {broken}"
         return "its reply is too long" if reply.cut else None
 
     def of_series(self, new: Sequence[Reply], live: Sequence[Reply]) -> str | None:
@@ -45,6 +50,18 @@ class Judge:
                     f"{check} took {duration(took)}, which is {took / before:.1f} times the live "
                     f"version's {duration(before)}, and max_slowdown is {check.max_slowdown:g}."
                 )
+        return None
+
+    def _of_stream(self, reply: Reply) -> str | None:
+        """A stream can fail after its status line has said that all is well."""
+        if not reply.is_stream or reply.status != self.check.status or reply.status >= 300:
+            return None
+        for error in streams.errors(reply.events):
+            return f"sent an error inside its stream: {self._quoted(error)}"
+        if all(event.data == "[DONE]" for event in reply.events):
+            return "sent an empty stream, with no JSON or text"
+        if not reply.cut and streams.is_unfinished(reply.events, reply.document):
+            return "ended its stream before the answer was finished"
         return None
 
     def _of_content(self, reply: Reply) -> str | None:

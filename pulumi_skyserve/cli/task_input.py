@@ -105,9 +105,11 @@ def _variables(flag: str, words: Sequence[str]) -> dict[str, str]:
 def _read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
     """Read a dotenv file. A line that the library would skip is an error, which quotes nothing."""
     import dotenv.parser  # Few runs have such a file.
+    from dotenv.variables import Variable, parse_variables
 
     label = printable(path)
     text, is_unicode = reading.read_text(path)
+    defined = set(os.environ)
     for entry in dotenv.parser.parse_stream(io.StringIO(text, newline=None)):
         is_setting = re.fullmatch(variables.NAME, entry.key or "") and entry.value is not None
         if entry.error or (entry.key is not None and not is_setting):
@@ -118,6 +120,15 @@ def _read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
                 f"{label}: line {line} is not NAME=VALUE. A name has letters, digits and `_`, a "
                 "quote must be closed, and a comment starts with `#`."
             )
+        for part in parse_variables(entry.value or ""):
+            if isinstance(part, Variable) and part.default is None and part.name not in defined:
+                # Other text between the braces may be a part of the secret.
+                name = part.name if re.fullmatch(variables.NAME, part.name) else "…"
+                raise SkyServeError(
+                    f"{label}: {entry.key} uses ${{{name}}}, which is not set. Set it, or write "
+                    f"${{{name}:-}} if it may be empty."
+                )
+        defined.add(entry.key or "")
     values = dotenv.dotenv_values(stream=io.StringIO(text, newline=None))
     warnings = [] if is_unicode else [f"{label}: {reading.NOT_UNICODE}"]
     return {name: value or "" for name, value in values.items()}, warnings

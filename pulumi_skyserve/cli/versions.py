@@ -15,9 +15,10 @@ from pulumi_skyserve.lifecycle.desired import INLINE_FILES_KIB, Desired
 from pulumi_skyserve.model import capabilities, names
 from pulumi_skyserve.model.options import ServiceOptions, UpdateMode
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
+from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.errors import Problem, printable, report, spell
 
-_COUNT = click.IntRange(0, 1_000_000)
+_COUNT = click.IntRange(0, limits.COUNT)
 _timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),

@@ -8,6 +8,8 @@ VALUES = 100_000
 CHARACTERS = 4 << 20
 
 CANDIDATES = 1_000
+#: For each count of replicas, workers or nodes.
+COUNT = 10_000
 
 TREE_ENTRIES = 200_000
 TREE_BYTES = 50 << 30

@@ -57,3 +57,18 @@ def test_a_line_that_sets_nothing_is_named_and_not_quoted(validate, line):
 def test_a_missing_or_huge_file_is_refused(run, validate):
     assert "absent: no such file" in run("validate t.yaml --env-file absent", code=1)
     assert "larger than the limit of 1 MiB" in validate(b"A=b\n" * 300_000, code=1)
+
+
+@pytest.mark.parametrize("value", ["${NOT_SET}", '"a-${NOT_SET}"', "'${NOT_SET}'", "${LATER}"])
+def test_a_variable_that_is_not_set_is_named(validate, value):
+    text = validate(f"MODEL=small\nKEY={value}\nLATER=x\n".encode(), code=1)
+
+    assert "KEY uses ${" in text and "which is not set" in text
+
+
+def test_a_default_or_the_environment_fills_one_in(validate, monkeypatch):
+    monkeypatch.setenv("OUTSIDE", "large")
+
+    task = json.loads(validate(b"MODEL=${OUTSIDE}${NOT_SET:-}\nKEY=${NOT_SET:-k}\n"))["task"]
+
+    assert task["envs"]["MODEL"] == "large"

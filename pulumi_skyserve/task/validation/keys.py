@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from pulumi_skyserve.task import variables
+from pulumi_skyserve.task import limits, variables
 from pulumi_skyserve.task.document import LocalPath, read_json
 from pulumi_skyserve.task.errors import Problem, one_of
 from pulumi_skyserve.task.normal import accelerators, infra, mounts, ports, quantities
@@ -112,7 +112,7 @@ _CONTAINS_NUL = "holds a NUL character, which no process or path can take. Remov
 Text = Annotated[str, _matching(r"[^\x00]*", _CONTAINS_NUL)]
 Path = Annotated[Text, Field(min_length=1)]
 File = Annotated[LocalPath, Field(min_length=1), _matching(r"[^\x00]*", _CONTAINS_NUL)]
-Count = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=0, le=limits.COUNT)]
 Seconds = Annotated[float, Field(ge=0)]
 Name = Annotated[str, _matching(variables.NAME, _BAD_NAME)]
 Header = Annotated[str, _matching(r"[^\x00\r\n]*", "holds a line break or NUL. Remove it.")]
@@ -340,7 +340,7 @@ class TaskFile(Section):
     pool: Pool | None = None
     name: str | None = None
     resources: Resources | None = None
-    num_nodes: Annotated[int, Field(ge=1)] = 1
+    num_nodes: Annotated[int, Field(ge=1, le=limits.COUNT)] = 1
     job: Job | None = None
     setup: Text | None = None
     run: Text | None = None

@@ -54,9 +54,8 @@ def test_a_killed_replacement_after_a_rename_leaks_nothing(world):
     assert world.driver.recorded()[0] != kept
 
 
-@pytest.mark.parametrize(
-    "change", ["create", pytest.param("edit", marks=pytest.mark.slow), "replace", "destroy"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["create", "edit", "replace", "destroy"])
 def test_a_kill_and_a_lost_reply_at_every_call(world, change):
     world.begin(named=True)
     for fault in ("killed after", "lost reply"):

@@ -1,12 +1,16 @@
 """One cloud's `vms.csv`. It has a row for each machine in each zone."""
 
+import collections
 import csv
+import functools
 import io
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
 _NEEDED = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "MemoryGiB", "Price")
+_OPTIONAL = ("SpotPrice", "Region", "AvailabilityZone")
 #: A spreadsheet may have saved it with any of these. The start of the header tells which.
 _DELIMITERS, _HEADER_LENGTH = ",;\t", 60
 
@@ -32,34 +36,53 @@ class Row(NamedTuple):
 
 
 class Catalog:
-    """A task needs few of the tens of thousands of rows, so only those are converted."""
+    """A task needs few of the tens of thousands of rows, so each stays text until it is needed."""
 
     def __init__(self, text: str, origin: str, days_old: int = 0) -> None:
         self.origin = origin
         #: Its age, if it is a cached copy that is old enough to mention.
         self.days_old = days_old
         delimiter = max(_DELIMITERS, key=text[:_HEADER_LENGTH].count)
+        self._split = functools.partial(csv.reader, delimiter=delimiter)
+        self._lines = io.StringIO(text, newline="").readlines()
+        #: Where in the lines the rows of each machine with each accelerator start and end.
+        self._spans: dict[tuple[str, str], list[tuple[int, int]]] = collections.defaultdict(list)
+        self._rows = functools.cache(self._rows_of)
         try:
-            lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-            header, *self._lines = list(filter(None, lines)) or [[]]
+            self._index()
         except csv.Error as error:
             raise UnpricedError(f"{origin} is no CSV file: {error}") from None
-        self._columns = {name.strip().lower(): index for index, name in enumerate(header)}
-        if missing := [name for name in _NEEDED if name.lower() not in self._columns]:
-            raise UnpricedError(
-                f"{origin} lacks the column {missing[0]}. Its first line must name the columns"
-            )
 
     def with_accelerator(self, name: str, count: float) -> list[Row]:
-        rows = self._where("AcceleratorName", lambda found: found.upper() == name.upper())
+        pairs = (pair for pair in self._spans if pair[1].strip().upper() == name.upper())
+        rows = self._rows(tuple(pairs))
         return [row for row in rows if math.isclose(row.gpus, count, abs_tol=0.01)]
 
     def machines(self, wanted: Callable[[str], object]) -> list[Row]:
-        return self._where("InstanceType", lambda found: found and wanted(found))
+        pairs = (pair for pair in self._spans if (name := pair[0].strip()) and wanted(name))
+        return self._rows(tuple(pairs))
 
-    def _where(self, column: str, wanted: Callable[[str], object]) -> list[Row]:
-        """The rows keep the file's order, which decides between machines of one price."""
-        return [self._row(line) for line in self._lines if wanted(self._text(line, column))]
+    def _index(self) -> None:
+        reader = self._split(self._lines)
+        spellings = {name.lower(): name for name in _NEEDED + _OPTIONAL}
+        names = [spellings.get(name.strip().lower()) for name in next(filter(None, reader), [])]
+        if missing := [name for name in _NEEDED if name not in names]:
+            raise UnpricedError(
+                f"{self.origin} lacks the column {missing[0]}. Its first line must name the columns"
+            )
+        self._columns = {name: names.index(name) for name in _NEEDED + _OPTIONAL if name in names}
+        pair = operator.itemgetter(self._columns["InstanceType"], self._columns["AcceleratorName"])
+        start, width = reader.line_num, len(names)
+        for cells in reader:
+            padded = cells if len(cells) >= width else cells + [""] * width
+            self._spans[pair(padded)].append((start, reader.line_num))
+            start = reader.line_num
+
+    def _rows_of(self, pairs: tuple[tuple[str, str], ...]) -> list[Row]:
+        """They are in the file's order, which decides between machines of one price."""
+        spans = sorted(span for pair in pairs for span in self._spans[pair])
+        lines = (line for start, end in spans for line in self._lines[start:end])
+        return [self._row(cells) for cells in self._split(lines)]
 
     def _row(self, line: list[str]) -> Row:
         return Row(
@@ -74,8 +97,8 @@ class Catalog:
         )
 
     def _text(self, line: list[str], column: str) -> str:
-        index = self._columns.get(column.lower(), len(line))
-        return line[index].strip() if index < len(line) else ""
+        place = self._columns.get(column, len(line))
+        return line[place].strip() if place < len(line) else ""
 
     def _number(self, line: list[str], column: str) -> float | None:
         text = self._text(line, column)

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
 from tests.lifecycle.test_plan import BASE, SKYLET, planned, state
 from tests.support import RUN, machine
@@ -155,9 +156,10 @@ def test_short_secrets_are_masked_in_a_replicas_words_and_not_in_ours(engine, ho
     assert "create on local: 1 replica" in engine.report
 
     with pytest.raises(SkyServeError) as failure:
-        engine.up(**QUICK | {"run": "echo on $WHERE pin $PIN; exit 3"}, **short)
+        engine.up(**QUICK | {"run": "echo on $WHERE pin $PIN; exit 3"}, **short, on_failure="keep")
 
     assert "on [secret] pin [secret]" in str(failure.value)
+    launcher.stop(home, stop_replicas=False)  # It prunes files, which would race with this walk.
     logs = [path.read_text() for path in home.root.rglob("*.log")]
     assert any("pin [secret]" in text for text in logs)
     assert not any("x7q" in text for text in logs)

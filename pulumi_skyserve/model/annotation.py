@@ -30,13 +30,15 @@ class Annotation:
     from_program: bool = False
     #: The SkyPilot workspace that the service was made in, if that is known.
     workspace: str = ""
+    #: The packed `revision.History`.
+    history: str = ""
 
     def to_json(self) -> dict[str, Any]:
         """The stored form, which has `paths` as pairs and calls `earlier_secrets` "retired"."""
         data = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         data["paths"] = list(self.paths.items())
         data["retired"] = data.pop("earlier_secrets")
-        for name in ("from_program", "workspace"):
+        for name in ("from_program", "workspace", "history"):
             if not data[name]:
                 del data[name]
         return dict(msgspec.to_builtins(data))

@@ -1,0 +1,18 @@
+"""What is kept of a check that a version passed."""
+
+import dataclasses
+from collections.abc import Mapping
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckResult:
+    """It has what a later comparison needs, and never a reply's text."""
+
+    #: The check's label, with no secret in it.
+    name: str
+    #: The median time that it took.
+    seconds: float
+    #: A digest of what was asked. Only answers to the same request are compared.
+    request: str = ""
+    #: A digest of the answer at each path that is compared.
+    answers: Mapping[str, str] = dataclasses.field(default_factory=dict)

@@ -13,7 +13,7 @@ MAX_BODY_BYTES = 4 << 20
 #: The keys that the local controller applies by itself, when no provider waits for the version.
 PLAIN_KEYS = ("path", "post_data", "headers", "status", "contains")
 
-_REQUEST_KEYS = (*PLAIN_KEYS, "json", "same_as_live", "max_slowdown")
+_REQUEST_KEYS = (*PLAIN_KEYS, "json", "same_as_live", "min_similarity", "max_slowdown")
 _REQUEST_SECONDS, _COMMAND_SECONDS = 60, 600
 #: With fewer replies, we could not take a median or notice that a version's answers vary.
 _LEAST_COMPARED = 3
@@ -48,14 +48,20 @@ class Check:
     """A limit on the median time, as a ratio to the live version's."""
     command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     """In place of a request, a program and its arguments. It passes by exiting 0."""
+    min_similarity: Annotated[float, Meta(gt=0, le=1)] | None = None
+    """Makes `same_as_live` compare vectors by their cosine, which must be at least this."""
 
     def __post_init__(self) -> None:
-        if self.command is None:
-            return
-        if mixed := [key for key in _REQUEST_KEYS if getattr(self, key) != getattr(Check(), key)]:
+        keys = _REQUEST_KEYS if self.command else ()
+        if mixed := [key for key in keys if getattr(self, key) != getattr(Check(), key)]:
             raise SkyServeError(
                 f"checks: a check with a `command` sends no request, so `{mixed[0]}` would have "
                 "no effect. Move it to a check of its own."
+            )
+        if self.min_similarity and not self.same_as_live:
+            raise SkyServeError(
+                "checks: `min_similarity` applies to the vectors that `same_as_live` compares, and "
+                'this check has none. Add one, such as `"same_as_live": ["data.0.embedding"]`.'
             )
 
     @property
@@ -65,6 +71,11 @@ class Check:
     @property
     def compares(self) -> bool:
         return bool(self.same_as_live or self.max_slowdown)
+
+    @property
+    def compared_paths(self) -> tuple[str, ...]:
+        """The paths in `same_as_live`. The empty one stands for the whole body."""
+        return ("",) if self.same_as_live is True else tuple(self.same_as_live or ())
 
     @property
     def rounds(self) -> int:

@@ -16,3 +16,5 @@ class CheckResult:
     request: str = ""
     #: A digest of the answer at each path that is compared.
     answers: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: With `min_similarity`, the packed vectors under each path. The digest then leaves them out.
+    vectors: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)

@@ -86,6 +86,7 @@ class Check(TypedDict, total=False):
     same_as_live: Input[bool | Sequence[Input[str]]]
     max_slowdown: Input[float]
     command: Input[Sequence[Input[str]]]
+    min_similarity: Input[float]
 
 
 class ReplicaInfo(TypedDict):

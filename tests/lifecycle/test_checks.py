@@ -11,21 +11,19 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle.checks.replies import MISSING, Reply
-from pulumi_skyserve.lifecycle.checks.runner import CheckRunner
+from pulumi_skyserve.lifecycle.checks.baseline import NoBaselineError
+from pulumi_skyserve.lifecycle.checks.runner import CheckFailedError, CheckRunner
 from pulumi_skyserve.lifecycle.checks.target import Target
-from pulumi_skyserve.lifecycle.checks.verdicts import Judge
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.replies.reply import MISSING, Reply
+from pulumi_skyserve.replies.verdicts import Judge
+from tests.lifecycle.canned import Canned, reply
 from tests.lifecycle.scripted import TASK
 from tests.support import machine, wait_until
 from tests.support.engine import Report
 
 SECRET = "a-long-s3cret-value"
-
-
-def reply(value, seconds=0.1, status=200, **more):
-    return Reply(status, json.dumps(value).encode(), seconds, **more)
 
 
 def events(*pieces):
@@ -72,7 +70,7 @@ def test_a_path_that_leads_nowhere(path):
         (Check(json={"a": 1}), reply({"a": True}), "has true at a, not 1"),
         (Check(json={"a": None}), reply({}), "has nothing at a, not null"),
         (Check(json={"a": 1}), Reply(200, b"<html>", 1), "no JSON"),
-        (Check(json={"a": 1}), Reply(200, b"", 1, "text/event-stream"), "no JSON"),
+        (Check(json={"a": 1}), Reply(200, b"data: a\n\n", 1, "text/event-stream"), "no JSON"),
         (Check(max_seconds=9), reply({}, cut=True), "more than the 4 MiB"),
         (Check(name="first"), reply("no", status=500), "'first' answered 500, not 200"),
     ],
@@ -89,62 +87,62 @@ A, B = {"id": 1, "text": "a"}, {"id": 2, "text": "a"}
     ("check", "new", "live", "words"),
     [
         (Check(same_as_live=("text",)), [A, B], [B, A], None),
-        (
-            Check(same_as_live=True),
-            [A, A],
-            [A, B],
-            "disagrees with itself at id, with 1 and then 2",
-        ),
-        (Check(same_as_live=True), [A, B], [A, A], "at id.\n  live: 1\n  new:  2"),
-        (Check(same_as_live=("text",)), [{}], [A], 'live: "a"\n  new:  nothing'),
+        (Check(same_as_live=True), [A], [A, B], "disagrees with itself at id, with 2 and then 1"),
+        (Check(same_as_live=True), [A, B], [A], "at id.\n  live: 1\n  new:  2"),
+        (Check(same_as_live=("text",)), [{"id": 1}], [A], "GET / has nothing at text"),
         (Check(same_as_live=("other",)), [A], [A], "the live version has nothing at other"),
     ],
 )
 def test_answers_beside_the_live_ones(check, new, live, words):
-    fault = Judge(check).of_series(list(map(reply, new)), list(map(reply, live)))
+    fault, _ = examine(check, Canned(*map(reply, new)), Canned(*map(reply, live)))
     assert fault is None if words is None else words in fault
 
 
 @pytest.mark.parametrize(
     ("check", "new", "live", "words"),
     [
-        (Check(max_seconds=2), [1, 9, 1], [], None),
-        (Check(max_seconds=2), [3, 1, 3], [], "took 3.0 s, and max_seconds is 2"),
-        (Check(max_slowdown=1.5), [1.4, 1.4, 9], [1, 1, 1], None),
-        (Check(max_slowdown=1.5), [0.003], [0.001], None),
-        (Check(max_slowdown=1.5), [0.9], [0.3], "3.0 times the live version's 300 ms"),
+        (Check(max_seconds=2), [1, 9, 1], None, None),
+        (Check(max_seconds=2), [3, 1, 3], None, "took 3.0 s, and max_seconds is 2"),
+        (Check(max_slowdown=1.5), [1.4, 1.4, 9], 1, None),
+        (Check(max_slowdown=1.5), [0.003], 0.001, None),
+        (Check(max_slowdown=1.5), [0.9], 0.3, "3.0 times the live version's 300 ms"),
     ],
 )
 def test_times(check, new, live, words):
-    fault = Judge(check).of_series(*([reply({}, s) for s in side] for side in (new, live)))
+    fault = Judge(check).of_times([reply({}, seconds) for seconds in new], live)
     assert fault is None if words is None else words in fault
 
 
 def examine(check, new="http://127.0.0.1:1", live=None, task=TASK):
     report = Report()
     with Context(report).redacting([SECRET]) as ctx:
-        fault = CheckRunner(ctx, task, check).run(Target(ctx, new), live and Target(ctx, live))
-    return fault, report
+        runner = CheckRunner(ctx, task, check)
+        new, live = (Target(ctx, each) if isinstance(each, str) else each for each in (new, live))
+        try:
+            runner.run(new, runner.baseline(live, ()) if live and check.compares else None, live)
+        except (CheckFailedError, NoBaselineError) as error:
+            return str(error), report
+    return None, report
 
 
 def test_a_comparison_warms_both_sides_up_and_then_alternates(serve):
-    order, asked = [], itertools.count()
+    order = []
 
     def side(name):
-        return serve(
-            lambda h: order.append(name) or h.send(b"cold" if next(asked) < 2 else b"warm")
-        )
+        asked = itertools.count()
+        return serve(lambda h: order.append(name) or h.send(b"warm" if next(asked) else b"cold"))
 
-    fault, report = examine(Check(same_as_live=True, name="same"), side("new"), side("live"))
+    check = Check(same_as_live=True, max_slowdown=1000, name="same")
+    fault, report = examine(check, side("new"), side("live"))
 
-    assert (fault, order) == (None, ["new", "live"] * 4)
+    assert (fault, order) == (None, ["live"] * 4 + ["new", "live"] * 4)
     assert re.fullmatch(r"check 'same' passed in .*s \(live: .*s\)", report.lines[0])
 
 
 def test_a_live_version_that_fails_is_no_ground_for_a_pass(serve):
     new, live = serve(lambda h: h.send(b"ok")), serve(lambda h: h.send(b"who?", status=401))
 
-    assert "it answered 401" in examine(Check(max_slowdown=2), new, live)[0]
+    assert "the live version answered 401" in examine(Check(max_slowdown=2), new, live)[0]
     assert "could not connect" in examine(Check(max_slowdown=2), new, "http://127.0.0.1:1")[0]
     assert examine(Check(), new, live)[0] is None
 

@@ -239,7 +239,7 @@ def test_a_comparison_after_traffic_uses_the_answers_from_before(engine):
     checks = [{"path": "/check", "same_as_live": ["colour"]}]
     program = PROGRAM | {"checks": checks, "checks_run": "after_traffic"}
     engine.up(**program)
-    assert "is skipped: no other version is live" in engine.report
+    assert "passed in" in engine.report and "skipped" not in engine.report
 
     with pytest.raises(RolloutError, match=r"(?s)differs from the live version.*Rolled back"):
         engine.up(**program, envs={"COLOUR": "blue"})

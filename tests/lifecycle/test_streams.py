@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pulumi_skyserve.lifecycle.checks.replies import Reply
-from pulumi_skyserve.lifecycle.checks.verdicts import Judge
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.replies.reply import Reply
+from pulumi_skyserve.replies.verdicts import Judge
 from tests.support.engine import QUICK
 
 EVENTS, LINES, DONE = "text/event-stream", "application/x-ndjson", "data: [DONE]\n\n"

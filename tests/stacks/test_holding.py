@@ -86,7 +86,7 @@ def assert_undisturbed(load, transport, labels):
 @over("ssh", "http", wide=["grpc"], group="holding", local=True)
 def test_bad_versions_reach_nobody_and_a_trial_costs_one_replica(stack, transport):
     declare(stack, replicas=3)
-    assert "is skipped: no other version is live" in stack.up()
+    assert "check 'answer' passed in" in stack.up()
     first = stack.outputs()
     name, before = first["name"], traffic.pids(first["replica_info"])
 

@@ -13,9 +13,10 @@ from urllib import parse
 import tenacity
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle.checks.replies import ConnectFailure, NoReply, Reply
+from pulumi_skyserve.lifecycle.checks.replies import ConnectFailure, NoReply
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
+from pulumi_skyserve.replies.reply import Reply
 
 if TYPE_CHECKING:
     import httpx

@@ -8,7 +8,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import watching
-from pulumi_skyserve.lifecycle.checks.replies import Answers
+from pulumi_skyserve.lifecycle.checks.baseline import Baseline
 from pulumi_skyserve.lifecycle.conditions import Failed, Goal, Outcome, ProbeHistory
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
@@ -53,7 +53,7 @@ class Progress:
     probes: Mapping[int, ProbeHistory] = dataclasses.field(default_factory=dict)
     reachable: bool = False
     #: What the previous version answered to each check that compares.
-    baselines: tuple[tuple[Check, Answers], ...] = ()
+    baselines: tuple[tuple[Check, Baseline], ...] = ()
     #: Why the rollout stopped, if it did not finish.
     error: SkyServeError | None = None
 

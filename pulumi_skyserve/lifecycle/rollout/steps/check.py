@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from pulumi_skyserve.lifecycle import conditions
-from pulumi_skyserve.lifecycle.checks.runner import CheckRunner
+from pulumi_skyserve.lifecycle.checks.runner import CheckFailedError, CheckRunner
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.conditions import Failed
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, error_for
@@ -26,11 +26,14 @@ class CheckHeld(Step):
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         runner = CheckRunner(rollout.ctx, progress.goal.task, self.check)
         live = _serving_replica(rollout, progress.seen)
+        baseline = runner.baseline(live, ()) if live and self.check.compares else None
         for index, row in enumerate(conditions.held_rows(progress.seen, progress.goal)):
             held = replica(rollout, row)
-            if fault := runner.run_once(held) if index else runner.run(held, live):
+            try:
+                runner.run_once(held) if index else runner.run(held, baseline, live)
+            except CheckFailedError as fault:
                 failed = Failed(f"on replica {row.replica_id}, {fault}", row)
-                raise error_for(rollout, progress, "failed a check", failed)
+                raise error_for(rollout, progress, "failed a check", failed) from None
         return progress
 
 
@@ -48,7 +51,7 @@ class RecordBaseline(Step):
         target = endpoint(rollout, progress.seen)
         if target is None:
             return progress
-        answers = CheckRunner(rollout.ctx, rollout.desired.task, self.check).record(target)
+        answers = CheckRunner(rollout.ctx, rollout.desired.task, self.check).baseline(target, ())
         return dataclasses.replace(progress, baselines=(*progress.baselines, (self.check, answers)))
 
 
@@ -67,10 +70,12 @@ class CheckEndpoint(Step):
         baseline = next((answers for each, answers in progress.baselines if each == check), None)
         if target is None:
             failed = Failed(f"{check} could not be sent, as no replica is ready.")
-        elif fault := CheckRunner(rollout.ctx, task, check).run(target, baseline):
-            failed = Failed(f"at {target.url}, {fault}", next(iter(seen.serving), None))
         else:
-            return progress
+            try:
+                CheckRunner(rollout.ctx, task, check).run(target, baseline)
+                return progress
+            except CheckFailedError as fault:
+                failed = Failed(f"at {target.url}, {fault}", next(iter(seen.serving), None))
         raise error_for(rollout, progress, "failed a check", failed)
 
 

@@ -1,0 +1,1 @@
+"""Reading and judging the replies to checks. Nothing here does I/O."""

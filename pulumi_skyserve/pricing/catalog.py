@@ -6,10 +6,12 @@ import functools
 import io
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 _NEEDED = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "MemoryGiB", "Price")
+_EMPTY = ("", "nan")
 _OPTIONAL = ("SpotPrice", "Region", "AvailabilityZone")
 #: A spreadsheet may have saved it with any of these. The start of the header tells which.
 _DELIMITERS, _HEADER_LENGTH = ",;\t", 60
@@ -23,7 +25,8 @@ class Row(NamedTuple):
     """On GCP, a row is either a machine or the accelerators that are attached to one."""
 
     machine: str
-    gpus: float
+    #: None if the row names an accelerator, but not how many.
+    gpus: float | None
     cpus: float
     memory: float
     on_demand: float | None
@@ -54,9 +57,21 @@ class Catalog:
             raise UnpricedError(f"{origin} is no CSV file: {error}") from None
 
     def with_accelerator(self, name: str, count: float) -> list[Row]:
+        """The rows that have this many of it, or may."""
         pairs = (pair for pair in self._spans if pair[1].strip().upper() == name.upper())
         rows = self._rows(tuple(pairs))
-        return [row for row in rows if math.isclose(row.gpus, count, abs_tol=0.01)]
+        return [row for row in rows if math.isclose(row.gpus or count, count, abs_tol=0.01)]
+
+    def completions(self, part: str) -> list[str]:
+        """The accelerators that SkyPilot may take a name for, if none has exactly that name.
+
+        It looks the name up as a pattern within theirs.
+        """
+        names = {name for pair in self._spans if (name := pair[1].strip().upper())}
+        if part.upper() in names:
+            return []
+        is_pattern = re.search(r"[^\w -]", part)
+        return sorted(name for name in names if is_pattern or part.upper() in name)
 
     def machines(self, wanted: Callable[[str], object]) -> list[Row]:
         pairs = (pair for pair in self._spans if (name := pair[0].strip()) and wanted(name))
@@ -85,9 +100,10 @@ class Catalog:
         return [self._row(cells) for cells in self._split(lines)]
 
     def _row(self, line: list[str]) -> Row:
+        uncounted = None if self._text(line, "AcceleratorName").lower() not in _EMPTY else 0
         return Row(
             machine=self._text(line, "InstanceType"),
-            gpus=self._number(line, "AcceleratorCount") or 0,
+            gpus=self._number(line, "AcceleratorCount") or uncounted,
             cpus=self._number(line, "vCPUs") or 0,
             memory=self._number(line, "MemoryGiB") or 0,
             on_demand=self._number(line, "Price"),
@@ -102,7 +118,7 @@ class Catalog:
 
     def _number(self, line: list[str], column: str) -> float | None:
         text = self._text(line, column)
-        if text.lower() in ("", "nan"):
+        if text.lower() in _EMPTY:
             return None
         try:
             number = float(text)

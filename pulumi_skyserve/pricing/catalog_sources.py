@@ -17,6 +17,7 @@ from pulumi_skyserve.task.normal.infra import CLOUDS
 from pulumi_skyserve.task.text.reading import decode
 
 PUBLIC = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
+MIRROR = "https://skypilot-catalog.s3.us-east-1.amazonaws.com/catalogs/v8"
 #: A URL can't be listed, so a task that names no cloud is priced on these.
 _DEFAULT_CLOUDS = ("aws", "azure", "gcp", "lambda")
 
@@ -66,12 +67,20 @@ def _fetched(base: str, clouds: list[str]) -> dict[str, Catalog]:
 @functools.lru_cache(maxsize=64)
 def _refresh(url: str, _period: float) -> str:
     """Update the cached copy, and return what went wrong. Each URL is tried once in a period."""
-    import httpx  # It is slow to import, and most runs fetch nothing.
-
     path = _cached(url)
     with contextlib.suppress(OSError):
         if time.time() - path.stat().st_mtime < _FRESH_SECONDS:
             return ""
+    error = _download(url, path)
+    if error and url.startswith(f"{PUBLIC}/"):
+        again = _download(MIRROR + url.removeprefix(PUBLIC), path)
+        return again and f"{error}; nor could its mirror: {again}"
+    return error
+
+
+def _download(url: str, path: Path) -> str:
+    import httpx  # It is slow to import, and most runs fetch nothing.
+
     deadline, data = time.monotonic() + _FETCH_SECONDS, bytearray()
     try:
         with httpx.stream("GET", url, timeout=_SILENCE_SECONDS, follow_redirects=True) as reply:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pulumi_skyserve.pricing.catalog import Catalog, Row
+from pulumi_skyserve.pricing.catalog import Catalog, Row, UnpricedError
+from pulumi_skyserve.task.errors import printable
 from pulumi_skyserve.task.normal.accelerators import Accelerator
 
 #: The machines that a task without an accelerator may get. On any other cloud it may get any.
@@ -60,17 +61,29 @@ class Offer(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def cheapest(catalog: Catalog, cloud: str, request: Request) -> Offer | None:
-    """None if the cloud has no such machine, or no price for it."""
+    """None if the cloud doesn't offer such a machine. Raises if the catalog leaves it in doubt."""
     attached = _attached(request) if cloud == "gcp" else None
     if attached:
         offers = _gcp_offers(catalog, attached, request)
     else:
         rows = _in_location(_machines(catalog, cloud, request), request)
         offers = [
-            Offer(row.price(request.spot) or 0, cloud, row.machine, row.region, row.gpus)
+            _offer(cloud, row.machine, request, row)
             for row in rows
+            if row.price(request.spot) is not None
         ]
-    return min((offer for offer in offers if offer.dollars), default=None)
+    return min(offers, default=None)
+
+
+def _offer(cloud: str, machine: str, request: Request, *rows: Row) -> Offer:
+    """The sum of these rows. SkyPilot tries one priced at 0 first, and its cloud bills for it."""
+    prices, first = [row.price(request.spot) or 0 for row in rows], rows[0]
+    if not all(prices) or first.gpus is None:
+        lack = "no AcceleratorCount" if all(prices) else "a price of 0"
+        raise UnpricedError(
+            printable(f"the catalog of {cloud} has {lack} for {machine} in {first.region}")
+        )
+    return Offer(sum(prices), cloud, machine, first.region, first.gpus)
 
 
 def _machines(catalog: Catalog, cloud: str, request: Request) -> list[Row]:
@@ -93,15 +106,15 @@ def _attached(request: Request) -> Accelerator | None:
 def _gcp_offers(catalog: Catalog, attached: Accelerator, request: Request) -> list[Offer]:
     """The price is that of the accelerators and their host, in a zone that has both."""
     rows = _in_location(catalog.with_accelerator(attached.name, attached.number), request)
-    priced = [(row, price) for row in rows if (price := row.price(request.spot)) is not None]
+    priced = [row for row in rows if row.price(request.spot) is not None]
     if attached.name.startswith("tpu"):  # Its host comes with it.
-        return [Offer(price, "gcp", attached.name, row.region, row.gpus) for row, price in priced]
+        return [_offer("gcp", attached.name, request, row) for row in priced]
     hosts = {(host.region, host.zone): host for host in _gcp_hosts(catalog, attached, request)}
     offers = []
-    for row, price in priced:
+    for row in priced:
         host = hosts.get((row.region, row.zone))
-        if host and (rent := host.price(request.spot)) is not None:
-            offers.append(Offer(price + rent, "gcp", host.machine, row.region, row.gpus))
+        if host and host.price(request.spot) is not None:
+            offers.append(_offer("gcp", host.machine, request, row, host))
     return offers
 
 
@@ -125,7 +138,8 @@ def _n1_cpus(attached: Accelerator) -> float:
 
 def _of_cheapest_machine(rows: list[Row]) -> list[Row]:
     """SkyPilot picks such a machine by its on-demand price, even for a spot replica."""
-    best = min((row for row in rows if row.on_demand), key=lambda r: r.on_demand or 0, default=None)
+    priced = (row for row in rows if row.on_demand is not None)
+    best = min(priced, key=lambda row: row.on_demand or 0, default=None)
     return [row for row in rows if best and row.machine == best.machine]
 
 

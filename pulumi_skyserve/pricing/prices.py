@@ -112,6 +112,10 @@ class Prices:
         if gpu and gpu.name.upper() in self.own:
             return self.own[gpu.name.upper()] * gpu.number, f"{gpu} by skyserve:gpu_prices"
         offer, catalogs = self._offer(cloud, request)
+        if offer is None and cloud and gpu and (names := catalogs[cloud].completions(gpu.name)):
+            raise UnpricedError(
+                printable(f"{gpu.name} is only part of a GPU's name, such as {cloud}'s {names[0]}")
+            )
         if offer is None:
             where = printable(str(candidate.get("infra") or ", ".join(catalogs)))
             error = _NotOfferedError if cloud and not (gpu and gpu.by_memory) else UnpricedError

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.plan import cost, describe
+from pulumi_skyserve.model import address
 from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.resources.contract import UNKNOWN
 from tests.lifecycle.test_plan import SKYLET, desired, planned
+from tests.pricing.test_sources import HEADER
 from tests.support import ROOT
 
 #: One costs $2.00 an hour, and $0.80 as a spot machine.
@@ -134,6 +136,53 @@ def test_a_local_task_has_a_cost_only_by_the_stacks_own_prices(plan):
 def test_a_ceiling_refuses_with_the_figure_the_limit_and_what_would_fit(plan, change, words):
     with pytest.raises(SkyServeError, match=re.escape(words)):
         plan(change)
+
+
+GCP = "n1-standard-4,,,4,16,{},,r\n,T4,{},,,{},,r"
+
+
+@pytest.mark.parametrize("alone", [True, False])
+@pytest.mark.parametrize(
+    ("cloud", "rows", "asked", "cause"),
+    [
+        ("aws", "p5,H100,8,9,9,0,,r", {"accelerators": "H100:8"}, "a price of 0"),
+        ("aws", "p5,H100,8,9,9,0,,r\np5,H100,8,9,9,1,,s", {"gpus": "H100:8"}, "a price of 0"),
+        ("aws", "p5,H100,8,9,9,0.0,,r", {"instance_type": "p5"}, "a price of 0"),
+        ("aws", "m6i.a,,,8,32,0,,r\nm6i.b,,,8,32,1,,r", {}, "a price of 0"),
+        ("gcp", GCP.format(1, 1, 0), {"accelerators": "T4"}, "a price of 0"),
+        ("gcp", GCP.format(0, 1, 1), {"accelerators": "T4"}, "a price of 0"),
+        ("aws", "p5,H100,8,9,9,55,,r", {"accelerators": "h10:8"}, "only part of a GPU's name"),
+        ("aws", "p5,H100,8,9,9,55,,r", {"accelerators": "H.*:8"}, "only part of a GPU's name"),
+        ("aws", "p5,H100,,9,9,55,,r", {"accelerators": "H100:8"}, "no AcceleratorCount"),
+        ("aws", "p5,H100,0,9,9,55,,r", {"instance_type": "p5"}, "no AcceleratorCount"),
+        ("gcp", GCP.format(1, "NaN", 1), {"accelerators": "T4"}, "no AcceleratorCount"),
+    ],
+)
+def test_a_doubt_in_the_catalog_fails_a_ceiling(tmp_path, cloud, rows, asked, cause, alone):
+    for name, text in {"lambda": "cheap,L4,1,4,16,1,,r", cloud: rows}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "vms.csv").write_text(f"{HEADER}\n{text}\n")
+    doubtful = asked | {"infra": cloud}
+    both = {"any_of": [{"infra": "lambda", "accelerators": "L4"}, doubtful]}
+
+    def priced(**ceiling):
+        given = BASE | {"resources": doubtful if alone else both} | ceiling
+        wanted = desired(given, address.parse(SKYLET))
+        return cost.priced(describe.creation(wanted), Prices(str(tmp_path)))
+
+    assert re.search(f"unknown, as .*{cause}", priced().text)
+    with pytest.raises(SkyServeError, match=f"the peak is unknown, as .*{cause}"):
+        priced(max_cost_per_hour=1000)
+    if "instance_type" in asked:
+        with pytest.raises(SkyServeError, match="the peak is unknown"):
+            priced(max_gpus=1000)
+
+
+def test_a_gpu_that_a_cloud_surely_lacks_is_left_out_of_the_peak(plan):
+    offered = {"infra": "aws", "accelerators": {"A10G": 1, "V100": 1}}
+
+    assert "peak $8.00/h" in plan({"resources": offered, "max_cost_per_hour": 8}).text
+    assert "gpu_1x_a10 on lambda" in plan({"resources": {"accelerators": "A10"}}).text
 
 
 def test_locally_max_unavailable_makes_an_update_fit(plan):

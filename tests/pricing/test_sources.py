@@ -4,6 +4,7 @@ import functools
 import http.server
 import os
 import shutil
+import socket
 import threading
 import time
 
@@ -44,6 +45,7 @@ def public(catalog, tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.asked, server.folder = asked, folder
         monkeypatch.setattr(catalog_sources, "PUBLIC", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(catalog_sources, "MIRROR", f"{catalog_sources.PUBLIC}/mirror")
         monkeypatch.delenv(VARIABLE)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -83,6 +85,27 @@ def test_a_fetched_catalog_is_kept_and_outlives_its_server(public):
     age(days=9)
     saved(public.folder, b"<html>Please log in</html>")
     assert priced().assumptions == ("$0.90/h for g6.xlarge on aws/zürich (priced 9 days ago)",)
+
+
+@pytest.mark.parametrize("fault", ["no file", "a login page", "no server"])
+def test_the_mirror_stands_in_for_the_public_catalog_alone(public, monkeypatch, fault):
+    saved(public.folder / "mirror", CLEAN.encode())
+    saved(public.folder, b"<html>Please log in</html>")
+    if fault == "no file":
+        (public.folder / "aws/vms.csv").unlink()
+    own = f"{catalog_sources.PUBLIC}/own"
+    monkeypatch.setattr(catalog_sources, "PUBLIC", f"{catalog_sources.PUBLIC}/.")
+    assert priced({"price_catalog": own}).span is None
+    assert public.asked == ["/own/aws/vms.csv"]
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        if fault == "no server":
+            address = f"http://127.0.0.1:{closed.getsockname()[1]}"
+            monkeypatch.setattr(catalog_sources, "PUBLIC", address)
+        assert priced().at_minimum == priced().at_minimum == 0.9
+
+    assert public.asked.count("/mirror/aws/vms.csv") == 1
 
 
 def test_a_server_that_is_silent_leaves_the_price_unknown(public, monkeypatch):
@@ -134,7 +157,7 @@ def test_a_catalog_reads_the_same_however_it_was_saved(data, tmp_path):
         (CLEAN.replace("0.9", '"0,9"'), "has '0,9' under Price"),
         (CLEAN.replace("0.9", "-1"), "has '-1' under Price"),
         (CLEAN.replace("0.9", ""), "has no price for a L4:1"),
-        (CLEAN.replace("0.9", "0"), "has no price for a L4:1"),
+        (CLEAN.replace("0.9", "0"), "has a price of 0 for g6.xlarge"),
     ],
 )
 def test_a_price_that_cant_be_read_is_unknown_and_never_zero(text, cause, tmp_path):

@@ -9,13 +9,14 @@ from typing import Any
 
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.files import credentials
 from pulumi_skyserve.model import capabilities, portability
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.task.errors import printable
 
 INLINE_FILES_KIB = 256
-_LARGEST_FILES = 3
+_NAMED_FILES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +28,13 @@ class Source:
     index: str = ""
     #: False when the path no longer contains these files, so only the controller can have them.
     at_hand: bool = True
-    #: The task's sources, this one included, are small enough to travel inside the task.
+    #: The task's sources, this one included, are small, and may travel inside the task.
     small: bool = False
     #: For a source that isn't small: its size in bytes, and its largest files with their sizes.
     size: int = 0
     largest: tuple[tuple[str, int], ...] = ()
+    #: The first of its files that look like credentials, if only such files keep it outside.
+    credentials: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,17 +129,27 @@ def pin(
         carried.values(), inline_files_kib * 1024
     ):
         carried = {}
-    sources = {key: _source(paths[key], tree, key in carried) for key, tree in trees.items()}
+    # Whoever may read a task on the controller could unpack the files inside it.
+    private = {
+        key: tuple(credentials.among(tree, paths[key], tasks.destination(key)))
+        for key, tree in carried.items()
+    }
+    small = () if any(private.values()) else carried.keys()
+    sources = {
+        key: _source(paths[key], tree, key in small, private.get(key, ()))
+        for key, tree in trees.items()
+    }
     return dataclasses.replace(task, document=document), sources
 
 
-def _source(path: str, tree: files.Tree, small: bool) -> Source:
+def _source(path: str, tree: files.Tree, small: bool, private: tuple[str, ...]) -> Source:
     if small:
         return Source(path, tree.index, small=True)
-    largest = heapq.nlargest(_LARGEST_FILES, tree.entries, key=lambda entry: entry.size)
+    largest = heapq.nlargest(_NAMED_FILES, tree.entries, key=lambda entry: entry.size)
     return Source(
         path,
         tree.index,
         size=sum(entry.size for entry in tree.entries),
         largest=tuple((printable(entry.path), entry.size) for entry in largest),
+        credentials=tuple(map(printable, private[:_NAMED_FILES])),
     )

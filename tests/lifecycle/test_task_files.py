@@ -5,13 +5,16 @@ import random
 
 import pytest
 
+from pulumi_skyserve.client.skypilot.translation import submissions
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import desired as desiring
 from pulumi_skyserve.lifecycle.plan import decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action
+from pulumi_skyserve.lifecycle.rollout import submit
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.options import ServiceOptions
+from pulumi_skyserve.model.snapshot import Stored
 from pulumi_skyserve.task import parse
 
 SKYLET, SERVER = "grpc://127.0.0.1:1", "http://127.0.0.1:1"
@@ -149,3 +152,37 @@ def test_max_unavailable_is_never_silently_ignored(asking):
         dataclasses.replace(ServiceOptions(**room), update_mode="blue_green")
     with pytest.raises(SkyServeError, match="can't end a single worker"):
         planned(rolled_out(asking(pool=True)), asking(pool=True, options=room, **BUCKET))
+
+
+@pytest.mark.parametrize("on", [SKYLET, SERVER])
+def test_credentials_that_a_skyignore_lets_through_make_every_file_a_mount(asking, tmp_path, on):
+    for name, text in {".env": "KEY=hidden", ".gitignore": ".env", ".skyignore": "*.log"}.items():
+        (tmp_path / name).write_text(text)
+    new = asking(on=on, file_mounts={"/model": str(tmp_path / "model")})
+
+    sent = submit.submission(new, "owner", "token")
+    payload = submissions.for_api_server("llm", sent, 1)
+
+    assert "H4sI" not in str(payload.task)  # Every archive starts with this.
+    assert ".env" in [entry.path for tree in payload.trees.values() for entry in tree.entries]
+    assert "as mounts, since credentials (.env) never" in describe.creation(new).warnings[0]
+    assert not describe.creation(asking(on="local")).warnings
+    (tmp_path / ".skyignore").write_text(".env")
+    assert asking(on=on).files_inside
+
+
+def test_credentials_inside_a_live_task_stay_until_its_next_update(asking, tmp_path):
+    (tmp_path / ".env").write_text("KEY=hidden")
+    was = asking()
+    inside = {key: desiring.Source(s.path, s.index, small=True) for key, s in was.sources.items()}
+    old = rolled_out(dataclasses.replace(was, sources=inside))
+    live = Stored(was.task, files_inside=True)
+
+    assert decision.decide(old, asking()).action is Action.NONE
+    action, summary, warnings = planned(old, asking(count=3))
+    assert action is Action.REPLACE_REPLICAS
+    assert "can't keep any: credentials (.env) never travel inside the task" in summary
+    assert "no rollback" not in warnings
+    sent = submit.submission(asking(count=3), "owner", "token")
+    payload = submissions.for_api_server("llm", sent, 2, live)
+    assert payload.trees and not payload.keeps and "H4sI" not in str(payload.task)

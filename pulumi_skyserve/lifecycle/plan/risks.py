@@ -79,6 +79,8 @@ def caveats(change: Transition) -> list[str]:
     found = list(new.task.warnings)
     if "controller" in new.unknown:
         return found
+    if why := task_files.kept_out_by_credentials(new):
+        found.append(f"the files go as mounts, since {why}. A .skyignore can leave them out")
     options = new.options
     tried = new.task.scaling.most if options.holds else new.task.scaling.least
     if options.checks and change.is_known and not tried:

@@ -99,12 +99,22 @@ def why_no_rollback(old: State, new: Desired) -> str:
     )
 
 
+def kept_out_by_credentials(desired: Desired) -> str:
+    """Say so if files that look like credentials are all that makes the files travel as mounts."""
+    names = [name for each in desired.sources.values() for name in each.credentials]
+    if not names or desired.capabilities.keeps_replicas_with_files:
+        return ""
+    return f"credentials ({', '.join(names[:_NAMED_FILES])}) never travel inside the task"
+
+
 def _why_outside(desired: Desired) -> str:
     if not desired.inline_files_kib:
         return "skyserve:inline_files_kib is 0"
     if not portability.can_carry_files(desired.task):
         return "the files go into a bucket, or share a folder with a bucket or a volume"
     sources = [each for key, each in desired.sources.items() if key[0] != "service"]
+    if why := kept_out_by_credentials(desired):
+        return why
     listed = sorted((file for each in sources for file in each.largest), key=lambda file: -file[1])
     if not listed:
         return "the files are outside the task"

@@ -3,7 +3,8 @@
 import abc
 import inspect
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import redacting, status
@@ -13,6 +14,9 @@ from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
 from pulumi_skyserve.model.submission import Mode, Submission
+
+if TYPE_CHECKING:
+    from pulumi_skyserve.files import Archive
 
 
 class Controller(abc.ABC):
@@ -100,6 +104,14 @@ class Controller(abc.ABC):
         tail: int | None = None,
     ) -> Iterator[str]:
         """Yield a log in whole lines, with the service's secrets redacted."""
+
+    def content(self, live: Snapshot, digests: Collection[str]) -> dict[str, "Archive | None"]:
+        """Those of these files that the service still has, by digest. It changes nothing.
+
+        Files that were inside a task come back as an archive. None stands for a copy that the
+        controller uses by itself, and keeps for as long as the newest version's history names it.
+        """
+        return {}
 
     def route_to(self, endpoint: str) -> str:
         """The URL by which this machine reaches a replica's own endpoint, if it can at all."""

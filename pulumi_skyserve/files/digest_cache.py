@@ -103,17 +103,22 @@ def _checksum(body: bytes) -> bytes:
 
 def _file_for(subject: Path | str) -> Path | None:
     """Return the cache's file for a root or a key, or None if there is no private folder."""
+    folder = private_folder("digests")
+    return folder and folder / hashlib.sha256(os.fsencode(subject)).hexdigest()[:32]
+
+
+def private_folder(name: str) -> Path | None:
+    """Return a folder in the user's cache, unless it can't be made or others can enter it."""
     try:
         home = Path(platformdirs.user_cache_dir("pulumi-skyserve"))
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = home / "digests"
+        folder = home / name
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.stat()
     except (OSError, RuntimeError):
         return None
-    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        return None
-    return folder / hashlib.sha256(os.fsencode(subject)).hexdigest()[:32]
+    is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
+    return folder if is_private and os.access(folder, os.W_OK) else None
 
 
 def _prune(folder: Path) -> None:

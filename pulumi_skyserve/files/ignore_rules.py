@@ -17,7 +17,7 @@ _SKYIGNORE = ".skyignore"
 _GITIGNORE = ".gitignore"
 _GIT_TIMEOUT_SECONDS = 120
 # Git sets these within its hooks, where they would point our call at another repository.
-_GIT_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+GIT_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 
 class _Line(NamedTuple):
@@ -140,7 +140,7 @@ def _git(folder: str, *words: str) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(
         ["git", "-c", "core.fsmonitor=false", *words],
         cwd=folder,
-        env={name: value for name, value in os.environ.items() if name not in _GIT_LOCATORS},
+        env={name: value for name, value in os.environ.items() if name not in GIT_LOCATORS},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         check=False,

@@ -88,6 +88,14 @@ def scan(path: str, base: Path) -> Tree:
         return Tree(root, is_file, _entries(root, root.parent if is_file else root, found))
 
 
+def scan_copy(root: Path) -> Tree:
+    """Hash a copy of a tree. It ignores nothing, since git's rules don't come along with it."""
+    with explained(root, "read"):
+        is_file = root.is_file()
+        found = [(root.name, root.stat())] if is_file else walking.walk(root, everything=True)
+        return Tree(root, is_file, _entries(root, root.parent if is_file else root, found))
+
+
 def permissions(entry: Entry, source: Path) -> int:
     """Return a copy's mode. Group and other bits follow the source, so that a key stays private."""
     return (source.stat().st_mode & 0o055) | (0o700 if entry.executable else 0o600)

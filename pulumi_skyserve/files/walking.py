@@ -10,23 +10,23 @@ from pulumi_skyserve.files import ignore_rules
 from pulumi_skyserve.task.errors import TaskError, printable
 
 
-def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
+def walk(root: Path, everything: bool = False) -> Iterator[tuple[str, os.stat_result]]:
     """The relative path and status of each file, link and empty folder that isn't ignored.
 
     Links aren't followed. Sockets, pipes and devices are passed over.
     """
-    pending = [(str(root), "", ignore_rules.Rules.for_root(root))]
+    pending = [(str(root), "", None if everything else ignore_rules.Rules.for_root(root))]
     while pending:
         folder, prefix, outer_rules = pending.pop()
         with os.scandir(folder) as listing:
             children = {child.name: child for child in listing}
         if prefix and not children:
             yield prefix[:-1], os.lstat(folder)
-        rules = outer_rules.within(folder, prefix, children)
+        rules = outer_rules and outer_rules.within(folder, prefix, children)
         while children:
             name, child = children.popitem()
             is_folder = child.is_dir(follow_symlinks=False)
-            if rules.ignores(prefix, name, is_folder=is_folder):
+            if rules and rules.ignores(prefix, name, is_folder=is_folder):
                 continue
             if is_folder:
                 pending.append((child.path, f"{prefix}{name}/", rules))
@@ -36,7 +36,8 @@ def walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
             except FileNotFoundError:
                 continue  # The file has gone since the listing, as editors' scratch files do.
             if stat.S_ISLNK(status.st_mode):
-                _refuse_loop(child.path)
+                if not everything:
+                    _refuse_loop(child.path)
             elif not stat.S_ISREG(status.st_mode):
                 continue
             yield prefix + name, status

@@ -36,6 +36,9 @@ class Source:
     #: The first of its files that look like credentials, if only such files keep it outside.
     credentials: tuple[str, ...] = ()
 
+    def scan(self) -> files.Tree:
+        return files.scan(self.path, Path.cwd())
+
 
 @dataclasses.dataclass(frozen=True)
 class Desired:

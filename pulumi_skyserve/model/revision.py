@@ -62,6 +62,12 @@ class History:
     #: The revisions before it, newest first.
     earlier: tuple[Revision, ...] = ()
 
+    @property
+    def content(self) -> list[str]:
+        """The digests of the earlier revisions' files, which a controller keeps if it can."""
+        named = (tasks.replica_sources(each.task or {}).values() for each in self.earlier)
+        return [source.removeprefix(tasks.CONTENT) for sources in named for source in sources]
+
     def pack(self) -> str:
         """The stored form: compressed JSON in base64, within `PACKED_BYTES`."""
         forms = (_packed(each) for each in self._ever_smaller())

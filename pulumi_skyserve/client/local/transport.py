@@ -5,8 +5,9 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pulumi_skyserve import processes
 from pulumi_skyserve import task as tasks
@@ -24,6 +25,9 @@ from pulumi_skyserve.model.check import PLAIN_KEYS
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.wire import local_pb2
+
+if TYPE_CHECKING:
+    from pulumi_skyserve.files import Archive
 
 
 class LocalController(
@@ -98,6 +102,9 @@ class LocalController(
         for reply in self._runner.stream(request, local_pb2.StreamLogsResponse, timeout):
             yield reply.text
 
+    def content(self, live: Snapshot, digests: Collection[str]) -> dict[str, "Archive | None"]:
+        return dict.fromkeys(self._digests(live.name).intersection(digests))
+
     def wait_for_change(self, seen: Snapshot, seconds: float) -> None:
         request = local_pb2.WatchRequest(
             service_name=seen.name, revision=seen.change_count, timeout_seconds=max(0, seconds)
@@ -114,10 +121,13 @@ class LocalController(
     def close(self) -> None:
         self._runner.close()
 
+    def _digests(self, name: str) -> set[str]:
+        request = local_pb2.ListContentRequest(service_name=name)
+        return set(self._runner.repeat(request, local_pb2.ListContentResponse).digests)
+
     @contextlib.contextmanager
     def _bundle(self, name: str, submission: Submission) -> Iterator[local_pb2.Bundle]:
-        request = local_pb2.ListContentRequest(service_name=name)
-        stored = self._runner.repeat(request, local_pb2.ListContentResponse).digests
+        stored = self._digests(name)
         requests = [check for check in submission.checks if not check.command]
         bundle = local_pb2.Bundle(
             task_yaml=tasks.dumps(submission.task.document),
@@ -133,7 +143,7 @@ class LocalController(
                 scratch = cleanup.enter_context(
                     tempfile.TemporaryDirectory(dir=self._home.incoming)
                 )
-                for digest in submission.content.keys() - set(stored):
+                for digest in submission.content.keys() - stored:
                     submission.content[digest].copy_to(Path(scratch, digest))
                     bundle.content[digest] = str(Path(scratch, digest))
             except OSError as error:

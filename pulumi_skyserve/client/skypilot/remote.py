@@ -35,12 +35,14 @@ FAILED = "pulumi-skyserve failed: "
 FOLLOW_SECONDS = 3600
 #: This label precedes each archive that is embedded in a task, so that the archive can be cut out.
 ARCHIVE_LABEL = "skyserve-archive:"
+ARCHIVE = re.compile(rf"{ARCHIVE_LABEL}[A-Za-z0-9+/=]+")
 #: A load balancer logs one of these once it has bound its port, or has failed to.
 BALANCER_SETTLED = re.compile(r"Uvicorn running on|address already in use|uvicorn\.run\(")
 #: The longest that one create makes the next wait for its load balancer to bind.
 BIND_SECONDS = 120
+#: This precedes the digest of each source that is here, in the answer to a `content` order.
+KEPT = "pulumi-skyserve keeps "
 
-_ARCHIVE = re.compile(rf"{ARCHIVE_LABEL}[A-Za-z0-9+/=]+")
 #: The longest that an update waits for the controller's probe and autoscaler loops to be idle.
 _LULL_SECONDS = 90
 #: The next round of probes may start a second after the last one has ended.
@@ -73,7 +75,7 @@ def staged_source(name: str, stage: str, index: int | str) -> str:
 
 
 def without_archives(text: str) -> str:
-    return _ARCHIVE.sub("[files]", text)
+    return ARCHIVE.sub("[files]", text)
 
 
 def without_tasks(lines: Iterable[str]) -> Iterator[str]:
@@ -153,6 +155,8 @@ def _unpack(order: dict[str, Any], task_file: str) -> list[str]:
         _sources(name).mkdir(exist_ok=True)
         for source in scratch.glob("sources/*"):
             source.rename(_path(staged_source(name, stage, source.name)))
+        for packed in scratch.glob("packed/*"):
+            packed.replace(_packed(name, packed.name))
         for tls_file in scratch.glob("tls_*"):
             shutil.copyfile(tls_file, _path(service_folder(name)) / tls_file.name)
         shutil.copyfile(scratch / "task.yaml", _path(service_folder(name)) / task_file)
@@ -171,27 +175,43 @@ def _stage(order: dict[str, Any]) -> list[str]:
         with contextlib.suppress(FileExistsError), open(folder / f"task_v{earlier}.yaml", "x") as f:
             f.write(_UNFINISHED)
     if "copies" in order:
-        _keep_copies(order["name"], order["copies"], order["live_copies"])
+        _keep_copies(order["name"], order["copies"], order["live_copies"], order["keep"])
     return secrets
 
 
-def _keep_copies(name: str, new: dict[str, str], live: dict[str, str]) -> None:
+def _keep_copies(name: str, new: dict[str, str], live: dict[str, str], keep: list[str]) -> None:
     """Keep a copy by digest of the new and the live version's sources, for a rollback.
 
     SkyPilot deletes a version's own sources when it retires the version, which can be before the
     next one has passed its checks. No task names these copies. They are made of hard links.
+    `keep` has the digests that the service's revisions name.
     """
-    for path, digest in {**live, **new}.items():
-        source, copy = _path(path), _kept(name, digest)
-        if source.exists() and not copy.exists():
-            _link(source, copy)
+    _copy_by_digest(name, {**live, **new})
     for path, digest in new.items():
         if not _path(path).exists():
             if not _kept(name, digest).exists():
                 raise RuntimeError("the files of the earlier version are no longer here.")
             _link(_kept(name, digest), _path(path))
-    _prune(name, {*live.values(), *new.values()})
+    _prune(name, {*live.values(), *new.values(), *keep})
     _sweep_retired(name, {_path(path) for path in (*live, *new)})
+
+
+def _copy_by_digest(name: str, digests: dict[str, str]) -> None:
+    for path, digest in digests.items():
+        source, copy = _path(path), _kept(name, digest)
+        if source.exists() and not copy.exists():
+            _link(source, copy)
+
+
+def _content(order: dict[str, Any]) -> None:
+    """Name those of these digests that an update can use, and print those that are archives."""
+    name = order["name"]
+    live = {digest for path, digest in order["live_copies"].items() if _path(path).exists()}
+    for digest in order["digests"]:
+        if digest in live or _kept(name, digest).exists():
+            print(f"{KEPT}{digest}")
+        with contextlib.suppress(FileNotFoundError):
+            print(_packed(name, digest).read_text())
 
 
 def _sweep_retired(name: str, needed: set[Path]) -> None:
@@ -211,7 +231,7 @@ def _sweep_retired(name: str, needed: set[Path]) -> None:
 def _prune(name: str, needed: set[str]) -> None:
     """Remove the copies that no version needs, and those of services that have gone."""
     for copy in _path(STAGING).glob("*/kept-*"):
-        digest = copy.name.partition("-")[2]
+        digest = copy.stem.partition("-")[2]
         if copy.parent == _sources(name):
             wanted = digest in needed or _is_named(name, digest)
         else:
@@ -315,7 +335,7 @@ def _discard(order: dict[str, Any]) -> None:
     if order["stage"] not in (_sky("serve.serve_state").get_yaml_content(name, version) or ""):
         for source in _sources(name).glob(f"{order['stage']}-*"):
             _remove(source)
-        _prune(name, set())
+        _prune(name, set(order["keep"]))
 
 
 def _forget(order: dict[str, Any]) -> None:
@@ -334,6 +354,7 @@ def _serve(order: dict[str, Any]) -> None:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
                 secrets = _unpack(order, "task.yaml.tmp")
+                _copy_by_digest(name, order["copies"])
                 with _locked(_path(STAGING)):
                     service = _launch(order, folder)
                     _await_port(name, service)
@@ -486,6 +507,11 @@ def _kept(name: str, digest: str) -> Path:
     return _path(staged_source(name, "kept", digest))
 
 
+def _packed(name: str, digest: str) -> Path:
+    """Where files that were inside a task are kept, as the text of their archive."""
+    return _kept(name, f"{digest}.packed")
+
+
 def _archive(order: dict[str, Any]) -> Path:
     return _path(STAGING) / f"{order['stage']}.tar.gz"
 
@@ -501,6 +527,7 @@ _ORDERS = {
     "receive": _receive,
     "stage": _stage,
     "renumber": _renumber,
+    "content": _content,
     "discard": _discard,
     "forget": _forget,
     "serve": _serve,

@@ -13,6 +13,7 @@ from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.controller import telemetry
 from pulumi_skyserve.controller.errors import RefusalError
 from pulumi_skyserve.controller.process import usage
+from pulumi_skyserve.controller.reconcile import retention
 from pulumi_skyserve.controller.reconcile.service_table import ServiceTable
 from pulumi_skyserve.controller.store import logfile
 from pulumi_skyserve.traffic.counts import Counts
@@ -37,10 +38,12 @@ class LocalApi:
         )
 
     async def list_content(self, request: wire.ListContentRequest) -> wire.ListContentResponse:
-        # Only the newest version's files are sure to remain until the next one is staged.
         service = self._table.services.get(request.service_name)
-        stored = service.current.digests & service.files.digests() if service else ()
-        return wire.ListContentResponse(digests=stored)
+        if service is None:
+            return wire.ListContentResponse()
+        # List only what is sure to remain until the next version is staged.
+        lasting = retention.lasting_content(service.versions, service.record.note)
+        return wire.ListContentResponse(digests=lasting & service.files.digests())
 
     async def create_service(
         self, request: wire.CreateServiceRequest

@@ -1,10 +1,14 @@
-"""Deciding which ended replicas and old versions a service can forget. This module does no I/O."""
+"""Deciding which ended replicas, old versions and files a service can forget. It does no I/O."""
 
+import contextlib
+import json
 from collections.abc import Iterable, Mapping
 
 from pulumi_skyserve.controller.reconcile.replica import Replica
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.annotation import Annotation
+from pulumi_skyserve.model.revision import History
 
 #: The newest versions are kept for rollbacks, besides those in use and the last two that served.
 _KEPT_VERSIONS = 3
@@ -25,3 +29,20 @@ def unused_versions(versions: Mapping[int, Version], replicas: Iterable[Replica]
     proven = [number for number in numbers if versions[number].record.proven]
     in_use = [replica.record.version for replica in replicas]
     return set(numbers) - {*numbers[-_KEPT_VERSIONS:], *proven[-2:], *in_use}
+
+
+def named_content(*notes: str) -> set[str]:
+    """Return the digests of the files of the revisions that these annotations list."""
+    digests: set[str] = set()
+    for note in notes:
+        with contextlib.suppress(ValueError):
+            digests.update(History.unpack(Annotation.from_json(json.loads(note)).history).content)
+    return digests
+
+
+def lasting_content(versions: Mapping[int, Version], note: str) -> set[str]:
+    """Return the digests that stay until the next update, whatever becomes of the replicas."""
+    numbers = sorted(versions)
+    proven = [number for number in numbers if versions[number].record.proven]
+    staying = (*numbers[-_KEPT_VERSIONS:], *proven[-1:])
+    return named_content(note).union(*(versions[number].digests for number in staying))

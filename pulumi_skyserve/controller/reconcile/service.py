@@ -269,8 +269,9 @@ class Service:
             self.changed()
         if unused := retention.unused_versions(self.versions, self.replicas.values()):
             self.runtime.persist(delete=[self.versions.pop(number).record for number in unused])
-            kept = [*self.versions.values(), self.staged or self.current]
-            needed = [digest for version in kept for digest in version.digests]
+            upcoming = self.staged or self.current
+            needed = retention.named_content(self.record.note, upcoming.record.note)
+            needed.update(upcoming.digests, *(each.digests for each in self.versions.values()))
             trash = self.files.unused_content(needed)
             events.spawn(asyncio.to_thread(folder.delete, *trash))
 

@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError, HalfAppliedError, RefusedError
 from pulumi_skyserve.client.interface import Controller
@@ -38,7 +36,7 @@ def submission(
     for key, source in desired.sources.items():
         if not source.at_hand:
             continue
-        tree = files.scan(source.path, Path.cwd())
+        tree = source.scan()
         if tasks.CONTENT + tree.digest != tasks.value_at(desired.task.document, key):
             raise SkyServeError(
                 f"{spell(key)}: {source.path} changed after the plan was made. Run it again; if "

@@ -5,9 +5,10 @@ import dataclasses
 import threading
 import time
 import urllib.parse
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import colours, errors, retrying, status
 from pulumi_skyserve.client.interface import Controller, Polled
@@ -15,7 +16,12 @@ from pulumi_skyserve.client.skypilot import archives, batching, logs, preconditi
 from pulumi_skyserve.client.skypilot.rest import timing, validation
 from pulumi_skyserve.client.skypilot.rest.api import API_VERSION_OF_0_14_1, Rest
 from pulumi_skyserve.client.skypilot.rest.writes import Change
-from pulumi_skyserve.client.skypilot.translation import annotations, stored, submissions
+from pulumi_skyserve.client.skypilot.translation import (
+    annotations,
+    earlier_files,
+    stored,
+    submissions,
+)
 from pulumi_skyserve.model import sky_config, statuses
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
@@ -146,6 +152,10 @@ class ApiServerController(Controller, Polled):
             return self._rest.stream(*call)
 
         return logs.read(fetch, live, target, replica_id, follow, tail)
+
+    def content(self, live: Snapshot, digests: Collection[str]) -> dict[str, files.Archive | None]:
+        inside = earlier_files.available(live.stored)
+        return {digest: inside[digest] for digest in digests if digest in inside}
 
     def close(self) -> None:
         self._rest.close()

@@ -57,7 +57,7 @@ class JobExecutor(orders.OrderExecutor):
         job_id = self.start({**order, "secrets": sorted(secrets)})
         try:
             # Reading a log occupies one of the skylet's few threads, so start as late as possible.
-            for status in self.watch(job_id):
+            for status in self.watch(job_id, order.get("seconds")):
                 if order["follow"] and status == "RUNNING":
                     break
             yield from self._output(job_id, order["follow"])
@@ -73,9 +73,10 @@ class JobExecutor(orders.OrderExecutor):
         self._jobs.queue(added, orders.program(placed))
         return added.job_id
 
-    def watch(self, job_id: int) -> Iterator[str]:
+    def watch(self, job_id: int, seconds: float | None = None) -> Iterator[str]:
         """Yield a job's status every so often until it succeeds; raise if it fails or is late."""
-        deadline = time.monotonic() + WAIT_SECONDS
+        seconds = seconds or WAIT_SECONDS
+        deadline = time.monotonic() + seconds
         for poll in itertools.count(1):
             status = self._jobs.statuses([job_id]).get(job_id, "UNSPECIFIED")
             if status == "SUCCEEDED":
@@ -83,7 +84,7 @@ class JobExecutor(orders.OrderExecutor):
             if status not in _UNFINISHED:
                 raise self._failure(job_id, status)
             if time.monotonic() > deadline:
-                raise self._give_up(job_id, status)
+                raise self._give_up(job_id, status, seconds)
             yield status
             time.sleep(_POLL_SECONDS)
             if poll % _POLLS_PER_CHECK == 0:
@@ -111,10 +112,10 @@ class JobExecutor(orders.OrderExecutor):
         output = _LAST_WORDS.sub("", output).strip() or f"job {job_id} ended as {status}."
         return orders.failure(self._label, output)
 
-    def _give_up(self, job_id: int, status: str) -> errors.ControllerError:
+    def _give_up(self, job_id: int, status: str, seconds: float) -> errors.ControllerError:
         if status == "PENDING" and self._jobs.cancel([job_id]):
             self.start({"do": "forget", "job": job_id})
         return errors.ControllerError(
             f"Job {job_id} on the controller at {self._label} was still {status} after "
-            f"{WAIT_SECONDS} s. Look at the controller's queue with `sky queue`."
+            f"{seconds:g} s. Look at the controller's queue with `sky queue`."
         )

@@ -6,9 +6,10 @@ import functools
 import json
 import os
 import uuid
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
+from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import colours, errors, redacting, status
 from pulumi_skyserve.client.interface import AnnotationRewriter, Controller, Polled
@@ -21,17 +22,27 @@ from pulumi_skyserve.client.skypilot import (
     credentials,
     logs,
     preconditions,
+    remote,
     replies,
 )
 from pulumi_skyserve.client.skypilot.skylet.job_executor import JobExecutor
 from pulumi_skyserve.client.skypilot.skylet.orders import Order, OrderExecutor
-from pulumi_skyserve.client.skypilot.translation import annotations, stored, submissions
+from pulumi_skyserve.client.skypilot.translation import (
+    annotations,
+    earlier_files,
+    inline,
+    stored,
+    submissions,
+)
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.annotation import Annotation
-from pulumi_skyserve.model.snapshot import LogTarget, Snapshot
+from pulumi_skyserve.model.revision import History
+from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
 
 _OPT_OUT = "SKYPILOT_DISABLE_USAGE_COLLECTION"
+#: How long a job may take to say which files the controller has. A preview waits for it.
+_CONTENT_SECONDS = 30
 
 
 class SkyletController(Controller, AnnotationRewriter, Polled):
@@ -74,6 +85,7 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
         stage = uuid.uuid4().hex
         payload = submissions.for_skylet(name, submission, stage, with_tls=True)
         order = self._upload(name, stage, payload, submission.redactor.forms)
+        order["copies"] = payload.copies
         order["entrypoint"] = annotations.entrypoint(submission.annotation)
         order["creator"], user = credentials.user_id(), credentials.user_name()
         order["env"] = {"SKYPILOT_USER": user, "IS_SKYPILOT_SERVE_CONTROLLER": "true"}
@@ -96,10 +108,12 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
         record = self._fresh_record(live)
         now = self._snapshot(record, live.kind)
         kept = submissions.keeping_replicas(live.name, record, submission, None)
-        payload = kept or submissions.for_skylet(live.name, submission, stage, with_tls=False)
+        payload = kept or submissions.for_skylet(live.name, submission, stage, False, now.stored)
         # Upload first: it is slow, and a reserved version hides the live task until it is staged.
-        order = self._upload(live.name, stage, payload, submission.redactor.forms)
-        order.update(copies=payload.copies, live_copies=stored.staged_copies(now.stored))
+        order = self._upload(live.name, stage, payload, submission.redactor.forms, now.stored)
+        histories = (submission.annotation.history, now.stored.annotation.history)
+        keep = [digest for each in histories for digest in History.unpack(each).content]
+        order.update(copies=payload.copies, live_copies=stored.staged_copies(now.stored), keep=keep)
         version = None
         try:
             version = order["version"] = self._runner.add_version(live.name)
@@ -111,7 +125,7 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
                 self._executor.run({"do": "stage", **order})
                 self._runner.update_service(live.name, live.kind, version, mode)
         except errors.ControllerError as error:
-            self._discard(live.name, stage, version)
+            self._discard(live.name, stage, version=version, keep=keep)
             raise replies.submission_error(error) from None
         return version
 
@@ -150,6 +164,16 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
 
         return logs.read(fetch, live, target, replica_id, follow, tail)
 
+    def content(self, live: Snapshot, digests: Collection[str]) -> dict[str, files.Archive | None]:
+        found: dict[str, files.Archive | None] = {**earlier_files.available(live.stored)}
+        if sought := [digest for digest in digests if digest not in found and digest.isalnum()]:
+            order: Order = {"do": "content", "name": live.name, "digests": sought, "follow": False}
+            order.update(live_copies=stored.staged_copies(live.stored), seconds=_CONTENT_SECONDS)
+            answer = "".join(self._executor.stream(order, ()))
+            found |= {digest: None for digest in sought if remote.KEPT + digest in answer}
+            found |= earlier_files.loads(answer)
+        return {digest: found[digest] for digest in digests if digest in found}
+
     def close(self) -> None:
         self._runner.close()
 
@@ -160,10 +184,19 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
         return preconditions.updatable(live, self._statuses[live.kind].read([live.name]))
 
     def _upload(
-        self, name: str, stage: str, payload: submissions.Payload, secrets: Sequence[str] = ()
+        self,
+        name: str,
+        stage: str,
+        payload: submissions.Payload,
+        secrets: Sequence[str] = (),
+        live: Stored | None = None,
     ) -> Order:
         """Upload the task and its files, and return the fields of an order that unpacks them."""
         texts = {"task.yaml": tasks.dumps(payload.task), "secrets.json": json.dumps(secrets)}
+        # Files inside a task go when SkyPilot retires its version, so the controller keeps a copy.
+        for text in (texts["task.yaml"], live.text if live else ""):
+            for digest, packed in inline.archives_in(text).items():
+                texts[f"packed/{digest}"] = earlier_files.dumps({digest: packed})
         with archives.as_tar(payload.trees, texts) as archive:
             try:
                 rest = self._executor.upload(stage, archive)
@@ -174,10 +207,10 @@ class SkyletController(Controller, AnnotationRewriter, Polled):
                 raise
         return {"name": name, "stage": stage, **rest}
 
-    def _discard(self, name: str, stage: str, version: int | None = None) -> None:
+    def _discard(self, name: str, stage: str, **reserved: Any) -> None:
         """Remove what a failed call left. If that fails, a later upload or teardown does it."""
         with contextlib.suppress(errors.ControllerError):
-            self._executor.run({"do": "discard", "name": name, "stage": stage, "version": version})
+            self._executor.run({"do": "discard", "name": name, "stage": stage, **reserved})
 
     def _await_registration(self, name: str, kind: tasks.Kind, job_id: int) -> None:
         """Watch the job first, as `WaitServiceRegistration` would wait for a dead one too."""

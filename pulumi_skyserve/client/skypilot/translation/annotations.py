@@ -42,13 +42,17 @@ class Original:
 
 
 def annotated(
-    task: tasks.Document, submitted: tasks.Document, annotation: Annotation, version: int | None
+    task: tasks.Document,
+    submitted: tasks.Document,
+    annotation: Annotation,
+    version: int | None,
+    comments: str = "",
 ) -> tasks.Document:
     """The task for SkyPilot, with the annotation and a redacted copy of the submitted task."""
     copy = tasks.redacted(submitted, annotation.hidden)
     entry = {**annotation.to_json(), "version": version}
     copy["_metadata"] = {**as_map(copy.get("_metadata")), _NAME: entry}
-    return {**task, COPY: tasks.dumps(copy)}
+    return {**task, COPY: comments + tasks.dumps(copy)}
 
 
 def original(stored: tasks.Document) -> Original:

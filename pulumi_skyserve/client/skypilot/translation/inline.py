@@ -16,13 +16,14 @@ import msgspec
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.skypilot import remote
-from pulumi_skyserve.client.skypilot.translation import executables
+from pulumi_skyserve.client.skypilot.translation import annotations, executables
 from pulumi_skyserve.task.document import as_map, without
 
 _FIRST = "# pulumi-skyserve: files "
 _LAST = "# pulumi-skyserve: end of files\n"
 #: The block is at the start of `setup`, unless an admin policy has put something before it.
 _BLOCK = re.compile(rf"{re.escape(_FIRST)}([^\n]*)\n.*?\n{re.escape(_LAST)}", re.DOTALL)
+_CALL_END = re.compile(rf"(?: ([0-7]{{3}}))? {remote.ARCHIVE_LABEL}(\d+)(?: &&)?$", re.MULTILINE)
 
 # As in SkyPilot's own mounts, a destination that the user may not create is made with sudo.
 _FUNCTIONS = """\
@@ -42,11 +43,11 @@ skyserve_file() {
 _ON_FAILURE = 'echo "pulumi-skyserve: the files of the task could not be unpacked." >&2; exit 1'
 
 
-def commands(trees: Mapping[tasks.Key, files.Tree]) -> str:
+def commands(digests: Mapping[tasks.Key, str], archives: Mapping[tasks.Key, files.Archive]) -> str:
     """The block that unpacks these sources. Its first line names them, so it can be read back."""
-    keys = sorted(trees, key=tasks.destination)  # A folder comes before what is mounted in it.
-    index = json.dumps([[key, tasks.CONTENT + trees[key].digest] for key in keys])
-    calls = " &&\n".join(_call(key, trees[key]) for key in keys)
+    keys = sorted(digests, key=tasks.destination)  # A folder comes before what is mounted in it.
+    index = json.dumps([[key, tasks.CONTENT + digests[key]] for key in keys])
+    calls = " &&\n".join(_call(key, archives[key]) for key in keys)
     unpack = f"(\n{_FUNCTIONS}{calls}\n) || {{ {_ON_FAILURE}; }}\n"
     return f"{_FIRST}{index}\n{unpack}{_LAST}"
 
@@ -65,6 +66,42 @@ def block_of(task: tasks.Document) -> str:
     setup = task.get("setup")
     match = _BLOCK.search(setup) if isinstance(setup, str) else None
     return match[0] if match and _sources(match[0]) else ""
+
+
+def archives_in(text: str) -> dict[str, files.Archive]:
+    """The archives in the block of the task with this YAML, by digest."""
+    if remote.ARCHIVE_LABEL not in text:
+        return {}
+    data: list[str] = []
+
+    def set_aside(match: re.Match[str]) -> str:  # YAML is slow to parse, so leave only a number.
+        data.append(match[0])
+        return f"{remote.ARCHIVE_LABEL}{len(data) - 1}"
+
+    block = block_of(annotations.read_yaml(remote.ARCHIVE.sub(set_aside, text)) or {})
+    return {
+        content.removeprefix(tasks.CONTENT): decode(mode, data[int(number)])
+        for content, (mode, number) in zip(
+            _sources(block).values(), _CALL_END.findall(block), strict=False
+        )
+    }
+
+
+def encode(archive: files.Archive) -> str:
+    return remote.ARCHIVE_LABEL + base64.b64encode(archive.data).decode()
+
+
+def mode_of(archive: files.Archive) -> str:
+    return "" if archive.mode is None else f"{archive.mode:o}"
+
+
+def decode(mode: str, text: str) -> files.Archive:
+    """Undo `mode_of` and `encode`. Damaged text gives an archive that fails to unpack."""
+    try:
+        data = base64.b64decode(text.removeprefix(remote.ARCHIVE_LABEL))
+    except ValueError:
+        data = b"damaged"
+    return files.Archive(data, int(mode, 8) if mode else None)
 
 
 def as_written(task: tasks.Document, block: str) -> tasks.Document:
@@ -88,13 +125,12 @@ def _sources(block: str) -> dict[tasks.Key, str]:
     return {key: content for key, content in pairs if key}
 
 
-def _call(key: tasks.Key, tree: files.Tree) -> str:
-    data = remote.ARCHIVE_LABEL + base64.b64encode(files.pack(tree)).decode()
+def _call(key: tasks.Key, archive: files.Archive) -> str:
     path = tasks.destination(key)
     # The variable lets replicas that share one machine each have a root of their own.
     word = f'"${{SKYSERVE_MOUNT_ROOT-}}"{shlex.quote(path)}'
     if path.startswith("~/"):
         word = executables.shell_word(path)
-    if tree.is_file:
-        return f"skyserve_file {word} {files.permissions(tree.entries[0], tree.root):o} {data}"
-    return f"skyserve_folder {word} {data}"
+    if archive.mode is not None:
+        return f"skyserve_file {word} {mode_of(archive)} {encode(archive)}"
+    return f"skyserve_folder {word} {encode(archive)}"

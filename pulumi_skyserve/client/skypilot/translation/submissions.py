@@ -8,7 +8,13 @@ from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import remote
-from pulumi_skyserve.client.skypilot.translation import annotations, executables, inline, stored
+from pulumi_skyserve.client.skypilot.translation import (
+    annotations,
+    earlier_files,
+    executables,
+    inline,
+    stored,
+)
 from pulumi_skyserve.client.skypilot.translation.normal_form import to_skypilot
 from pulumi_skyserve.model import effects, portability
 from pulumi_skyserve.model.annotation import Annotation
@@ -34,9 +40,11 @@ class Payload:
     keeps: bool = False
 
 
-def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) -> Payload:
+def for_skylet(
+    name: str, submission: Submission, stage: str, with_tls: bool, live: Stored | None = None
+) -> Payload:
     """Each version gets its own copy of each mount, as SkyPilot deletes it with the version."""
-    document = _with_files_inside(submission)
+    document = _with_files_inside(submission, live)
     paths, packed, copies = _tls_paths(name, document), {}, {}
     for index, (key, digest) in enumerate(_digests(document, with_tls).items()):
         if key in _TLS:
@@ -51,8 +59,7 @@ def for_skylet(name: str, submission: Submission, stage: str, with_tls: bool) ->
     task = to_skypilot(tasks.with_sources(document, paths))
     if isinstance(task.get("workdir"), str):  # A controller takes a workdir as one more mount.
         task["file_mounts"][tasks.REPLICA_WORKDIR] = task.pop("workdir")
-    annotated = annotations.annotated(task, submission.task.document, submission.annotation, None)
-    return Payload(annotated, packed, copies)
+    return Payload(_annotated(task, submission, None, live), packed, copies)
 
 
 def for_api_server(
@@ -68,9 +75,7 @@ def for_api_server(
         task["file_mounts_mapping"] = {path: path for path in paths.values()}
     task |= _resolved_volumes(submission, live)
     packed = {paths[key]: tree for key, tree in trees.items()}
-    annotated = annotations.annotated(
-        task, submission.task.document, submission.annotation, version
-    )
+    annotated = _annotated(task, submission, version, live)
     earlier = (submission.earlier, live)
     return Payload(
         annotated, packed, keeps=any(_shares_replicas(e, submission) for e in earlier if e)
@@ -94,17 +99,15 @@ def keeping_replicas(
     SkyPilot keeps replicas only when the rest is written exactly as before, possibly by another
     client. A task that an admin policy has altered isn't reused, as it would be altered again.
     """
-    document = submission.task.document
-    for known in (submission.earlier, stored.read(record)):
+    document, live = submission.task.document, stored.read(record)
+    for known in (submission.earlier, live):
         if known is None or known.altered or not _shares_replicas(known, submission):
             continue
         spelled = annotations.read_yaml(known.text) or {}
         if spelled.get("file_mounts") == {} and not isinstance(spelled.get("workdir"), str):
             sent = to_skypilot(tasks.with_sources(document, _tls_paths(name, document)))
             task = {**without(spelled, "pool"), "service": sent["service"]}
-            return Payload(
-                annotations.annotated(task, document, submission.annotation, version), keeps=True
-            )
+            return Payload(_annotated(task, submission, version, live), keeps=True)
     return None
 
 
@@ -134,7 +137,18 @@ def with_new_annotation(record: Mapping[str, Any], annotation: Annotation) -> Pa
             f"An update of {record['name']!r} has reserved a version and not finished, so there is "
             "no task to annotate. Update it first."
         )
-    return Payload(annotations.annotated(live, task.document, annotation, record["version"]))
+    carried = earlier_files.dumps(earlier_files.loads(record["yaml_content"]))
+    return Payload(
+        annotations.annotated(live, task.document, annotation, record["version"], carried)
+    )
+
+
+def _annotated(
+    task: tasks.Document, submission: Submission, version: int | None, live: Stored | None
+) -> tasks.Document:
+    carried = earlier_files.dumps(earlier_files.to_carry(submission, live))
+    document, annotation = submission.task.document, submission.annotation
+    return annotations.annotated(task, document, annotation, version, carried)
 
 
 def _shares_replicas(known: Stored, submission: Submission) -> bool:
@@ -154,7 +168,7 @@ def _resolved_volumes(submission: Submission, live: Stored | None) -> tasks.Docu
     return {}
 
 
-def _with_files_inside(submission: Submission, live: Stored | None = None) -> tasks.Document:
+def _with_files_inside(submission: Submission, live: Stored | None) -> tasks.Document:
     """The task, with its files in its `setup` if they are to travel there."""
     document = submission.task.document
     if not submission.files_inside:
@@ -165,8 +179,12 @@ def _with_files_inside(submission: Submission, live: Stored | None = None) -> ta
                 document, inline.block_of(annotations.read_yaml(known.text) or {})
             )
     digests = _digests(document, with_tls=False)
-    trees = {key: _tree(submission, key, digest) for key, digest in digests.items()}
-    return inline.carrying(document, inline.commands(trees))
+    sent_before, archives = earlier_files.available(submission.earlier, live), {}
+    for key, digest in digests.items():
+        packed, before = files.pack(_tree(submission, key, digest)), sent_before.get(digest)
+        # Replicas are kept only if the bytes are the same, and another zlib may have made those.
+        archives[key] = before if before and before.has_content_of(packed) else packed
+    return inline.carrying(document, inline.commands(digests, archives))
 
 
 def _digests(document: tasks.Document, with_tls: bool) -> dict[tasks.Key, str]:

@@ -9,7 +9,7 @@ from pulumi_skyserve.client import colours
 from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.model.submission import Submission
-from pulumi_skyserve.redaction import earlier_secrets
+from pulumi_skyserve.redaction import earlier_secrets, labelled
 from pulumi_skyserve.redaction.redactor import Redactor
 
 
@@ -25,14 +25,15 @@ def call(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def logs(method: Callable[..., Iterator[str]]) -> Callable[..., Iterator[str]]:
-    """Wrap `Controller.logs`, so that it shows no secret of this version or an earlier one."""
+    """Wrap `Controller.logs`, so that it shows no secret of any version, nor a labelled key."""
 
     @functools.wraps(method)
     def redacted(self: Any, live: Snapshot, *args: Any, **kwargs: Any) -> Iterator[str]:
         earlier = set(live.stored.annotation.earlier_secrets)
         with errors_about(live):
             for line in method(self, live, *args, **kwargs):
-                yield earlier_secrets.redact(live.stored.redactor.text(line), earlier, live.hash)
+                text = earlier_secrets.redact(live.stored.redactor.text(line), earlier, live.hash)
+                yield labelled.redact(text)
 
     return redacted
 

@@ -66,6 +66,8 @@ class Desired:
     inline_files_kib: int = INLINE_FILES_KIB
     #: The workspace that the user chose. Without one, an existing service stays where it is.
     workspace: str = ""
+    #: The keys that the checks send or expect, besides their headers.
+    check_secrets: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
 
     def with_options(self, **changes: Any) -> "Desired":
         return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))
@@ -115,7 +117,7 @@ class Desired:
     @property
     def secret_values(self) -> set[str]:
         headers = {value for check in self.options.checks for value in check.headers.values()}
-        return tasks.secret_values(self.task.document, self.hidden) | headers
+        return tasks.secret_values(self.task.document, self.hidden) | headers | self.check_secrets
 
 
 def pin(

@@ -7,7 +7,7 @@ import uuid
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignore_changes, teardown, watching
+from pulumi_skyserve.lifecycle import check_keys, drift, ignore_changes, teardown, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
@@ -103,6 +103,9 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
             f"The {new.kind} {new.name!r} is {live.status}. `pulumi up --refresh` replaces it."
         )
     state_only = plan.action <= decision.Action.STATE_ONLY
+    sends_none = plan.action <= decision.Action.RESUME
+    if sends_none and plan.checks and not refusals.passed_to_another(live, state):
+        live = check_keys.record(controller, live, new)
     if state_only and plan.checks:
         rollout = Rollout(ctx, controller, new, new.owner, state.token, live)
         loop.run(rollout, map(check.CheckEndpoint, plan.checks), Progress(live)).result()

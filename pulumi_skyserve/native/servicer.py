@@ -16,7 +16,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context, Run
 from pulumi_skyserve.native import config, diffs, quoting, registry
 from pulumi_skyserve.native.config import Config
-from pulumi_skyserve.resources import state_format, values
+from pulumi_skyserve.resources import secret_properties, state_format, values
 from pulumi_skyserve.resources.contract import (
     SETTING,
     InterruptedWaitError,
@@ -30,7 +30,7 @@ from pulumi_skyserve.resources.service.handler import ServiceHandler
 from pulumi_skyserve.resources.service.record import StoredState
 from pulumi_skyserve.resources.stack_state import StackState
 from pulumi_skyserve.resources.state_format import Checked
-from pulumi_skyserve.task.document import value_at, without
+from pulumi_skyserve.task.document import strings, value_at, without
 
 Call = grpc.ServicerContext
 
@@ -100,6 +100,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
                 news, filled = importing.fill_references(ctx, before, news, self._config.secrets)
                 at = dataclasses.replace(at, wrapped=tuple(sorted({*at.wrapped, *filled})))
                 inputs = handler.check(ctx, olds, news, at)
+                if SETTING not in request.news:
+                    # Any text may be another resource's. A saved plan allows a null that it lacks.
+                    texts = [key for key, _ in strings(news)]
+                    inputs = secret_properties.reserved(news, texts, None) | inputs
             except SkyServeError as error:
                 return _refusal(request, error)
             return provider_pb2.CheckResponse(inputs=values.encode(inputs, secret))

@@ -1,8 +1,7 @@
-"""Keeping an earlier version's secrets out of logs, once the controller no longer has them.
+"""Keeping secrets out of logs when the controller doesn't have them.
 
-SkyPilot's logs outlive the version that printed into them, as after a rollback. So a service's
-ownership annotation stores the length and a salted hash of each secret that the service has
-dropped.
+SkyPilot's logs outlive the version that printed into them, as after a rollback, and a check's keys
+are in no task. So a service's ownership annotation stores the length and a salted hash of each.
 """
 
 import hashlib
@@ -13,12 +12,22 @@ from pulumi_skyserve.redaction.redactor import Redactor
 
 #: A service remembers this many spellings of secrets, and keeps the newest.
 KEPT = 100
+#: A length, a hash, and perhaps a salt of its own.
+_ENTRY = re.compile(r"(\d+):\w+(.*)")
 _WORD_START = re.compile(r"(?<![^\W_])\S")
 
 
 def remember(known: Iterable[str], dropped: Iterable[str], salt: str) -> tuple[str, ...]:
-    new = [_fingerprint(needle, salt) for needle in Redactor(dropped).needles]
+    return joined([_fingerprint(needle, salt) for needle in Redactor(dropped).needles], known)
+
+
+def joined(new: Iterable[str], known: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*new, *known]))[:KEPT]
+
+
+def with_salt(secrets: Iterable[str], salt: str) -> tuple[str, ...]:
+    """Fingerprints that `redact` can use whichever salt it is given."""
+    return tuple(f"{entry}:{salt}" for entry in remember((), secrets, salt))
 
 
 def includes(known: Collection[str], secret: str, salt: str) -> bool:
@@ -27,12 +36,13 @@ def includes(known: Collection[str], secret: str, salt: str) -> bool:
 
 def redact(line: str, known: Collection[str], salt: str) -> str:
     """Hide each remembered secret that doesn't begin in the middle of a word."""
-    lengths = {int(size) for entry in known if (size := entry.partition(":")[0]).isdecimal()}
-    if not lengths:
-        return line
-    starts = [match.start() for match in _WORD_START.finditer(line)]
-    candidates = {line[start : start + length] for start in starts for length in lengths}
-    found = [text for text in candidates if _fingerprint(text, salt) in known]
+    shapes = {(int(m[1]), m[2]) for entry in known if (m := _ENTRY.fullmatch(entry))}
+    starts = [match.start() for match in _WORD_START.finditer(line)] if shapes else []
+    found = []
+    for length, own in shapes:
+        for text in {line[start : start + length] for start in starts}:
+            if _fingerprint(text, own[1:] or salt) + own in known:
+                found.append(text)
     return Redactor(found).text(line)
 
 

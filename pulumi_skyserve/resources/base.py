@@ -57,7 +57,7 @@ class Handler(abc.ABC, Generic[State]):
         )
 
     def encode(self, checked: Checked) -> Properties:
-        """Encrypt the secrets. One from another resource stays in place, as its shape may vary."""
+        """Encrypt the secrets."""
         arguments, place = checked.arguments, checked.place
         wrapped = {
             leaf for key in place.wrapped for leaf, _ in leaves(value_at(arguments, key), key)
@@ -68,12 +68,8 @@ class Handler(abc.ABC, Generic[State]):
             {n: arguments[n] for n in searched}, self.secret_values(checked)
         )
         secret = wrapped | always | copies
-        in_place = {
-            late
-            for late in place.late
-            if late not in always and any(key[: len(late)] == late for key in secret)
-        }
-        return state_format.encode(checked, secret_properties.conceal(arguments, secret, in_place))
+        concealed = secret_properties.conceal(arguments, secret, place.late)
+        return state_format.encode(checked, concealed)
 
     @abc.abstractmethod
     def prepare(

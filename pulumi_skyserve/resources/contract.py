@@ -10,12 +10,12 @@ import msgspec
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import address
+from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Key, strings
 
 Properties = dict[str, Any]
 
-#: Pulumi's wire value for something that a preview doesn't know yet.
-UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
+UNKNOWN = variables.UNKNOWN
 #: Pulumi carries every number as a float, so from here on an integer may have been rounded.
 INEXACT = 2**53
 #: The property in which our Python classes send a `ProgramInfo`. It is never stored.

@@ -3,14 +3,17 @@
 When an update departs from its saved plan, the engine prints every top-level property that
 differs, secrets included. So a secret within a map leaves `[secret]` there, and its value moves to
 an encrypted property such as `secret:envs.TOKEN`. A change beside it then can't expose it.
+
+A preview can't tell whether another resource's output will be a secret, and a saved plan allows no
+property that the preview lacked. So such a value has its property either way, empty if unused.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from pulumi_skyserve.redaction.redactor import MASK, Redactor
 from pulumi_skyserve.resources import paths, references
-from pulumi_skyserve.resources.contract import UNKNOWN, Properties
+from pulumi_skyserve.resources.contract import UNKNOWN, Properties, has_unknown
 from pulumi_skyserve.task.document import Key, leaves, replaced, strings, value_at
 
 PREFIX = "secret:"
@@ -37,17 +40,32 @@ def containing(arguments: Properties, values: Collection[str]) -> set[Key]:
     return found
 
 
-def conceal(arguments: Properties, moved: Collection[Key], in_place: Collection[Key]) -> Properties:
-    """Encrypt the values at these paths. A top-level argument needs no separate property."""
-    shown, own = arguments, {}
-    for key in _outermost({*moved, *in_place}):
+def conceal(arguments: Properties, secret: Collection[Key], late: Collection[Key]) -> Properties:
+    """Encrypt the values at these paths. A top-level argument needs no separate property.
+
+    A value in `late` comes from another resource. It moves whole, as its shape may vary.
+    """
+    shown, own = arguments, reserved(arguments, late, {})
+    whole = [each for each in late if any(key[: len(each)] == each for key in secret)]
+    for key in _outermost({*secret, *whole}):
         if (value := value_at(arguments, key)) is None:
             continue
-        if len(key) == 1 or key in in_place:
+        if len(key) == 1:
             shown = replaced(shown, key, wrap(value))
         else:
             shown, own[PREFIX + paths.spell(key)] = replaced(shown, key, MASK), wrap(value)
     return {**shown, **own}
+
+
+def reserved(arguments: Properties, keys: Iterable[Key], empty: Any) -> Properties:
+    """The properties that these paths will need if they turn out to be secrets."""
+
+    def is_unknown(key: Key) -> bool:
+        above = (value_at(arguments, key[:depth]) for depth in range(1, len(key)))
+        return UNKNOWN in above or has_unknown(value_at(arguments, key))
+
+    nested = (key for key in keys if len(key) > 1)
+    return {PREFIX + paths.spell(key): UNKNOWN if is_unknown(key) else empty for key in nested}
 
 
 def reveal(arguments: Properties, source: Properties) -> Properties:
@@ -56,7 +74,7 @@ def reveal(arguments: Properties, source: Properties) -> Properties:
         return arguments
     for key, text in list(strings(arguments)):
         name = PREFIX + paths.spell(key)
-        if name in source and (text == MASK or references.is_one(text)):
+        if source.get(name, {}) != {} and (text == MASK or references.is_one(text)):
             arguments = replaced(arguments, key, source[name])
     return arguments
 

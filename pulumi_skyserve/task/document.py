@@ -176,13 +176,16 @@ def changed_keys(old: Document, new: Document) -> list[Key]:
     return sorted(_differences(old, new, ()))
 
 
+def is_unit(key: Key) -> bool:
+    """Whether the value at this key counts as one change, whatever differs within it."""
+    is_mount = len(key) == 2 and key[0] == "file_mounts"
+    return is_mount or key in (("workdir",), ("service", "readiness_probe", "post_data"))
+
+
 def _differences(old: Any, new: Any, key: Key) -> Iterator[Key]:
     if old is new:
         return
-    is_unit = key in (("workdir",), ("service", "readiness_probe", "post_data")) or (
-        len(key) == 2 and key[0] == "file_mounts"
-    )
-    if not is_unit and isinstance(old, dict | None) and isinstance(new, dict | None):
+    if not is_unit(key) and isinstance(old, dict | None) and isinstance(new, dict | None):
         old, new = old or {}, new or {}
         for name in old.keys() | new.keys():
             yield from _differences(old.get(name), new.get(name), (*key, name))

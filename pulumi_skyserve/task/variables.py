@@ -22,6 +22,8 @@ from pulumi_skyserve.task.errors import Problem
 NAME = "[a-zA-Z_][a-zA-Z0-9_]*"
 REFERENCE_PREFIX = "secrets:"
 PORT = "SKYSERVE_PORT"
+#: Pulumi's wire value for something that a preview doesn't know yet.
+UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 DOCKER_LOGIN = {
     "username": "SKYPILOT_DOCKER_USERNAME",
     "password": "SKYPILOT_DOCKER_PASSWORD",
@@ -81,6 +83,12 @@ def substitute(document: Document) -> Document:
         name: filler.fill(value, (name,)) if name in _SUBSTITUTED else value
         for name, value in document.items()
     }
+
+
+def used(document: Document) -> set[str]:
+    """Return the names of the variables that `substitute` looks for."""
+    text = canonical([document.get(name) for name in _SUBSTITUTED])
+    return {use[1] or use[2] for use in USE.finditer(text)}
 
 
 def undefined_in_probe(document: Document) -> Iterator[Problem]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import textwrap
 
 import pytest
@@ -100,6 +101,28 @@ def test_replicas_keep_apart_and_go_one_at_a_time_until_one_fails(stack, tmp_pat
         assert "The successor of replica" in up("third", "a", "b", ok=False)
         assert ready() in ([3], [4])
     assert not requests.failures
+
+
+def test_a_saved_plan_allows_for_another_resources_secret_and_never_prints_it(stack):
+    """With bare resources in Python, which can derive a secret from an output."""
+
+    def declare(plain):
+        stack.program(f"""
+            token, idle = "skyserve:index:Service", {QUICK | {"replicas": 0}}
+            back = pulumi.CustomResource(token, "back", idle | {{"endpoint": None}})
+            key = back.endpoint.apply(lambda _: pulumi.Output.secret({SECRET!r}))
+            envs = {{"KEY": key, "PLAIN": {plain!r}}}
+            pulumi.CustomResource(token, "front", idle | {{"envs": envs}})
+        """)
+
+    stack.env["PULUMI_EXPERIMENTAL"] = "true"
+    declare("a")
+    stack.preview("--save-plan", "plan.json")
+    declare("b")
+    refusal = stack.up("--plan", "plan.json", ok=False)
+
+    assert set(re.findall(r"[-+~=]([\w:.]+)\[", refusal.partition("violates plan")[2])) == {"envs"}
+    assert SECRET not in refusal
 
 
 def test_the_engines_read_timeout_bounds_a_refresh(stack):

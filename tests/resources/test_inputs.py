@@ -300,3 +300,24 @@ def test_every_type_refuses_a_rounded_number(name):
         catalog.handler(name).check(
             Context(Report()), {}, {"triggers": [2.0**60]}, ProgramInfo(URN)
         )
+
+
+@pytest.mark.parametrize(
+    ("key", "place"),
+    [
+        (("envs", "KEY"), lambda key: {"envs": {"KEY": key, "PLAIN": "a"}}),
+        (("triggers", "1"), lambda key: {"triggers": ["a", key]}),
+        (("checks", "0", "post_data"), lambda key: {"checks": [{"post_data": key}]}),
+        (("resources", "labels", "k"), lambda key: {"resources": {"labels": {"k": key}}}),
+    ],
+)
+def test_another_resources_secret_has_a_property_that_the_preview_reserved(key, place):
+    inputs = check(BASE | place('"hidden"'), late=(key,), wrapped=(key,))
+
+    holders = [name for name, value in stored(inputs).items() if "hidden" in json.dumps(value)]
+    assert holders == [f"secret:{paths.spell(key)}"]
+    assert "hidden" not in json.dumps(readable(inputs))
+    assert catalog.handler("Service").checked(stored(inputs)).arguments == BASE | place('"hidden"')
+    for wrapped in ((), (key,)):
+        planned = check(BASE | place(UNKNOWN), late=(key,), wrapped=wrapped)
+        assert allows(stored(planned), stored(inputs))

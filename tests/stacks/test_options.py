@@ -47,6 +47,7 @@ def test_a_saved_plan_applies_through_unknowns_and_its_violation_shows_no_other_
                 "front", name="front", task_file="front.yaml", workdir="app", settle_seconds=0,
                 envs={{
                     "UP": back.endpoint, "PLAIN": {plain!r}, "WRAPPED": secret("hidden-env"),
+                    "OTHERS": back.status.apply(lambda status: secret(f"hidden-{{status}}")),
                 }},
                 secrets={{"KEPT": "hidden-kept", "ROTATED": {rotated!r}, "LATE": back.status}},
                 checks=[{{"path": "/check?{plain}", "headers": {{"Key": "hidden-header"}}}}],
@@ -65,8 +66,8 @@ def test_a_saved_plan_applies_through_unknowns_and_its_violation_shows_no_other_
     declare()
     up_as_planned()
     assert env("front", "UP") == status("back")["endpoint"]
-    assert [env("front", n) for n in ("KEPT", "FILED", "WRAPPED", "LATE")] == [
-        *("hidden-kept", "hidden-filed", "hidden-env", "READY")
+    assert [env("front", n) for n in ("KEPT", "FILED", "WRAPPED", "LATE", "OTHERS")] == [
+        *("hidden-kept", "hidden-filed", "hidden-env", "READY", "hidden-READY")
     ]
 
     def depart():

@@ -2,7 +2,7 @@
 
 Variables: LABEL names the version. BOOT delays the start. BEHAVIOUR is "crash", "unready" or
 "relapse". TRACE names a file that records every request that is not to /health or /check. ANSWER,
-COLOUR and DELAY shape the reply to /check.
+COLOUR and DELAY shape the reply to /check. ECHO prints each request but the probes.
 """
 
 import json
@@ -27,6 +27,7 @@ class Handler(BaseHTTPRequestHandler):
         query = dict(urllib.parse.parse_qsl(url.query))
         if url.path == "/health":
             return self.health()
+        self.echo()
         if url.path == "/check":
             time.sleep(float(ENV.get("DELAY", "0")))
             answer = {"verdict": ENV.get("ANSWER", "good"), "colour": ENV.get("COLOUR", "red")}
@@ -51,8 +52,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.echo(body)
         allowed = self.headers.get("Authorization") == ENV.get("AUTHORIZATION")
         self.reply(200 if allowed else 401, json.loads(body or "null"))
+
+    def echo(self, body=b""):
+        if "ECHO" in ENV:
+            values = [*urllib.parse.parse_qs(self.path.partition("?")[2]).values()]
+            print("asked", self.path, values, self.headers.items(), body.decode(), flush=True)
 
     def health(self):
         global probes  # noqa: PLW0603

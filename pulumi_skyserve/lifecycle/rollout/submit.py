@@ -9,7 +9,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import ControllerError, HalfAppliedError, RefusedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import watching
+from pulumi_skyserve.lifecycle import check_keys, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
@@ -48,6 +48,7 @@ def submission(
     annotation = dataclasses.replace(
         annotation, from_program=bool(desired.owner), workspace=desired.workspace
     )
+    annotation = dataclasses.replace(annotation, earlier_secrets=check_keys.fingerprints(desired))
     options = desired.options
     carried = earlier is not None and earlier.carries_files_of(desired.task)
     return Submission(
@@ -114,6 +115,7 @@ def update(
         decision.refuse_autoscaler_change(was, Desired(live.name, controller.address, sent.task))
     dropped = live.stored.secret_values - sent.secret_values
     earlier = earlier_secrets.remember(current.earlier_secrets, dropped, live.hash)
+    earlier = earlier_secrets.joined(sent.annotation.earlier_secrets, earlier)
     workspace = current.workspace or sent.annotation.workspace
     annotation = dataclasses.replace(sent.annotation, earlier_secrets=earlier, workspace=workspace)
     sent = dataclasses.replace(sent, annotation=annotation)

@@ -10,7 +10,13 @@ from pulumi_skyserve.lifecycle.desired import pin
 from pulumi_skyserve.pricing import prices
 from pulumi_skyserve.resources import arguments, base, paths
 from pulumi_skyserve.resources.contract import UNKNOWN, ProgramInfo, Properties, has_unknown
-from pulumi_skyserve.resources.service import error_origin, files_input, resolve, task_arguments
+from pulumi_skyserve.resources.service import (
+    check_secrets,
+    error_origin,
+    files_input,
+    resolve,
+    task_arguments,
+)
 from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.inputs import INPUTS, task_keys
 from pulumi_skyserve.resources.service.task_arguments import OTHER_KEYS
@@ -59,6 +65,7 @@ def compose(
             resolve.validated_task(kind, checked.arguments)
         for warning in warnings:
             ctx.report.warn(warning)
+    check_secrets.refuse_in_commands(checked)
     with naming_sources():
         return _with_files(ctx, kind, checked, before, at)
 
@@ -111,7 +118,8 @@ def _with_files(
         if paths.overlaps(ignored, task_arguments.argument_at(key))
     }
     awaited = [path for key, path in missing.items() if key not in kept]
-    if has_unknown([*sources.values(), *map(given.get, (*_WITH_FILES, OTHER_KEYS))]):
+    places = [name for key in sources for name in key]
+    if has_unknown([*places, *sources.values(), *map(given.get, (*_WITH_FILES, OTHER_KEYS))]):
         return Checked({**given, FILES: UNKNOWN}, checked.place)
     if awaited and at.files_may_come:
         ctx.report.warn(

@@ -1,7 +1,7 @@
 """From the inputs of a service or pool to what they ask for. It contacts no controller."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
@@ -11,12 +11,12 @@ from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import Options, ServiceOptions
 from pulumi_skyserve.resources import arguments, naming
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties, has_unknown
-from pulumi_skyserve.resources.service import files_input, inputs, task_arguments
+from pulumi_skyserve.resources.service import check_secrets, files_input, inputs, task_arguments
 from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.task_arguments import OTHER_KEYS
 from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task import variables
-from pulumi_skyserve.task.document import leaves, read_json, without
+from pulumi_skyserve.task.document import as_map, is_unit, leaves, read_json, without
 from pulumi_skyserve.task.merging import MERGED
 
 #: A refresh adds this input, which names the keys that differ. No program has it.
@@ -42,7 +42,7 @@ def desired(
     declared = without(known, FILES, OTHER_KEYS)
     args = arguments.validate(inputs.INPUTS[kind], declared, skip=inputs.task_keys(kind))
     task = validated_task(kind, given) if validate else unvalidated_task(kind, given)
-    unknown = _with_consequences(unknown, given, task)
+    unknown = _with_consequences(unknown, task)
     controller = address.parse(args.controller) if args.controller else was or address.LOCAL
     if validate and "controller" not in unknown:
         # An unknown argument may yet fill a secret that has no value.
@@ -75,20 +75,29 @@ def desired(
         unknown=unknown,
         ignored=_ignored(kind, place.ignored),
         inline_files_kib=inline_files_kib,
+        check_secrets=frozenset(check_secrets.values(checked)),
     )
 
 
 def validated_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
     known, unknown = split_unknown(kind, given)
     origin = known.get("task_file", "arguments")
-    return tasks.parse(
-        task_arguments.join(kind, known), origin, partial=bool(unknown.keys() - {FILES})
-    )
+    return tasks.parse(_joined(kind, given), origin, partial=bool(unknown.keys() - {FILES}))
 
 
 def unvalidated_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
-    written = variables.typed(task_arguments.join(kind, split_unknown(kind, given)[0]))
+    written = variables.typed(_joined(kind, given))
     return tasks.from_stored(variables.substitute(written))
+
+
+def _joined(kind: tasks.Kind, given: Properties) -> tasks.Document:
+    """The task so far. A map of variables that is unknown as a whole may set any that is used."""
+    document = task_arguments.join(kind, split_unknown(kind, given)[0])
+    for name in _VARIABLES:
+        if given.get(name) == UNKNOWN:
+            used = variables.used(document) - variables.values_of(document).keys()
+            document[name] = {**as_map(document.get(name)), **dict.fromkeys(used, UNKNOWN)}
+    return document
 
 
 def leaving_out(task: tasks.Task, keys: Iterable[tasks.Key]) -> tasks.Task:
@@ -114,11 +123,11 @@ def split_unknown(kind: tasks.Kind, given: Properties) -> tuple[Properties, Unkn
     return known, unknown
 
 
-def _with_consequences(unknown: Unknown, given: Properties, task: tasks.Task) -> Unknown:
+def _with_consequences(unknown: Unknown, task: tasks.Task) -> Unknown:
     """Add the keys into which an unknown variable was substituted, and those of unknown files."""
     found = dict(unknown)
     if name := next((name for name in _VARIABLES if name in unknown), None):
-        found[name] += tuple(key for key, leaf in leaves(task.document) if has_unknown(leaf))
+        found[name] += tuple(_filled_late(task))
     if found.pop(FILES, None) is not None:
         covered = [key for keys in found.values() for key in keys]
         for key in tasks.local_sources(task.document):
@@ -126,6 +135,15 @@ def _with_consequences(unknown: Unknown, given: Properties, task: tasks.Task) ->
                 argument = task_arguments.argument_at(key)[0]
                 found[argument] = (*found.get(argument, ()), key)
     return found
+
+
+def _filled_late(task: tasks.Task) -> Iterator[tasks.Key]:
+    """The keys that an unknown variable may fill. If it fills a name, that is the whole map."""
+    for key, leaf in leaves(task.document):
+        named = [key[:depth] for depth, name in enumerate(key) if UNKNOWN in name]
+        if named or UNKNOWN in str(leaf).lower():  # The normal form has some values in capitals.
+            units = [key[:depth] for depth in range(len(key)) if is_unit(key[:depth])]
+            yield min([*named, *units, key], key=len)
 
 
 def _pins(

@@ -4,12 +4,12 @@ import contextlib
 import json
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.resources.service import task_arguments
+from pulumi_skyserve.resources.service import check_secrets, task_arguments
 from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.inputs import task_keys
 from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task import variables
-from pulumi_skyserve.task.document import leaves, strings
+from pulumi_skyserve.task.document import leaves
 from pulumi_skyserve.task.errors import Problem
 
 
@@ -23,10 +23,7 @@ def values(kind: tasks.Kind, checked: Checked) -> set[str]:
     arguments, task = checked.arguments, _as_task(checked)
     wrapped = [key for key in checked.place.wrapped if key[0] in task_keys(kind)]
     found = tasks.secret_values(task, wrapped)
-    found |= {text for key, text in strings({"checks": arguments.get("checks")}) if _is_header(key)}
-    for key in checked.place.wrapped:
-        if key[0] == "checks" and key[2:]:  # One value within a check, such as a command's word.
-            found |= {text for _, text in strings(tasks.value_at(arguments, key))}
+    found |= check_secrets.values(checked)
     with contextlib.suppress(Problem, TypeError):  # Inputs that are not valid fail elsewhere.
         if found:  # A header is a secret with its variables filled in, too.
             found |= tasks.secret_values(variables.substitute(variables.typed(task)))

@@ -80,8 +80,10 @@ def problems(document: Document, *, partial: bool) -> list[Problem]:
 
 def _awaits_a_value(error: Any) -> bool:
     if error["type"] == "value_error":
-        values = [error["input"], *error["loc"][-2:]]
-        return any(isinstance(v, str) and variables.USE.search(v) for v in values)
+        cause = error["ctx"]["error"]
+        inner = cause.key if isinstance(cause, Problem) else ()
+        texts = [v for v in (error["input"], *error["loc"][-2:], *inner) if isinstance(v, str)]
+        return any(variables.UNKNOWN in text or variables.USE.search(text) for text in texts)
     return bool(error["type"] == "missing")
 
 

@@ -158,17 +158,15 @@ def _roll_out(
         raise SkyServeError("The config `skyserve:inline_files_kib` must be a whole number.")
     secrets = stored.secret_values | tasks.secret_values(task.document, stored.annotation.hidden)
     with ctx.redacting(secrets) as quiet:
-        can = capabilities.of(ref.address)
-        pinned, sources = live_files.pin(task, origin, live, can, int(limit))
         desired = Desired(
             ref.name,
             ref.address,
-            pinned,
-            sources=sources,
+            task,
             options=options,
             inline_files_kib=int(limit),
             workspace=ref.workspace if live is None or ref.recorded else "",
         )
+        desired = live_files.pin(quiet, desired, origin, live)
         return manual_changes.apply(quiet, live, desired, ref.prices)
 
 

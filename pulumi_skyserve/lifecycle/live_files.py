@@ -1,80 +1,75 @@
-"""The files for a manual change, whose task may refer to the live files by their digest."""
+"""The files for a manual change, whose task may name a revision's files by their digest."""
 
 import dataclasses
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import desired, drift
-from pulumi_skyserve.lifecycle.desired import Source
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired, Source
+from pulumi_skyserve.lifecycle.revisions import files
 from pulumi_skyserve.lifecycle.rollout.steps.send import can_resume
-from pulumi_skyserve.model.capabilities import Capabilities
-from pulumi_skyserve.model.snapshot import Snapshot, Stored
-from pulumi_skyserve.task.errors import printable, spell
-from pulumi_skyserve.task.sources import TLS
-
-Pinned = tuple[tasks.Task, dict[tasks.Key, Source]]
+from pulumi_skyserve.model import portability
+from pulumi_skyserve.model.revision import History, Revision
+from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.task.errors import spell
 
 #: A placeholder source. It is a URL, so nothing looks for its files on disk.
 _ELSEWHERE = "elsewhere://"
+_FIX = (
+    "Run this in the project's folder. Or save the task with `pulumi-skyserve get`, write a path "
+    "there, and `apply` it. Nothing was changed."
+)
 
 
-def pin(
-    task: tasks.Task, origin: str, live: Snapshot | None, can: Capabilities, inline_kib: int
-) -> Pinned:
-    """Like `desired.pin`. Files that the controller can't supply are read from their old path."""
-    stored = live.stored if live else Stored()
-    is_live = live and can_resume(live, drift.with_triggers_of(task, stored.task or task))
-    named = {
-        key: source
-        for key, source in tasks.local_sources(task.document).items()
-        if source.startswith(tasks.CONTENT)
-    }
-    kept = {key: named[key] for key in named if is_live or _is_kept(key, task, stored, can)}
-    sought = {key: content for key, content in named.items() if key not in kept}
-    for key, content in sought.items():
-        if not _is_still_there(task, key, stored):
-            raise _lost(key, content, stored)
-    paths = {key: stored.annotation.paths[key] for key in sought} | dict.fromkeys(kept, _ELSEWHERE)
+def pin(ctx: Context, wanted: Desired, origin: str, live: Snapshot | None) -> Desired:
+    """Give `wanted` its sources: hash those that are paths, and find those that are digests."""
+    written = tasks.local_sources(wanted.task.document)
+    named = {key: source for key, source in written.items() if source.startswith(tasks.CONTENT)}
+    only_paths = _with(wanted.task, dict.fromkeys(named, _ELSEWHERE))
+    pinned, sources = desired.pin(only_paths, origin, wanted.inline_files_kib)
+    task = _with(pinned, named)
+    if named:
+        only_named = _with(task, dict.fromkeys(sources, _ELSEWHERE))
+        sources |= _found(ctx, dataclasses.replace(wanted, task=only_named), task, live)
     # If any files stay outside the task, all of them must.
-    limit = inline_kib if kept.keys() <= set(TLS) else 0
-    found, sources = desired.pin(_with(task, paths), origin, limit)
-    for key in kept:
-        path = stored.annotation.paths.get(key, "")
-        sources[key] = Source(path, at_hand=False, small=stored.files_inside)
-    return _with(found, kept), sources
+    small = (sources[key].small for key in tasks.replica_sources(task.document))
+    if not (all(small) and portability.can_carry_files(task)):
+        sources = {key: dataclasses.replace(each, small=False) for key, each in sources.items()}
+    return dataclasses.replace(wanted, task=task, sources=sources)
 
 
-def _is_kept(key: tasks.Key, task: tasks.Task, stored: Stored, can: Capabilities) -> bool:
-    content = tasks.value_at(task.document, key)
-    if stored.task is None or content not in tasks.local_sources(stored.task.document).values():
-        return False
-    if key in TLS:  # No update sends these.
-        return True
-    if stored.files_inside:
-        return stored.carries_files_of(task)
-    return can.keeps_content and content != tasks.UNKNOWN_CONTENT
-
-
-def _is_still_there(task: tasks.Task, key: tasks.Key, stored: Stored) -> bool:
-    content, path = tasks.value_at(task.document, key), stored.annotation.paths.get(key)
-    if not path or content == tasks.UNKNOWN_CONTENT:
-        return False
-    only = dict.fromkeys(tasks.local_sources(task.document), _ELSEWHERE) | {key: path}
+def _found(
+    ctx: Context, wanted: Desired, whole: tasks.Task, live: Snapshot | None
+) -> dict[tasks.Key, Source]:
+    named = tasks.local_sources(wanted.task.document)
+    if live is None:
+        raise files.MissingFilesError(
+            f"{spell(next(iter(named)))}: a digest names the files of a live service, and there is "
+            f"no {wanted.name!r}. Write a path there."
+        )
     try:
-        found, _ = desired.pin(_with(task, only), "", 0)
-    except tasks.TaskError:
-        return False
-    return bool(tasks.value_at(found.document, key) == content)
+        return dict(files.find(ctx, live, _revision_with(live, wanted.task), wanted).sources)
+    except files.MissingFilesError as error:
+        stored = live.stored
+        if not can_resume(live, drift.with_triggers_of(whole, stored.task or whole)):
+            raise files.MissingFilesError(f"{error} {_FIX}") from None
+        # The controller has this very task, so nothing will be sent.
+        return {key: Source(stored.annotation.paths.get(key, ""), at_hand=False) for key in named}
 
 
-def _lost(key: tasks.Key, content: str, stored: Stored) -> SkyServeError:
-    path = stored.annotation.paths.get(key)
-    fix = "Save the task with `pulumi-skyserve get`, write a path there, and `apply` it"
-    if path and content != tasks.UNKNOWN_CONTENT:
-        fix += f"; or run this in the folder where {printable(path)} has exactly those files"
-    return SkyServeError(
-        f"{spell(key)}: the controller can't supply these files for a new version. {fix}. "
-        "Nothing was changed."
+def _revision_with(live: Snapshot, task: tasks.Task) -> Revision:
+    """The newest revision that has the most of these files. The newest version counts as one."""
+    stored, history = live.stored, History.unpack(live.stored.annotation.history)
+    newest = dataclasses.replace(
+        history.newest or Revision(""),
+        task=stored.task.document if stored.task else None,
+        paths=tuple(stored.annotation.paths.items()),
+        files_inside=stored.files_inside,
+    )
+    named = set(tasks.replica_sources(task.document).values())
+    return max(
+        (newest, *history.earlier),
+        key=lambda each: len(named.intersection(tasks.replica_sources(each.task or {}).values())),
     )
 
 

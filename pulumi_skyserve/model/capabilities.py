@@ -26,7 +26,7 @@ class Capabilities:
     keeps_replicas_with_files: bool = False
     """Keep replicas through a new count, probe or rollback, with a bucket mount or large files"""
     keeps_content: bool = True
-    """Roll back a change to files that are too large to travel inside the task"""
+    """Keep the files of every revision, so that a rollback needs no git or cache"""
     keeps_routing: bool = True
     """Rule out a gap at the endpoint in an update that keeps replicas"""
     settles_replicas: bool = False

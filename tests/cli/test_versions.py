@@ -58,7 +58,7 @@ def test_a_printed_task_is_applied_and_edited_without_its_files_or_secrets(
 
     document = tasks.load(file)
     file.write_text(tasks.dumps({**document, "workdir": "content:0123"}))
-    assert "workdir: the controller can't supply these files" in run("apply web live.yaml", code=1)
+    assert "workdir: these files can't be found" in run("apply web live.yaml", code=1)
     file.write_text(tasks.dumps({**document, "secrets": {}}))
     assert "warning: this removes the live secrets API_KEY" in run("apply web live.yaml")
 

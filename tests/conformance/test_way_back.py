@@ -29,50 +29,37 @@ def served(controller, name, number):
 
 
 @pytest.mark.slow
-def test_small_files_come_back_and_keep_their_replica(controller):
-    good = version("good", controller.address)
-    with driving.created(controller, "small", sent(good)) as name:
+def test_files_outlast_their_version_while_the_history_names_them(controller):
+    where = controller.address
+    small = version("small", where)
+    with driving.created(controller, "back", sent(small)) as name:
         before = served(controller, name, 1)
         for text in ("killed", "retried"):
-            never_ready = version(text, controller.address, run="exec sleep 600")
-            update(controller, name, sent(never_ready, good))
+            update(controller, name, sent(version(text, where, run="exec sleep 600"), small))
         forget()
-
         live = controller.find(name, "service")
-        back = found(controller, live, good)
-        number = update(controller, name, sent(back, good, earlier=live.stored))
+        back = sent(found(controller, live, small), small, earlier=live.stored)
+        assert served(controller, name, update(controller, name, back)) == before
 
-        assert served(controller, name, number) == before
-
-
-@pytest.mark.slow
-def test_files_outlast_their_version_while_the_history_names_them(controller):
-    where, keeps = controller.address, controller.capabilities.keeps_content
-    small = version("small", where, replicas=0)
-    with driving.created(controller, "large", sent(small)) as name:
-        update(controller, name, sent(large := version("large", where, large=True), small))
-        served(controller, name, 2)
+        large = version("large", where, large=True, replicas=0)
+        update(controller, name, sent(large, small))
         forget()
-        other = version("other", where, replicas=0)
-        for text in ("other", "3", "4", "5"):
-            number = update(
-                controller, name, sent(version(text, where, replicas=0), other, large, small)
-            )
-            driving.rolled_out(controller, name, number, 0)
-        never_sent = version("never sent", where)
+        others = [large, small]
+        for text in "123":
+            others.insert(0, version(text, where, replicas=0))
+            driving.rolled_out(controller, name, update(controller, name, sent(*others)), 0)
+        never_sent, large = version("never sent", where), version("large", where, large=True)
         forget()
         live = controller.find(name, "service")
 
         with pytest.raises(MissingFilesError):
             found(controller, live, never_sent)
-        if keeps:
+        if controller.capabilities.keeps_content:
             assert found(controller, live, small).files_inside == small.files_inside
         else:
             with pytest.raises(MissingFilesError):
                 found(controller, live, large)
             remember(version("large", where, large=True))
             version("edited", where)
-        back = found(controller, live, large)
-
-        number = update(controller, name, sent(back, large, earlier=live.stored))
-        assert served(controller, name, number)[1] == "large"
+        back = sent(found(controller, live, large), large, earlier=live.stored)
+        assert served(controller, name, update(controller, name, back))[1] == "large"

@@ -15,6 +15,7 @@ from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.skypilot.translation import annotations, stored, submissions
 from pulumi_skyserve.files import content_cache
+from pulumi_skyserve.lifecycle import live_files
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.revisions import files as revision_files
 from pulumi_skyserve.lifecycle.revisions.files import MissingFilesError, find, remember
@@ -118,6 +119,23 @@ def test_a_fresh_runner_spells_the_carried_set_as_it_was(project, monkeypatch):
 
     assert spelling(back) == spelling(at_a)
     assert back.stored.annotation.paths == at_a.stored.annotation.paths
+
+
+def test_a_verb_sends_an_earlier_revisions_files_beside_new_ones(project):
+    live = on_server(sent(a := version("a")))
+    live = on_server(sent(version("b"), a), live)
+    forget()
+    (project / "notes").write_text("new")
+
+    def applied(**mounts):
+        task = tasks.from_stored(a.task.document | {"file_mounts": mounts})
+        return live_files.pin(Context(None), dataclasses.replace(a, task=task), "task", live)
+
+    inside = applied(notes="notes")
+    assert (page(inside), inside.files_inside, len(sent(inside).content)) == ("a", True, 2)
+    (project / "notes").write_bytes(os.urandom(300_000))
+    for outside in (applied(notes="notes"), applied(bucket="s3://models")):
+        assert (page(outside), sent(outside).files_inside) == ("a", False)
 
 
 def test_credentials_that_an_earlier_release_put_inside_are_not_carried(project):
@@ -245,6 +263,22 @@ def test_a_shallow_clone_fetches_and_is_left_as_it_was(project, tmp_path, monkey
     assert back.sources["file_mounts", "/shared"].scan().root.read_text() == "first"
     assert (back.sources["workdir",].scan().root / "app/page").read_text() == "a"
     assert files.scan_copy(tmp_path / "clone") == before
+
+
+def test_a_clone_without_old_blobs_gives_its_whole_top_folder(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(project.parent)
+    a = version("a", workdir=".")
+    git("init", "-q")
+    git("config", "uploadpack.allowFilter", "true")
+    for text in "ab":
+        version(text)
+        git("add", "-A")
+        git("commit", "-qm", text)
+    git("clone", "-q", "--filter=blob:none", f"file://{project.parent}", "clone", cwd=tmp_path)
+    monkeypatch.chdir(tmp_path / "clone")
+    (tmp_path / "clone/deploy").mkdir()
+
+    assert (found(a).sources["workdir",].scan().root / "app/page").read_text() == "a"
 
 
 def test_a_dirty_checkout_is_found_in_the_commit_that_followed():

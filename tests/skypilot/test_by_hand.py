@@ -62,6 +62,7 @@ def command(lab, transport, app):
 
     def run(line, ok=True, folder=app.parent):
         env = {**os.environ, **lab.env, "SKYSERVE_CONTROLLER": lab.address(transport)}
+        env["XDG_CACHE_HOME"] = str(app.parent / f"cache of {folder.name}")
         done = machine.command(*line.split(), check=False, env=env, cwd=folder)
         assert (done.returncode == 0) == ok, done.stdout + done.stderr
         return done.stdout + done.stderr
@@ -88,7 +89,7 @@ def test_large_files_come_from_the_controller_or_else_from_their_folder(
 
     if transport == "http":
         refusal = command(f"scale {name} 2", ok=False, folder=elsewhere)
-        assert "run this in the folder where app has exactly those files" in refusal
+        assert "cache, app, and git" in refusal and "Run this in the project's folder" in refusal
     plan = command(f"scale {name} 2", folder=app.parent if transport == "http" else elsewhere)
 
     assert "1 replica replaced (SkyPilot can't keep any" in plan and "version 2 at" in plan

@@ -1,4 +1,4 @@
-"""A real model: no replica gets traffic until it has embedded a sentence."""
+"""A real model: a new version gets no traffic until it embeds a sentence as the live one does."""
 
 import pulumi
 
@@ -8,6 +8,13 @@ embeddings = skyserve.Service(
     "embeddings",
     task_file="embeddings.yaml",
     replicas=2,
-    checks=[{"path": "/v1/embeddings", "post_data": {"input": "hello"}, "contains": "embedding"}],
+    checks=[
+        {
+            "path": "/v1/embeddings",
+            "post_data": {"input": "hello"},
+            "same_as_live": ["data.0.embedding"],
+            "min_similarity": 0.99,
+        }
+    ],
 )
 pulumi.export("endpoint", embeddings.endpoint)

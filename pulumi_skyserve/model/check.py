@@ -1,19 +1,20 @@
 """A request or a command that a new version must pass."""
 
 import dataclasses
+import json
 import shlex
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.task.views import Probe
 
 #: A check reads this much of a reply, at most.
 MAX_BODY_BYTES = 4 << 20
-#: The keys that the local controller applies by itself, when no provider waits for the version.
-PLAIN_KEYS = ("path", "post_data", "headers", "status", "contains")
 
-_REQUEST_KEYS = (*PLAIN_KEYS, "json", "same_as_live", "min_similarity", "max_slowdown")
+_COMPARING_KEYS = ("same_as_live", "min_similarity", "max_slowdown")
+_REQUEST_KEYS = ("path", "post_data", "headers", "status", "contains", "json", *_COMPARING_KEYS)
 _REQUEST_SECONDS, _COMMAND_SECONDS = 60, 600
 #: With fewer replies, we could not take a median or notice that a version's answers vary.
 _LEAST_COMPARED = 3
@@ -27,7 +28,7 @@ class Check:
     path: Annotated[str, Meta(pattern="^/")] = "/"
     """The path and query to request."""
     post_data: Any = None
-    """A JSON body, which makes the request a POST. A string is read as JSON."""
+    """A JSON body, which makes the request a POST. A string is sent exactly as written."""
     headers: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
     """The request's headers."""
     status: Annotated[int, Meta(ge=100, le=599)] = 200
@@ -64,13 +65,36 @@ class Check:
                 'this check has none. Add one, such as `"same_as_live": ["data.0.embedding"]`.'
             )
 
+    @classmethod
+    def of_probe(cls, probe: Probe) -> "Check":
+        body = None if probe.post_data is None else json.dumps(probe.post_data)
+        return cls(probe.path, body, probe.headers)
+
     @property
     def method(self) -> str:
         return "GET" if self.post_data is None else "POST"
 
     @property
+    def body(self) -> bytes | None:
+        """Pulumi passes a map's keys in any order, so they are sorted: each run asks the same."""
+        data = self.post_data
+        if not isinstance(data, str | None):
+            data = json.dumps(data, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+        return None if data is None else data.encode()
+
+    @property
+    def sent_headers(self) -> dict[str, str]:
+        if self.post_data is None or "content-type" in map(str.lower, self.headers):
+            return self.headers
+        return {"Content-Type": "application/json", **self.headers}
+
+    @property
+    def comparing_keys(self) -> list[str]:
+        return [key for key in _COMPARING_KEYS if getattr(self, key)]
+
+    @property
     def compares(self) -> bool:
-        return bool(self.same_as_live or self.max_slowdown)
+        return bool(self.comparing_keys)
 
     @property
     def compared_paths(self) -> tuple[str, ...]:

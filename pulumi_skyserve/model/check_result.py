@@ -18,3 +18,5 @@ class CheckResult:
     answers: Mapping[str, str] = dataclasses.field(default_factory=dict)
     #: With `min_similarity`, the packed vectors under each path. The digest then leaves them out.
     vectors: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    #: It tells apart checks that differ only in a header's value, which `request` hides.
+    variant: str = ""

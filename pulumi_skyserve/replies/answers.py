@@ -11,7 +11,8 @@ from typing import Any
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.check_result import CheckResult
 from pulumi_skyserve.replies import vectors
-from pulumi_skyserve.replies.reply import MISSING, Reply
+from pulumi_skyserve.replies.json_text import MISSING
+from pulumi_skyserve.replies.reply import Reply
 from pulumi_skyserve.task.document import digest
 
 _DIGEST_LENGTH = 32

@@ -6,15 +6,12 @@ import json
 import re
 from typing import Any
 
-from pulumi_skyserve.replies import streams
+from pulumi_skyserve.replies import json_text, reasoning, streams
+from pulumi_skyserve.replies.json_text import MISSING
 from pulumi_skyserve.task.document import strings
 
-#: What `Reply.at` returns for a path that doesn't exist.
-MISSING: Any = object()
-
-#: A model's reasoning comes under one of these keys, or between tags at the start of its text.
-_REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details", "thinking")
-_REASONING_TAGS = re.compile(r"\A.*?</think>|<think>.*", re.DOTALL)
+#: These spell out every token, the reasoning's too.
+_TOKEN_KEYS = ("logprobs",)
 #: The two ways in which servers space their JSON.
 _SEPARATORS = ((",", ":"), (", ", ": "))
 
@@ -31,38 +28,55 @@ class Reply:
 
     @functools.cached_property
     def text(self) -> str:
-        return self.body.decode(errors="replace")
+        """Bytes that are no text are escaped, so that two images or sounds still differ."""
+        return self.body.decode("utf-8-sig", errors="backslashreplace")
+
+    @functools.cached_property
+    def _stream_kind(self) -> str | None:
+        return streams.kind_of(self.text, self.content_type)
 
     @property
     def is_stream(self) -> bool:
-        return any(kind in self.content_type for kind in (streams.EVENTS, *streams.LINES))
+        return self._stream_kind is not None
 
     @functools.cached_property
     def events(self) -> list[streams.Event]:
-        return streams.events(self.body, self.content_type) if self.is_stream else []
+        return streams.events(self.text, self._stream_kind) if self._stream_kind else []
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether a stream lacks its end, or a part of an event."""
+        return (
+            streams.is_unfinished(self.events, self.document)
+            or streams.ends_inside_event(self.text)
+            or any(json_text.is_broken(event.data) for event in self.events if not event.chunk)
+        )
 
     @functools.cached_property
     def document(self) -> Any:
         """The body's JSON, or a stream's pieces merged into one. Otherwise `MISSING`."""
         if not self.is_stream:
-            return _parsed(self.text)
-        chunks = list(filter(None, (event.chunk for event in self.events)))
-        return streams.merge(chunks) if chunks else MISSING
+            return json_text.parse(self.text)
+        chunks = [event.chunk for event in self.events if event.chunk]
+        return streams.document(chunks) if chunks else MISSING
 
     @property
     def searchable(self) -> bytes:
-        """What `contains` looks in: the body and a stream's joined texts, less any reasoning."""
-        answer = _without_reasoning(self.document)
-        texts = [text for _, text in strings(answer)]
-        if answer == self.document:
-            return b"\n".join([self.body, *map(_encoded, texts if self.is_stream else ())])
-        layouts = [json.dumps(answer, ensure_ascii=False, separators=s) for s in _SEPARATORS]
-        return b"\n".join(map(_encoded, [*layouts, *texts]))
+        """What `contains` looks in: the body and the texts that it spells, less any reasoning."""
+        answer, layouts = self.whole, [self.body]
+        if reasoning.without(answer) != answer:
+            answer = reasoning.without(answer, reasoning.KEYS + _TOKEN_KEYS)
+            dumps = (json.dumps(answer, ensure_ascii=False, separators=s) for s in _SEPARATORS)
+            layouts = list(map(_encoded, dumps))
+        return b"\n".join([*layouts, *(_encoded(text) for _, text in strings(answer))])
 
     @property
     def whole(self) -> Any:
         """The parsed body, or else its text, so that comparisons ignore layout and chunking."""
-        return self.text if self.document is MISSING else self.document
+        if self.document is not MISSING:
+            return self.document
+        pieces = [event.data for event in self.events if not event.data.startswith(streams.DONE)]
+        return "".join(pieces) or self.text
 
     def compared_at(self, path: str) -> Any:
         """The value at one of a check's `compared_paths`."""
@@ -82,21 +96,5 @@ class Reply:
         return value
 
 
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return MISSING
-
-
 def _encoded(text: str) -> bytes:
     return text.encode(errors="replace")
-
-
-def _without_reasoning(value: Any) -> Any:
-    if isinstance(value, dict):
-        kept = [name for name in value if name not in _REASONING_KEYS or not value[name]]
-        return {name: _without_reasoning(value[name]) for name in kept}
-    if isinstance(value, list):
-        return [_without_reasoning(item) for item in value]
-    return _REASONING_TAGS.sub("", value) if isinstance(value, str) else value

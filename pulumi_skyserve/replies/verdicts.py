@@ -9,7 +9,8 @@ from typing import Any
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
 from pulumi_skyserve.replies import answers, defects
 from pulumi_skyserve.replies.answers import Answer, Difference
-from pulumi_skyserve.replies.reply import MISSING, Reply
+from pulumi_skyserve.replies.json_text import MISSING
+from pulumi_skyserve.replies.reply import Reply
 
 _QUOTED_CHARACTERS = 300
 #: A slowdown this small is ignored, since a busy machine could cause it.
@@ -27,7 +28,8 @@ class Judge:
         check = self.check
         defect = self._defect(reply) if reply.status == check.status else None
         fault = defect and f"{check} {defect}"
-        fault = fault or check.fault(reply.status, reply.searchable) or self._of_json(reply)
+        searched = reply.searchable if check.contains else b""
+        fault = fault or check.fault(reply.status, searched) or self._of_json(reply)
         return fault and f"{fault}.\nThe reply starts: {self._quoted(reply.whole)}"
 
     def of_live_reply(self, reply: Reply) -> str | None:
@@ -81,8 +83,7 @@ class Judge:
         check = self.check
         if reply.cut and (check.json or check.compares or check.max_seconds):
             return f"answered with more than the {MAX_BODY_BYTES >> 20} MiB that is read"
-        found = next(defects.of_body(check, reply), None)
-        found = found or next(defects.of_compared(check, reply), None)
+        found = defects.first(check, reply)
         if found and found.shown is not MISSING:
             return f"{found.text}: {self._quoted(found.shown)}"
         return found.text if found else None

@@ -16,7 +16,8 @@ from pulumi_skyserve.lifecycle.checks.runner import CheckFailedError, CheckRunne
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model.check import Check
-from pulumi_skyserve.replies.reply import MISSING, Reply
+from pulumi_skyserve.replies.json_text import MISSING
+from pulumi_skyserve.replies.reply import Reply
 from pulumi_skyserve.replies.verdicts import Judge
 from tests.lifecycle.canned import Canned, reply
 from tests.lifecycle.scripted import TASK
@@ -158,7 +159,7 @@ def test_a_stream_counts_to_its_end(serve):
     broken = serve(lambda h: h.send(b"good", end=b""))
 
     assert "max_seconds is 0.2" in examine(Check(max_seconds=0.2), slow)[0]
-    assert "RemoteProtocolError" in examine(Check(contains="good"), broken)[0]
+    assert "was cut short" in examine(Check(contains="good"), broken)[0]
 
 
 def test_no_part_of_a_secret_is_left_where_a_reply_is_cut_short(serve):

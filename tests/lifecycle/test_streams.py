@@ -45,13 +45,12 @@ def choices(draw, index):
         call = {"index": number, "id": f"id{number}", "type": "function", "function": function}
         found.append(chunk(index, tool_calls=[call]))
         for text in draw(TEXTS):
-            found.append(
-                chunk(index, tool_calls=[{"index": number, "function": {"arguments": text}}])
-            )
+            piece = {"index": number, "function": {"arguments": text}}
+            found.append(chunk(index, tool_calls=[piece | draw(st.sampled_from([{}, {"id": ""}]))]))
     for text in () if kind == "tool_calls" else draw(TEXTS):
         token = {"token": text, "logprob": -1.0, "bytes": [1], "top_logprobs": []}
-        found.append(chunk(index, logprobs={kind: [token]}, **{kind: text}))
-    return [*found, chunk(index, "stop")]
+        found.append(chunk(index, logprobs={kind: [token]}, sources=[text], **{kind: text}))
+    return [*found, chunk(index, "stop"), *draw(st.sampled_from([[], [chunk(index, "")]]))]
 
 
 @st.composite
@@ -62,8 +61,8 @@ def chunk_lists(draw):
     return [*roles, *(queues[index].pop(0) for index in turns)]
 
 
-def read_by_openai(body):
-    answer = httpx.Response(200, headers={"Content-Type": EVENTS}, content=body.encode())
+def read_by_openai(body, kind):
+    answer = httpx.Response(200, headers={"Content-Type": kind}, content=body.encode())
     http = httpx.Client(transport=httpx.MockTransport(lambda _: answer))
     client = openai.OpenAI(api_key="none", base_url="http://127.0.0.1:1", http_client=http)
     with client, client.chat.completions.stream(model="m", messages=[]) as stream:
@@ -71,16 +70,31 @@ def read_by_openai(body):
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(chunk_lists(), st.sampled_from([None, 1]), st.sampled_from(["\n", "\r\n"]))
-def test_it_is_merged_as_the_openai_client_merges_it(chunks, indent, end):
+@given(
+    chunk_lists(),
+    st.sampled_from([None, 1]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from([EVENTS, "application/json"]),
+)
+def test_it_is_merged_as_the_openai_client_merges_it(chunks, indent, end, kind):
     body = ": ping\n\n" + "".join(event(each, indent, end) for each in chunks) + DONE
+    body += event(chunk(content="after the end"))
 
-    ours = reply(body)
+    ours = reply(body, kind)
 
-    for theirs in read_by_openai(body):
+    completion = read_by_openai(body, kind)
+    for theirs in completion:
         for name in ("message", "finish_reason", "logprobs"):
             assert ours.at(f"choices.{theirs['index']}.{name}") == theirs.get(name)
-    assert Judge(Check()).of_reply(ours) is None
+    fault = Judge(Check()).of_reply(ours)
+    if all(has_answer(choice["message"]) for choice in completion):
+        assert fault is None
+    else:
+        assert "a completion with no text" in fault
+
+
+def has_answer(message):
+    return "tool_calls" in message or message.get("content", message.get("refusal", "")).strip()
 
 
 def test_choices_are_sorted_and_a_repeated_role_is_one():
@@ -106,7 +120,18 @@ def test_cumulative_text_is_read_once(pieces, text):
     assert reply("".join(event({"text": piece}) for piece in pieces)).at("text") == text
 
 
+def test_only_the_servers_that_repeat_their_text_are_read_so():
+    def read(key, *pieces, **more):
+        return reply("".join(event({key: piece} | more) for piece in pieces)).at(key)
+
+    assert read("response", "1", "10") == read("content", "1", "10") == "110"
+    assert read("text", "Paris", "Paris", meta_info={}) == "Paris"
+    assert read("text", ["Pa", "L"], ["Paris", "Lyon"]) == ["Paris", "Lyon"]
+    assert reply("data: Par\n\ndata: is\n\n" + DONE).whole == "Paris"
+
+
 BEGUN = event(chunk(content="Paris"))
+CUMULATIVE = "".join(event(chunk(content=text)) for text in ("Pa", "Pari", "Paris"))
 
 
 @pytest.mark.parametrize(
@@ -122,6 +147,22 @@ BEGUN = event(chunk(content="Paris"))
         (BEGUN + event(chunk(0, "stop"))[:-9], EVENTS, "before the answer"),
         ('{"response": "Paris", "done": false}\n', LINES, "before the answer"),
         (event({"content": "Paris", "stop": False}), EVENTS, "before the answer"),
+        (BEGUN + 'data: {"choices": [\n\n' + DONE, EVENTS, "before the answer"),
+        ('data: {"text": "Pa"}\n\ndata: {"text": "ris"}', EVENTS, "before the answer"),
+        ('{"text": "Pa"}\n{"text": "ri', LINES, "before the answer"),
+        (event({"token": {"text": "Pa"}, "generated_text": None}), EVENTS, "before the answer"),
+        (event({"text": "Pa", "meta_info": {"finish_reason": None}}), EVENTS, "before the answer"),
+        (event({"type": "message_start"}) + event({"type": "ping"}), EVENTS, "before the answer"),
+        (event({"type": "response.created"}), EVENTS, "before the answer"),
+        (BEGUN + event(chunk(0, "abort")) + DONE, EVENTS, 'finish_reason: "abort"'),
+        (BEGUN + "event: error\n\n" + DONE, EVENTS, "an error inside"),
+        (event(chunk(0, "stop", role="assistant")) + DONE, EVENTS, "no text"),
+        (event({"choices": [], "usage": {"n": 1}}) + DONE, EVENTS, "no choices"),
+        (CUMULATIVE + DONE, EVENTS, "repeated its whole text"),
+        (BEGUN + event({"error": "no memory"}) + DONE, "text/plain", "error.*no memory"),
+        (BEGUN, "application/json", "before the answer"),
+        ('{"response": "Paris"}\n{"error": "no memory"}\n', "", "error.*no memory"),
+        ('{"choices": [{"text": "Paris"}]}', EVENTS, "an empty stream"),
         (": ping\n\n" + DONE, EVENTS, "an empty stream"),
         ("", LINES, "an empty stream"),
     ],
@@ -134,7 +175,14 @@ def test_a_broken_stream_is_no_evidence_and_no_baseline(body, kind, words):
 
 @pytest.mark.parametrize(
     "body",
-    [BEGUN + DONE, BEGUN + event(chunk(0, "stop")), "data: Paris\n\n", event({"error": None})],
+    [
+        BEGUN + DONE,
+        BEGUN + event(chunk(0, "stop")),
+        BEGUN + event(chunk(0, "length")) + "data: [DONE]",
+        "data: Paris\n\n",
+        event({"error": None}),
+        event({"type": "message_start"}) + event({"type": "message_stop"}),
+    ],
 )
 def test_a_whole_stream_passes(body):
     assert Judge(Check()).of_reply(reply(body)) is None
@@ -157,6 +205,19 @@ def test_contains_skips_the_reasoning(message):
         assert "without the text" in Judge(Check(contains="Paris")).of_reply(found)
         for text in ("Lyon", '"content":"Lyon"', '"content": "Lyon"'):
             assert Judge(Check(contains=text)).of_reply(found) is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<think>Paris, or Lyon?</think>Lyon",
+        '{"output": [{"type": "reasoning", "content": [{"text": "Paris"}]}, {"text": "Lyon"}]}',
+        '{"reasoning": "Paris", "text": "Lyon", "logprobs": {"tokens": ["Paris", "Lyon"]}}',
+    ],
+)
+def test_contains_skips_reasoning_in_other_places(body):
+    assert "without the text" in Judge(Check(contains="Paris")).of_reply(reply(body, ""))
+    assert Judge(Check(contains="Lyon")).of_reply(reply(body, "")) is None
 
 
 SERVER = """

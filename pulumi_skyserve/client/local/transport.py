@@ -21,7 +21,6 @@ from pulumi_skyserve.client.rpc.runner import Runner
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.annotation import Annotation
-from pulumi_skyserve.model.check import PLAIN_KEYS
 from pulumi_skyserve.model.snapshot import LogTarget, Snapshot, Stored
 from pulumi_skyserve.model.submission import Mode, Submission
 from pulumi_skyserve.wire import local_pb2
@@ -134,7 +133,7 @@ class LocalController(
             note=json.dumps(submission.annotation.to_json()),
             secret_values=sorted(submission.secret_values),
             environment=processes.inheritable(os.environ),
-            checks_json=json.dumps([{k: getattr(c, k) for k in PLAIN_KEYS} for c in requests]),
+            checks_json=json.dumps([vars(check) for check in requests]),
             settle_seconds=submission.settle_seconds,
             max_unavailable=submission.max_unavailable,
         )

@@ -10,9 +10,10 @@ import aiohttp
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.model import hold
 from pulumi_skyserve.model.check import MAX_BODY_BYTES, Check
+from pulumi_skyserve.redaction.redactor import Redactor
+from pulumi_skyserve.replies.reply import Reply
 from pulumi_skyserve.traffic.listening import LOOPBACK
 
-_CHECK_SECONDS = 60
 _SETTLING_INTERVAL = 0.1
 
 
@@ -32,9 +33,15 @@ class Prober:
 
     async def probe(self, port: int, version: Version) -> ProbeFailure | None:
         probe = version.task.probe
-        request = Check(probe.path, probe.post_data, probe.headers or {})
-        failure = await self._send(port, request, probe.timeout_seconds)
-        if failure and version.hold and not failure.refused:
+        request = Check.of_probe(probe)
+        reply = await self._send(port, request, probe.timeout_seconds)
+        if isinstance(reply, ProbeFailure):
+            failure = reply
+        elif fault := request.fault(reply.status, reply.body):
+            failure = ProbeFailure(fault)
+        else:
+            return None
+        if version.hold and not failure.refused:
             return ProbeFailure(hold.FAULT)
         return failure
 
@@ -45,10 +52,9 @@ class Prober:
         probe: Callable[[Version], Awaitable[ProbeFailure | None]],
     ) -> str | None:
         """Run the version's checks, then probe for `settle_seconds`. Return any failure."""
-        timeout = max(_CHECK_SECONDS, version.task.probe.timeout_seconds)
         for check in version.checks:
-            if failure := await self._send(port, check, timeout):
-                return f"failed a check: {failure.text}"
+            if fault := await self._check(port, version, check):
+                return f"failed a check: {fault}"
         settle = version.record.settle_seconds
         deadline = time.monotonic() + settle
         while (left := deadline - time.monotonic()) > 0:
@@ -60,24 +66,47 @@ class Prober:
     async def close(self) -> None:
         await self._session.close()
 
-    async def _send(self, port: int, check: Check, timeout: float) -> ProbeFailure | None:
+    async def _check(self, port: int, version: Version, check: Check) -> str | None:
+        """Judge as the provider does where it has nothing to compare with."""
+        from pulumi_skyserve.replies.verdicts import Judge  # Few daemons ever run a check.
+
+        judge, replies = Judge(check, Redactor(version.secret_values).text), []
+        timeout = max(check.limit_seconds, version.task.probe.timeout_seconds)
+        for _ in range(check.repeat):
+            reply = await self._send(port, check, timeout)
+            if isinstance(reply, ProbeFailure):
+                return reply.text
+            if fault := await asyncio.to_thread(judge.of_reply, reply):  # It can have megabytes.
+                return _first_sentence(fault)
+            replies.append(Reply(reply.status, b"", reply.seconds))
+        return _first_sentence(fault) if (fault := judge.of_times(replies)) else None
+
+    async def _send(self, port: int, check: Check, timeout: float) -> Reply | ProbeFailure:
+        started = time.perf_counter()
         try:
             async with self._session.request(
                 check.method,
                 f"http://{LOOPBACK}:{port}{check.path}",
-                json=check.post_data,
-                headers=check.headers,
+                data=check.body,
+                headers=check.sent_headers,
                 timeout=aiohttp.ClientTimeout(total=timeout),
                 allow_redirects=check.status == 200,  # SkyServe's probe follows them.
             ) as reply:
                 body = bytearray()
-                while len(body) < MAX_BODY_BYTES and (chunk := await reply.content.readany()):
+                while len(body) <= MAX_BODY_BYTES and (chunk := await reply.content.readany()):
                     body += chunk
         except aiohttp.ClientConnectorError:
             return ProbeFailure(f"{check}: connection refused on port {port}", refused=True)
         except asyncio.TimeoutError:
             return ProbeFailure(f"{check}: no answer in {timeout:g} s")
+        except aiohttp.ClientPayloadError:
+            return ProbeFailure(f"{check}: its answer was cut short")
         except (aiohttp.ClientError, ValueError) as error:
             return ProbeFailure(f"{check}: {type(error).__name__}")  # Its text can quote a header.
-        fault = check.fault(reply.status, bytes(body))
-        return ProbeFailure(fault) if fault else None
+        seconds, kind = time.perf_counter() - started, reply.headers.get("Content-Type", "").lower()
+        return Reply(reply.status, bytes(body), seconds, kind, len(body) > MAX_BODY_BYTES)
+
+
+def _first_sentence(fault: str) -> str:
+    """A replica's status is one line, and leaves out the start of the reply."""
+    return fault.partition("\n")[0].removesuffix(".")

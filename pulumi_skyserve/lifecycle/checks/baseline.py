@@ -52,22 +52,20 @@ def choose(
         return Baseline(results.of_replies(check, live, judge.redact), live[0])
     if earlier:
         return Baseline(earlier)
-    keys = [
-        key for key in ("same_as_live", "min_similarity", "max_slowdown") if getattr(check, key)
-    ]
+    keys = ", ".join(check.comparing_keys)
     raise NoBaselineError(
         f"{check} can't be compared: the live version {reason}.\nNothing that it answered when it "
-        f"passed is recorded for this comparison. {fix} the comparison ({', '.join(keys)}) out for "
+        f"passed is recorded for this comparison. {fix} the comparison ({keys}) out for "
         "this one release."
     )
 
 
 def _recorded(judge: Judge, recorded: Sequence[CheckResult]) -> CheckResult | None:
-    """The first result that can serve. Of checks that differ only in secrets, the name decides."""
+    """The first result that can serve, and of those the one that is most like this check."""
     ours = results.of_time(judge.check, 0, judge.redact)
     usable = [
         result
         for result in recorded
         if result.request == ours.request and answers.of_result(judge.check, result) is not None
     ]
-    return min(usable, key=lambda result: result.name != ours.name, default=None)
+    return min(usable, key=lambda r: (r.variant != ours.variant, r.name != ours.name), default=None)

@@ -47,7 +47,7 @@ class Target:
     def probe(self, task: tasks.Task) -> NoReply | None:
         """Send the task's readiness probe. Return what went wrong, if anything."""
         probe = task.probe
-        request = Check(probe.path, probe.post_data, probe.headers)
+        request = Check.of_probe(probe)
 
         def timeout(waited: float) -> float:
             # SkyServe never answers a request that it is retrying when its first replica arrives.
@@ -123,13 +123,16 @@ class Target:
             )
         except (httpx.TimeoutException, TimeoutError):
             return NoReply(f"{check} got no whole answer in {timeout:.0f} s", retriable=True)
+        except httpx.RemoteProtocolError:
+            return NoReply(f"{check} got an answer that was cut short, or is not HTTP")
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             # The error's own text is left out, since it can quote a header.
             return NoReply(f"{check} failed: {type(error).__name__}")
 
     def _read(self, client: "httpx.Client", check: Check, timeout: float) -> Reply:
         url, body, started = self.url + check.path, bytearray(), time.perf_counter()
-        with client.stream(check.method, url, json=check.post_data, headers=check.headers) as reply:
+        headers = check.sent_headers
+        with client.stream(check.method, url, content=check.body, headers=headers) as reply:
             for chunk in reply.iter_bytes():
                 self.ctx.check_cancelled()
                 body += chunk

@@ -192,13 +192,14 @@ def _options(args: Options) -> ServiceOptions:
     options = ServiceOptions(
         **{name: getattr(args, name) for name in _OPTIONS if name in vars(args)}
     )
-    return dataclasses.replace(options, checks=tuple(map(_with_body, options.checks)))
+    for check in options.checks:
+        _refuse_invalid_body(check)
+    return options
 
 
-def _with_body(check: Check) -> Check:
-    if not isinstance(check.post_data, str):
-        return check
+def _refuse_invalid_body(check: Check) -> None:
     try:
-        return dataclasses.replace(check, post_data=read_json(check.post_data))
+        if isinstance(check.post_data, str):
+            read_json(check.post_data)
     except ValueError as error:
         raise SkyServeError(f"checks: post_data {error}") from None

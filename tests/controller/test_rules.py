@@ -8,6 +8,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.controller.reconcile import autoscale, decisions
 from pulumi_skyserve.controller.reconcile.decisions import Desired, LiveReplica
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.hold import Hold
 from pulumi_skyserve.traffic.counts import RequestWindow
 
 
@@ -38,6 +39,20 @@ def test_scaling_down_takes_the_unready_then_the_idle_then_the_newest():
     assert 4 not in decisions.decide(replicas, Desired(2, 0)).retire
 
 
+def test_a_launch_waits_for_replicas_that_never_served_but_not_for_those_that_drain():
+    held = decisions.decide([old(1), old(2, "STARTING", routed=False)], Desired(2, 1))
+    assert (held.retire, held.launch) == ([2], 0)
+    assert decisions.decide([old(1)], Desired(2, 1), leaving=1, superseded=1).launch == 0
+    assert decisions.decide([old(1)], Desired(2, 1), leaving=1).launch == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "released", "count"), [(3, True, 2), (3, False, 3), (0, False, 0), (None, False, 2)]
+)
+def test_the_count_outlasts_a_hold(before, released, count):
+    assert autoscale.count_after_hold(Hold(2, 60, {}, 1), before, released) == count
+
+
 @st.composite
 def fleets(draw):
     replicas = []
@@ -57,7 +72,10 @@ def test_a_step_never_costs_capacity_and_blue_green_never_mixes(replicas, count,
     left = [m for m in replicas if m.replica_id not in actions.retire]
     after = [m for m in left if m.status == "READY" and (m.routed or m.replica_id in actions.route)]
     assert len(after) >= min(len(before), count)
-    assert blocked or sum(m.matches for m in left) + actions.launch == count
+    if any(not m.matches and not m.routed for m in replicas):
+        assert not actions.launch
+    else:
+        assert blocked or sum(m.matches for m in left) + actions.launch == count
     if switch and actions.route:
         assert all(m.matches for m in after)
 

@@ -3,11 +3,21 @@
 import math
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.model.hold import Hold
 from pulumi_skyserve.traffic.counts import WINDOW_SECONDS
 
 
 def clip(task: tasks.Task, count: int) -> int:
     return max(task.scaling.min_replicas, min(task.scaling.max_replicas, count))
+
+
+def count_after_hold(hold: Hold, before: int | None, released: bool) -> int:
+    """Return the count that the version after a hold starts from. The hold's own is no guide.
+
+    `hold.target` is within the held version's limits, so any other version goes back to the count
+    from `before` the hold. A controller that has restarted since doesn't know that one.
+    """
+    return hold.target if released or before is None else before
 
 
 def desired_replicas(task: tasks.Task, requests: int, waiting: bool) -> int:

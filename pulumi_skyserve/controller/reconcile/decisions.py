@@ -46,13 +46,22 @@ class Actions:
     complete: bool = False
 
 
-def decide(replicas: Sequence[LiveReplica], desired: Desired, leaving: int = 0) -> Actions:
-    """Return the next actions. `leaving` counts the ended replicas whose processes remain."""
+def decide(
+    replicas: Sequence[LiveReplica], desired: Desired, leaving: int = 0, superseded: int = 0
+) -> Actions:
+    """Return the next actions.
+
+    `leaving` counts the ended replicas whose processes remain, and `superseded` those of them that
+    belong to an earlier version and never got traffic.
+    """
     ordered = sorted(replicas, key=_first_to_go)
     # A replica that was superseded before it ever got traffic can go at once.
     retire = [r for r in ordered if not r.routed and (desired.abandoned or not r.matches)]
     if desired.blocked:
         return Actions(retire=_ids(retire))
+
+    # Their successors wait until they have gone, or versions in quick succession would pile up.
+    must_wait = bool(retire or superseded)
 
     new = [r for r in ordered if r.matches]
     if all(r.version == desired.version for r in new):
@@ -76,7 +85,7 @@ def decide(replicas: Sequence[LiveReplica], desired: Desired, leaving: int = 0) 
         keep = 0 if desired.blue_green else missing
         retire += old[: max(0, len(old) - keep)]
     return Actions(
-        launch=max(0, launch),
+        launch=0 if must_wait else max(0, launch),
         route=() if awaiting_switch else _ids([r for r in ready if not r.routed]),
         retire=_ids(retire),
         complete=bool(ready) and not missing,

@@ -62,6 +62,7 @@ class Service:
         self._next_change = asyncio.Event()
         self._due = False
         self._hysteresis = autoscale.Hysteresis()
+        self._count_before_hold: int | None = None
         self._failures, self._failed_at = 0, 0.0
         self._rebuild_redactor()
 
@@ -102,9 +103,13 @@ class Service:
         self.changed()
 
     def apply(self, version: Version) -> None:
-        # A count falls only after the downscale delay, unless a held version had raised it.
-        kept = 0 if self.current.hold else autoscale.clip(version.task, self.record.target)
-        target = max(kept, self._desired_count(version.task))
+        if hold := self.current.hold:
+            released = not version.hold and version.replica_part == self.current.replica_part
+            kept = autoscale.count_after_hold(hold, self._count_before_hold, released)
+        else:
+            kept = self._count_before_hold = self.record.target
+        # A count falls only after the downscale delay.
+        target = max(autoscale.clip(version.task, kept), self._desired_count(version.task))
         self.save(version.record, current=version.number, note=version.record.note, target=target)
         self.versions[version.number] = version
         self._failures = 0
@@ -176,7 +181,7 @@ class Service:
             return
         with self.runtime.metrics.operation_seconds.labels("reconcile").time():
             version = self.current
-            actions = decisions.decide(self._live_replicas(), self._desired(), self._leaving())
+            actions = decisions.decide(self._live_replicas(), self._desired(), *self._leaving())
             for replica_id in actions.route:
                 self.replicas[replica_id].update(routed=True)
             for replica_id in actions.retire:
@@ -206,8 +211,10 @@ class Service:
             if replica.live
         ]
 
-    def _leaving(self) -> int:
-        return sum(not each.live and not each.gone.is_set() for each in self.replicas.values())
+    def _leaving(self) -> tuple[int, int]:
+        """Return `leaving` and `superseded`, as `decisions.decide` takes them."""
+        ended = [r.record for r in self.replicas.values() if not r.live and not r.gone.is_set()]
+        return len(ended), sum(not r.routed and r.version != self.record.current for r in ended)
 
     def _desired(self) -> decisions.Desired:
         version, hold = self.current, self.current.hold

@@ -71,8 +71,9 @@ class ServiceRef:
         else:
             seen = manual_changes.find(self.controller, self.name)
         if seen and self.stack and not self.recorded:
-            owner = seen.stored.annotation.owner
-            if owner and not self.stack.owns(owner):
+            annotation = seen.stored.annotation
+            if annotation.owner and not self.stack.owns(annotation):
+                owner = " in ".join(filter(None, [annotation.owner, annotation.backend]))
                 raise SkyServeError(
                     f"The stack {self.stack.name!r} has no {self.name!r}. The {seen.kind} of that "
                     f"name belongs to {printable(owner)}. If you mean it, use --controller."
@@ -107,6 +108,18 @@ class Scope:
     def of_stack(self) -> list[ServiceRef]:
         found = self.stack.recorded if self.stack else []
         return [self._subject(each.name, each.kind, each) for each in found]
+
+    def controllers(self, kind: tasks.Kind) -> list[address.Address]:
+        """Where the stack has services of this kind, has begun to make them, or would."""
+        assert self.stack
+        if self.controller:
+            return [address.parse(self.controller)]
+        begun = [(each.kind, each.controller) for each in self.stack.interrupted_creates]
+        used = [(ref.recorded.kind, ref.address) for ref in self.of_stack() if ref.recorded]
+        found = [where for each, where in (*used, *begun) if each == kind]
+        if self.stack.config.keys() & {"controller", "pool_controller"} or not (used or begun):
+            found.append(self._address(kind, None) or address.LOCAL)
+        return list(dict.fromkeys(found))
 
     def _subject(self, word: str, kind: tasks.Kind, recorded: stacks.Recorded | None) -> ServiceRef:
         where = self._address(kind, recorded)

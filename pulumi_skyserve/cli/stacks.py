@@ -11,6 +11,10 @@ from typing import Any
 from pulumi_skyserve import estimates
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.ownership.interrupted import InterruptedCreate
+from pulumi_skyserve.model.annotation import Annotation
+from pulumi_skyserve.resources import backend, stack_state
+from pulumi_skyserve.resources.pulumi_cli import Cli
 from pulumi_skyserve.task.document import as_map
 from pulumi_skyserve.task.errors import printable
 
@@ -50,7 +54,7 @@ class Stack:
     @functools.cached_property
     def recorded(self) -> list[Recorded]:
         """The stack's services. Secrets are decrypted only for a name, controller or workspace."""
-        found = _services(self._resources)
+        found = _services(self._deployment)
         if any(_is_encrypted(each.outputs) for each in found):
             found = _services(self._export("--show-secrets"))
         return found
@@ -82,20 +86,39 @@ class Stack:
             )
         return found[0] if found else None
 
-    def owns(self, owner: str) -> bool:
-        """Whether an annotation's owner is in this stack. An empty state names no project."""
-        if not self._resources:
-            return f"/{self.name.rpartition('/')[2]}/" in owner
-        stack, project = self._resources[0]["urn"].removeprefix("urn:pulumi:").split("::")[:2]
-        return f"/{project}/{stack}/" in f"/{owner}"
+    def names(self, owner: str) -> bool:
+        """Whether an annotation's owner names this stack, in whichever backend."""
+        return f"/{self._label}/" in f"/{owner}"
+
+    def owns(self, annotation: Annotation) -> bool:
+        """Whether a service that the state lacks may be this stack's."""
+        return self.names(annotation.owner) and annotation.backend in ("", self.backend)
 
     @functools.cached_property
-    def _resources(self) -> list[dict[str, Any]]:
+    def backend(self) -> str:
+        return backend.of(Cli(stack=self.name))
+
+    @functools.cached_property
+    def interrupted_creates(self) -> list[InterruptedCreate]:
+        deployment = self._deployment
+        if stack_state.has_secret_controller(deployment):
+            deployment = self._export("--show-secrets")
+        return stack_state.interrupted_creates(deployment)
+
+    @functools.cached_property
+    def _label(self) -> str:
+        """`PROJECT/STACK`. An empty state names no project, so Pulumi is asked."""
+        for resource in self._deployment.get("resources") or ():
+            stack, project = resource["urn"].removeprefix("urn:pulumi:").split("::")[:2]
+            return f"{project}/{stack}"
+        return (Cli(stack=self.name).full_stack_name() or self.name).split("/", 1)[-1]
+
+    @functools.cached_property
+    def _deployment(self) -> stack_state.Deployment:
         return self._export()
 
-    def _export(self, *flags: str) -> list[dict[str, Any]]:
-        deployment = as_map(self._json("stack", "export", *flags).get("deployment"))
-        return list(deployment.get("resources") or [])
+    def _export(self, *flags: str) -> stack_state.Deployment:
+        return as_map(self._json("stack", "export", *flags).get("deployment"))
 
     def _json(self, *words: str) -> dict[str, Any]:
         command = ["pulumi", *words, "--non-interactive", "--color=never", f"--stack={self.name}"]
@@ -118,10 +141,10 @@ class Stack:
         )
 
 
-def _services(resources: list[dict[str, Any]]) -> list[Recorded]:
+def _services(deployment: stack_state.Deployment) -> list[Recorded]:
     """The services and pools, except those pending deletion: replaced, or gone from the program."""
     found = []
-    for resource in resources:
+    for resource in deployment.get("resources") or ():
         outputs = _decrypted(as_map(resource.get("outputs")))
         kind = estimates.KINDS.get(resource["type"])
         if kind and not resource.get("delete") and outputs.keys() >= {"name", "controller"}:

@@ -7,10 +7,15 @@ from typing import Any
 
 import click
 
-from pulumi_skyserve.cli import common, completion, lookup, terminal
+from pulumi_skyserve import task as tasks
+from pulumi_skyserve.cli import common, completion, lookup, stacks, terminal
+from pulumi_skyserve.client import connect
+from pulumi_skyserve.client.errors import ControllerError, NeverStartedError
 from pulumi_skyserve.lifecycle import manual_changes, overview, watching
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.ownership import orphans
 from pulumi_skyserve.model import outputs, statuses
+from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing import money
 from pulumi_skyserve.task.errors import printable
@@ -66,6 +71,7 @@ def _entries(scope: lookup.Scope, name: str | None) -> Iterator[_Entry]:
         yield from [_Entry.of(ref, live)] if (live := ref.find()) else []
     else:
         yield from _of_stack(scope.of_stack())
+        yield from _orphans(scope, scope.stack)
 
 
 def _of_stack(refs: list[lookup.ServiceRef]) -> Iterator[_Entry]:
@@ -80,6 +86,29 @@ def _of_stack(refs: list[lookup.ServiceRef]) -> Iterator[_Entry]:
                 yield _Entry.of(ref, seen)
             else:
                 terminal.Lines().warn(f"{ref.name} is in the stack, but gone from {where}")
+
+
+def _orphans(scope: lookup.Scope, stack: stacks.Stack) -> Iterator[_Entry]:
+    """The stack's services that its state lacks, such as after a killed create."""
+    recorded = {(ref.address, ref.name) for ref in scope.of_stack()}
+    for kind in ("service", "pool"):
+        for where in scope.controllers(kind):
+            for seen in _listing(where, kind):
+                if (where, seen.name) in recorded or not stack.names(orphans.owner_of(seen)):
+                    continue
+                if warning := orphans.warning(seen, where, stack.backend):
+                    terminal.Lines().warn(printable(warning))
+                    yield _Entry.of(lookup.ServiceRef(seen.name, where, True, stack), seen)
+
+
+def _listing(where: Address, kind: tasks.Kind) -> list[Snapshot]:
+    try:
+        return connect.shared(where).status(kind)
+    except NeverStartedError:
+        return []
+    except ControllerError as error:
+        terminal.Lines().warn(f"{where} may have {kind}s that the stack's state lacks: {error}")
+        return []
 
 
 def _as_json(entry: _Entry) -> dict[str, Any]:

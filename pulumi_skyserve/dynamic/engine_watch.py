@@ -23,8 +23,11 @@ def start(engine: str) -> threading.Event:
 
 
 def _watch(host: str, port: int, gone: threading.Event) -> None:
-    """Poll the engine's port. Our parent is a shell script, so its pid would tell us nothing."""
-    while _listens(host, port):
+    """Poll the engine's port. Our parent is a shell script, so its pid would tell us nothing.
+
+    A SIGINT to this process ends only the SDK's main thread, and no `Cancel` can arrive after that.
+    """
+    while threading.main_thread().is_alive() and _listens(host, port):
         time.sleep(_POLL_SECONDS)
     gone.set()
     time.sleep(_GRACE_SECONDS)

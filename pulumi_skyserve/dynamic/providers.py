@@ -77,7 +77,7 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(handler.update(sdk.context(new.place.urn), old, new))
 
     def delete(self, _id: str, _props: Properties) -> None:
-        self.handler().delete(sdk.context_of(_props), self.handler().state(sdk.plain(_props)))
+        self.handler().remove(sdk.context_of(_props), self.handler().state(sdk.plain(_props)))
 
 
 # `ServiceProvider`, `PoolProvider` and so on.

@@ -11,6 +11,7 @@ from pulumi_skyserve.lifecycle import drift, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import OwnershipError
+from pulumi_skyserve.lifecycle.ownership import backends
 from pulumi_skyserve.lifecycle.plan import changes
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address, names, statuses
@@ -76,6 +77,8 @@ def find(
             f"`pulumi-skyserve release {name}`. If the owner is this very resource, "
             "declare it with its `name`, and `pulumi up` takes it over."
         )
+    if owner and (refusal := backends.refusal_to_take(ctx, live)):
+        raise OwnershipError(refusal)
     if live.status in statuses.PAST_SERVING:
         raise SkyServeError(
             f"{label} is {live.status}, so it can't be imported. "

@@ -11,7 +11,7 @@ from pulumi_skyserve.lifecycle import check_keys, drift, ignore_changes, teardow
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError, RolloutError
-from pulumi_skyserve.lifecycle.ownership import annotate, orphans, refusals
+from pulumi_skyserve.lifecycle.ownership import annotate, backends, orphans, refusals
 from pulumi_skyserve.lifecycle.ownership.lookup import find_for_create, find_stored
 from pulumi_skyserve.lifecycle.plan import changes, decision, preview
 from pulumi_skyserve.lifecycle.rollout import failed_create, loop, rollback, rollback_target, submit
@@ -76,7 +76,7 @@ def read(ctx: Context, state: State) -> State | None:
     elif found.trouble == "unfinished":
         ctx.report.warn(f"drift: version {live.version} has not rolled out")
     successor = listing.get(was.fresh_name)
-    if successor and successor.stored.annotation.owner == was.owner:
+    if successor and backends.is_owner(ctx, was.owner, successor):
         ctx.report.warn(f"drift: an unfinished replacement left {successor.name!r} running")
         return dataclasses.replace(found, trouble="stranded")
     return found

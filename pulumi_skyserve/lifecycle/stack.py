@@ -1,4 +1,4 @@
-"""What a run knows of the other resources in its stack."""
+"""What a run knows of its stack, and of the other resources in it."""
 
 import threading
 from collections.abc import Callable
@@ -12,8 +12,21 @@ class Stack(Protocol):
     def label(self) -> str:
         """The stack's name as it appears in the owner of each of its resources."""
 
+    @property
+    def backend(self) -> str:
+        """Where its state is kept, or "" if that is unknown. Finding out takes time."""
+
     def recorded(self) -> set[str] | None:
         """The names of the services and pools in its state, or None if that can't be read."""
+
+    def holds(self, word: str) -> bool:
+        """Whether a service or pool in its state has this token or hash."""
+
+    def times_interrupted(self, owner: str) -> int:
+        """How many of this resource's creates in earlier runs Pulumi never saw the end of."""
+
+    def deletes_unreachable(self) -> bool:
+        """The config `skyserve:delete_unreachable`."""
 
 
 class Siblings:

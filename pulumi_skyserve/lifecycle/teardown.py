@@ -48,6 +48,7 @@ def remove(
         if _is_ending(stuck):
             break
     if purge and _is_ending(stuck):
+        ctx.check_cancelled()
         message = controller.terminate(live.name, live.kind, purge=True)
         ctx.report.warn(
             f"Purged {live.name!r}, which was {stuck.status}. That erases records and stops "

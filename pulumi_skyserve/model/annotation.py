@@ -32,13 +32,17 @@ class Annotation:
     workspace: str = ""
     #: The packed `revision.History`.
     history: str = ""
+    #: The backend of the owner's stack, if that is known. See `ownership.backends`.
+    backend: str = ""
+    #: How many of the owner's creates had been interrupted before the one that wrote `token`.
+    interrupted: int = 0
 
     def to_json(self) -> dict[str, Any]:
         """The stored form, which has `paths` as pairs and calls `earlier_secrets` "retired"."""
         data = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         data["paths"] = list(self.paths.items())
         data["retired"] = data.pop("earlier_secrets")
-        for name in ("from_program", "workspace", "history"):
+        for name in ("from_program", "workspace", "history", "backend", "interrupted"):
             if not data[name]:
                 del data[name]
         return dict(msgspec.to_builtins(data))

@@ -30,6 +30,7 @@ def build(python_package: str) -> Json:
     resources = {NATIVE_PREFIX + name: _resource(name, named) for name in catalog.HANDLERS}
     settings = {n: {"type": "string", "description": text} for n, text in config.SETTINGS.items()}
     secrets = {**named.of(dict[str, str], ""), "description": config.SECRETS, "secret": True}
+    forgets = {"type": "boolean", "description": config.DELETE_UNREACHABLE}
     return {
         "name": "skyserve",
         "displayName": "SkyServe",
@@ -38,7 +39,7 @@ def build(python_package: str) -> Json:
         "keywords": ["pulumi", "skypilot", "skyserve", "category/infrastructure", "kind/native"],
         "license": "Apache-2.0",
         "language": {**_LANGUAGES, "python": {**python, "respectSchemaVersion": True}},
-        "config": {"variables": settings | {"secrets": secrets}},
+        "config": {"variables": settings | {"secrets": secrets, "delete_unreachable": forgets}},
         "provider": {
             "description": "Settings for a group of resources, in place of the stack's config.",
             "type": "object",

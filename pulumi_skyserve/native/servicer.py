@@ -178,7 +178,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         with _answering(context):
             handler = registry.handler(request.urn)
             old = handler.state(values.decode(request.properties))
-            handler.delete(self._context(request.urn), old, request.timeout)
+            handler.remove(self._context(request.urn), old, request.timeout)
         return empty_pb2.Empty()
 
     def _import(self, request: provider_pb2.ReadRequest) -> provider_pb2.ReadResponse:

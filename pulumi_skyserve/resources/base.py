@@ -2,13 +2,16 @@
 
 import abc
 import dataclasses
+import threading
 from typing import Generic, TypeVar
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
-from pulumi_skyserve.resources import naming, paths, secret_properties, state_format
+from pulumi_skyserve.lifecycle.ownership import interrupted
+from pulumi_skyserve.resources import naming, paths, pulumi_cli, secret_properties, state_format
 from pulumi_skyserve.resources.contract import INEXACT, Diff, ProgramInfo, Properties, Refreshed
+from pulumi_skyserve.resources.stack_state import StackState
 from pulumi_skyserve.resources.state_format import Checked, Place
 from pulumi_skyserve.task.document import Key, copied, leaves, value_at
 from pulumi_skyserve.task.errors import spell
@@ -17,6 +20,7 @@ State = TypeVar("State")
 
 #: Plans and ids show these anyway, so they stay readable even if they contain a short secret.
 _SHOWN = ("name", "controller", "workspace")
+_removing = threading.Lock()
 
 
 class Handler(abc.ABC, Generic[State]):
@@ -39,6 +43,8 @@ class Handler(abc.ABC, Generic[State]):
         if at.deploys:
             ctx.run.deploys.set()
         before = self.checked(olds) if olds else None
+        if before is None and isinstance(ctx.stack, StackState):
+            ctx.stack.first_read(at.organization)  # While this create isn't yet pending in it.
         owner = naming.owner(at.organization, at.urn, self.kind, at.config.get("owner", ""))
         place = Place(at.urn, owner, at.wrapped, at.late, options=at.options)
         if at.skipped:
@@ -111,9 +117,25 @@ class Handler(abc.ABC, Generic[State]):
     def delete(self, ctx: Context, old: State, timeout: float | None = None) -> None:
         """`timeout` is the delete's custom timeout, where the provider is told of it."""
 
+    def remove(self, ctx: Context, old: State, timeout: float | None = None) -> None:
+        """`delete`. The first in a `destroy` also removes what interrupted creates left."""
+        try:
+            _remove_interrupted(ctx)
+        finally:
+            self.delete(ctx, old, timeout)
+
     def preview(self, old: State | None, new: Checked) -> Properties:
         """The outputs that are known before a create or an update has run."""
         return {}
+
+
+def _remove_interrupted(ctx: Context) -> None:
+    stack = ctx.stack
+    if not isinstance(stack, StackState) or not pulumi_cli.running().destroys_all:
+        return
+    with _removing:  # The other deletes wait, or they would report these services as orphans.
+        if ctx.run.is_first("interrupted creates") and (creates := stack.interrupted_creates()):
+            interrupted.remove(ctx, creates, stack.recorded() or ())
 
 
 def _refuse_rounded(arguments: Properties) -> None:

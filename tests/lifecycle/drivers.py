@@ -300,10 +300,10 @@ class Cli:
         ]
 
 
-def interrupt(stack, words, number, when, orphans, delay=0):
-    """Send `pulumi` alone a signal once `when()` is true, and ready the stack for another run.
+def interrupt(stack, words, number, when, orphans, delay=0, group=False):
+    """Send `pulumi` a signal once `when()` is true, and ready the stack for another run.
 
-    The processes that it had started are added to `orphans`.
+    A terminal sends it to the whole `group`. The processes that it started are added to `orphans`.
     """
     with stack.start(*words) as process:
         wait_until(lambda: process.poll() is not None or when(), timeout=300, interval=0.1)
@@ -312,7 +312,7 @@ def interrupt(stack, words, number, when, orphans, delay=0):
         if reached:
             with contextlib.suppress(psutil.NoSuchProcess):
                 orphans += psutil.Process(process.pid).children(recursive=True)
-            process.send_signal(number)
+            (os.killpg if group else os.kill)(process.pid, number)
         text, _ = process.communicate(timeout=300)
     if process.returncode == -signal.SIGKILL:
         # Pulumi's file backend empties these before it writes them. See docs/interruptions.md.

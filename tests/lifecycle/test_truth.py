@@ -157,6 +157,19 @@ def test_a_cancelled_run_sends_no_delete():
     assert not controller.calls
 
 
+STACK = {"label": "tests/dev/", "backend": "s3://ours"}
+
+
+def owned(name, owner, backend=STACK["backend"]):
+    annotation = Annotation(owner, backend=backend)
+    return snapshot(READY, READY, name=name, annotation=annotation, mentions=owner.__contains__)
+
+
+def test_nobody_is_told_to_remove_a_service_whose_backend_is_not_recorded():
+    text = orphans.warning(owned("old", DESIRED.owner, backend=""), DESIRED.controller, "s3://ours")
+    assert "may belong to a stack of the same name" in text and " down " not in text
+
+
 @pytest.mark.parametrize(
     ("recorded", "reported"),
     [({"llm", "sibling"}, ["earlier", "removed"]), (None, ["earlier"]), ({"x"}, ["earlier"])],
@@ -170,11 +183,9 @@ def test_orphans_are_told_from_siblings_and_from_other_stacks(recorded, reported
         "removed": "tests/dev/service/removed",
         "theirs": "team/tests/dev/service/llm",
     }
-    live = [
-        snapshot(READY, READY, name=name, annotation=Annotation(owner), mentions=owner.__contains__)
-        for name, owner in owners.items()
-    ]
-    stack = type("Stack", (), {"label": "tests/dev/", "recorded": lambda _: recorded})()
+    live = [owned(name, owner) for name, owner in owners.items()]
+    live.append(owned("in-another-backend", DESIRED.owner, backend="s3://theirs"))
+    stack = type("Stack", (), {**STACK, "recorded": lambda _: recorded})()
     controller, report = Scripted(lambda _: live), Report()
     ctx = Context(report, lambda _: controller, stack=stack)
 
@@ -187,13 +198,10 @@ def test_orphans_are_told_from_siblings_and_from_other_stacks(recorded, reported
 @pytest.mark.parametrize(("last", "exports"), [("sibling", 0), ("new", 1)])
 def test_the_state_is_read_only_once_no_sibling_can_explain_a_service(last, exports):
     owners = {"llm": DESIRED.owner, "sibling": "tests/dev/service/sibling"}
-    listing = {
-        name: snapshot(READY, name=name, annotation=Annotation(owner), mentions=owner.__contains__)
-        for name, owner in owners.items()
-    }
+    listing = {name: owned(name, owner) for name, owner in owners.items()}
     reads, report = [], Report()
     recorded = {"recorded": lambda _: reads.append(1) or {"llm"}}
-    ctx = Context(report, stack=type("Stack", (), {"label": "tests/dev/", **recorded})())
+    ctx = Context(report, stack=type("Stack", (), STACK | recorded)())
     ctx.run.siblings.declared = 2
 
     orphans.report(ctx, DESIRED, listing, wait_seconds=0)

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import re
 import signal
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from tests.lifecycle.drivers import end_orphans, interrupt
 from tests.lifecycle.faults import PROGRAM
 from tests.stacks import scenarios
-from tests.support import RUN, machine, proxy, traffic, wait_until
+from tests.support import ROOT, RUN, proxy, traffic, wait_until
 from tests.support.stack import Stack
 
 UP = ["up", "--yes", "--skip-preview"]
@@ -72,14 +74,21 @@ def test_ctrl_c_and_a_hotfix_lose_nothing_with_the_plugin(stack, local, orphans,
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.wide)]
+    ("number", "group"),
+    [
+        pytest.param(signal.SIGINT, True, id="terminal"),
+        pytest.param(signal.SIGTERM, False, id="SIGTERM"),
+        pytest.param(signal.SIGINT, False, id="SIGINT", marks=pytest.mark.wide),
+    ],
 )
-def test_one_signal_ends_the_wait_and_loses_no_service(either, local, orphans, tmp_path, number):
+def test_one_signal_ends_the_wait_and_loses_no_service(
+    either, local, orphans, tmp_path, number, group
+):
     def cancel_at(version):
         launched = lambda: any(  # noqa: E731
             row.version == version for seen in local.status("service") for row in seen.replicas
         )
-        outcome = interrupt(either, UP, number, launched, orphans)
+        outcome = interrupt(either, UP, number, launched, orphans, group=group)
         assert not outcome.green
         assert "Cancelled. The controller carries on" in outcome.text
 
@@ -93,6 +102,19 @@ def test_one_signal_ends_the_wait_and_loses_no_service(either, local, orphans, t
     either.service(**GOOD | {"setup": waiting_for(tmp_path / "second"), "envs": {"LABEL": "new"}})
     cancel_at(version=2)
     assert local.find("llm", "service").stored.hold
+    assert label(either) == "good"
+
+    # This version would pass. Its check ends as soon as Pulumi has the signal.
+    checking, signalled = tmp_path / "checking", tmp_path / "signalled"
+    check = {"command": ["sh", "-c", f"touch {checking}; {waiting_for(signalled)}"]}
+    either.service(**GOOD | {"envs": {"LABEL": "passes"}, "checks": [check]})
+    with either.start(*UP) as process:
+        wait_until(checking.exists, timeout=100)
+        (os.killpg if group else os.kill)(process.pid, number)
+        next(line for line in process.stdout if "cancelling" in line)
+        signalled.touch()
+        process.communicate(timeout=100)
+    assert process.returncode and local.find("llm", "service").stored.hold
     assert label(either) == "good"
     either.destroy()
     assert not local.status("service")
@@ -124,14 +146,47 @@ def test_a_killed_engine_stops_its_provider_and_its_orphans_are_reported(stack, 
     orphaned = names() - in_state
     program(llm={"envs": {"LABEL": "good"}}, sibling={"replicas": 0})
 
-    for text in (stack.up("--refresh"), stack.up(), stack.run("destroy", *UP[1:], "-p", "1").text):
+    urns = {entry["urn"].rpartition("::")[2]: entry["urn"] for entry in stack.resources()}
+    for text in (stack.up("--refresh"), stack.up(), stack.destroy("--target", urns["sibling"])):
         diagnostics = text.partition("Diagnostics:")[2]
         assert diagnostics.count("belongs to this stack and is not in its state") == 2, text
         for name in orphaned:
             assert f"`pulumi-skyserve down {name} --controller local`" in text
-    for name in orphaned:
-        machine.command("down", name, "--controller", "local")
+
+    # A whole destroy removes them.
+    assert stack.destroy().partition("Diagnostics:")[2].count("an interrupted create left") == 2
     assert not names()
+
+
+@pytest.mark.slow
+def test_a_killed_create_is_found_by_the_command_in_the_docs(either, local, orphans, tmp_path):
+    def names():
+        return {seen.name for seen in local.status("service")}
+
+    def program(**resources):
+        lines = [f"skyserve.Service({n!r}, name={n!r}, {more})" for n, more in resources.items()]
+        either.program("\n".join(lines))
+
+    gated = f"**{PROGRAM | {'setup': waiting_for(tmp_path / 'gate')}!r}"
+    program(lost=gated, kept=gated)
+    interrupt(either, UP, signal.SIGKILL, lambda: len(names()) == 2, orphans)
+    either.destroy()  # The state has no resource of ours, so Pulumi calls no provider.
+
+    docs = (ROOT / "docs/interruptions.md").read_text()
+    (words,) = re.findall(r"^pulumi-skyserve (status --stack STACK)$", docs, re.MULTILINE)
+    found = scenarios.command(either, *words.replace("STACK", "dev").split())
+    assert {line.split()[0] for line in found.stdout.splitlines()[1:3]} == {"lost", "kept"}
+    assert "`pulumi-skyserve down lost --controller local`" in found.stderr
+
+    # Pulumi goes on listing both creates as pending, but one is taken over, and then retained.
+    (tmp_path / "gate").touch()
+    other = f"**{PROGRAM | {'replicas': 0}!r}"
+    program(kept=f"{gated}, opts=pulumi.ResourceOptions(retain_on_delete=True)", other=other)
+    either.up()
+    program(other=other)
+    either.up()
+    either.destroy()
+    assert names() == {"kept"}
 
 
 @pytest.fixture

@@ -43,6 +43,9 @@ class Engine:
         self.current = None
         self.doomed = []
         self.report = Report()
+        self.backend = "s3://tests"
+        #: The owner of each create that Pulumi never saw the end of.
+        self.pending_creates = []
 
     @property
     def outputs(self):
@@ -54,6 +57,15 @@ class Engine:
 
     def recorded(self):
         return {entry.outputs["name"] for entry in [self.current, *self.doomed] if entry}
+
+    def holds(self, word):
+        return any(word in json.dumps(e.outputs) for e in [self.current, *self.doomed] if e)
+
+    def times_interrupted(self, owner):
+        return self.pending_creates.count(owner)
+
+    def deletes_unreachable(self):
+        return self.config.get("delete_unreachable") == "true"
 
     def preview(self, resource="svc", **arguments):
         """Return the diff. The plan is in `report`."""

@@ -5,6 +5,7 @@ import dataclasses
 from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.client.interface import AnnotationRewriter, Controller
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.ownership import backends
 from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -18,6 +19,7 @@ def rewrite(ctx: Context, controller: Controller, live: Snapshot, wanted: Annota
     )
     if annotation == current:
         return
+    annotation = backends.recording(ctx, annotation, current)
     ctx.check_cancelled()
     try:
         controller.rewrite_annotation(live, annotation)

@@ -5,11 +5,11 @@ import contextlib
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller
-from pulumi_skyserve.lifecycle import teardown
+from pulumi_skyserve.lifecycle import teardown, unreachable
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import OwnershipError
-from pulumi_skyserve.lifecycle.ownership import refusals
+from pulumi_skyserve.lifecycle.ownership import backends, refusals
 from pulumi_skyserve.model import names, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -25,7 +25,7 @@ def find_stored(
             if controller.address.scheme == "local"
             else "the address"
         )
-        raise OwnershipError(
+        raise unreachable.OtherControllerError(
             f"The controller at {controller.address} is not the one that ran {name!r}, which may "
             f"still be running. Check {hint}. If that controller is gone for good, drop the "
             "resource with `pulumi state delete`."
@@ -50,7 +50,8 @@ def find_for_create(ctx: Context, controller: Controller, desired: Desired) -> S
     if ours and live.status == statuses.SHUTTING_DOWN:
         teardown.remove(ctx, controller, live, purge=False)  # Only waits: it is going already.
         return None
-    if refusal := refusals.refusal_to_take(live, desired):
+    refusal = backends.refusal_to_take(ctx, live) if ours and desired.owner else None
+    if refusal := refusal or refusals.refusal_to_take(live, desired):
         raise OwnershipError(refusal)
     if live.status in statuses.PAST_SERVING:
         raise OwnershipError(

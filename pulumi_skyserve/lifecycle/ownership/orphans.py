@@ -11,6 +11,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.listings import Listing
 from pulumi_skyserve.lifecycle.stack import Stack
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.snapshot import Snapshot
 
 #: A refresh doesn't say how many siblings there are, but they arrive within this time.
@@ -49,25 +50,39 @@ def _warn_of_unrecorded(
 ) -> None:
     prefix, where = "".join(resource.owner.partition(stack.label)[:2]), resource.controller
     unmet = ctx.run.siblings.lacks(suspects)
-    owned = {name for name in unmet if _owner(listing[name]).startswith(prefix)}
+    owned = {name for name in unmet if owner_of(listing[name]).startswith(prefix)}
     if not owned:
         return
     recorded = stack.recorded()
     if recorded is not None and not is_new and resource.name not in recorded:
         recorded = None  # We read the state of another organization's stack of the same name.
     if recorded is None:  # With no state, we can judge only this resource's own services.
-        owned = {name for name in owned if _owner(listing[name]) == resource.owner}
-    finding = "seems to be in no state" if recorded is None else "is not in its state"
+        owned = {name for name in owned if owner_of(listing[name]) == resource.owner}
     for name in sorted(ctx.run.siblings.lacks(owned - (recorded or set()))):
-        ctx.report.warn(
-            f"The {resource.kind} {name!r} belongs to this stack and {finding}, so it keeps "
-            f"running whatever Pulumi destroys. It was made for {_owner(listing[name])}, and an "
-            "`up` that declares that resource as it then was takes it over. Otherwise remove it "
-            f"with `pulumi-skyserve down {name} --controller {where}`."
+        if text := warning(listing[name], where, stack.backend, is_sure=recorded is not None):
+            ctx.report.warn(text)
+
+
+def warning(seen: Snapshot, where: Address, backend: str, is_sure: bool = True) -> str | None:
+    """What to say of a service that has this stack's name in its owner, but isn't in its state."""
+    annotation, label = seen.stored.annotation, f"The {seen.kind} {seen.name!r}"
+    if not annotation.backend or not backend:
+        return (
+            f"{label} was made for {annotation.owner}, and this stack's state lacks it. It may "
+            "belong to a stack of the same name in another backend. If there is none, it keeps "
+            "running whatever Pulumi destroys."
         )
+    if annotation.backend != backend:
+        return None
+    finding = "is not in its state" if is_sure else "seems to be in no state"
+    return (
+        f"{label} belongs to this stack and {finding}, so it keeps running. It was made for "
+        f"{annotation.owner}, and an `up` that declares that resource as it then was takes it "
+        f"over. Otherwise remove it with `pulumi-skyserve down {seen.name} --controller {where}`."
+    )
 
 
-def _owner(seen: Snapshot) -> str:
+def owner_of(seen: Snapshot) -> str:
     try:
         return seen.stored.annotation.owner
     except SkyServeError:  # Another resource's unreadable task must not fail this one.

@@ -50,7 +50,8 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     if replaces:
         ctx.run.siblings.add(asked.name)
     pass_on_workspace(ctx, state, asked)
-    listing = quick_status(ctx, state, asked.options.timeout_seconds)
+    moves = replaces and "controller" in planned.settings
+    listing = quick_status(ctx, state, asked.options.timeout_seconds, moves)
     live = listing.get(state.desired.name) if listing else None
     disturbed = listing is not None and not state.matches(live)
 
@@ -75,11 +76,14 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     return planned, describe.update(planned, basis, asked, live) if planned.action else None
 
 
-def quick_status(ctx: Context, state: State, timeout: float | None = None) -> Listing | None:
-    """List the controller's services. A preview soon gives up; an `up` waits, or fails."""
+def quick_status(
+    ctx: Context, state: State, timeout: float | None = None, moves: bool = False
+) -> Listing | None:
+    """List the controller's services. An `up` waits, or fails, unless it `moves` to another."""
     was, listings = state.desired, ctx.run.listings
+    must_know = ctx.run.deploys.is_set() and not moves
     try:
-        if ctx.run.deploys.is_set():
+        if must_know:
             with watching.with_retries(ctx, timeout):
                 listing = listings.take(ctx.connect(was.controller), was.controller, was.kind)
         else:
@@ -87,7 +91,7 @@ def quick_status(ctx: Context, state: State, timeout: float | None = None) -> Li
         if (live := listing.get(was.name)) and status.with_replicas(live).withheld:
             raise SkyServeError(live.withheld)
     except SkyServeError as error:
-        if ctx.run.deploys.is_set():
+        if must_know:
             raise SkyServeError(
                 f"{error}\nWithout that, `up` can't tell that {was.name!r} serves. "
                 "To deploy other resources meanwhile, name them with `--target`."

@@ -13,6 +13,7 @@ from pulumi_skyserve.lifecycle import check_keys, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
+from pulumi_skyserve.lifecycle.ownership import backends
 from pulumi_skyserve.lifecycle.plan import decision
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.annotation import Annotation
@@ -67,6 +68,7 @@ def submission(
 def create(ctx: Context, controller: Controller, name: str, sent: Submission) -> Snapshot:
     """Create a service, and return its first snapshot."""
     kind = sent.task.kind
+    sent = dataclasses.replace(sent, annotation=backends.recording(ctx, sent.annotation))
     sent = _validated(ctx, controller, sent)
     _once(ctx, controller, name, sent, lambda: controller.create(name, sent))
     seen = watching.Watch(ctx, controller, name, kind).once()
@@ -118,7 +120,7 @@ def update(
     earlier = earlier_secrets.joined(sent.annotation.earlier_secrets, earlier)
     workspace = current.workspace or sent.annotation.workspace
     annotation = dataclasses.replace(sent.annotation, earlier_secrets=earlier, workspace=workspace)
-    sent = dataclasses.replace(sent, annotation=annotation)
+    sent = dataclasses.replace(sent, annotation=backends.recording(ctx, annotation, current))
     # Skip validation for a rollback or a change of count, so that it can't block them.
     if not is_rollback and not (was and effects.same_replicas(was, sent.task)):
         with _nothing_sent():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from pulumi_skyserve.lifecycle import unreachable
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.lifecycle.replica.operations import ReplicaSpec, ReplicaState
@@ -92,7 +93,10 @@ class ReplicaHandler(base.Handler[_Stored]):
         return _outputs(new.place.urn, operations.update(ctx, old.state, _wanted(new, old.state)))
 
     def delete(self, ctx: Context, old: _Stored, timeout: float | None = None) -> None:
-        operations.delete(ctx, old.state)
+        was, replica_id = old.state.wanted, old.state.attachment.replica_id
+        what = f"replica {replica_id} of {was.service!r} on {was.controller}"
+        with unreachable.forgetting(ctx, what):
+            operations.delete(ctx, old.state)
 
 
 REPLICA = ReplicaHandler()

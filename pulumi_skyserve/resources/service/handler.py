@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import ignore_changes, operations
+from pulumi_skyserve.lifecycle import ignore_changes, operations, unreachable
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
@@ -138,7 +138,7 @@ class ServiceHandler(base.Handler[StoredState]):
 
     def delete(self, ctx: Context, old: StoredState, timeout: float | None = None) -> None:
         desired = _with_timeout(old.state.desired, old.checked, "delete", timeout)
-        with ctx.redacting(old.state.secret_values) as quiet:
+        with ctx.redacting(old.state.secret_values) as quiet, unreachable.service(quiet, old.state):
             if operations.delete(quiet, dataclasses.replace(old.state, desired=desired)):
                 saving = cost.of_delete(desired, old.state.live_task, _prices(old.checked))
                 if saving:

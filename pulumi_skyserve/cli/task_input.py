@@ -18,19 +18,20 @@ from pulumi_skyserve.task.errors import printable
 from pulumi_skyserve.task.text import reading
 
 _PATH = click.Path(readable=False)  # The type gives shell completion. We report errors ourselves.
+secret_option = click.option(
+    "--secret",
+    "secrets",
+    multiple=True,
+    metavar="K[=V]",
+    help="Set a secret; a bare K copies yours.",
+)
 _OPTIONS = (
     click.option(
         "--env-file",
         type=_PATH,
         help="A dotenv file. Its variables are secrets, unless the task has them under `envs`.",
     ),
-    click.option(
-        "--secret",
-        "secrets",
-        multiple=True,
-        metavar="K[=V]",
-        help="Set a secret; a bare K copies yours.",
-    ),
+    secret_option,
     click.option(
         "--env",
         "envs",
@@ -74,7 +75,7 @@ def read(
     file: str, envs: Sequence[str], secrets: Sequence[str], env_file: str | None
 ) -> UncheckedTask:
     document, warnings = tasks.read(file)
-    given = {"envs": _variables("--env", envs), "secrets": _variables("--secret", secrets)}
+    given = {"envs": variables_of("--env", envs), "secrets": variables_of("--secret", secrets)}
     if env_file is not None:
         found, file_warnings = _read_env_file(env_file)
         warnings += file_warnings
@@ -90,7 +91,7 @@ def read(
     return UncheckedTask(file, document, warnings)
 
 
-def _variables(flag: str, words: Sequence[str]) -> dict[str, str]:
+def variables_of(flag: str, words: Sequence[str]) -> dict[str, str]:
     found = {}
     for position, word in enumerate(words, 1):
         name, equals, value = word.partition("=")

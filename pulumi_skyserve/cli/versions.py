@@ -1,4 +1,4 @@
-"""`get`, and the commands that make a version and wait for it: `apply`, `scale` and `restart`."""
+"""The commands that make a version and wait: `apply`, `scale`, `restart` and `rollback`."""
 
 import dataclasses
 import uuid
@@ -9,14 +9,15 @@ import click
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.cli import lookup, task_input, terminal
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import live_files, live_task, manual_changes
+from pulumi_skyserve.lifecycle import live_files, live_task, manual_changes, manual_rollback
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import INLINE_FILES_KIB, Desired
+from pulumi_skyserve.lifecycle.revisions import history
 from pulumi_skyserve.model import capabilities, names
 from pulumi_skyserve.model.options import ServiceOptions, UpdateMode
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.task import limits
-from pulumi_skyserve.task.errors import Problem, printable, report, spell
+from pulumi_skyserve.task.errors import Problem, report
 
 _COUNT = click.IntRange(0, limits.COUNT)
 _timeout_option = click.option(
@@ -32,28 +33,6 @@ _room_option = click.option(
     metavar="N",
     help="End up to N old replicas first, to make room in a full quota.",
 )
-
-
-@click.command()
-@lookup.name_argument
-@lookup.scope_options
-def get(name: str, scope: lookup.Scope) -> None:
-    """Print the live task, with secrets hidden, as a file that `apply` takes."""
-    seen = scope.ref(name).require()
-    task, stored = manual_changes.task_of(seen), seen.stored
-    document = live_task.shown(seen)
-    notes = [f"Version {seen.version} of the {seen.kind} {seen.name}."]
-    if live_task.hides_anything(document):
-        notes.append("`apply` keeps the live value of each '[secret]'.")
-    for key in tasks.local_sources(task.document):
-        path = stored.annotation.paths.get(key) or "elsewhere"
-        note = f"{spell(key)} has the live files, which came from {path}. A path sends others."
-        notes.append(stored.redactor.prose(note))
-    if seen.replicas and seen.version not in seen.active_versions:
-        why = "is held back from traffic" if stored.hold else "takes no traffic"
-        click.echo(f"warning: this is the newest version, which {why}", err=True)
-    header = "".join(f"# {printable(note)}\n" for note in notes)
-    click.echo((header + tasks.dumps(document)).encode(), nl=False)  # In UTF-8, for any locale.
 
 
 @click.command()
@@ -107,13 +86,15 @@ def scale(
     ref = scope.ref(name)
     with terminal.waiting(timeout) as ctx:
         live = ref.require()
-        manual_changes.refuse_to_spread_a_failure(live)
-        task = live_task.scaled(manual_changes.task_of(live), count, most)
+        revisions = history.read(live, None, capabilities.of(ref.address))
+        task, paused = manual_changes.scaled(live, revisions, count, most)
         if most is None and task.scaling.max_replicas > count:
             ctx.report.info(
                 f"it goes on autoscaling, up to {task.scaling.max_replicas}; --max changes that"
             )
-        seen = _roll_out(ctx, ref, live, task, ServiceOptions(timeout_seconds=timeout))
+        seen = _roll_out(
+            ctx, ref, live, task, ServiceOptions(timeout_seconds=timeout), paused=paused
+        )
     _print_result(seen)
 
 
@@ -128,8 +109,34 @@ def restart(name: str, max_unavailable: int, timeout: float | None, scope: looku
     options = ServiceOptions(timeout_seconds=timeout, max_unavailable=max_unavailable)
     with terminal.waiting(timeout) as ctx:
         live = ref.require()
-        task = live_task.restarted(manual_changes.task_of(live), f"restart-{uuid.uuid4().hex}")
+        task = live_task.restarted(manual_changes.task_of(live), uuid.uuid4().hex)
         seen = _roll_out(ctx, ref, live, task, options)
+    _print_result(seen)
+
+
+@click.command()
+@lookup.name_argument
+@click.option("--to", metavar="VERSION", help="A revision from `history`, by version or id.")
+@task_input.secret_option
+@_room_option
+@_timeout_option
+@lookup.scope_options
+def rollback(
+    name: str,
+    to: str | None,
+    secrets: tuple[str, ...],
+    max_unavailable: int,
+    timeout: float | None,
+    scope: lookup.Scope,
+) -> None:
+    """Go back to the revision before, with today's secrets and counts."""
+    ref, given = scope.ref(name), task_input.variables_of("--secret", secrets)
+    options = ServiceOptions(timeout_seconds=timeout, max_unavailable=max_unavailable)
+    request = manual_rollback.Request(ref.address, to, given, options)
+    with terminal.waiting(timeout) as ctx:
+        live = ref.require()
+        with ctx.redacting({*live.stored.secret_values, *given.values()}) as quiet:
+            seen = manual_rollback.roll_back(quiet, live, request, ref.prices)
     _print_result(seen)
 
 
@@ -151,6 +158,7 @@ def _roll_out(
     task: tasks.Task,
     options: ServiceOptions,
     origin: str = "the live task",
+    paused: tasks.Document | None = None,
 ) -> Snapshot:
     stored = live.stored if live else Stored()
     limit = ref.config.get("inline_files_kib", str(INLINE_FILES_KIB))
@@ -167,7 +175,7 @@ def _roll_out(
             workspace=ref.workspace if live is None or ref.recorded else "",
         )
         desired = live_files.pin(quiet, desired, origin, live)
-        return manual_changes.apply(quiet, live, desired, ref.prices)
+        return manual_changes.apply(quiet, live, desired, ref.prices, paused)
 
 
 def _print_result(seen: Snapshot) -> None:

@@ -9,6 +9,7 @@ import dataclasses
 import math
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle import counts
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
@@ -38,6 +39,12 @@ class Goal:
     had: int | None = None
     #: While the version is held back from traffic, how many of its replicas are launched.
     held: int = 0
+    #: How many later versions, which `scale` made, the rollout has followed to reach `version`.
+    followed: int = 0
+
+    @property
+    def sent_version(self) -> int:
+        return self.version - self.followed
 
     @classmethod
     def resuming(cls, live: Snapshot, task: tasks.Task) -> "Goal":
@@ -112,8 +119,19 @@ def unhealthy(seen: Snapshot) -> frozenset[int]:
     )
 
 
-def wanted_count(seen: Snapshot, task: tasks.Task) -> int:
-    scaling, target = task.scaling, seen.hold.target if seen.hold else seen.target
+def following_scale(seen: Snapshot, goal: Goal) -> Goal:
+    """Take a count that was set by hand during the rollout as its goal, so both take effect."""
+    if seen.version <= goal.version or goal.held or seen.stored.annotation.from_program:
+        return goal
+    task, size = seen.stored.task, counts.size_of(goal.task.document)
+    if not task or tasks.changed_keys(counts.with_size(task.document, size), goal.task.document):
+        return goal
+    followed = seen.version - goal.sent_version
+    return dataclasses.replace(goal, version=seen.version, task=task, followed=followed)
+
+
+def wanted_count(seen: Snapshot | None, task: tasks.Task) -> int:
+    scaling, target = task.scaling, seen and (seen.hold.target if seen.hold else seen.target)
     target = max(scaling.min_replicas, min(scaling.max_replicas, target or 0))
     return target + scaling.num_overprovision
 

@@ -14,6 +14,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.errors import CancelledError
 from pulumi_skyserve.lifecycle.listings import Listings
 from pulumi_skyserve.lifecycle.stack import Siblings, Stack
+from pulumi_skyserve.lifecycle.state import Predecessor
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.redaction.redactor import Redactor
 
@@ -45,6 +46,8 @@ class Run:
     #: The workspace of each service that is being replaced, by its owner and its controller.
     #: The create is told nothing of the old service, and must not take this machine's default.
     workspaces: dict[tuple[str, Address], str] = dataclasses.field(default_factory=dict)
+    #: The service that each resource replaces, by its owner, from the plan until the create.
+    predecessors: dict[str, Predecessor] = dataclasses.field(default_factory=dict)
     listings: Listings = dataclasses.field(default_factory=Listings)
     siblings: Siblings = dataclasses.field(default_factory=Siblings)
     _firsts: dict[Hashable, object] = dataclasses.field(default_factory=dict)

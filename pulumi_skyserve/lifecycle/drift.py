@@ -8,15 +8,26 @@ from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, outputs, statuses
+from pulumi_skyserve.model.revision import History
 from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def is_left_by_a_run(state: State, live: Snapshot) -> bool:
-    """Whether the newest version came from this resource's program, in any run."""
-    annotation = live.stored.annotation
-    return annotation.from_program and (
+    """Whether the newest version came from this resource's program, in any run.
+
+    A new count doesn't make a manual change of a task that has yet to pass.
+    """
+    annotation, unchecked = live.stored.annotation, _unchecked(live)
+    is_unproven = unchecked is not None and not (state.revision and state.revision.id == unchecked)
+    return (annotation.from_program or is_unproven) and (
         annotation.token == state.token or annotation.owner == state.desired.owner
     )
+
+
+def _unchecked(live: Snapshot) -> str | None:
+    """The id of the newest revision, if it was sent before it had passed."""
+    newest = History.unpack(live.stored.annotation.history).newest
+    return newest.id if newest and not newest.checked else None
 
 
 def refreshed(state: State, live: Snapshot) -> State:
@@ -50,8 +61,9 @@ def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:
     drifted = _drifted(state, stored)
     outcome = conditions.rollout_status(live, conditions.Goal.resuming(live, stored))
     done = isinstance(outcome, conditions.Done)
-    # A refresh runs no checks, so it can count a task as passed only if there are none.
-    unchecked = not state.desired.options.checks
+    # A refresh runs no checks and wakes no replica, so it can pass only a task that needs neither.
+    has_history = bool(live.stored.annotation.history)
+    needs_no_run = not (_unchecked(live) if has_history else state.desired.options.checks)
     interrupted = not state.settled and state.trouble == "unfinished"
     left = drifted is not None and is_left_by_a_run(state, live)
 
@@ -65,11 +77,15 @@ def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:
         unfinished = any(row.live and row.version < live.version for row in live.replicas)
     found = dataclasses.replace(state, drifted=drifted, trouble="unfinished" if unfinished else "")
 
-    if left and state.drifted and not state.trouble and unchecked:  # It replaced a hotfix.
+    if left and state.drifted and not state.trouble:  # It replaced a hotfix, whose secrets serve.
         return dataclasses.replace(found, good=state.drifted, good_hidden=state.desired.hidden)
-    if done and not drifted and not unfinished and (state.settled or unchecked):
-        return dataclasses.replace(found, settled=True, good=None, good_hidden=())
-    return found
+    if drifted or unfinished:
+        return found
+    if state.settled:
+        return dataclasses.replace(found, good=None, good_hidden=()) if done else found
+    if done and needs_no_run:
+        return dataclasses.replace(found, settled=True, good=None, good_hidden=(), revision=None)
+    return dataclasses.replace(found, trouble="unchecked")
 
 
 def _half_updated(state: State, live: Snapshot) -> State:

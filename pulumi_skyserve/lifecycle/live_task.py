@@ -9,22 +9,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.revisions import content
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.redaction import earlier_secrets
 from pulumi_skyserve.redaction.redactor import MASK
 from pulumi_skyserve.task import variables
-from pulumi_skyserve.task.document import as_map, canonical, replaced, strings, whole
+from pulumi_skyserve.task.document import as_map, canonical, replaced, strings
 from pulumi_skyserve.task.errors import Problem, spell
-from pulumi_skyserve.task.normal import sections
 
 #: YAML reads the mask as this, if it has no quotes.
 _UNQUOTED_MASK = [MASK.strip("[]")]
 _PROBE = ("service", "readiness_probe")
 _FILLED_IN = ("service", "file_mounts", "workdir", "volumes")
 _SHORTEST = 4
-_ON_DEMAND = "base_ondemand_fallback_replicas"
 
 
 def shown(live: Snapshot) -> tasks.Document:
@@ -71,34 +69,11 @@ def restored(document: tasks.Document, live: Snapshot | None) -> tuple[tasks.Doc
     return result, warnings
 
 
-def scaled(task: tasks.Task, count: int, most: int | None = None) -> tasks.Task:
-    """The task with this count. One that autoscales goes on doing so, from `count` upwards."""
-    scaling = task.scaling
-    if scaling.min_replicas == scaling.max_replicas:
-        if most not in (None, count):
-            raise SkyServeError(
-                f"This {task.kind} has a fixed size, so --max has no meaning. Leave it out, or "
-                "`apply` a task that autoscales."
-            )
-        most = count
-    elif most is None:
-        most = max(count, scaling.max_replicas)
-    elif most < count:
-        raise SkyServeError(f"--max must be at least the count, which is {count}.")
-    section = task.document[task.kind]
-    if task.kind == "pool":
-        section = sections.normalise_pool({**section, "min_workers": count, "max_workers": most})
-    else:
-        policy = {**section.get("replica_policy", {}), "min_replicas": count, "max_replicas": most}
-        if policy.get(_ON_DEMAND):
-            policy[_ON_DEMAND] = min(policy[_ON_DEMAND], max(1, most))
-        section = sections.normalise_service({**section, "replica_policy": policy}, task.port)
-    return tasks.Task({**task.document, task.kind: whole(section)})
-
-
 def restarted(task: tasks.Task, nonce: str) -> tasks.Task:
     """The task with new `triggers`, which replace every replica and change nothing in one."""
-    return dataclasses.replace(task, document=effects.with_triggers(task.document, nonce))
+    ours = (tasks.value_at(task.document, effects.TRIGGERS) or "").partition(content.RESTART)[0]
+    document = effects.with_triggers(task.document, f"{ours}{content.RESTART}{nonce}")
+    return dataclasses.replace(task, document=document)
 
 
 def _whole(live: Snapshot) -> tasks.Document:

@@ -6,46 +6,85 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import conditions, drift
+from pulumi_skyserve.lifecycle import conditions, counts, drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
-from pulumi_skyserve.lifecycle.plan import cost, decision, describe, preview
-from pulumi_skyserve.lifecycle.rollout import loop
-from pulumi_skyserve.lifecycle.rollout.steps import send
+from pulumi_skyserve.lifecycle.plan import cost, decision, describe, preview, sizes
+from pulumi_skyserve.lifecycle.revisions import content, history
+from pulumi_skyserve.lifecycle.revisions.history import Revisions
+from pulumi_skyserve.lifecycle.rollout import loop, prepare
+from pulumi_skyserve.lifecycle.rollout.steps import record, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, outputs
-from pulumi_skyserve.model.annotation import Annotation
+from pulumi_skyserve.model.revision import History
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
+from pulumi_skyserve.task.document import without
 
 
 def apply(
-    ctx: Context, live: Snapshot | None, desired: Desired, prices: Prices | None = None
+    ctx: Context,
+    live: Snapshot | None,
+    desired: Desired,
+    prices: Prices | None = None,
+    paused_policy: tasks.Document | None = None,
 ) -> Snapshot:
     """Roll out a task, which may be an edit of the `live` one. A failure is not rolled back.
 
-    With `prices`, the plan is printed first.
+    With `prices`, the plan is printed first. `paused_policy` is as in `Revision`.
     """
     controller = ctx.connect(desired.controller)
-    start: send.First = send.Create()
     if live is None:
         lookup.refuse_lookalikes(controller, desired.name, desired.kind)
-    else:
-        desired, start = _as_update(live, desired)
+        return run(prepare.create(ctx, controller, desired, "", Revisions()), prices)
+    revisions = history.read(live, None, controller.capabilities)
+    rollout = prepare.update(ctx, controller, live, _as_update(live, desired, revisions), revisions)
+    if paused_policy and rollout.history.newest:
+        newest = dataclasses.replace(rollout.history.newest, paused_policy=paused_policy)
+        rollout = dataclasses.replace(rollout, history=History(newest, rollout.history.earlier))
+    return run(rollout, prices)
+
+
+def run(rollout: Rollout, prices: Prices | None) -> Snapshot:
+    """Print the plan if there are prices, and carry it out."""
+    live, desired = rollout.live, rollout.desired
     if prices:
-        _announce(ctx, live, desired, prices)
-        _refuse_if_changed(live, lookup.find_if_started(controller, desired.name, desired.kind))
-    annotation = live.stored.annotation if live else Annotation()
-    rollout = Rollout(ctx, controller, desired, annotation.owner, annotation.token, live)
-    try:
-        return loop.roll_out(rollout, start).result()
-    except RolloutError as error:
+        _announce(rollout, prices)
+        now = lookup.find_if_started(rollout.controller, desired.name, desired.kind)
+        _refuse_if_changed(live, now)
+    first: send.First = send.Create()
+    if live and send.can_resume(live, desired.task):
+        first = send.Resume()
+    elif live:
+        first = send.Update(decision.mode(live.stored.task or desired.task, desired), live.stored)
+    progress = loop.roll_out(rollout, first)
+    if isinstance(progress.error, RolloutError):
+        fix = "Apply a task that works"
+        if rollout.revisions.stable:
+            fix = f"Go back with `pulumi-skyserve rollback {desired.name}`, apply a task that works"
         raise RolloutError(
-            f"{error}\nApply a task that works, or run `pulumi-skyserve down {desired.name}`."
-        ) from None
+            f"{progress.error}\n{fix}, or run `pulumi-skyserve down {desired.name}`."
+        )
+    seen = progress.result()
+    if desired.options.wait:
+        record.passed(rollout, progress)
+    return seen
+
+
+def scaled(
+    live: Snapshot, revisions: Revisions, count: int, most: int | None
+) -> tuple[tasks.Task, tasks.Document | None]:
+    """Return the live task with a new count, and the autoscaling that this pauses, if any."""
+    task, stable = task_of(live), revisions.stable
+    _refuse_to_scale(live)
+    if stable and stable.paused_policy and not revisions.pending:
+        task = tasks.Task(counts.with_size(task.document, stable.paused_policy))
+    result = counts.scaled(task, count, most)
+    pauses = sizes.is_fixed(result) and not sizes.is_fixed(task)
+    return result, counts.size_of(task.document) if pauses else None
 
 
 def task_of(live: Snapshot) -> tasks.Task:
@@ -57,14 +96,20 @@ def task_of(live: Snapshot) -> tasks.Task:
     return live.stored.task
 
 
-def refuse_to_spread_a_failure(live: Snapshot) -> None:
-    """Refuse to scale a failed version: a new count would add none of the working replicas."""
+def _refuse_to_scale(live: Snapshot) -> None:
+    """A new count launches the newest version, so that must be the one that serves."""
     outcome = conditions.rollout_status(live, conditions.Goal.resuming(live, task_of(live)))
     older = [row for row in live.replicas if row.ready and row.version < live.version]
+    back = f"`pulumi-skyserve rollback {live.name}`"
     if isinstance(outcome, conditions.Failed) and older:
         raise SkyServeError(
             f"Version {live.version} of {live.name!r} has failed, and a new count would launch it "
-            "again. Go back to a task that works first, with `pulumi up --refresh` or `apply`."
+            f"again. Go back to a task that works first, with {back}."
+        )
+    if older and live.stored.annotation.from_program and not live.stored.hold:
+        raise SkyServeError(
+            f"Version {live.version} of {live.name!r} is still rolling out. Scale once it has, or "
+            f"drop it first with {back}."
         )
 
 
@@ -96,7 +141,8 @@ def _refuse_if_changed(planned: Snapshot | None, now: Snapshot | None) -> None:
         raise SkyServeError("Someone changed it after this plan was made. Run the command again.")
 
 
-def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices) -> None:
+def _announce(rollout: Rollout, prices: Prices) -> None:
+    ctx, live, new = rollout.ctx, rollout.live, rollout.desired
     if live is None or live.stored.task is None:
         described = preview.creation(new)
     else:
@@ -105,6 +151,8 @@ def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices)
         )
         observed = outputs.of(live, new.controller)
         old = State(was, None, live.hash, "", observed, files_inside=live.stored.files_inside)
+        if rollout.revisions.pending and rollout.stable:
+            old = dataclasses.replace(old, trouble="unfinished", good=rollout.stable)
         plan = decision.decide(old, new)
         if not plan.action:
             ctx.report.info("the controller has this task already")
@@ -122,7 +170,7 @@ def _announce(ctx: Context, live: Snapshot | None, new: Desired, prices: Prices)
             quiet.report.warn(warning)
 
 
-def _as_update(live: Snapshot, desired: Desired) -> tuple[Desired, send.First]:
+def _as_update(live: Snapshot, desired: Desired, revisions: Revisions) -> Desired:
     annotation, stored = live.stored.annotation, live.stored.task or desired.task
     if fixed := drift.fixed_changes(stored, desired.task):
         raise SkyServeError(
@@ -130,18 +178,26 @@ def _as_update(live: Snapshot, desired: Desired) -> tuple[Desired, send.First]:
             "remove the service and apply again."
         )
     task = drift.with_triggers_of(desired.task, stored)
-    desired = dataclasses.replace(desired, task=task, hidden=annotation.hidden)
-    if live.stored.hold and _runs_the_same(stored, task):
+    is_own_hold = revisions.pending and revisions.pending.sent_at and revisions.pending.by_hand
+    if live.stored.hold and not is_own_hold and _releases(live, task, revisions):
         raise SkyServeError(
             f"Version {live.version} of {live.name!r} is held back until it has passed its checks, "
             "and this would give it traffic untried. Let the `pulumi up` end or, if it was killed, "
-            "run another. To drop that version now, `apply` the earlier task."
+            f"run another. To drop that version now, run `pulumi-skyserve rollback {live.name}`."
         )
-    if send.can_resume(live, task):
-        return desired, send.Resume()
-    return desired, send.Update(decision.mode(stored, desired))
+    return dataclasses.replace(desired, task=task, hidden=annotation.hidden)
 
 
-def _runs_the_same(one: tasks.Task, other: tasks.Task) -> bool:
-    first, second = (effects.without_triggers(task.document) for task in (one, other))
-    return effects.replica_part(first) == effects.replica_part(second)
+def _releases(live: Snapshot, task: tasks.Task, revisions: Revisions) -> bool:
+    """Whether the task runs what the held one does, though perhaps with another secret."""
+    hidden, held, stable = live.stored.annotation.hidden, task_of(live), revisions.stable
+    ours, theirs = (content.revision_of(each, hidden).task for each in (task, held))
+    is_new_code = not (stable and stable.task and _runs(stable.task) == _runs(theirs or {}))
+    if is_new_code:
+        return _runs(ours or {}) == _runs(theirs or {})
+    return _runs(task.document, with_secrets=True) == _runs(held.document, with_secrets=True)
+
+
+def _runs(document: tasks.Document, with_secrets: bool = False) -> tasks.Document:
+    part = effects.replica_part(effects.without_triggers(document))
+    return part if with_secrets else without(part, "secrets")

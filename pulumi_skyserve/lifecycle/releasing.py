@@ -1,6 +1,7 @@
 """Taking the owner off a service, so that another stack can adopt or import it."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 
 from pulumi_skyserve import files
@@ -10,9 +11,9 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired, Source
 from pulumi_skyserve.lifecycle.ownership import annotate
-from pulumi_skyserve.lifecycle.rollout import loop
+from pulumi_skyserve.lifecycle.revisions import history
+from pulumi_skyserve.lifecycle.rollout import loop, prepare
 from pulumi_skyserve.lifecycle.rollout.steps import send
-from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -33,7 +34,9 @@ def release(ctx: Context, controller: Controller, live: Snapshot) -> None:
         live.name, controller.address, task, sources=sources, hidden=annotation.hidden
     )
     with ctx.redacting(desired.secret_values) as quiet:
-        rollout = Rollout(quiet, controller, desired, "", "", live)
+        revisions = history.read(live, None, controller.capabilities)
+        rollout = prepare.update(quiet, controller, live, desired, revisions)
+        rollout = dataclasses.replace(rollout, owner="", token="")
         loop.roll_out(rollout, send.Update("rolling", live.stored)).result()
 
 

@@ -7,14 +7,17 @@ from typing import Any, Literal
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.revision import Revision
 from pulumi_skyserve.model.snapshot import Snapshot
 
 #: "unfinished": the newest version failed, or its rollout was interrupted. The next `up` retries.
 #: "broken": the service is going down, or its controller has failed. The next `up` replaces it.
 #: "unmarked": a killed `up --replace` left its token on the service. The next `up` restores ours.
 #: "stranded": a killed `up --replace` left a service under `fresh_name`. The next `up` moves to it.
+#: "unchecked": a version that `wait=False` sent has yet to pass. The next `up` sees to that.
 #: "gone": a plain `up` found no service, and creates it again. This one is never stored.
-Trouble = Literal["", "unfinished", "broken", "unmarked", "stranded", "gone"]
+Trouble = Literal["", "unfinished", "unchecked", "broken", "unmarked", "stranded", "gone"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +42,8 @@ class State:
     #: The last task that was seen to pass, if that is not the desired one, and its hidden keys.
     good: tasks.Task | None = None
     good_hidden: tuple[tasks.Key, ...] = ()
+    #: What is known of the last task that passed. An API server learns it with the next version.
+    revision: Revision | None = None
     #: The live task carries its local files inside it.
     files_inside: bool = False
     #: A random id that tells an import, which writes no token, from an earlier resource.
@@ -59,11 +64,6 @@ class State:
     def last_good_task(self) -> tasks.Task | None:
         """The last task that is known to have passed."""
         return self.good or (self.desired.task if self.settled else None)
-
-    @property
-    def expected_rollback_task(self) -> tasks.Task | None:
-        """The task that a plan expects a rollback to restore."""
-        return self.last_good_task if self.trouble else self.live_task
 
     @property
     def healthy_version(self) -> int | None:
@@ -90,3 +90,17 @@ class State:
         live = tasks.secret_values(self.live_task.document, self.desired.hidden)
         good = tasks.secret_values(self.good.document, self.good_hidden) if self.good else set()
         return self.desired.secret_values | live | good
+
+
+@dataclasses.dataclass(frozen=True)
+class Predecessor:
+    """The service of a resource that this run replaces."""
+
+    name: str
+    controller: Address
+    hash: str
+    successor: Desired
+    #: The last revision that its state saw pass.
+    known: Revision | None = None
+    #: Its revisions, once it has been deleted.
+    revisions: tuple[Revision, ...] | None = None

@@ -71,6 +71,12 @@ def without_triggers(document: Document) -> Document:
     return {**rest, TRIGGERS[0]: metadata} if metadata else rest
 
 
+def same_probe(one: Task, other: Task) -> bool:
+    """Whether the two tasks' readiness probes send the same request."""
+    first, second = ((t.probe.path, t.probe.post_data, t.probe.headers) for t in (one, other))
+    return first == second
+
+
 def same_replicas(one: Task, other: Task) -> bool:
     """Whether a replica of one task can be kept for the other."""
     return replica_part(one.document) == replica_part(other.document)

@@ -29,6 +29,8 @@ class Revision:
     last_version: int = 0
     #: The task, with a placeholder for each secret. It is None if it was too large to keep.
     task: tasks.Document | None = dataclasses.field(default=None, repr=False)
+    #: The digests of its files, which remain if the task is dropped.
+    content: tuple[str, ...] = ()
     #: A fingerprint of the value that the last version had at each secret key.
     secrets: tuple[tuple[tasks.Key, str], ...] = ()
     #: As in `Annotation`.
@@ -43,12 +45,16 @@ class Revision:
     by_hand: bool = False
     #: False if it took traffic before it had passed, and the result is not recorded here.
     checked: bool = True
+    #: A run saw it pass, and could record that. If not, its replicas have to show it.
+    seen: bool = False
     results: tuple[CheckResult, ...] = ()
+    #: Its last version came from `rollback`.
+    from_rollback: bool = False
     #: Someone has run `rollback` to get away from it.
     rolled_back: bool = False
     #: The ids of the revisions that `rollback` left to get here. `up` refuses them.
     instead_of: tuple[str, ...] = ()
-    #: The autoscaling policy that `scale` has fixed at one count, for the next `scale`.
+    #: The autoscaling settings that `scale` has fixed at one count, for the next `scale`.
     paused_policy: tasks.Document | None = None
     #: It served in a service that this one replaced, so its number is that service's.
     inherited: bool = False
@@ -65,8 +71,7 @@ class History:
     @property
     def content(self) -> list[str]:
         """The digests of the earlier revisions' files, which a controller keeps if it can."""
-        named = (tasks.replica_sources(each.task or {}).values() for each in self.earlier)
-        return [source.removeprefix(tasks.CONTENT) for sources in named for source in sources]
+        return [digest for each in self.earlier for digest in _without_task(each).content]
 
     def pack(self) -> str:
         """The stored form: compressed JSON in base64, within `PACKED_BYTES`."""
@@ -92,11 +97,17 @@ class History:
         newest = self.newest and _without_answers(self.newest)
         yield History(self.newest, last)
         yield History(newest, last)
-        yield History(newest, tuple(dataclasses.replace(each, task=None) for each in last))
+        yield History(newest, tuple(map(_without_task, last)))
 
 
 def _packed(history: History) -> str:
     return base64.b64encode(zlib.compress(msgspec.json.encode(history))).decode()
+
+
+def _without_task(revision: Revision) -> Revision:
+    named = tasks.replica_sources(revision.task or {}).values()
+    digests = tuple(source.removeprefix(tasks.CONTENT) for source in named)
+    return dataclasses.replace(revision, task=None, content=digests or revision.content)
 
 
 def _without_answers(revision: Revision) -> Revision:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import live_task
+from pulumi_skyserve.lifecycle import counts, live_task
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
@@ -148,7 +148,7 @@ def sized(kind, least, spread, spot):
 def test_a_count_changes_nothing_else_and_gives_a_valid_task(task, count):
     was = task.scaling
 
-    scaled = live_task.scaled(task, count)
+    scaled = counts.scaled(task, count)
 
     most = count if was.min_replicas == was.max_replicas else max(count, was.max_replicas)
     assert (scaled.scaling.min_replicas, scaled.scaling.max_replicas) == (count, most)
@@ -156,12 +156,12 @@ def test_a_count_changes_nothing_else_and_gives_a_valid_task(task, count):
     assert most == count or scaled.scaling.target_qps_per_replica == was.target_qps_per_replica
     assert effects.replica_part(scaled.document) == effects.replica_part(task.document)
     assert tasks.parse(scaled.document) == scaled
-    assert live_task.scaled(task, was.min_replicas) == task
+    assert counts.scaled(task, was.min_replicas) == task
 
 
 def test_a_most_is_for_a_task_that_autoscales():
-    assert live_task.scaled(sized("service", 1, 9, False), 2, 3).scaling.max_replicas == 3
+    assert counts.scaled(sized("service", 1, 9, False), 2, 3).scaling.max_replicas == 3
     with pytest.raises(SkyServeError, match="at least the count"):
-        live_task.scaled(sized("service", 1, 9, False), 4, 3)
+        counts.scaled(sized("service", 1, 9, False), 4, 3)
     with pytest.raises(SkyServeError, match="has a fixed size"):
-        live_task.scaled(sized("pool", 1, 0, False), 2, 3)
+        counts.scaled(sized("pool", 1, 0, False), 2, 3)

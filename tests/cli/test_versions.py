@@ -9,7 +9,7 @@ import trustme
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import live_task, manual_changes
+from pulumi_skyserve.lifecycle import counts, manual_changes
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.model import hold
@@ -123,7 +123,7 @@ def test_a_change_that_arrives_after_the_plan_is_not_undone(engine, local):
     engine.up(**QUICK, name="web")
     stale = local.find("web", "service")
     engine.up(**QUICK, name="web", envs={"LABEL": "newer"})
-    scaled = Desired("web", local.address, live_task.scaled(stale.stored.task, 2))
+    scaled = Desired("web", local.address, counts.scaled(stale.stored.task, 2))
 
     with pytest.raises(SkyServeError, match="Someone changed it after this plan was made"):
         manual_changes.apply(Context(Report()), stale, scaled, Prices("off"))

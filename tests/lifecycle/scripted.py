@@ -3,6 +3,8 @@
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.revisions.history import Revisions
+from pulumi_skyserve.lifecycle.rollout import prepare
 from pulumi_skyserve.model import address, hold
 from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
@@ -29,6 +31,13 @@ def snapshot(*rows, name="llm", status="READY", version=2, task=TASK, annotation
         load_stored=lambda: stored,
         **defaults | fields,
     )
+
+
+def rollout(controller, desired, live=None):
+    """A rollout on a service that has no revisions."""
+    if live is None:
+        return prepare.create(controller.ctx, controller, desired, "", Revisions())
+    return prepare.update(controller.ctx, controller, live, desired, Revisions())
 
 
 class Scripted(Controller):

@@ -14,13 +14,13 @@ from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.lifecycle.rollout import loop
 from pulumi_skyserve.lifecycle.rollout.steps import hold as hold_steps
-from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.rollout.steps.send import Update
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.metrics import status
 from pulumi_skyserve.model import effects, hold
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import ServiceOptions
+from tests.lifecycle import scripted
 from tests.lifecycle.faults import PROGRAM
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 from tests.support import traffic
@@ -134,7 +134,7 @@ def test_the_users_own_probe_and_delay_judge_a_held_replica(probes, kind, words)
 def updating(world, **options):
     controller = Scripted(world)
     before = snapshot((*OLD, "http://127.0.0.1:1"), version=1, task=task())
-    return controller, Rollout(controller.ctx, controller, desired(**options), "", "", before)
+    return controller, scripted.rollout(controller, desired(**options), before)
 
 
 def test_replicas_out_of_reach_change_nothing_if_checks_must_come_first():
@@ -207,7 +207,7 @@ def test_a_long_check_does_not_use_up_the_initial_delay(engine):
     assert traffic.get(endpoint) | {"pid": 0} == {"label": "second", "pid": 0, "replica": 2}
 
 
-def test_a_task_that_an_older_replica_serves_unbeknown_is_not_stuck_in_a_hold(engine, local):
+def test_a_task_that_an_older_replica_serves_is_not_held(engine, local):
     probe = PROGRAM["readiness_probe"] | {"initial_delay_seconds": 3}
     program = PROGRAM | {"name": "taken", "readiness_probe": probe}
     before = traffic.get(engine.up(**program)["endpoint"])
@@ -218,7 +218,7 @@ def test_a_task_that_an_older_replica_serves_unbeknown_is_not_stuck_in_a_hold(en
 
     assert traffic.get(engine.up(**program)["endpoint"]) == before
 
-    assert "an older replica, which runs it, serves already" in engine.report
+    assert local.find("taken", "service").version == 3  # It was never held.
 
 
 def test_a_changed_check_is_run_against_the_live_service(engine):

@@ -10,8 +10,8 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.rollout import loop, planner
 from pulumi_skyserve.lifecycle.rollout.steps import max_unavailable, send
-from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.model.options import ServiceOptions
+from tests.lifecycle import scripted
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 
 THREE = tasks.parse({"service": {"replicas": 3}, "resources": {"ports": 8080}, "run": "serve"})
@@ -44,7 +44,7 @@ def test_a_service_that_grows_keeps_its_floor_from_the_count_that_it_had():
 def test_a_wait_for_capacity_names_max_unavailable_and_ends_nothing():
     controller = Scripted(lambda _: [snapshot(OLD, OLD, WAITING, WAITING)])
     desired = Desired("llm", SKYLET, TASK, options=ServiceOptions(timeout_seconds=60))
-    rollout = Rollout(controller.ctx, controller, desired, "", "", snapshot(OLD, OLD, version=1))
+    rollout = scripted.rollout(controller, desired, snapshot(OLD, OLD, version=1))
 
     with pytest.raises(RolloutError, match="if the quota is full, set max_unavailable"):
         loop.roll_out(rollout, send.Update("rolling")).result()
@@ -57,6 +57,9 @@ def test_a_service_makes_room_after_its_update_and_a_pool_on_skypilot_before():
     service = Desired("llm", SKYLET, THREE, options=ServiceOptions(max_unavailable=1))
     pool = dataclasses.replace(service, task=tasks.parse({"pool": {"workers": 3}}))
 
-    assert planner.for_version(service, update)[:2] == [update, max_unavailable.MakeRoom(1)]
-    assert planner.for_version(pool, update)[:2] == [max_unavailable.ShrinkPool(1), update]
-    assert max_unavailable.MakeRoom(1) not in planner.for_version(service, send.Create())
+    def steps(desired, first):
+        return planner.for_version(scripted.rollout(Scripted(None), desired), first)
+
+    assert steps(service, update)[0:3:2] == [update, max_unavailable.MakeRoom(1)]
+    assert steps(pool, update)[:2] == [max_unavailable.ShrinkPool(1), update]
+    assert max_unavailable.MakeRoom(1) not in steps(service, send.Create())

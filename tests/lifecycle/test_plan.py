@@ -119,11 +119,11 @@ def test_edited_files_are_counted(tmp_path):
     )
 
 
-def test_a_git_workdir_allows_both_on_skypilot():
+def test_a_git_workdir_keeps_replicas_on_skypilot():
     base = BASE | {"workdir": {"url": "https://example.com/a.git"}, "controller": SKYLET}
     decided, words = planned({"replicas": 3, "checks": [{}]}, base)
 
-    assert (decided.action, decided.can_roll_back) == (Action.KEEP_REPLICAS, True)
+    assert decided.action is Action.KEEP_REPLICAS
     assert not words.warnings
 
 

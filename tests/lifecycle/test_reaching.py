@@ -9,10 +9,10 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.rollout import loop
-from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.rollout.steps.send import Create, Update
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import ServiceOptions
+from tests.lifecycle import scripted
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 
 NAME = "new-balancer.invalid"
@@ -44,9 +44,7 @@ def resolves(monkeypatch):
 
 def update(controller, live, task=TASK, **options):
     options = ServiceOptions(checks=(Check(),), checks_run="before_traffic", **options)
-    rollout = Rollout(
-        controller.ctx, controller, Desired("llm", SKYLET, task, options=options), "", "", live
-    )
+    rollout = scripted.rollout(controller, Desired("llm", SKYLET, task, options=options), live)
     return loop.roll_out(rollout, Update("rolling")).result()
 
 
@@ -120,6 +118,6 @@ def test_a_new_endpoint_whose_name_resolves_late_is_waited_for(serve, resolves):
     resolves(lambda: controller.time > 240)
     desired = Desired("llm", SKYLET, TASK, options=ServiceOptions(checks=(Check(),)))
 
-    loop.roll_out(Rollout(controller.ctx, controller, desired, "", ""), Create()).result()
+    loop.roll_out(scripted.rollout(controller, desired), Create()).result()
 
     assert [line.split(" in ")[0] for line in controller.report.lines] == ["check GET / passed"]

@@ -94,22 +94,6 @@ def test_the_plan_says_why_replicas_are_not_kept(asking, arguments, why):
     assert why in summary
 
 
-def test_large_files_lose_their_rollback_only_when_they_change_on_an_api_server(asking):
-    def warnings(on, content):
-        return planned(rolled_out(asking(large(1), on)), asking(content, on, setup="new"))[2]
-
-    assert warnings(SKYLET, large(2)) == warnings(SERVER, large(1)) == ""
-    assert warnings(SERVER, large(2)).startswith("no rollback")
-    assert "the largest are model 585.9 KiB" in warnings(SERVER, large(2))
-
-
-def test_files_inside_a_task_that_a_failed_one_hides_are_announced_as_lost(asking):
-    old = rolled_out(asking(), drifted=asking("bad").task, trouble="unfinished")
-
-    assert "no rollback: SkyPilot shows only the newest task" in planned(old, asking("c"))[2]
-    assert planned(old, asking(setup="new"))[2] == ""
-
-
 def test_the_limit_is_on_the_compressed_size(asking):
     assert asking("x" * 5_000_000).files_inside
     assert not asking(large(1)).files_inside

@@ -20,7 +20,6 @@ from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.rollout import loop, submit
-from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.rollout.steps.send import Resume, Update
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import address
@@ -28,6 +27,7 @@ from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.model.submission import Submission
+from tests.lifecycle import scripted
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 
 GOAL = conditions.Goal("h", 2, TASK, must_stay_ready=True)
@@ -69,7 +69,7 @@ def test_verdicts(seen, kind, words):
 def finish(controller, **options):
     desired = dataclasses.replace(DESIRED, options=ServiceOptions(**options))
     before = snapshot(OLD, OLD, version=1)
-    rollout = Rollout(controller.ctx, controller, desired, "me", "token", before)
+    rollout = scripted.rollout(controller, desired, before)
     return loop.roll_out(rollout, Update("rolling")).result()
 
 
@@ -318,7 +318,7 @@ def test_a_ready_service_waits_for_its_address_and_never_fails_for_it(given_at, 
     options = ServiceOptions(settle_seconds=0)
     desired = Desired("llm", address.parse("http://127.0.0.1:1"), EMPTY, options=options)
 
-    rollout = Rollout(controller.ctx, controller, desired, "", "", world(0)[0])
+    rollout = dataclasses.replace(scripted.rollout(controller, desired, world(0)[0]), proven=True)
     seen = loop.roll_out(rollout, Resume()).result()
 
     assert controller.time == waited

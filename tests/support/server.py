@@ -2,7 +2,8 @@
 
 Variables: LABEL names the version. BOOT delays the start. BEHAVIOUR is "crash", "unready" or
 "relapse". TRACE names a file that records every request that is not to /health or /check. ANSWER,
-COLOUR and DELAY shape the reply to /check. ECHO prints each request but the probes.
+COLOUR and DELAY shape the reply to /check, which is a 500 while
+the file FAILS_IF exists. ECHO prints each request but the probes.
 """
 
 import json
@@ -28,6 +29,8 @@ class Handler(BaseHTTPRequestHandler):
         if url.path == "/health":
             return self.health()
         self.echo()
+        if url.path == "/check" and os.path.exists(ENV.get("FAILS_IF", "")):
+            return self.reply(500, "broken")
         if url.path == "/check":
             time.sleep(float(ENV.get("DELAY", "0")))
             answer = {"verdict": ENV.get("ANSWER", "good"), "colour": ENV.get("COLOUR", "red")}

@@ -42,7 +42,8 @@ class Plan:
     uncertain: bool = False
     #: The replicas would stay, but this controller can't keep those of a task with files.
     cannot_keep: bool = False
-    can_roll_back: bool = True
+    #: The run waits though `wait` is False, as its task has been sent before and has not passed.
+    must_wait: bool = False
     #: No task of this service has passed, so there is nothing to roll back to.
     none_passed: bool = False
     #: The replacement has the same name, so the old service must go first.
@@ -74,7 +75,7 @@ def planning_state(state: State, live: Snapshot | None, asked: Desired) -> State
         return dataclasses.replace(state, trouble="gone")
     found = drift.refreshed(state, live)
     if not found.drifted and not found.trouble:
-        return state
+        return found if state.trouble == "unchecked" else state
     by_hand = found.drifted and not drift.is_left_by_a_run(state, live)
     if by_hand and found.trouble != "broken" and decide(state, asked).action <= Action.STATE_ONLY:
         return state
@@ -104,9 +105,9 @@ def decide(old: State, asked: Desired) -> Plan:
         unknown=tuple(new.unknown),
         uncertain=action > certain,
         cannot_keep=cannot_keep,
-        can_roll_back=task_files.expects_rollback(old, new),
-        none_passed=old.expected_rollback_task is None,
-        checks=_changed_checks(old.desired, new),
+        must_wait=action is Action.RESUME or not (old.settled or old.desired.task != new.task),
+        none_passed=bool(old.trouble) and old.last_good_task is None,
+        checks=changed_checks(old.desired, new),
     )
 
 
@@ -192,7 +193,7 @@ def _state_changes(was: Desired, new: Desired) -> tuple[str, ...]:
     return tuple(changes)
 
 
-def _changed_checks(was: Desired, new: Desired) -> tuple[Check, ...]:
+def changed_checks(was: Desired, new: Desired) -> tuple[Check, ...]:
     checks = new.options.checks if new.options.wait else ()
     return tuple(check for check in checks if check not in was.options.checks)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import changes, decision, risks, sizes, task_files
+from pulumi_skyserve.lifecycle.plan import changes, decision, risks, sizes, task_files, trial
 from pulumi_skyserve.lifecycle.plan.changes import key_names
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition, counted, is_fixed, noun, size
@@ -80,7 +80,9 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
         return Description(summary + _may_replace(plan), warnings, change)
     if plan.action is Action.RESUME and old.trouble == "unmarked":
         return Description("its ownership annotation is restored", [], change)
-    if plan.action is Action.RESUME:
+    if plan.action is Action.RESUME and old.trouble == "unchecked":
+        summary = "its version was sent with wait=False: this run waits for it, and checks it"
+    elif plan.action is Action.RESUME:
         summary = "the controller has this task already: its rollout is seen through, or retried"
     elif plan.action is Action.KEEP_REPLICAS:
         summary = (
@@ -156,28 +158,39 @@ def _held_steps(change: Transition) -> str:
     checks = [str(check) for check in new.options.checks]
     parts = [f"hold {counted(count, 'replica')} back from traffic"]
     parts.append(f"check {_names(checks)}" if checks else "wait for its probe")
-    if not new.keeps_replicas:
+    if not new.task.scaling.most:
+        parts.append("end it")
+    elif not new.keeps_replicas:
         parts.append(f"discard it ({task_files.why_never_kept(new)}), and launch them all")
     elif count < new.task.scaling.most:
         parts.append("release, and launch the rest")
     else:
         parts.append("release")
-    return f"; steps: {', then '.join(parts)}"
+    when = "" if new.options.holds or change.before is None else " if it is asleep"
+    return f"; steps{when}: {', then '.join(parts)}"
 
 
 def _replacement_with_outage_warning(plan: Plan, old: State, change: Transition) -> Description:
     kind = change.new.kind
     causes = [name for name in plan.settings if name != "status"]
     reason = _reasons(causes, plan.unknown) if causes else f"it is {old.outputs['status']}"
+    steps, new = "", change.new
     if plan.delete_first:
         risk = f"outage: the old {kind} is deleted before the new one starts"
+        differs = not effects.same_replicas(old.live_task, new.task)
+        if trial.is_needed(new) and new.controller != old.desired.controller:
+            change = dataclasses.replace(change, overlap="service")
+            steps = "; it is made on the new controller before the old one goes"
+        elif trial.is_needed(new) and differs and old.trouble != "broken":
+            change = dataclasses.replace(change, overlap="trial" if trial.holds(new) else "service")
+            steps = f"; the new task is tried on the old {kind} first"
     else:
         change = dataclasses.replace(change, overlap="service")
         moved = "the endpoint changes" if kind == "service" else "the pool's name changes"
         risk = f"{moved}: the new {kind} starts first, then the old one is deleted"
         if change.new.capabilities.provisions and "controller" not in plan.settings:
             risk += ", so the controller needs room for both"
-    return Description(f"replace the {kind}: {reason}; {sizes.peak(change)}", [risk], change)
+    return Description(f"replace the {kind}: {reason}; {sizes.peak(change)}{steps}", [risk], change)
 
 
 def _changes(plan: Plan, old: State, new: Desired) -> str:

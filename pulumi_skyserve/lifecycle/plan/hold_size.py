@@ -10,7 +10,9 @@ from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 def count(desired: Desired, wanted: int) -> int:
     """How many replicas a hold launches, of the `wanted`. 0 means that there is no hold."""
     options, scaling = desired.options, desired.task.scaling
-    if not options.holds or not scaling.max_replicas + scaling.num_overprovision:
+    # A service at zero runs one replica for its probe alone. A held one ends even if the run dies.
+    may_hold = options.wait and options.checks_run != "after_traffic" and not desired.task.tls
+    if not options.holds and (wanted or not may_hold or desired.kind == "pool"):
         return 0
     if options.trial or not desired.keeps_replicas:  # Replicas that can't be kept are thrown away.
         wanted = 1
@@ -18,10 +20,9 @@ def count(desired: Desired, wanted: int) -> int:
 
 
 def for_create(desired: Desired) -> int:
-    """A create has no traffic yet, so hold only for a trial or to give the checks a replica."""
-    scaling = desired.task.scaling
-    starts_empty = not scaling.min_replicas + scaling.num_overprovision
-    return count(desired, 1) if desired.options.trial or starts_empty else 0
+    """A create has no traffic yet, so hold only for a trial or to have a replica at all."""
+    least = desired.task.scaling.least
+    return count(desired, least) if desired.options.trial or not least else 0
 
 
 def for_update(desired: Desired, live: Snapshot, stable: tasks.Task | None) -> int:

@@ -17,8 +17,10 @@ from pulumi_skyserve.lifecycle.ownership import orphans
 from pulumi_skyserve.lifecycle.plan import changes, decision, describe
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
-from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.lifecycle.revisions import by_hand, history, way_back
+from pulumi_skyserve.lifecycle.state import Predecessor, State
 from pulumi_skyserve.model import sky_config
+from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def creation(new: Desired) -> describe.Description:
@@ -41,8 +43,21 @@ def pass_on_workspace(ctx: Context, old: State, heir: Desired) -> None:
         ctx.run.workspaces[heir.owner, old.desired.controller] = old.workspace
 
 
-def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Description | None]:
-    """Return the plan for an update, and its description unless it would do nothing."""
+def pass_on(ctx: Context, old: State, heir: Desired) -> None:
+    """Leave what a replacement needs of this service where its create will look."""
+    was = old.desired
+    pass_on_workspace(ctx, old, heir)
+    known = history.of_state(old)
+    ctx.run.predecessors[heir.owner] = Predecessor(was.name, was.controller, old.hash, heir, known)
+
+
+def plan(
+    ctx: Context, state: State, asked: Desired, *, refuses: bool = True
+) -> tuple[Plan, describe.Description | None]:
+    """Return the plan for an update, and its description unless it would do nothing.
+
+    With `refuses`, raise what the update would raise before its first change.
+    """
     state, asked = ignore_changes.apply(state, asked)
     warn_of_drift(ctx, state)
     basis, planned = state, decision.decide(state, asked)
@@ -73,6 +88,9 @@ def plan(ctx: Context, state: State, asked: Desired) -> tuple[Plan, describe.Des
     if disturbed and live and live.hash == state.hash and not drift.is_left_by_a_run(state, live):
         found, _ = ignore_changes.apply(drift.refreshed(state, live), asked)
         _warn_of_changes_by_hand(ctx, found, asked, planned)
+    if refuses and live and live.hash == state.hash and planned.action > Action.RESUME:
+        _refuse(ctx, live, basis, decision.keep_identity(basis, asked), planned)
+    asked = asked.with_options(wait=asked.options.wait or planned.must_wait)
     return planned, describe.update(planned, basis, asked, live) if planned.action else None
 
 
@@ -111,6 +129,13 @@ def quick_status(
 def warn_of_drift(ctx: Context, state: State) -> None:
     if state.drifted:
         _warn(ctx, state, describe.drift(state), "the live task differs in {}")
+
+
+def _refuse(ctx: Context, live: Snapshot, state: State, new: Desired, planned: Plan) -> None:
+    revisions = history.for_program(live, state, new)
+    by_hand.refuse_to_undo(revisions, state.desired, new)
+    if planned.action is not Action.REPLACE_SERVICE and way_back.is_required(new):
+        way_back.secure(ctx, revisions, live, state, new)
 
 
 def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned: Plan) -> None:

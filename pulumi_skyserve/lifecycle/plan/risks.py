@@ -15,17 +15,17 @@ _SYNC_SECONDS = 20
 def of(plan: Plan, old: State, change: Transition) -> list[str]:
     new, risks = change.new, []
     if not new.options.wait:
-        risks.append("no rollback and no checks on the result: wait is False")
+        risks.append("no rollback, and no checks until the next `up`: wait is False")
     elif not new.owner:
         risks.append("no rollback: a change by hand stays, even if it fails")
     elif new.options.on_failure == "keep":
         risks.append("no rollback: on_failure is 'keep'")
     elif plan.none_passed:
         risks.append("no rollback: no earlier task was seen to pass")
-    elif not plan.can_roll_back:
-        risks.append(f"no rollback: {task_files.why_no_rollback(old, new)}")
     elif lost := decision.autoscaler_lost(new.task, old.desired):
-        risks.append(f"no rollback: SkyPilot can't turn off {lost} again")
+        risks.append(f"a rollback would keep {lost}, as SkyPilot can't turn it off again")
+    if change.held and not old.live_task.scaling.least and old.live_task.scaling.most:
+        risks.append("if it is asleep, no request can wake it until the held replica has passed")
     if plan.action is Action.REPLACE_REPLICAS and new.capabilities.prepares_tasks:
         risks += _on_an_api_server(old, new)
     if plan.action is Action.REPLACE_REPLICAS and new.options.checks_run == "after_traffic":
@@ -81,10 +81,6 @@ def caveats(change: Transition) -> list[str]:
         return found
     if why := task_files.kept_out_by_credentials(new):
         found.append(f"the files go as mounts, since {why}. A .skyignore can leave them out")
-    options = new.options
-    tried = new.task.scaling.most if options.holds else new.task.scaling.least
-    if options.checks and change.is_known and not tried:
-        found.append("checks can't fail a rollout that finds the service at zero replicas")
     idle = portability.idle_on_one_machine(new.task) + (["workspace"] if new.workspace else [])
     if idle and not new.capabilities.provisions:
         found.append(f"no effect on the local controller: {', '.join(idle)}")

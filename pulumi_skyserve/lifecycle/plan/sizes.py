@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.lifecycle import counts
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.model import hold
@@ -18,8 +19,8 @@ class Transition:
     #: The live task. There is none for a create.
     before: tasks.Task | None
     new: Desired
-    #: What is created before the old one is deleted.
-    overlap: Literal["nothing", "replicas", "service"] = "nothing"
+    #: What is created before the old one is deleted. A trial is one replica on the old service.
+    overlap: Literal["nothing", "replicas", "service", "trial"] = "nothing"
     #: The version is sent without a hold, even if there are checks.
     unheld: bool = False
 
@@ -46,13 +47,19 @@ class Transition:
     def phases(self) -> list[list[tasks.Task]]:
         """The groups of tasks whose replicas run at the same time. The largest is the peak."""
         new, old = self.new, [self.before] if self.before else []
+        launches = self.before is None or (self.overlap != "nothing" and not self.unheld)
+        task = counts.awake(new.task) if launches and not new.task.scaling.most else new.task
+        if self.overlap == "trial":
+            alone = [] if self.makes_room else old
+            return [*([each] for each in old), [*alone, hold.holding(task, 1)], [task]]
         # A held replica that can't be kept is still shutting down while the others launch.
-        spare = [hold.holding(new.task, self.held)] if self.held and not new.keeps_replicas else []
+        is_discarded = self.held and not new.keeps_replicas and new.task.scaling.most
+        spare = [hold.holding(new.task, self.held)] if is_discarded else []
         # SkyPilot asks for every new machine at once, while the old ones are still draining.
         in_turn = self.overlap == "replicas" and self.makes_room and new.capabilities.makes_room
         if self.overlap == "nothing" or in_turn:
-            return [*([task] for task in old), [new.task, *spare]]
-        return [[*old, new.task, *spare]]
+            return [*([each] for each in old), [task, *spare]]
+        return [[*old, task, *spare]]
 
     def most(self, task: tasks.Task) -> int:
         """How many of a task's replicas can be alive at once."""

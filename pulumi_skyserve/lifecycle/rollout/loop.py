@@ -9,6 +9,7 @@ from pulumi_skyserve.lifecycle.conditions import Done, Failed, Waiting
 from pulumi_skyserve.lifecycle.rollout import planner
 from pulumi_skyserve.lifecycle.rollout.steps import hold, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import (
+    Baselines,
     Progress,
     Rollout,
     Step,
@@ -17,14 +18,16 @@ from pulumi_skyserve.lifecycle.rollout.steps.base import (
 )
 
 
-def roll_out(rollout: Rollout, first: send.First) -> Progress:
+def roll_out(rollout: Rollout, first: send.First, baselines: Baselines = ()) -> Progress:
     """Bring the desired task into service. If that fails, the result has the error."""
-    progress = run(rollout, planner.for_rollout(rollout, first), Progress(rollout.live))
+    start = Progress(rollout.live, baselines=baselines)
+    progress = run(rollout, planner.for_rollout(rollout, first), start)
     if not isinstance(progress.error, hold.HoldAbandonedError):
         return progress
-    rollout.ctx.report.warn(f"The version takes traffic before it is tried: {progress.error}.")
-    steps = planner.for_version(rollout.desired, send.release_after(first))
-    return run(rollout, steps, dataclasses.replace(progress, error=None))
+    if rollout.desired.options.holds:
+        rollout.ctx.report.warn(f"The version takes traffic before it is tried: {progress.error}.")
+    steps = planner.for_version(rollout, send.release_after(first))
+    return run(rollout, steps, dataclasses.replace(progress, results=(), error=None))
 
 
 def run(rollout: Rollout, steps: Iterable[Step], progress: Progress) -> Progress:
@@ -49,7 +52,8 @@ def _run_step(rollout: Rollout, watch: watching.Watch, step: Step, progress: Pro
             if seen is None or seen.hash != progress.seen.hash:
                 raise error_for(rollout, progress, "failed", _sentence(conditions.REMOVED))
             seen, waited = seen.reached_at(progress.seen.endpoint), ctx.now() - clock_zero
-            progress = dataclasses.replace(progress, last_seen=seen, waited=waited)
+            goal = progress.accepted and conditions.following_scale(seen, progress.accepted)
+            progress = dataclasses.replace(progress, last_seen=seen, waited=waited, accepted=goal)
             progress = step.poll(rollout, progress)
             outcome = _report(rollout, progress, step.condition(rollout, progress))
             if isinstance(outcome, Done):

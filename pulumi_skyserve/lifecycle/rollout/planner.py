@@ -1,9 +1,20 @@
 """Pure functions that list the steps of a rollout."""
 
+import dataclasses
+
+from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import hold_size
-from pulumi_skyserve.lifecycle.rollout.steps import check, hold, max_unavailable, send, wait
+from pulumi_skyserve.lifecycle.rollout.steps import (
+    check,
+    hold,
+    leftovers,
+    max_unavailable,
+    send,
+    wait,
+)
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout, Step
+from pulumi_skyserve.model import effects
 
 #: A finished rollout waits at least this many seconds for the replicas that it replaced to go.
 _LEAST_DRAIN = 5
@@ -13,31 +24,59 @@ def for_rollout(rollout: Rollout, first: send.First) -> list[Step]:
     desired, live, held = rollout.desired, rollout.live, 0
     if live is None:
         held = hold_size.for_create(desired)
-    elif isinstance(first, send.Update):
+    elif isinstance(first, send.Update) and not rollout.proven:
         held = hold_size.for_update(desired, live, rollout.stable)
-    steps = for_version(desired, first, held)
-    return steps if desired.options.wait else [*steps, send.ReadStatus()]
+    return [*_before_any_change(rollout, first), *for_version(rollout, first, held)]
 
 
-def for_version(desired: Desired, first: send.First, held: int = 0) -> list[Step]:
+def for_version(rollout: Rollout, first: send.First, held: int = 0) -> list[Step]:
     """The steps that bring the desired task into service, with `held` replicas checked first."""
+    desired = rollout.desired
     options, scaling = desired.options, desired.task.scaling
     if not options.wait:
-        return [first]
+        return [first, leftovers.EndLeftovers(), send.ReadStatus()]
     if not held:
-        compared = [each for each in options.checks if each.compares]
-        return [
-            *map(check.RecordBaseline, compared if isinstance(first, send.Update) else ()),
-            *_into_service(desired, first),
-            *map(check.CheckEndpoint, options.checks),
-        ]
-    settled = desired.keeps_replicas and held >= scaling.max_replicas + scaling.num_overprovision
-    return [
+        return _checked_in_service(rollout, first)
+    trial = [
         hold.Hold(held),
+        leftovers.EndLeftovers(),
         hold.WaitHeld(min(options.max_unavailable, held)),
         *map(check.CheckHeld, options.checks),
         hold.WaitHeld(0),  # Don't release a version that has crashed or been superseded meanwhile.
-        *_into_service(desired, send.release_after(first, settled)),
+    ]
+    if rollout.trial_only:
+        return trial
+    settled = desired.keeps_replicas and held >= scaling.max_replicas + scaling.num_overprovision
+    return [*trial, *_into_service(desired, send.release_after(first, settled))]
+
+
+def _before_any_change(rollout: Rollout, first: send.First) -> list[Step]:
+    desired, stable = rollout.desired, rollout.stable
+    steps: list[Step] = [check.RecordBaselines()]
+    if rollout.proven or not isinstance(first, send.Update):
+        return steps
+    if stable and effects.same_replicas(stable, desired.task):
+        return [*steps, check.TryProbe()] if not effects.same_probe(stable, desired.task) else steps
+    # The local controller waits by itself, and a manual change can't afford to.
+    waits = desired.capabilities.provisions and desired.owner and desired.options.wait
+    return [*steps, leftovers.WaitGone()] if waits else steps
+
+
+def _checked_in_service(rollout: Rollout, first: send.First) -> list[Step]:
+    """With no hold, a service that may be at zero runs one replica until it has been checked."""
+    desired = rollout.desired
+    checks = list(map(check.CheckEndpoint, desired.options.checks))
+    if rollout.proven or desired.task.scaling.least:
+        return [*_into_service(desired, first), *checks]
+    if not isinstance(first, send.Resume):
+        is_asleep = not conditions.wanted_count(rollout.live, desired.task)
+        first = dataclasses.replace(first, awake=is_asleep)
+    return [
+        *_into_service(desired, first),
+        *_into_service(desired.with_options(max_unavailable=0), send.Wake("rolling", awake=True)),
+        *checks,
+        send.RestoreCount(),
+        wait.WaitReady(0, 0),
     ]
 
 
@@ -56,13 +95,14 @@ def _into_service(desired: Desired, first: send.First) -> list[Step]:
 
 def _with_room(desired: Desired, first: send.First) -> list[Step]:
     count = desired.options.max_unavailable
+    sent: list[Step] = [first, leftovers.EndLeftovers()]
     if not count or isinstance(first, send.Create):
-        return [first]
+        return sent
     if not desired.shrinks_to_make_room:
-        return [first, max_unavailable.MakeRoom(count)]
+        return [*sent, max_unavailable.MakeRoom(count)]
     if isinstance(first, send.Update):
         return [max_unavailable.ShrinkPool(count, first.earlier), first]
-    return [first, max_unavailable.ShrinkPool(count), max_unavailable.RegrowPool()]
+    return [first, max_unavailable.ShrinkPool(count), send.RestoreCount()]
 
 
 def _settle_seconds(desired: Desired, first: send.First) -> float:

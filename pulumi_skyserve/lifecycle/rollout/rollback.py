@@ -1,88 +1,119 @@
-"""Going back after a failed update. SkyServe has no rollback, so the old task is a new version."""
+"""Going back to the stable revision. SkyServe has no rollback, so that is a new version."""
 
 import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift
+from pulumi_skyserve.lifecycle import conditions, counts, drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
-from pulumi_skyserve.lifecycle.plan import decision, task_files
+from pulumi_skyserve.lifecycle.revisions import history
 from pulumi_skyserve.lifecycle.rollout import loop
-from pulumi_skyserve.lifecycle.rollout.steps import send
+from pulumi_skyserve.lifecycle.rollout.steps import leftovers, record, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
+from pulumi_skyserve.model import effects
+from pulumi_skyserve.model.revision import History
+from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
 
 _STILL_LIVE = "The controller keeps the new version, and Pulumi's state the old one."
 _STILL_HELD = "Its replicas stay held, and no old one is launched again if it is lost."
-_NEXT = "Fix or revert the program, then run `pulumi up --refresh`."
 
 
-def recover(
-    failed: Rollout, progress: Progress, failure: RolloutError, old: Desired | None, mode: Mode
-) -> str:
-    """Roll back to `old` if that is wanted and possible, and say how things now stand."""
-    new, report = failed.desired, failed.ctx.report
-    stays = _STILL_HELD if progress.accepted and progress.goal.held else _STILL_LIVE
-    if not failure.reversible:
-        return "Run `pulumi up --refresh` to go on from what is live."
+def recover(failed: Rollout, progress: Progress, mode: Mode) -> str:
+    """Roll back if that is wanted and possible, and say how things now stand."""
+    new, old, goal = failed.desired, failed.way_back, progress.goal
+    stays = _STILL_HELD if goal.held else _STILL_LIVE
+    advice = "Fix or revert the program, then run `pulumi up --refresh`."
+    if failed.revisions.stable:
+        advice = f"`pulumi-skyserve rollback {new.name}` goes back now. {advice}"
     if new.options.on_failure == "keep":
-        return f"There was no rollback: on_failure is 'keep'. {stays} {_NEXT}"
+        return f"There was no rollback: on_failure is 'keep'. {stays} {advice}"
+    if old is None and failed.revisions.stable and not failed.revisions.stable.inherited:
+        return f"There was no rollback: the earlier version can't be sent from here. {advice}"
     if old is None:
-        return f"There was no rollback: no earlier task was seen to pass. {stays} {_NEXT}"
-    if drift.same_content(old.task, new.task):
+        return f"There was no rollback: no earlier task was seen to pass. {stays} {advice}"
+    if not goal.held and drift.same_content(old.task, goal.task):
         return (
             "There was no rollback: the task that failed is itself the last that was seen to "
             "pass. Mend the cause, then run `pulumi up` again."
         )
-    if not task_files.can_roll_back(old, new, progress.replaced):
-        return f"There was no rollback: the earlier version's files are gone. {stays} {_NEXT}"
-    if lost := decision.autoscaler_lost(new.task, old):
-        return f"There was no rollback: SkyPilot can't turn off {lost}. {stays} {_NEXT}"
-    report.progress("rolling back")
+    failed.ctx.report.progress("rolling back")
     try:
-        version = _restore(failed, progress, old, mode)
+        version = _restore(failed, progress, mode)
     except CancelledError:
         return "The rollback was interrupted. Run `pulumi up --refresh`."
-    except SkyServeError as error:
-        risk = stays if stays is _STILL_HELD else "The failed version may still serve."
-        return f"The rollback failed too: {error}\n{risk} {_NEXT}"
-    if older := _older_secrets(old, new):
-        report.warn(f"The rollback restored the older value of {', '.join(older)}.")
+    except SkyServeError as second:
+        risk = stays if goal.held else "The failed version may still serve."
+        return f"The rollback failed too: {second}\n{risk} {advice}"
     return (
         f"Rolled back: the earlier task serves again, as version {version}. "
         "The change is still pending."
     )
 
 
-def _restore(failed: Rollout, progress: Progress, old: Desired, mode: Mode) -> int:
-    new, goal = failed.desired, progress.accepted
+def end_earlier_hold(rollout: Rollout) -> Rollout:
+    """End the replicas that an interrupted run left starting, before this one launches any.
+
+    A controller replaces the newest version's replicas, so the stable task goes out first. That
+    launches nothing while all of its replicas still run. Otherwise `EndLeftovers` has to do.
+    """
+    live, old, stable = rollout.live, rollout.way_back, rollout.revisions.stable
+    if not (live and old and stable and leftovers.of(rollout, live) and old.keeps_replicas):
+        return rollout
+    desired = rollout.desired
+    reused = [old.task, *filter(None, [live.stored.task if desired.keeps_replicas else None])]
+    running = [row for row in live.replicas if row.ready and row.version == stable.last_version]
+    if len(running) < conditions.wanted_count(live, old.task) or not desired.options.wait:
+        return rollout
+    if any(effects.same_replicas(task, desired.task) for task in reused):
+        return rollout
+    rollout.ctx.report.info(f"removing version {live.version}, which an earlier run left")
+    back = _rollout_back(rollout, Progress(live), live, old)
+    steps = [send.Update("rolling", rollout.found), leftovers.EndLeftovers(), leftovers.WaitGone()]
+    seen = loop.run(back, steps, Progress(live)).result()
+    first, *rest = rollout.history.earlier
+    earlier = (dataclasses.replace(first, last_version=seen.version), *rest)
+    return dataclasses.replace(
+        rollout,
+        live=seen,
+        history=History(rollout.history.newest, earlier),
+        revisions=history.Revisions(earlier),
+    )
+
+
+def _restore(failed: Rollout, progress: Progress, mode: Mode) -> int:
+    new, old, goal = failed.desired, failed.way_back, progress.goal
     live = failed.controller.find(new.name, new.kind)
-    if not live or not goal or (live.hash, live.version) != (goal.hash, goal.version):
+    goal = conditions.following_scale(live, goal) if live else goal
+    if not live or (live.hash, live.version) != (goal.hash, goal.version):
         raise RolloutError("someone else changed the service meanwhile.")
-    # The timeout that just ran out may have been set short for a quick failure.
-    options = dataclasses.replace(
-        new.options, checks=(), trial=False, settle_seconds=0, timeout_seconds=None, wait=True
-    )
-    sources = task_files.for_rollback(old, new)
-    target = dataclasses.replace(old, options=options, sources=sources, workspace=new.workspace)
-    annotation, live = live.stored.annotation, live.reached_at(progress.seen.endpoint)
-    rollout = Rollout(
-        failed.ctx,
-        failed.controller,
-        target,
-        annotation.owner,
-        annotation.token,
-        live,
-        is_rollback=True,
-    )
-    restored = loop.roll_out(rollout, send.Update(mode, earlier=progress.replaced))
+    assert old is not None
+    if goal.version != goal.sent_version:  # The count that was set by hand meanwhile stays.
+        resized = counts.with_size(old.task.document, counts.size_of(goal.task.document))
+        old = dataclasses.replace(old, task=tasks.Task(resized), owner="")
+    back = _rollout_back(failed, progress, live.reached_at(progress.seen.endpoint), old)
+    restored = loop.roll_out(back, send.Update(mode, earlier=failed.found))
     restored.result()
     return restored.goal.version
 
 
-def _older_secrets(old: Desired, new: Desired) -> list[str]:
-    before, after = old.task.document, new.task.document
-    keys = [*tasks.secret_keys(before), *old.hidden]
-    differing = [k for k in keys if tasks.value_at(before, k) != tasks.value_at(after, k)]
-    return list(dict.fromkeys(".".join(key) for key in differing))
+def _rollout_back(failed: Rollout, progress: Progress, live: Snapshot, old: Desired) -> Rollout:
+    # The timeout that just ran out may have been set short for a quick failure.
+    target = old.with_options(
+        checks=(), trial=False, settle_seconds=0, timeout_seconds=None, wait=True
+    )
+    task = counts.with_autoscaler_of(target.task, live.stored.task or target.task)
+    earlier = record.for_version(failed, progress, failed.desired).earlier
+    return dataclasses.replace(
+        failed,
+        desired=dataclasses.replace(target, task=task),
+        owner=live.stored.annotation.owner,
+        token=live.stored.annotation.token,
+        history=History(history.facts_of(earlier[0]), earlier),
+        live=live,
+        proven=True,
+        compares=False,
+        trial_only=False,
+        is_rollback=True,
+    )

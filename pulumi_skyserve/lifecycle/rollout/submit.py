@@ -15,6 +15,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
 from pulumi_skyserve.lifecycle.ownership import backends
 from pulumi_skyserve.lifecycle.plan import decision
+from pulumi_skyserve.lifecycle.revisions import files as revision_files
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
@@ -30,7 +31,7 @@ _FORGETS_VERSIONS = (
 
 
 def submission(
-    desired: Desired, owner: str, token: str, earlier: Stored | None = None
+    desired: Desired, owner: str, token: str, earlier: Stored | None = None, history: str = ""
 ) -> Submission:
     """Gather the files. They must still be the ones that the plan was made from."""
     content = {}
@@ -47,9 +48,13 @@ def submission(
     paths = {key: source.path for key, source in desired.sources.items()}
     annotation = Annotation(owner, token, uuid.uuid4().hex, desired.hidden, paths)
     annotation = dataclasses.replace(
-        annotation, from_program=bool(desired.owner), workspace=desired.workspace
+        annotation,
+        from_program=bool(desired.owner),
+        workspace=desired.workspace,
+        history=history,
     )
     annotation = dataclasses.replace(annotation, earlier_secrets=check_keys.fingerprints(desired))
+    revision_files.remember(desired)
     options = desired.options
     carried = earlier is not None and earlier.carries_files_of(desired.task)
     return Submission(

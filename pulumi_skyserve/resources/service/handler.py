@@ -35,6 +35,7 @@ from pulumi_skyserve.resources.service import (
 from pulumi_skyserve.resources.service.inputs import INPUTS
 from pulumi_skyserve.resources.service.outputs import PoolOutputs, ServiceOutputs
 from pulumi_skyserve.resources.service.record import COST, StoredState
+from pulumi_skyserve.resources.stack_state import StackState
 from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task.document import without
 
@@ -58,6 +59,7 @@ class ServiceHandler(base.Handler[StoredState]):
                 ctx.run.siblings.add(desired.name)
                 ctx.run.siblings.arrive(desired.owner)
                 if replaced:
+                    _pass_on(ctx, at, desired)
                     plan = replacement.plan(
                         quiet, desired, replaced.delete_first, replaced.outage_if
                     )
@@ -89,14 +91,16 @@ class ServiceHandler(base.Handler[StoredState]):
             if not state.desired.owner:  # An imported service gets its owner at its first update.
                 owned = dataclasses.replace(state.desired, owner=asked.owner)
                 state = dataclasses.replace(state, desired=owned)
-            plan, description = preview.plan(quiet, state, asked)
+            is_refresh = new.place.urn in ctx.run.refreshed
+            plan, description = preview.plan(quiet, state, asked, refuses=not is_refresh)
             if description is None:
                 return Diff()
             diff = diffs.of(plan, state, asked, new)
-            if new.place.urn in ctx.run.refreshed:  # The diff after a refresh prints no plan.
+            if is_refresh:  # The diff after a refresh prints no plan.
                 return diff
             if diff.replaces:
                 forced_replacement.note_planned(ctx, new.place.urn)
+                preview.pass_on(ctx, state, asked)
             if diff.replaces and new.place.options.delete_first:
                 description = diffs.describe_delete_first(diff, plan, state, asked)
             _announce(quiet, new, description)
@@ -204,6 +208,13 @@ class ServiceHandler(base.Handler[StoredState]):
 
 SERVICE = ServiceHandler("service", ServiceOutputs)
 POOL = ServiceHandler("pool", PoolOutputs)
+
+
+def _pass_on(ctx: Context, at: ProgramInfo, new: Desired) -> None:
+    """No diff shows us the old resource of a forced replacement, so read the stack's state."""
+    entry = ctx.stack.entry(at.organization) if isinstance(ctx.stack, StackState) else None
+    if old := entry and record.predecessor(entry.get("outputs", {}), new):
+        ctx.run.predecessors[new.owner] = old
 
 
 def _showing(state: State, checked: Checked, asked: Desired) -> Checked:

@@ -8,9 +8,10 @@ import msgspec
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.lifecycle.state import Predecessor, State
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
+from pulumi_skyserve.model.revision import Revision
 from pulumi_skyserve.resources import secret_properties, state_format
 from pulumi_skyserve.resources.contract import Properties
 from pulumi_skyserve.resources.service import format1, resolve
@@ -71,6 +72,16 @@ class StoredState:
     @functools.cached_property
     def _controller(self) -> address.Address:
         return address.parse(self.outputs["controller"])
+
+
+def predecessor(outputs: Properties, new: Desired) -> Predecessor | None:
+    """Read what needs no key of an exported resource. A secret name or address hides it."""
+    name, where, text = (outputs.get(key) for key in ("name", "controller", RECORD))
+    if not (isinstance(name, str) and isinstance(where, str) and isinstance(text, str)):
+        return None
+    found = state_format.read_json(outputs, RECORD)
+    known = msgspec.convert(found.get("revision"), Revision | None)
+    return Predecessor(name, address.parse(where), found["hash"], new, known)
 
 
 def dump(state: State, shown: Checked, asked: Desired) -> Properties:

@@ -9,12 +9,18 @@ from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import watching
 from pulumi_skyserve.lifecycle.checks.baseline import Baseline
+from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.conditions import Failed, Goal, Outcome, ProbeHistory
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.model.check_result import CheckResult
+from pulumi_skyserve.model.revision import History
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
+
+Baselines = tuple[tuple[Check, Baseline], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +33,24 @@ class Rollout:
     #: The owner and the token for the new version's annotation.
     owner: str
     token: str
-    #: The service before the rollout. There is none for a create.
+    #: The revisions that its versions carry, and the one that they begin.
+    history: History
+    #: The service before the rollout, and its revisions. A create has neither.
     live: Snapshot | None = None
-    #: The task that a rollback would restore. Older replicas may still run it.
+    revisions: Revisions = dataclasses.field(default_factory=Revisions)
+    #: The stable revision's task, which older replicas may still run.
     stable: tasks.Task | None = None
+    #: What a rollback would send, and what the controller had stored when that was secured.
+    way_back: Desired | None = None
+    found: Stored | None = None
+    #: The stable revision's replicas and probe stay as they are, so there is nothing to prove.
+    proven: bool = False
+    #: Something else served before, so a check that compares needs a baseline.
+    compares: bool = False
+    #: The service that this create replaces, if it answers.
+    predecessor: Target | None = None
+    #: Stop once the held replicas have passed, as the service is about to be deleted.
+    trial_only: bool = False
     is_rollback: bool = False
 
 
@@ -42,8 +62,6 @@ class Progress:
     last_seen: Snapshot | None = None
     #: The version that the controller has accepted, once it has.
     accepted: Goal | None = None
-    #: What the controller had stored before that.
-    replaced: Stored | None = None
     #: Seconds spent in wait steps. Only they count against `timeout_seconds`.
     waited: float = 0
     #: What `waited` was when this step began, and when the version last became ready.
@@ -52,8 +70,9 @@ class Progress:
     #: The results of probing each held replica, and whether any replica has answered this machine.
     probes: Mapping[int, ProbeHistory] = dataclasses.field(default_factory=dict)
     reachable: bool = False
-    #: What the previous version answered to each check that compares.
-    baselines: tuple[tuple[Check, Baseline], ...] = ()
+    #: What each check that compares is compared with, and the checks that have passed.
+    baselines: Baselines = ()
+    results: tuple[CheckResult, ...] = ()
     #: Why the rollout stopped, if it did not finish.
     error: SkyServeError | None = None
 

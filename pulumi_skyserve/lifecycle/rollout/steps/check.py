@@ -1,58 +1,87 @@
-"""The steps that send the user's checks to held replicas or to the endpoint."""
+"""The steps that send the user's checks and probe to replicas or to the endpoint."""
 
 import dataclasses
-from pathlib import Path
 
+from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import conditions
+from pulumi_skyserve.lifecycle.checks.baseline import Baseline
 from pulumi_skyserve.lifecycle.checks.runner import CheckFailedError, CheckRunner
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.conditions import Failed
+from pulumi_skyserve.lifecycle.rollout.steps import routes
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, error_for
-from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.check import Check
-from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
+from pulumi_skyserve.model.check_result import CheckResult
 
-_CERTIFICATE = ("service", "tls", "certfile")
 #: How long the name of a cloud's new load balancer may take to resolve.
 _DNS_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)
+class RecordBaselines(Step):
+    """Before anything changes, find what each check that compares is compared with."""
+
+    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
+        compares = any(check.compares for check in rollout.desired.options.checks)
+        return rollout.compares and compares and not progress.baselines
+
+    def start(self, rollout: Rollout, progress: Progress) -> Progress:
+        desired, seen = rollout.desired, progress.last_seen
+        live = routes.stable(rollout, seen) if seen else None
+        recorded: list[CheckResult] = []
+        for revision in rollout.history.earlier:
+            recorded += revision.results
+            if not revision.by_hand:  # A manual change ran no checks, so the one before counts.
+                break
+        baselines = tuple(
+            (check, CheckRunner(rollout.ctx, desired.task, check).baseline(live, recorded))
+            for check in desired.options.checks
+            if check.compares
+        )
+        return dataclasses.replace(progress, baselines=baselines)
+
+
+@dataclasses.dataclass(frozen=True)
+class TryProbe(Step):
+    """Send a changed probe to a live replica, since a wrong one would take them all out."""
+
+    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
+        return bool(routes.stable_rows(rollout, progress.seen))
+
+    def start(self, rollout: Rollout, progress: Progress) -> Progress:
+        target = routes.stable(rollout, progress.seen)
+        fault = target.probe(rollout.desired.task) if target else None
+        if target and not fault:
+            return progress
+        cause = fault.text if fault else "none can be reached from here"
+        raise SkyServeError(
+            f"readiness_probe: the new probe was tried on a live replica, and {cause}. The "
+            "replicas are kept, so it would have taken them all out of service. Nothing was sent. "
+            "Correct the probe, or change `triggers` to try it on new replicas."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
 class CheckHeld(Step):
-    """Run the full check on the first held replica, against a live one. Ask the others once."""
+    """Run the full check on the first held replica, beside a live one. Ask the others once."""
 
     check: Check
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         runner = CheckRunner(rollout.ctx, progress.goal.task, self.check)
-        live = _serving_replica(rollout, progress.seen)
-        baseline = runner.baseline(live, ()) if live and self.check.compares else None
+        beside = routes.stable_rows(rollout, progress.seen)
+        live = routes.replica(rollout, beside[0]) if beside else rollout.predecessor
         for index, row in enumerate(conditions.held_rows(progress.seen, progress.goal)):
-            held = replica(rollout, row)
+            held = routes.replica(rollout, row)
             try:
-                runner.run_once(held) if index else runner.run(held, baseline, live)
+                if index:
+                    runner.run_once(held)
+                else:
+                    progress = _passed(progress, runner.run(held, _baseline(progress, self), live))
             except CheckFailedError as fault:
                 failed = Failed(f"on replica {row.replica_id}, {fault}", row)
                 raise error_for(rollout, progress, "failed a check", failed) from None
         return progress
-
-
-@dataclasses.dataclass(frozen=True)
-class RecordBaseline(Step):
-    """Keep the live version's answers to a check that will run only once that version is gone."""
-
-    check: Check
-
-    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
-        task = rollout.desired.task
-        return not effects.same_replicas(progress.seen.stored.task or task, task)
-
-    def start(self, rollout: Rollout, progress: Progress) -> Progress:
-        target = endpoint(rollout, progress.seen)
-        if target is None:
-            return progress
-        answers = CheckRunner(rollout.ctx, rollout.desired.task, self.check).baseline(target, ())
-        return dataclasses.replace(progress, baselines=(*progress.baselines, (self.check, answers)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,21 +90,23 @@ class CheckEndpoint(Step):
 
     check: Check
 
+    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
+        """Replicas that have passed it before need not be woken for it."""
+        return not rollout.proven or bool(progress.seen.serving)
+
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
-        seen, task, check = progress.seen, rollout.desired.task, self.check
-        target = endpoint(rollout, seen) or _serving_replica(rollout, seen)
-        if target is None and not conditions.wanted_count(seen, task):
-            rollout.ctx.report.warn(f"The check {check} is skipped: the service has no replica.")
-            return progress
-        baseline = next((answers for each, answers in progress.baselines if each == check), None)
-        if target is None:
-            failed = Failed(f"{check} could not be sent, as no replica is ready.")
-        else:
+        seen, check = progress.seen, self.check
+        row = next(iter(seen.serving), None)
+        target: Target | None = routes.endpoint(rollout, seen)
+        target = target or (routes.replica(rollout, row) if row else None)
+        failed = Failed(f"{check} could not be sent, as no replica is ready.")
+        if target:
+            runner = CheckRunner(rollout.ctx, rollout.desired.task, check)
             try:
-                CheckRunner(rollout.ctx, task, check).run(target, baseline)
-                return progress
+                result = runner.run(target, _baseline(progress, self), rollout.predecessor)
+                return _passed(progress, result)
             except CheckFailedError as fault:
-                failed = Failed(f"at {target.url}, {fault}", next(iter(seen.serving), None))
+                failed = Failed(f"at {target.url}, {fault}", row)
         raise error_for(rollout, progress, "failed a check", failed)
 
 
@@ -91,7 +122,7 @@ class ProbeEndpoint(Step):
                 "busy with a launch, the cloud may have yet to assign an address, or you may "
                 "lack read access to the `default` workspace. `pulumi refresh` asks again."
             )
-        target = endpoint(rollout, seen)
+        target = routes.endpoint(rollout, seen)
         if target and not (rollout.live and rollout.live.endpoint == seen.endpoint):
             dns_seconds = min(_DNS_SECONDS, desired.timeout_seconds)
             target = dataclasses.replace(target, dns_seconds=dns_seconds)
@@ -103,22 +134,9 @@ class ProbeEndpoint(Step):
         return progress
 
 
-def replica(rollout: Rollout, row: ReplicaRow) -> Target:
-    assert row.endpoint
-    return Target(rollout.ctx, rollout.controller.route_to(row.endpoint))
+def _baseline(progress: Progress, step: CheckHeld | CheckEndpoint) -> Baseline | None:
+    return next((found for check, found in progress.baselines if check == step.check), None)
 
 
-def endpoint(rollout: Rollout, seen: Snapshot) -> Target | None:
-    """Return the endpoint, or None for a pool or a service with no ready replica."""
-    desired = rollout.desired
-    if not seen.endpoint or not seen.ready_count:
-        return None
-    source = desired.sources.get(_CERTIFICATE)
-    path = Path(source.path).expanduser() if source else None
-    certificate = path if path and path.is_file() else None  # A manual change may lack it.
-    retry_seconds = min(desired.capabilities.lag_seconds, desired.timeout_seconds)
-    return Target(rollout.ctx, seen.endpoint, retry_seconds, certificate)
-
-
-def _serving_replica(rollout: Rollout, seen: Snapshot) -> Target | None:
-    return replica(rollout, seen.serving[0]) if seen.serving else None
+def _passed(progress: Progress, result: CheckResult) -> Progress:
+    return dataclasses.replace(progress, results=(*progress.results, result))

@@ -11,7 +11,7 @@ from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.conditions import Goal, Outcome
 from pulumi_skyserve.lifecycle.plan.sizes import least_ready
 from pulumi_skyserve.lifecycle.rollout.steps import send
-from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, WaitStep
+from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, WaitStep
 from pulumi_skyserve.model import effects, statuses
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot, Stored
 
@@ -60,17 +60,6 @@ class ShrinkPool(WaitStep):
 
     def condition(self, rollout: Rollout, progress: Progress) -> Outcome:
         return conditions.rollout_status(progress.seen, progress.goal)
-
-
-@dataclasses.dataclass(frozen=True)
-class RegrowPool(Step):
-    """Give a pool that was shrunk its own count again."""
-
-    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
-        return progress.goal.task != rollout.desired.task
-
-    def start(self, rollout: Rollout, progress: Progress) -> Progress:
-        return send.version(rollout, progress, rollout.desired)
 
 
 def end_old_replicas(rollout: Rollout, progress: Progress, max_unavailable: int) -> None:

@@ -4,11 +4,12 @@ import dataclasses
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import HalfAppliedError
-from pulumi_skyserve.lifecycle import conditions, drift
+from pulumi_skyserve.lifecycle import conditions, counts, drift
 from pulumi_skyserve.lifecycle.conditions import Goal
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.rollout import submit
+from pulumi_skyserve.lifecycle.rollout.steps import record
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step
 from pulumi_skyserve.model import hold
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
@@ -25,8 +26,11 @@ _STUCK_AUTOSCALER = (
 class Create(Step):
     """Send the task as the first version of a new service."""
 
+    #: As in `Update`.
+    awake: bool = False
+
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
-        return version(rollout, progress, rollout.desired)
+        return version(rollout, progress, _sized(rollout.desired, self.awake))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +42,32 @@ class Update(Step):
     earlier: Stored | None = None
     #: All of its replicas have settled already, while they were held.
     settled: bool = False
+    #: Run one replica even if the task wants none, until `RestoreCount`.
+    awake: bool = False
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
-        desired = (
-            rollout.desired.with_options(settle_seconds=0) if self.settled else rollout.desired
-        )
+        desired = _sized(rollout.desired, self.awake)
+        desired = desired.with_options(settle_seconds=0) if self.settled else desired
         return version(rollout, progress, desired, self.mode, self.earlier)
+
+
+@dataclasses.dataclass(frozen=True)
+class Wake(Update):
+    """Run a replica of a version that has rolled out with none, as when it fell asleep."""
+
+    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
+        return not progress.seen.ready_count
+
+
+@dataclasses.dataclass(frozen=True)
+class RestoreCount(Step):
+    """Give a task that went out with another count its own again."""
+
+    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
+        return progress.goal.task != rollout.desired.task and not progress.goal.followed
+
+    def start(self, rollout: Rollout, progress: Progress) -> Progress:
+        return version(rollout, progress, rollout.desired)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,8 +114,9 @@ def version(
     """Send `desired`, which creates the service if there is none."""
     ctx, controller, live = rollout.ctx, rollout.controller, progress.last_seen
     task, must_stay_ready = hold.released(desired.task), rollout.desired.options.settle_seconds > 0
+    history = record.for_version(rollout, progress, desired).pack()
     if live is None:
-        sent = submit.submission(desired, rollout.owner, rollout.token)
+        sent = submit.submission(desired, rollout.owner, rollout.token, history=history)
         seen = submit.create(ctx, controller, desired.name, sent)
         goal = Goal(seen.hash, seen.version, task, must_stay_ready)
         return dataclasses.replace(progress, last_seen=seen, accepted=goal)
@@ -104,7 +129,7 @@ def version(
             desired = dataclasses.replace(desired, sources=kept)
     elif earlier is None and not desired.files_at_hand:  # Such as files in `ignore_changes`.
         earlier = live.stored
-    sent, error = submit.submission(desired, rollout.owner, rollout.token, earlier), None
+    sent, error = submit.submission(desired, rollout.owner, rollout.token, earlier, history), None
     try:
         number = submit.update(ctx, controller, live, sent, mode, rollout.is_rollback)
     except HalfAppliedError as fault:
@@ -114,8 +139,11 @@ def version(
         if not rollout.is_rollback:  # A rollback should go on despite the error.
             error = RolloutError(f"{fault}\n{_STUCK_AUTOSCALER}")
     goal = Goal(live.hash, number, task, must_stay_ready, conditions.unhealthy(live), had)
-    replaced = progress.replaced or live.stored
-    return dataclasses.replace(progress, accepted=goal, replaced=replaced, error=error)
+    return dataclasses.replace(progress, accepted=goal, error=error)
+
+
+def _sized(desired: Desired, awake: bool) -> Desired:
+    return dataclasses.replace(desired, task=counts.awake(desired.task)) if awake else desired
 
 
 def _read(rollout: Rollout, before: Snapshot) -> Snapshot:

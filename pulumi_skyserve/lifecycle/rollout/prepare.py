@@ -1,0 +1,71 @@
+"""Setting a rollout up: what it must prove, what it is compared with, and its way back."""
+
+import contextlib
+import dataclasses
+import time
+
+from pulumi_skyserve.client.interface import Controller
+from pulumi_skyserve.lifecycle.context import Context
+from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.revisions import files, history, way_back
+from pulumi_skyserve.lifecycle.revisions.history import Revisions
+from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
+from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import effects
+from pulumi_skyserve.model.revision import History
+from pulumi_skyserve.model.snapshot import Snapshot
+
+
+def create(
+    ctx: Context, controller: Controller, desired: Desired, token: str, inherited: Revisions
+) -> Rollout:
+    """A first create has no revisions. A replacement has those of the service before it."""
+    carried = _history(inherited, desired)
+    return Rollout(
+        ctx, controller, desired, desired.owner, token, carried, compares=bool(inherited.passed)
+    )
+
+
+def update(
+    ctx: Context,
+    controller: Controller,
+    live: Snapshot,
+    desired: Desired,
+    revisions: Revisions,
+    state: State | None = None,
+    *,
+    has_new_checks: bool = False,
+) -> Rollout:
+    """The rollout keeps the live owner and token, and has no way back yet."""
+    stable, task = revisions.stable, way_back.stable_task(revisions, live, state, desired)
+    carried, annotation = _history(revisions, desired), live.stored.annotation
+    rollout = Rollout(
+        ctx, controller, desired, annotation.owner, annotation.token, carried, live, revisions, task
+    )
+    if not (stable and task and not stable.inherited and effects.same_replicas(task, desired.task)):
+        return dataclasses.replace(rollout, compares=stable is not None)
+    assert carried.newest is not None
+    same = History(history.with_results(carried.newest, stable.results), carried.earlier)
+    is_proven = not has_new_checks and effects.same_probe(task, desired.task)
+    return dataclasses.replace(rollout, history=same, proven=is_proven)
+
+
+def with_way_back(rollout: Rollout, state: State | None, *, sends: bool) -> Rollout:
+    """Secure the way back. Raise if a version is to be sent that needs one and has none."""
+    desired, live, revisions = rollout.desired, rollout.live, rollout.revisions
+    assert live is not None
+    is_required = way_back.is_required(desired)
+    if not is_required and not revisions.pending:
+        return rollout
+    tolerated = () if is_required and sends else (way_back.NoWayBackError,)
+    with contextlib.suppress(*tolerated):
+        found = way_back.secure(rollout.ctx, revisions, live, state, desired)
+        return dataclasses.replace(rollout, way_back=found, found=live.stored)
+    return rollout
+
+
+def _history(revisions: Revisions, desired: Desired) -> History:
+    # A manual change may be made in any folder, which says nothing of files that it doesn't send.
+    in_checkout = desired.owner or any(source.at_hand for source in desired.sources.values())
+    commit = files.commit_of(desired) if in_checkout else ""
+    return history.for_next_version(revisions, desired, int(time.time()), commit)

@@ -28,6 +28,8 @@ _ECHOED = {"name": "named", "controller": "placed"}
 _ROLLED_OUT = "rolled_out"
 #: The fields of `Desired` that don't follow from the arguments, with their usual values.
 _OF_DESIRED = {"named": False, "placed": False, "fresh_name": ""}
+#: What stored inputs resolve to. A refresh sends each resource's twice, to `read` and to `diff`.
+_resolved: dict[bytes, Desired] = {}
 
 
 class StoredState:
@@ -51,7 +53,11 @@ class StoredState:
     @functools.cached_property
     def asked(self) -> Desired:
         """The result of resolving those inputs."""
-        return resolve.desired(self.kind, self.checked, self._controller, validate=False)
+        given = (self.kind, self.checked, self._controller)
+        key = msgspec.json.encode(given, order="sorted")
+        if key not in _resolved:
+            _resolved[key] = resolve.desired(*given, validate=False)
+        return _resolved[key]
 
     @functools.cached_property
     def state(self) -> State:

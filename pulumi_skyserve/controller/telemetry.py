@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram, metrics_core, utils
 
+from pulumi_skyserve import exposition
 from pulumi_skyserve.model import statuses
 from pulumi_skyserve.traffic import counts
 
@@ -75,10 +76,8 @@ class ServiceMetrics(Metrics):
 
 def traffic(service: str, counted: counts.Counts) -> Iterator[metrics_core.Metric]:
     """Turn the load balancer's counts for one service into Prometheus metrics."""
-    requests = metrics_core.CounterMetricFamily(
-        "skyserve_lb_requests",
-        "Client requests, whatever the retries.",
-        labels=["service", "method", "code"],
+    requests = exposition.counter(
+        "lb_requests", "Client requests, whatever the retries.", "service", "method", "code"
     )
     for key, count in counted.requests.items():
         requests.add_metric([service, *key.split()], count)
@@ -90,16 +89,12 @@ def traffic(service: str, counted: counts.Counts) -> Iterator[metrics_core.Metri
     bounds = map(utils.floatToGoString, [*counts.BUCKETS, utils.INF])
     buckets = zip(bounds, itertools.accumulate(counted.buckets), strict=True)
     seconds.add_metric([service], list(buckets), counted.seconds)
-    streams = metrics_core.GaugeMetricFamily(
-        "skyserve_lb_streams_open",
-        "WebSockets and streamed replies in progress.",
-        labels=["service"],
+    streams = exposition.gauge(
+        "lb_streams_open", "WebSockets and streamed replies in progress.", "service"
     )
     streams.add_metric([service], counted.streams_open)
-    closed = metrics_core.CounterMetricFamily(
-        "skyserve_lb_streams_closed",
-        "Streams that ended, by who ended them.",
-        labels=["service", "reason"],
+    closed = exposition.counter(
+        "lb_streams_closed", "Streams that ended, by who ended them.", "service", "reason"
     )
     for reason, count in counted.streams_closed.items():
         closed.add_metric([service, reason], count)

@@ -11,10 +11,10 @@ import signal
 from collections.abc import Callable
 from concurrent import futures
 
-from aiohttp import web
+from aiohttp import http_exceptions, web
 from prometheus_client.metrics_core import Metric
 
-from pulumi_skyserve import events, exposition, http_logs, processes
+from pulumi_skyserve import events, exposition, processes
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.metrics import polling
@@ -36,7 +36,7 @@ def serve(settings: Settings, wanted: Callable[[], bool] = lambda: True) -> None
     # Only our own logger says more than warnings: httpx would log each source's URL.
     logging.basicConfig(format="%(asctime)s %(message)s")
     polling.log.setLevel(logging.INFO)
-    http_logs.drop_bad_requests()
+    logging.getLogger("aiohttp.server").addFilter(_is_safe_to_log)
     with contextlib.closing(connect.connect(settings.controller, start=False)) as controller:
         federation = Federation(settings.gpu_sources)
         collector = Collector(controller, settings.services, Prices.read(settings.prices))
@@ -47,6 +47,12 @@ def serve(settings: Settings, wanted: Callable[[], bool] = lambda: True) -> None
         app.router.add_get(GPU_PATH, functools.partial(_scrape, federation.collect))
         app.router.add_get(TARGETS_PATH, functools.partial(_targets, discovery))
         asyncio.run(_run(app, settings, wanted))
+
+
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
+    """aiohttp would quote a malformed request in full, keys included."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, http_exceptions.HttpProcessingError)
 
 
 async def _run(app: web.Application, settings: Settings, wanted: Callable[[], bool]) -> None:

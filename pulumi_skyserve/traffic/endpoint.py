@@ -51,12 +51,12 @@ class Endpoint:
             self.listener.close()
             self._capacity.listeners -= 1
 
-    async def close(self, seconds: float, idle_seconds: float = 0) -> None:
-        """Stop listening, and give requests `seconds` to finish and idle clients `idle_seconds`."""
+    async def close(self, seconds: float) -> None:
+        """Stop listening, close idle connections, and give requests `seconds` to finish."""
         self.stop_listening()
         deadline = time.monotonic() + seconds
         while self.client_count and time.monotonic() < deadline:
-            self.close_idle(self.client_count, idle_seconds)
+            self.close_idle(self.client_count, idle_seconds=0)
             await asyncio.sleep(_PAUSE_SECONDS)
         for task in list(self._handshakes):
             task.cancel()

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import psutil
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import Metric
+
+from pulumi_skyserve import exposition
 
 PEAK_WINDOW_SECONDS = 60
 #: On macOS, psutil gives no CPU time for the children that a process has reaped.
@@ -97,27 +99,22 @@ class Sampler:
 
     def collect(self) -> Iterator[Metric]:
         labels = ["service", "replica_id"]
-        cpu = CounterMetricFamily(
-            "skyserve_process_cpu_seconds", "A replica's CPU time.", labels=[*labels, "mode"]
-        )
-        peak = GaugeMetricFamily(
-            "skyserve_process_peak_rss_bytes", "A replica's highest RSS in 60 s.", labels=labels
+        cpu = exposition.counter("process_cpu_seconds", "A replica's CPU time.", *labels, "mode")
+        peak = exposition.gauge(
+            "process_peak_rss_bytes", "A replica's highest RSS in 60 s.", *labels
         )
         for (service, replica_id), usage in self._replicas.items():
             peak.add_metric([service, str(replica_id)], usage.peak_rss)
             for mode, seconds in usage.cpu.items():
                 cpu.add_metric([service, str(replica_id), mode], seconds)
-        own_cpu = CounterMetricFamily(
-            "skyserve_controller_cpu_seconds", "The controller's CPU time.", labels=["mode"]
-        )
+        own_cpu = exposition.counter("controller_cpu_seconds", "The controller's CPU time.", "mode")
         for mode, seconds in self._own.cpu.items():
             own_cpu.add_metric([mode], seconds)
-        yield from (cpu, peak, own_cpu)
-        yield GaugeMetricFamily(
-            "skyserve_controller_peak_rss_bytes",
-            "The controller's highest RSS in 60 s.",
-            self._own.peak_rss,
+        own_peak = exposition.gauge(
+            "controller_peak_rss_bytes", "The controller's highest RSS in 60 s."
         )
+        own_peak.add_metric([], self._own.peak_rss)
+        yield from (cpu, peak, own_cpu, own_peak)
 
     def _read(
         self, pids: Iterable[int], known: Mapping[int, psutil.Process], cpu: bool, children: bool

@@ -51,8 +51,8 @@ def estimate(resource_type: str, properties: Mapping[str, Any]) -> Estimate | No
     names = [name for name in _SIZING if name in task_keys(kind)]
     given = {name: _plain(properties[name]) for name in names if name in properties}
     controller = properties.get("controller") or "local"
-    spelled = json.dumps([given, controller])
-    if MASK in spelled or UNKNOWN in spelled or properties.get("task_file") == UNKNOWN:
+    text = json.dumps([given, controller])
+    if MASK in text or UNKNOWN in text or properties.get("task_file") == UNKNOWN:
         return Estimate()
     try:
         if state_format.is_format_1(dict.fromkeys(properties)):

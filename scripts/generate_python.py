@@ -141,8 +141,8 @@ def _input(hint: Any, name: str) -> str:
     if name in WIDER or choices == [Any]:
         return WIDER.get(name, "Any")
     plain = " | ".join(_plain(choice, name) for choice in choices if choice is not LocalPath)
-    spelled = [f"Input[{plain}]"] if plain else []
-    return " | ".join(["PathInput", *spelled] if LocalPath in choices else spelled)
+    written = [f"Input[{plain}]"] if plain else []
+    return " | ".join(["PathInput", *written] if LocalPath in choices else written)
 
 
 def _plain(hint: Any, name: str) -> str:
@@ -165,8 +165,8 @@ def _plain(hint: Any, name: str) -> str:
 def _output(field: reflection.Field) -> str:
     [hint] = reflection.choices(field.type)
     members = ", ".join(member.__name__ for member in typing.get_args(hint))
-    spelled = f"{hint.__name__}[{members}]" if members else hint.__name__
-    return spelled if field.required else f"{spelled} | None"
+    written = f"{hint.__name__}[{members}]" if members else hint.__name__
+    return written if field.required else f"{written} | None"
 
 
 def _class(heading: str, lines: list[str]) -> str:

@@ -63,8 +63,8 @@ def _layout() -> list[dict[str, Any]]:
         heading = {"x": 0, "y": top, "w": _GRID_WIDTH, "h": 1}
         placed.append({"type": "row", "title": title, "collapsed": False, "gridPos": heading})
         for column, panel in enumerate(panels):
-            place = {"x": column * width, "y": top + 1, "w": width, "h": _PANEL_HEIGHT}
-            placed.append({**_render(panel), "gridPos": place})
+            position = {"x": column * width, "y": top + 1, "w": width, "h": _PANEL_HEIGHT}
+            placed.append({**_render(panel), "gridPos": position})
     return placed
 
 

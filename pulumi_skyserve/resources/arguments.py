@@ -36,17 +36,19 @@ def validate(declared: type[Inputs], given: Mapping[str, Any], skip: Any = ()) -
     raise SkyServeError(f"{spell(key)}: should {_expectation(declared, key[0], problem)}.")
 
 
-def _refuse_unknown_names(declared: Any, given: Mapping[str, Any], at: tuple[str, ...]) -> None:
+def _refuse_unknown_names(declared: Any, given: Mapping[str, Any], key: tuple[str, ...]) -> None:
     fields = {field.name: field.type for field in dataclasses.fields(declared)}
     for name, value in given.items():
         if name not in fields:
             fix = f"Did you mean `{guess}`?" if (guess := nearest(name, fields)) else "Remove it."
-            raise SkyServeError(f"{spell((*at, name))}: is not an argument of this resource. {fix}")
+            raise SkyServeError(
+                f"{spell((*key, name))}: is not an argument of this resource. {fix}"
+            )
         item_type = next(iter(typing.get_args(fields[name])), None)
         if isinstance(value, list) and dataclasses.is_dataclass(item_type):
             for index, item in enumerate(value):
                 if isinstance(item, dict):
-                    _refuse_unknown_names(item_type, item, (*at, name, str(index)))
+                    _refuse_unknown_names(item_type, item, (*key, name, str(index)))
 
 
 def _expectation(declared: type, name: str, problem: str) -> str:

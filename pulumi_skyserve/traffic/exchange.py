@@ -141,15 +141,15 @@ class Exchange:
             (transport.pause_reading if self._client.full else transport.resume_reading)()
 
     def expire(self, now: float, hung_up: bool) -> None:
-        connect_failure, client, upstream = now - self._active_at, self._client, self._upstream
+        silent_seconds, client, upstream = now - self._active_at, self._client, self._upstream
         limit = self._routing.stream_timeout_seconds
-        if hung_up and not client.full and connect_failure > _HALF_CLOSED_SECONDS:
+        if hung_up and not client.full and silent_seconds > _HALF_CLOSED_SECONDS:
             self.abandon()
-        elif not upstream or self._tunnel or not limit or connect_failure < limit:
+        elif not upstream or self._tunnel or not limit or silent_seconds < limit:
             return
         elif not client.full and (self._request.body.done or upstream.full):
             self._fail(504, "The replica did not answer in time.", "replica")
-        elif connect_failure > _CLIENT_SECONDS:
+        elif silent_seconds > _CLIENT_SECONDS:
             self._fail(408, "The request's body did not arrive in time.", "client")
 
     async def _connect(self, backend: Backend | None) -> None:

@@ -60,7 +60,10 @@ class Rewrite:
 
     def variables(self, envs: Mapping[str, str], port: int) -> dict[str, str]:
         """Return the variables that change, with their new values."""
-        return {name: self._replace(envs[name], at, port) for name, at in self.in_variables.items()}
+        return {
+            name: self._replace(envs[name], offsets, port)
+            for name, offsets in self.in_variables.items()
+        }
 
     def _replace(self, text: str, offsets: tuple[int, ...], port: int) -> str:
         for offset in reversed(offsets):
@@ -71,21 +74,21 @@ class Rewrite:
 def find(script: str, envs: Mapping[str, str], declared: int) -> Rewrite:
     """Find the places that surely name the port. With none, guess one number or variable."""
     mentions = _mentions(script, declared)
-    sure = tuple(at for at in mentions if _surely(script, at))
+    sure = tuple(i for i in mentions if _surely(script, i))
     aware = "SKYSERVE_PORT" in script
     equal = [name for name, value in envs.items() if value == str(declared)]
-    candidates = [n for n in equal if all(_possibly(script, at) for at in _uses(script, n))]
+    candidates = [n for n in equal if all(_possibly(script, i) for i in _uses(script, n))]
     variables: dict[str, tuple[int, ...]] = {
         name: (0,)
         for name in candidates
-        if name == "PORT" or (not aware and any(_surely(script, at) for at in _uses(script, name)))
+        if name == "PORT" or (not aware and any(_surely(script, i) for i in _uses(script, name)))
     }
     # A value such as `http://localhost:8000` follows the port wherever it goes.
     addresses = {
         name: found
         for name, value in envs.items()
         if value != str(declared)
-        and (found := tuple(at for at in _mentions(value, declared) if _surely(value, at)))
+        and (found := tuple(i for i in _mentions(value, declared) if _surely(value, i)))
     }
     if sure or variables or aware:
         return Rewrite(declared, sure, variables | addresses)

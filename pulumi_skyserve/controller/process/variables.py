@@ -32,13 +32,13 @@ def of_machine(version: Version, home: Path) -> dict[str, str]:
 def of_task(version: Version, replica: ReplicaRecord) -> dict[str, str]:
     """Return the variables that `setup`, `run` and jobs all get."""
     task, cluster = version.task, _cluster(replica)
-    place = {"cluster_name": cluster, "cloud": "local", "region": None, "zone": None}
+    cluster_info = {"cluster_name": cluster, "cloud": "local", "region": None, "zone": None}
     return {
         "SKYPILOT_TASK_ID": f"sky-{_stamp(replica.launched_at)}_{cluster}_1",
         **task.envs,
         **for_git(task.document),
         **task.secrets,
-        "SKYPILOT_CLUSTER_INFO": json.dumps(place),
+        "SKYPILOT_CLUSTER_INFO": json.dumps(cluster_info),
         "SKYPILOT_NUM_NODES": "1",
         "SKYPILOT_SERVE_REPLICA_ID": str(replica.replica_id),
         "SKYPILOT_USER": _user(version.record.environment),

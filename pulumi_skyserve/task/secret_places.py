@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pulumi_skyserve.redaction import labelled
 from pulumi_skyserve.redaction.redactor import MASK, Redactor, url_credential
 from pulumi_skyserve.task import variables
 from pulumi_skyserve.task.document import Document, Key, as_map, replaced, strings, value_at
@@ -29,7 +30,16 @@ def secret_keys(document: Document) -> list[Key]:
 
 
 def secret_values(document: Document, also: Iterable[Key] = ()) -> set[str]:
-    """Return every string at or under the secret keys and the keys in `also`."""
+    """Return every string at or under the secret keys and the keys in `also`.
+
+    A secret script is secret for a key within it, which a replica may print on its own. So
+    whatever looks like a key within a value counts too.
+    """
+    values = _whole_values(document, also)
+    return values.union(*map(labelled.keys_within, values))
+
+
+def _whole_values(document: Document, also: Iterable[Key]) -> set[str]:
     values: set[str] = set()
     for key in (*secret_keys(document), *also):
         value = value_at(document, key)
@@ -47,7 +57,7 @@ def redacted(document: Document, also: Iterable[Key] = ()) -> Document:
     for key in keys:
         if value_at(masked, key) is not None:
             masked = replaced(masked, key, MASK)
-    result: Document = scrubbed(masked, Redactor(secret_values(document, keys)))
+    result: Document = scrubbed(masked, Redactor(_whole_values(document, keys)))
     return result
 
 

@@ -3,18 +3,27 @@
 from typing import Any
 
 from pulumi_skyserve.redaction.redactor import Redactor
-from pulumi_skyserve.task import secret_places
+from pulumi_skyserve.task import secret_places, variables
 from pulumi_skyserve.task.document import as_map, present, value_at
 from pulumi_skyserve.task.views import Task
 
 _PROBE = ("service", "readiness_probe")
+_PLAIN_HEADERS = ("accept", "content-type", "host", "user-agent")
+_SHORTEST = 4
 _TARGET = ("service", "replica_policy", "target_qps_per_replica")
 
 
 def facts(task: Task) -> dict[str, Any]:
     """Return what the task asks for, with defaults filled in and secrets redacted."""
-    redactor = Redactor(task.secrets.values())
     probe, written = task.probe, task.written or task.document
+    # A header that a variable fills is as secret as that variable.
+    filled = [text for text in variables.values_of(written).values() if len(text) >= _SHORTEST]
+    literal = [
+        value
+        for name, value in probe.headers.items()
+        if name.lower() not in _PLAIN_HEADERS and not any(text in value for text in filled)
+    ]
+    redactor = Redactor([*task.secrets.values(), *literal])
 
     def hidden(name: str, value: Any) -> Any:
         return secret_places.scrubbed(value, redactor, (*_PROBE, name))

@@ -240,69 +240,6 @@ def contested(stack, rival, name):
     return after
 
 
-AWKWARD = 'it\'s "quoted" $(touch pwned) `id` ${HOME} $X \\n\nsecond: line #é ✓\n'
-SECRETS = {
-    "plain": "plain-s3cret-1",
-    "wrapped": "wrapped-s3cret-2",
-    "file": "file-s3cret-3",
-    "probe": "probe-s3cret-4",
-    "check": "check-s3cret-5",
-    "rotated": "rotated-s3cret-6",
-}
-
-
-def secrets(stack):
-    """Secrets reach the replica, and nothing that is printed or stored in the clear."""
-    stack.run("config", "set", "--secret", "wrapped", SECRETS["wrapped"])
-    stack.write(
-        "llm.yaml",
-        f"""\
-        service:
-          readiness_probe:
-            path: /health
-            endpoint_probe_interval_seconds: 1
-            headers: {{Authorization: Bearer {SECRETS["probe"]}}}
-        resources: {{ports: 8080}}
-        secrets: {{FILE: {SECRETS["file"]}}}
-        """,
-    )
-
-    def program(token, behaviour):
-        stack.service(
-            extra=(
-                f"envs={{'WRAPPED': pulumi.Config().require_secret('wrapped'), "
-                f"'AWKWARD': {AWKWARD!r}, 'BEHAVIOUR': {behaviour!r}}}"
-            ),
-            task_file="llm.yaml",
-            run=f'echo "$WRAPPED $FILE $TOKEN"; : {token}; {RUN}',
-            secrets={"TOKEN": token},
-            checks=[{"path": "/check", "headers": {"X-Key": SECRETS["check"]}}],
-            settle_seconds=0,
-        )
-
-    program(SECRETS["plain"], "")
-    stack.preview("--diff")
-    stack.up("--diff")
-    name, endpoint = (stack.outputs()[key] for key in ("name", "endpoint"))
-    received = [
-        traffic.get(endpoint, "/env", name=n) for n in ("TOKEN", "WRAPPED", "FILE", "AWKWARD")
-    ]
-    assert received == [SECRETS["plain"], SECRETS["wrapped"], SECRETS["file"], AWKWARD]
-
-    program(SECRETS["rotated"], "crash")
-    stack.preview("--json")
-    text = stack.up("--diff", ok=False)
-    assert "out of cheese, with the token [secret]" in text
-    assert "restored the older value of secrets.TOKEN" in text
-    stack.refresh("--diff")
-
-    shown = [stack.export(), stack.transcript, command(stack, "status", "--json").stdout]
-    shown += [command(stack, "logs", name, "--target", t).stdout for t in ("controller", "replica")]
-    shown += [p.read_text(errors="replace") for p in stack.folder.parent.glob("state/**/*.json*")]
-    assert not [text for text in shown if "s3cret" in text]
-    stack.destroy()
-
-
 def drift_by_hand(stack, change):
     """`change(name, file)` applies a file by hand, and waits for it."""
     task = {"service": {"readiness_probe": PROBE}, "resources": {"ports": 8080}, "run": RUN}

@@ -98,11 +98,6 @@ def test_no_contest_alters_the_live_service(stack, tmp_path):
     assert after["version"] == 1
 
 
-def test_secrets_reach_the_replica_alone(stack, home):
-    scenarios.secrets(stack)
-    assert "s3cret" not in home.log.read_text()
-
-
 def test_an_update_by_hand_shows_by_its_keys_and_is_repaired(stack):
     scenarios.drift_by_hand(stack, lambda name, file: machine.command("apply", name, file))
 

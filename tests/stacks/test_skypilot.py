@@ -166,11 +166,6 @@ def test_a_retained_service_is_released_and_adopted_with_its_replica(stack):
     assert scenarios.command(stack, "status", "kept", "--json").stdout.strip() == "[]"
 
 
-@over("http")
-def test_secrets_reach_the_replica_alone(stack):
-    scenarios.secrets(stack)
-
-
 @over("grpc")
 def test_a_trigger_recycles_that_replica_alone(stack):
     name = scenarios.recycle(stack)

@@ -248,11 +248,18 @@ def test_facts_hide_secrets_and_keep_an_idle_target():
         secrets: {T: hunter2}
         resources: {ports: 80}
         service:
-          readiness_probe: {path: /, headers: {Authorization: Bearer $T}, post_data: {k: [$T]}}
+          readiness_probe:
+            path: /
+            headers: {Authorization: Bearer $T, X-Any: written-out, Accept: text/plain}
+            post_data: {k: [$T]}
           replica_policy: {min_replicas: 2, max_replicas: 2, target_qps_per_replica: 2.5}
     """)
     facts = task.facts(result)
-    assert facts["probe_headers"] == {"Authorization": "Bearer [secret]"}
+    assert facts["probe_headers"] == {
+        "Authorization": "Bearer [secret]",
+        "X-Any": "[secret]",
+        "Accept": "text/plain",
+    }
     assert facts["post_data"] == {"k": ["[secret]"]}
     assert (facts["target_qps_per_replica"], facts["secret_names"]) == (2.5, ["T"])
     assert "hunter2" not in repr((result, result.probe))

@@ -71,3 +71,15 @@ def test_short_values_count_only_as_words():
 def test_redacting_twice_changes_nothing():
     redactor = Redactor(["secret"])
     assert redactor.text(redactor.text("a secret")) == "a [secret]"
+
+
+def test_a_key_within_a_secret_script_is_hidden_on_its_own():
+    script = """export HF_TOKEN='hf-letters'; login sk-0123456789abcdef
+    serve org/Model-8B-Instruct-2507 --api-key hunter-two --token $FROM_ELSEWHERE --port 8080"""
+    redactor = Redactor(task.secret_values({"run": script}, also=[("run",)]))
+
+    assert redactor.text("hf-letters, sk-0123456789abcdef, hunter-two") == ", ".join(
+        ["[secret]"] * 3
+    )
+    kept = "serve org/Model-8B-Instruct-2507 on 8080 with $FROM_ELSEWHERE"
+    assert redactor.text(kept) == kept

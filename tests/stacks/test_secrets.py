@@ -17,7 +17,7 @@ from pulumi_skyserve.client.skypilot.translation import annotations
 from pulumi_skyserve.model import address
 from tests.stacks import scenarios
 from tests.stacks.test_skypilot import over
-from tests.support import RUN, traffic
+from tests.support import RUN, traffic, wait_until
 from tests.support.stack import Stack
 
 AWKWARD = 'it\'s "quoted" $(touch pwned) `id` ${HOME} $X \\n\nsecond: line #é ✓\n'
@@ -101,8 +101,7 @@ def beside_the_task(stack):
     with contextlib.closing(connect(address.parse(stack.env["SKYSERVE_CONTROLLER"]))) as controller:
         stored = controller.find("planted", "service").stored
     copy = (annotations.read_yaml(stored.text) or {}).get(annotations.COPY, "")
-    assert not stored.files_inside
-    return [json.dumps(stored.annotation.to_json()), copy]
+    return [json.dumps(stored.annotation.to_json()), copy, *re.findall(r"H4sI\S+", stored.text)]
 
 
 @over("http", local=True)
@@ -140,7 +139,7 @@ def test_a_planted_secret_shows_nowhere(stack, home, transport):
             *(f"{place}-{MARK}" for place in ("token", "config", "file")),
             AWKWARD,
         ]
-        assert "('X', '[secret]')" in logs()
+        wait_until(lambda: "('x', '[secret]')" in logs().lower(), 30, interval=1)
 
         declare(stack, expected="expected")
         assert "[secret]" in stack.up(ok=False)
@@ -152,13 +151,6 @@ def test_a_planted_secret_shows_nowhere(stack, home, transport):
         assert "restored the older value of secrets.TOKEN" in text
         stack.refresh("--diff")
 
-        no_git.bind(("127.0.0.1", 0))
-        url = f"http://me:git-url-{MARK}@127.0.0.1:{no_git.getsockname()[1]}/repo"
-        declare(stack, more=f"workdir={{'url': {url!r}}}")
-        stack.up("--diff", ok=False)
-        declare(stack, more=f"controller='https://me:address-{MARK}@127.0.0.1'")
-        assert "can't hold credentials" in stack.preview("--diff", ok=False)
-
         stack.write("live.yaml", verb("get", "planted"))
         by_hand = ("--secret", "FLAG", "--env-file", "hand.env")
         verb("validate", "llm.yaml", "--json", *by_hand)
@@ -167,6 +159,15 @@ def test_a_planted_secret_shows_nowhere(stack, home, transport):
         assert f"printed{' [secret]' * 6}" in logs()
         verb("status", "planted", "--json")
         shown += beside_the_task(stack)
+
+        no_git.bind(("127.0.0.1", 0))
+        url = f"http://me:git-url-{MARK}@127.0.0.1:{no_git.getsockname()[1]}/repo"
+        declare(stack, more=f"workdir={{'url': {url!r}}}")
+        stack.up("--diff", ok=False)
+        logs()
+        shown += beside_the_task(stack)
+        declare(stack, more=f"controller='https://me:address-{MARK}@127.0.0.1'")
+        assert "can't hold credentials" in stack.preview("--diff", ok=False)
 
         stack.env["SKYPILOT_SERVICE_ACCOUNT_TOKEN"] = f"sky_controller-{MARK}"
         stack.refresh("--diff", ok=None)

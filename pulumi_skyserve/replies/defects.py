@@ -1,6 +1,7 @@
 """What makes a reply no evidence, whatever its status: it is empty, cut short or an error."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,9 @@ _MESSAGE_KEYS = ("content", "text", "tool_calls", "function_call", "refusal", "a
 _ANSWER_KEYS = ("text", "generated_text", "response", "content", "output", "data", "predictions")
 #: These describe an answer, and are none.
 _LABELS = ("type", "object", "role", "id", "index", "status")
+#: The events of Anthropic's API and of OpenAI's Responses that carry a piece of the answer.
+_PIECES = ("content_block_start", "content_block_delta", "response.output_item.done")
+_PAGE = re.compile(r"\s*<(!doctype )?html", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +58,8 @@ def _of_body(check: Check, reply: Reply) -> Iterator[Defect]:
         yield Defect("answered with JSON that breaks off, or is malformed")
     elif is_question and not has_objects and _is_blank(reply.whole):
         yield Defect("sent an empty answer")
+    elif is_question and not check.contains and _PAGE.match(reply.text):
+        yield Defect("answered with a web page, as a proxy or a login does")
     for path, item in items:
         if isinstance(item, dict):
             yield from _errors(item, path, "answered with an error")
@@ -81,8 +87,26 @@ def _of_stream(reply: Reply) -> Iterator[Defect]:
         yield Defect("sent an empty stream, with no JSON or text")
     if not reply.cut and reply.is_unfinished:
         yield Defect("ended its stream before the answer was finished")
+    if _has_only_framing([event.chunk for event in reply.events]):
+        yield Defect("sent a stream with no answer in it")
     if streams.repeats_its_text(reply.events):
         yield Defect("repeated its whole text in each chunk, which a client joins into nonsense")
+
+
+def _has_only_framing(chunks: list[dict[str, Any]]) -> bool:
+    """Whether a stream of typed events has no text and no tool call, apart from reasoning."""
+    if not any(chunk.get("type") in streams.OPENINGS for chunk in chunks):
+        return False
+    pieces = [
+        [chunk.get("delta"), chunk.get("content_block"), chunk.get("item")]
+        for chunk in chunks
+        if chunk.get("type") in _PIECES or _is_answer_delta(str(chunk.get("type")))
+    ]
+    return _is_blank(reasoning.without(pieces), ignoring=(*_LABELS, "signature"))
+
+
+def _is_answer_delta(kind: str) -> bool:
+    return kind.endswith(".delta") and "reasoning" not in kind
 
 
 def _errors(item: dict[str, Any], path: str, text: str) -> Iterator[Defect]:

@@ -22,6 +22,7 @@ _ENDINGS = {
     "message_start": ("message_stop",),
     "response.created": ("response.completed", "response.incomplete"),
 }
+OPENINGS = tuple(_ENDINGS)
 #: Two pieces such as "1" and "10" can look cumulative by chance.
 _LEAST_CUMULATIVE = 3
 

@@ -99,6 +99,7 @@ def test_a_hotfix_and_a_key_that_were_changed_by_hand_last(run, engine, tmp_path
         up(engine, "b", envs={"BEHAVIOUR": "crash"})
 
     assert serving(engine) == ("hotfix", "rotated")
+    assert "restored the older value of secrets.TOKEN" in engine.report
 
 
 def test_a_new_key_does_not_release_a_held_version(run, engine, tmp_path):

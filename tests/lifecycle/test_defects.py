@@ -94,6 +94,7 @@ def test_it_fails_any_check(body, words):
         ({"message": {"role": "assistant", "content": ""}, "done": True}, "at message.content"),
         ({"type": "message", "content": [{"type": "thinking", "thinking": "Hm"}]}, "at content"),
         ([[0.1, None]], "null in place of a value"),
+        (b"<!DOCTYPE html><title>502 Bad Gateway</title>", "a web page"),
         ({"score": math.nan}, "NaN at score"),
     ],
 )

@@ -224,7 +224,8 @@ def test_a_cache_that_cannot_be_made_fails_nothing(tmp_path):
 
 
 def test_git_gives_the_recorded_commit_with_its_modes_and_ignore_rules(project):
-    assert revision_files.commit_of(version("a")) == ""
+    version("a")
+    assert revision_files.current_commit() == ""
     (project / "app/.gitignore").write_text("*.log\n")
     for name in ("left out.log", "tracked.log", "serve"):
         (project / "app" / name).write_text(name)
@@ -234,7 +235,7 @@ def test_git_gives_the_recorded_commit_with_its_modes_and_ignore_rules(project):
     commit()
     git("add", "-f", "app/tracked.log")
     first, a = commit(), version("a")
-    assert revision_files.commit_of(a) == first
+    assert revision_files.current_commit() == first
     for number in range(11):
         version(str(number))
         commit()

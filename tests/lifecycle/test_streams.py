@@ -130,6 +130,16 @@ def test_only_the_servers_that_repeat_their_text_are_read_so():
     assert reply("data: Par\n\ndata: is\n\n" + DONE).whole == "Paris"
 
 
+def anthropic(delta):
+    middle = {"type": "content_block_delta", "index": 0, "delta": delta}
+    return "".join(map(event, [{"type": "message_start"}, middle, {"type": "message_stop"}]))
+
+
+def responses(kind):
+    ends = [{"type": f"response.{name}"} for name in ("created", "completed")]
+    return "".join(map(event, [ends[0], {"type": kind, "delta": "Paris"}, ends[1]]))
+
+
 BEGUN = event(chunk(content="Paris"))
 CUMULATIVE = "".join(event(chunk(content=text)) for text in ("Pa", "Pari", "Paris"))
 
@@ -154,6 +164,9 @@ CUMULATIVE = "".join(event(chunk(content=text)) for text in ("Pa", "Pari", "Pari
         (event({"text": "Pa", "meta_info": {"finish_reason": None}}), EVENTS, "before the answer"),
         (event({"type": "message_start"}) + event({"type": "ping"}), EVENTS, "before the answer"),
         (event({"type": "response.created"}), EVENTS, "before the answer"),
+        (anthropic({"type": "text_delta", "text": ""}), EVENTS, "no answer in it"),
+        (anthropic({"type": "thinking_delta", "thinking": "Hm"}), EVENTS, "no answer in it"),
+        (responses("response.reasoning_text.delta"), EVENTS, "no answer in it"),
         (BEGUN + event(chunk(0, "abort")) + DONE, EVENTS, 'finish_reason: "abort"'),
         (BEGUN + "event: error\n\n" + DONE, EVENTS, "an error inside"),
         (event(chunk(0, "stop", role="assistant")) + DONE, EVENTS, "no text"),
@@ -181,7 +194,9 @@ def test_a_broken_stream_is_no_evidence_and_no_baseline(body, kind, words):
         BEGUN + event(chunk(0, "length")) + "data: [DONE]",
         "data: Paris\n\n",
         event({"error": None}),
-        event({"type": "message_start"}) + event({"type": "message_stop"}),
+        anthropic({"type": "text_delta", "text": "Paris"}),
+        anthropic({"type": "input_json_delta", "partial_json": "{}"}),
+        responses("response.output_text.delta"),
     ],
 )
 def test_a_whole_stream_passes(body):

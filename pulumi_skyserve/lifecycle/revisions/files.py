@@ -37,7 +37,7 @@ class _Copied(Source):
         return files.scan_copy(Path(self.copy))
 
 
-def commit_of(desired: Desired) -> str:
+def current_commit() -> str:
     """Return the commit that the current folder has checked out, or "" if there is none."""
     return git_history.head(Path())
 
@@ -59,15 +59,12 @@ def find(
     revision: Revision,
     wanted: Desired,
     beside: Desired | None = None,
-    *,
-    outlive_service: bool = False,
 ) -> Desired:
     """Return `wanted`, which has the revision's task, with the sources by which it can be sent.
 
-    `beside` is the program's new version, whose files are on disk. With `outlive_service`, a copy
-    that only the controller has doesn't count, since it goes when the service is deleted.
+    `beside` is the program's new version, whose files are on disk.
     """
-    search = _Search(ctx, live, revision, wanted, beside, outlive_service)
+    search = _Search(ctx, live, revision, wanted, beside)
     sources = {key: search.source(key) for key in _digests(wanted.task.document)}
     if not all(source.small for source in sources.values()):
         sources = {key: dataclasses.replace(each, small=False) for key, each in sources.items()}
@@ -85,7 +82,6 @@ class _Search:
     revision: Revision
     wanted: Desired
     beside: Desired | None
-    outlive_service: bool
     #: Why the controller couldn't be asked, in brackets.
     unanswered: str = ""
 
@@ -98,7 +94,7 @@ class _Search:
         paths = list(dict.fromkeys(filter(None, self._paths(key))))
         path = next(iter(paths), "")
         archive = self._on_controller.get(digest)
-        is_kept = digest in self._on_controller and not archive and not self.outlive_service
+        is_kept = digest in self._on_controller and not archive
         if is_kept and not inside:
             return Source(path, at_hand=False)
 

@@ -67,5 +67,5 @@ def with_way_back(rollout: Rollout, state: State | None, *, sends: bool) -> Roll
 def _history(revisions: Revisions, desired: Desired) -> History:
     # A manual change may be made in any folder, which says nothing of files that it doesn't send.
     in_checkout = desired.owner or any(source.at_hand for source in desired.sources.values())
-    commit = files.commit_of(desired) if in_checkout else ""
+    commit = files.current_commit() if in_checkout else ""
     return history.for_next_version(revisions, desired, int(time.time()), commit)

@@ -7,7 +7,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import conditions, counts, drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
-from pulumi_skyserve.lifecycle.revisions import history
+from pulumi_skyserve.lifecycle.revisions import history, masking
 from pulumi_skyserve.lifecycle.rollout import loop
 from pulumi_skyserve.lifecycle.rollout.steps import leftovers, record, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
@@ -46,6 +46,8 @@ def recover(failed: Rollout, progress: Progress, mode: Mode) -> str:
     except SkyServeError as second:
         risk = stays if goal.held else "The failed version may still serve."
         return f"The rollback failed too: {second}\n{risk} {advice}"
+    if older := _older_secrets(old, new):  # The update may have been meant to end a leaked key.
+        failed.ctx.report.warn(f"The rollback restored the older value of {', '.join(older)}.")
     return (
         f"Rolled back: the earlier task serves again, as version {version}. "
         "The change is still pending."
@@ -96,6 +98,11 @@ def _restore(failed: Rollout, progress: Progress, mode: Mode) -> int:
     restored = loop.roll_out(back, send.Update(mode, earlier=failed.found))
     restored.result()
     return restored.goal.version
+
+
+def _older_secrets(old: Desired, new: Desired) -> list[str]:
+    before = masking.secrets_of(old.task.document, old.hidden)
+    return [".".join(k) for k in before if before[k] != tasks.value_at(new.task.document, k)]
 
 
 def _rollout_back(failed: Rollout, progress: Progress, live: Snapshot, old: Desired) -> Rollout:

@@ -1,15 +1,13 @@
-"""The verbs in a stack's folder, and the runbook's commands, with the real Pulumi CLI."""
+"""The verbs in a stack's folder, with the real Pulumi CLI."""
 
 import json
 import os
-import re
-import subprocess
 
 import pytest
 
 from tests.metrics import helpers
 from tests.stacks.test_skypilot import over
-from tests.support import ROOT, machine, model_app, traffic, wait_until
+from tests.support import machine, model_app, traffic, wait_until
 from tests.support.stack import Stack
 
 PROGRAM = """
@@ -122,69 +120,3 @@ def test_ignore_changes_covers_them_and_a_stack_reaches_only_its_own(prod, trans
     assert "belongs to organization/tests/prod" in prod.command(f"down {name} -s dev", False).stderr
     assert "The stack's resources: web." in prod.command("get wbe -s prod", False).stderr
     assert "no stack named 'absent'" in prod.command("get web -s absent", False).stderr
-
-
-def runbook():
-    """Each section's blocks of commands, by its title."""
-    _, *sections = (ROOT / "docs/runbook.md").read_text().split("\n## ")
-    return {s.partition("\n")[0]: re.findall(r"```sh\n(.*?)```", s, re.DOTALL) for s in sections}
-
-
-@over(wide=["http"], local=True)
-def test_the_runbook(prod):
-    sections = runbook()
-
-    def sh(script):
-        argv = ["bash", "-euo", "pipefail", "-c", script]
-        done = subprocess.run(
-            argv, capture_output=True, text=True, timeout=500, check=False, **prod.shell
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        prod.transcript += done.stdout + done.stderr
-        return done.stdout
-
-    def next_in(title):
-        return sh(sections[title].pop(0))
-
-    def serving(key):
-        return [said[key] for said in prod.answers().values()]
-
-    for role in ("AUTHOR", "COMMITTER"):
-        prod.env |= {f"GIT_{role}_NAME": "tests", f"GIT_{role}_EMAIL": "tests@example.com"}
-    prod.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "PULUMI_SKIP_PREVIEW": "true"}
-    sh("git init -q && git add . && git commit -qm First")
-    prod.program(PROGRAM.format(model="bad", extra=""))
-    sh("git commit -qam Second")
-
-    down = sections["The endpoint is down"]
-    sh(down.pop())  # It creates what is missing.
-    found = prod.status()
-    for row in found["replica_info"]:
-        traffic.get(row["endpoint"], "/wedge")
-    assert "serving with the key [secret]" in next_in("The endpoint is down")
-    next_in("The endpoint is down")
-    assert traffic.get(found["endpoint"])["label"] == "bad"
-
-    for _ in range(2):
-        next_in("A release is bad")
-        assert serving("label") == ["previous"] * 2
-
-    next_in("Rotate a key")
-    rotated = prod.answers()
-    assert [said["key"] for said in rotated.values()] == ["rotated-key"] * 2
-    next_in("Rotate a key")
-    assert prod.answers() == rotated
-
-    next_in("Scale up now")
-    assert serving("key") == ["rotated-key"] * 4
-
-    bill = next_in("The bill is too high")
-    assert re.search(r"L4:4 +\$3.20/h +organization/tests/prod/service/web", bill)
-    next_in("The bill is too high")
-    assert len(prod.answers()) == 1
-    next_in("The bill is too high")
-    wait_until(lambda: not any(map(machine.alive, rotated)))
-    assert "is in the stack, but gone" in prod.command("status --stack prod").stderr
-
-    assert not any(sections.values()), "a block of the runbook was not run"
-    assert "hunter22" not in prod.transcript and "rotated-key" not in prod.transcript

@@ -27,8 +27,8 @@ def find_stored(
         )
         raise unreachable.OtherControllerError(
             f"The controller at {controller.address} is not the one that ran {name!r}, which may "
-            f"still be running. Check {hint}. If that controller is gone for good, drop the "
-            "resource with `pulumi state delete`."
+            f"still be running. Check {hint}. If that controller is gone for good, set "
+            f"`{unreachable.CONFIG}` and destroy or remove the resource."
         )
     return live
 

@@ -3,9 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import math
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -20,7 +23,9 @@ from pulumi_skyserve.client.errors import (
 )
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import manual_rollback, watching
 from pulumi_skyserve.model import address
+from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.resources.contract import InterruptedWaitError
 from tests.support import machine, proxy, wait_until
 from tests.support.engine import Engine, Entry, stored
@@ -39,7 +44,7 @@ ERRORS = {
     "cut reply": TransientError,
     **dict.fromkeys(["lost reply", "timeout", "outage"], UnreachableError),
     **dict.fromkeys(["refusal", "refusals"], RefusedError),
-    **dict.fromkeys(["killed before", "killed after"], Killed),
+    **dict.fromkeys(["killed before", "killed after", "killed in rollout"], Killed),
 }
 
 
@@ -52,6 +57,8 @@ class Command:
     refresh: bool = False
     replace: bool = False
     alias: bool = False
+    #: The text of the file in its workdir.
+    page: str = ""
 
 
 @dataclasses.dataclass
@@ -89,6 +96,9 @@ class CancellableEngine(Engine):
 class Modelled:
     """The model of the engine. A fault strikes at the nth call to the controller."""
 
+    #: The fault that counts calls only from the run's first write.
+    kill = "killed in rollout"
+
     def __init__(self, where, through):
         self.clean = connect.connect(where)
         self.controller = connect.connect(through)
@@ -113,15 +123,29 @@ class Modelled:
         """The name of the stack's service, if any, and the names of all that are in its state."""
         return self.engine.current and self.engine.outputs["name"], self.engine.recorded()
 
-    def run(self, command, fault=None, at=0):
-        self.fault, self.at, self.calls, self.reached = fault, at, 0, False
+    def run(self, command, fault=None):
+        if command.program is None:
+            return self._attempt(self.engine.destroy, fault)
+        options = {key: getattr(command, key) for key in ("refresh", "replace", "alias")}
+        options |= command.program | self.arguments
+        return self._attempt(lambda: self.engine.up(command.resource, **options), fault)
+
+    def roll_back(self, name, fault=None):
+        def verb():
+            ctx = dataclasses.replace(self.engine._run(), stack=None)
+            request = manual_rollback.Request(self.controller.address)
+            with watching.with_retries(ctx):
+                live = self.controller.find(name, "service")
+                manual_rollback.roll_back(ctx, live, request, Prices("off"))
+
+        return self._attempt(verb, fault)
+
+    def _attempt(self, action, fault):
+        self.fault, self.at = (fault.name, fault.at) if fault else (None, 0)
+        self.calls, self.reached, self.has_written = 0, False, False
         self.thread, green, failure = threading.current_thread(), False, ""
         try:
-            if command.program is None:
-                self.engine.destroy()
-            else:
-                options = {key: getattr(command, key) for key in ("refresh", "replace", "alias")}
-                self.engine.up(command.resource, **options, **command.program, **self.arguments)
+            action()
             green = True
         except SkyServeError as error:
             failure = str(error)
@@ -137,6 +161,7 @@ class Modelled:
     def _write(self, name, write, *args, **options):
         if self.engine.context.run.cancelled.is_set():
             self.writes_after_cancel.append(name)
+        self.has_written = True
         if self.fault == "late" and not self.reached:
             self.reached = True
             self.held.append(functools.partial(write, *args, **options))
@@ -150,7 +175,7 @@ class Modelled:
         # A quick status runs on a thread of its own.
         if not self.fault or threading.current_thread() is not self.thread:
             return send(*args, **options)
-        self.calls += 1
+        self.calls += self.has_written or self.fault != self.kill
         if self.fault == "outage" and self.calls >= self.at + 12:
             raise Killed  # The user gives up.
         lasting = self.fault in ("outage", "refusals") and self.calls > self.at
@@ -164,7 +189,7 @@ class Modelled:
             reply = send()
             self.engine.context.run.cancelled.set()
             return reply
-        if self.fault in ("killed after", "lost reply", "cut reply"):
+        if self.fault in ("killed after", self.kill, "lost reply", "cut reply"):
             send()
         raise ERRORS[self.fault]("injected")
 
@@ -172,18 +197,30 @@ class Modelled:
 class Local(Modelled):
     """The real local controller, whose every gRPC call can fail."""
 
-    has_files = True
     #: Each fault with its weight. The last two are slow, so they come less often.
-    faults = (
-        *[("cancelled", 9), ("killed before", 3), ("killed after", 6), ("lost reply", 3)],
-        *[("timeout", 2), ("refusal", 3), ("refusals", 2), ("late", 3), ("by hand", 3)],
-        *[("transient", 1), ("cut reply", 1), ("outage", 1), ("controller killed", 1)],
-    )
+    faults = {  # noqa: RUF012
+        "cancelled": 9,
+        "killed before": 3,
+        "killed after": 6,
+        "lost reply": 3,
+        "timeout": 2,
+        "refusal": 3,
+        "refusals": 2,
+        "late": 3,
+        "by hand": 3,
+        "transient": 1,
+        "cut reply": 1,
+        "outage": 1,
+        "controller killed": 1,
+    }
 
     def __init__(self, home):
         super().__init__(address.LOCAL, address.LOCAL)
         self.home, runner = home, self.controller._runner
         runner.call = functools.partial(self._interfere, runner.call)
+
+    def machines(self, name):
+        return _unended(self.clean, name)
 
     def _strike(self, send, request, *_):
         if self.fault == "controller killed":
@@ -202,7 +239,6 @@ class Local(Modelled):
 class Proxied(Modelled):
     """SkyPilot in the lab, behind the fault proxy."""
 
-    has_files = False
     #: Each fault of the network, and how many calls in a row it strikes.
     _NETWORK = {  # noqa: RUF012
         "503": (proxy.Refuse(503, retry_after=1), 2),
@@ -212,10 +248,10 @@ class Proxied(Modelled):
         "cut reply": (proxy.LoseReply(), 1),
         "504": (proxy.DeliverLate(3), 1),
     }
-    faults = (("cancelled", 3), ("killed after", 3), ("late", 1), *((n, 1) for n in _NETWORK))
+    faults = {"cancelled": 3, "killed after": 3, "late": 1} | dict.fromkeys(_NETWORK, 1)
 
-    def __init__(self, where):
-        self.front = proxy.before(where)
+    def __init__(self, where, controller_home):
+        self.front, self.controller_home = proxy.before(where), controller_home
         super().__init__(address.parse(where), address.parse(self.front.address))
         for name in ("status", "poll"):
             read = getattr(self.controller, name)
@@ -225,12 +261,16 @@ class Proxied(Modelled):
         super().close()
         self.front.close()
 
-    def run(self, command, fault=None, at=0):
-        if fault not in self._NETWORK:
-            return super().run(command, fault, at)
-        before, (what, times) = len(self.front.faulted), self._NETWORK[fault]
-        self.front.inject(what, skip=at, times=times)
-        outcome = super().run(command)
+    def machines(self, name):
+        folders = self.controller_home.glob("machines/*")
+        return sum(folder.name.rpartition("-")[0] == name for folder in folders)
+
+    def _attempt(self, action, fault):
+        if not fault or fault.name not in self._NETWORK:
+            return super()._attempt(action, fault)
+        before, (what, times) = len(self.front.faulted), self._NETWORK[fault.name]
+        self.front.inject(what, skip=fault.at, times=times)
+        outcome = super()._attempt(action, None)
         self.front.clear()
         self.front.deliver_delayed()
         return dataclasses.replace(outcome, reached=len(self.front.faulted) > before)
@@ -242,8 +282,8 @@ class Proxied(Modelled):
 class Cli:
     """The real CLI on the local controller. A signal comes soon after the run's first write."""
 
-    has_files = False
-    faults = (("SIGINT", 1), ("SIGKILL", 1))
+    faults = {"SIGINT": 1, "SIGKILL": 1}  # noqa: RUF012
+    kill = "SIGKILL"
 
     def __init__(self, folder):
         self.folder, self.clean = folder, connect.connect(address.LOCAL)
@@ -264,7 +304,10 @@ class Cli:
         current = [r["outputs"]["name"] for r in held if not r.get("delete")]
         return next(reversed(current), None), {r["outputs"]["name"] for r in held}
 
-    def run(self, command, fault=None, at=0):
+    def machines(self, name):
+        return _unended(self.clean, name)
+
+    def run(self, command, fault=None):
         words = ["destroy"] if command.program is None else self._prepare_up(command)
         words += ["--yes", "--skip-preview"]
         if fault:
@@ -272,16 +315,37 @@ class Cli:
             outcome = interrupt(
                 self.stack,
                 words,
-                getattr(signal, fault),
+                getattr(signal, fault.name),
                 when=lambda: self._services() != before,
-                delay=at / 20,
+                delay=fault.at / 20,
                 orphans=self.orphans,
             )
         else:
             result = self.stack.run(*words, ok=None)
             outcome = Outcome(not result.code, result.text)
-        self.resources = self.stack.resources()
+        self.resources = self._resources()
         return outcome
+
+    def roll_back(self, name, fault=None):
+        before, reached = self._services(), False
+        words = [sys.executable, "-m", "pulumi_skyserve", "rollback", name]
+        with subprocess.Popen(
+            words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
+            if fault:
+                wait_until(lambda: process.poll() is not None or self._services() != before)
+                time.sleep(fault.at / 20)
+                reached = process.poll() is None
+                process.send_signal(getattr(signal, fault.name))
+            text, _ = process.communicate(timeout=300)
+        assert "Traceback" not in text, text
+        return Outcome(not process.returncode, text, reached)
+
+    def _resources(self):
+        """Read the backend's file, as an export spends a second on the passphrase."""
+        (file,) = self.stack.folder.parent.glob(f"state/.pulumi/stacks/*/{self.stack.name}.json")
+        found = json.loads(file.read_text())["checkpoint"].get("latest", {}).get("resources") or []
+        return [r for r in found if "skyserve" in r["type"] and "providers" not in r["type"]]
 
     def _prepare_up(self, command):
         names = {r["urn"].rpartition("::")[2] for r in self.resources} - {command.resource}
@@ -298,6 +362,10 @@ class Cli:
         return [
             (s.name, s.version, s.status == "SHUTTING_DOWN") for s in self.clean.status("service")
         ]
+
+
+def _unended(controller, name):
+    return sum(not row.failed for row in controller.find(name, "service").replicas)
 
 
 def interrupt(stack, words, number, when, orphans, delay=0, group=False):

@@ -1,0 +1,5 @@
+import sys
+
+from tests.lifecycle.faults import batch
+
+sys.exit(batch.main())

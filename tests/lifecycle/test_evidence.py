@@ -117,6 +117,18 @@ def test_what_wait_false_sent_is_checked_by_the_next_up(engine, local, second):
         assert colour(engine) == "red"
 
 
+@pytest.mark.parametrize("change", [{"name": "other"}, {"load_balancing_policy": "round_robin"}])
+def test_a_replacement_with_wait_false_goes_back_to_what_served_before_it(engine, change):
+    engine.up(**PROGRAM)
+    engine.up(**PROGRAM | change, envs=BLUE, wait=False)
+
+    for _ in range(2):
+        with pytest.raises(RolloutError, match=DIFFERS + "Rolled back"):
+            engine.up(**PROGRAM | change, envs=BLUE)
+        assert "no rollback" not in engine.report
+        assert colour(engine) == "red"
+
+
 def test_a_live_version_that_fails_neither_waives_the_comparison_nor_blocks_its_fix(
     engine, tmp_path
 ):

@@ -4,6 +4,7 @@ Pulumi's state records nothing of a run that failed or was killed. Without that 
 that was reverted after such a run would count as unchanged while the bad version serves.
 """
 
+import contextlib
 import dataclasses
 
 from pulumi_skyserve import task as tasks
@@ -91,6 +92,8 @@ def plan(
     if refuses and live and live.hash == state.hash and planned.action > Action.RESUME:
         _refuse(ctx, live, basis, decision.keep_identity(basis, asked), planned)
     asked = asked.with_options(wait=asked.options.wait or planned.must_wait)
+    if planned.none_passed and live and _has_way_back(ctx, live, basis, asked):
+        planned = dataclasses.replace(planned, none_passed=False)
     return planned, describe.update(planned, basis, asked, live) if planned.action else None
 
 
@@ -136,6 +139,14 @@ def _refuse(ctx: Context, live: Snapshot, state: State, new: Desired, planned: P
     by_hand.refuse_to_undo(revisions, state.desired, new)
     if planned.action is not Action.REPLACE_SERVICE and way_back.is_required(new):
         way_back.secure(ctx, revisions, live, state, new)
+
+
+def _has_way_back(ctx: Context, live: Snapshot, state: State, asked: Desired) -> bool:
+    """The service may have a revision that the state knows nothing of, such as an inherited one."""
+    new = decision.keep_identity(state, asked)
+    with contextlib.suppress(way_back.NoWayBackError):
+        return bool(way_back.secure(ctx, history.for_program(live, state, new), live, state, new))
+    return False
 
 
 def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned: Plan) -> None:

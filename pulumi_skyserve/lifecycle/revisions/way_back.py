@@ -1,5 +1,6 @@
 """Securing, before anything is changed, the task and the files that a rollback would send."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable
 
@@ -46,11 +47,29 @@ def secure(
 ) -> Desired | None:
     """Return what a rollback would send, or None if nothing has passed yet. Or raise."""
     stable = revisions.stable
-    if stable is None or stable.inherited:
-        return None
-    task = stable_task(revisions, live, state, new)
+    if stable and not stable.inherited:
+        return _secured(ctx, revisions, live, state, new)
+    # Nothing has passed since a replacement with `wait=False`. What served before it is a way back
+    # if it can be had, and no reason to refuse the fix if it can't.
+    with contextlib.suppress(NoWayBackError):
+        return _secured(ctx, revisions, live, state, new) if stable and state else None
+    return None
+
+
+def is_required(new: Desired) -> bool:
+    """Whether a failed rollout of this task is rolled back."""
+    return bool(new.owner) and new.options.wait and new.options.on_failure == "rollback"
+
+
+def _secured(
+    ctx: Context, revisions: Revisions, live: Snapshot, state: State | None, new: Desired
+) -> Desired:
+    stable, task = revisions.stable, stable_task(revisions, live, state, new)
+    assert stable is not None
     if task is None:
         raise _refusal(stable, _why_no_task(stable, _candidates(live, state, new)))
+    if stable.inherited:
+        task = tasks.Task(content.with_fixed_of(task.document, new.task.document))
     wanted = dataclasses.replace(
         new,
         task=task,
@@ -63,11 +82,6 @@ def secure(
         return files.find(ctx, live, stable, wanted, new)
     except files.MissingFilesError as error:
         raise _refusal(stable, str(error)) from None
-
-
-def is_required(new: Desired) -> bool:
-    """Whether a failed rollout of this task is rolled back."""
-    return bool(new.owner) and new.options.wait and new.options.on_failure == "rollback"
 
 
 def _candidates(live: Snapshot, state: State | None, new: Desired) -> list[tasks.Task]:

@@ -29,8 +29,9 @@ def recover(failed: Rollout, progress: Progress, mode: Mode) -> str:
         advice = f"`pulumi-skyserve rollback {new.name}` goes back now. {advice}"
     if new.options.on_failure == "keep":
         return f"There was no rollback: on_failure is 'keep'. {stays} {advice}"
-    if old is None and failed.revisions.stable and not failed.revisions.stable.inherited:
-        return f"There was no rollback: the earlier version can't be sent from here. {advice}"
+    if old is None and failed.revisions.stable:
+        cause = "the earlier version can't be sent from here"
+        return f"There was no rollback: {cause}. {stays} {advice}"
     if old is None:
         return f"There was no rollback: no earlier task was seen to pass. {stays} {advice}"
     if not goal.held and drift.same_content(old.task, goal.task):
@@ -66,7 +67,8 @@ def end_earlier_hold(rollout: Rollout) -> Rollout:
     desired = rollout.desired
     reused = [old.task, *filter(None, [live.stored.task if desired.keeps_replicas else None])]
     running = [row for row in live.replicas if row.ready and row.version == stable.last_version]
-    if len(running) < conditions.wanted_count(live, old.task) or not desired.options.wait:
+    is_whole = len(running) >= conditions.wanted_count(live, old.task) and not stable.inherited
+    if not (is_whole and desired.options.wait):
         return rollout
     if any(effects.same_replicas(task, desired.task) for task in reused):
         return rollout
@@ -112,12 +114,15 @@ def _rollout_back(failed: Rollout, progress: Progress, live: Snapshot, old: Desi
     )
     task = counts.with_autoscaler_of(target.task, live.stored.task or target.task)
     earlier = record.for_version(failed, progress, failed.desired).earlier
+    newest = history.facts_of(earlier[0])
+    if newest.inherited:  # It begins an entry of this service's own.
+        newest = dataclasses.replace(newest, inherited=False, version=0)
     return dataclasses.replace(
         failed,
         desired=dataclasses.replace(target, task=task),
         owner=live.stored.annotation.owner,
         token=live.stored.annotation.token,
-        history=History(history.facts_of(earlier[0]), earlier),
+        history=History(newest, earlier),
         live=live,
         proven=True,
         compares=False,

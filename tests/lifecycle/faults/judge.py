@@ -70,8 +70,10 @@ class Judge:
             return
         else:
             self._of_failure(command, outcome, old, live)
-        if not outcome.reached:
-            assert not (live and live.stored.hold), "a run with no fault left a hold"
+        if live and live.stored.hold and not outcome.reached:
+            # With nothing to go back to, only its hold keeps a failed version from traffic.
+            assert not outcome.green and live.hash not in self.passed, "a run left a hold"
+            assert "stay held" in text, "a run left a hold, and did not say so"
 
     def of_change_by_hand(self, label=None, key=None):
         """A hotfix or a new key must serve, and change nothing else."""

@@ -94,6 +94,16 @@ def test_a_token_is_used_and_the_users_own_login_is_not(
     assert TOKEN not in read(made, ".git/config")
 
 
+@pytest.mark.parametrize("login", [TOKEN, "user:own%2Dlogin"])
+def test_a_login_in_the_url_is_used_and_never_given_to_git_as_a_url(engine, private_url, login):
+    workdir = {"url": private_url.replace("//", f"//{login}@")}
+    setup = "mkdir below && cd below && git fetch && git remote get-url origin > ../origin"
+
+    made = engine.up(**QUICK, workdir=workdir, setup=setup)
+
+    assert (read(made), read(made, "origin")) == ("new", private_url)
+
+
 @pytest.mark.slow
 def test_an_ssh_key_is_used_and_not_left_behind(engine, home, repository, tmp_path):
     for name in ("host", "key"):

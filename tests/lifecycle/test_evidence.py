@@ -129,6 +129,23 @@ def test_a_replacement_with_wait_false_goes_back_to_what_served_before_it(engine
         assert colour(engine) == "red"
 
 
+@pytest.mark.parametrize("when", ["auto", "after_traffic"])
+def test_a_version_that_takes_over_meanwhile_is_not_its_own_baseline(
+    engine, local, monkeypatch, when
+):
+    program, route = PROGRAM | {"checks_run": when}, routes.stable
+    engine.up(**program)
+    engine.up(**program, envs=BLUE | {"BOOT": "1"}, wait=False)
+
+    def slow(rollout, seen):
+        wait_until(lambda: [row.version for row in local.find("web", "service").replicas] == [2])
+        return route(rollout, seen)
+
+    monkeypatch.setattr(routes, "stable", slow)
+    with pytest.raises(RolloutError, match=DIFFERS + "Rolled back"):
+        engine.up(**program, envs=BLUE | {"BOOT": "1"})
+
+
 def test_a_live_version_that_fails_neither_waives_the_comparison_nor_blocks_its_fix(
     engine, tmp_path
 ):

@@ -8,6 +8,7 @@ from urllib import parse
 
 from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
@@ -40,10 +41,7 @@ def endpoint(rollout: Rollout, seen: Snapshot) -> Target | None:
 
 def stable_rows(rollout: Rollout, seen: Snapshot) -> list[ReplicaRow]:
     """The serving replicas that run the stable revision. Others prove nothing."""
-    stable, task, newest = rollout.revisions.stable, rollout.stable, seen.stored.task
-    versions = {stable.last_version} if stable else set()
-    if task and newest and effects.same_replicas(task, newest):
-        versions.add(seen.version)
+    versions = _stable_versions(rollout, seen)
     return [row for row in seen.serving if row.version in versions]
 
 
@@ -52,7 +50,7 @@ def stable(rollout: Rollout, seen: Snapshot) -> Target | None:
     rows, desired = stable_rows(rollout, seen), rollout.desired
     if not rows:
         return None
-    front = endpoint(rollout, seen) if rows == seen.serving else None
+    front = endpoint(rollout, seen) if _serves_alone(rollout, seen) else None
     options, path = desired.options, (rollout.stable or desired.task).probe.path
     if options.checks_run != "after_traffic" and (options.holds or not desired.task.tls):
         with contextlib.suppress(ControllerError):
@@ -75,6 +73,25 @@ def refuse_keys_in_clear(desired: Desired, url: str) -> None:
             f"a public address, such as {host}. Use an ssh:// controller, or set checks_run to "
             "'after_traffic' to check through the endpoint. 'before_traffic' accepts the risk."
         )
+
+
+def _stable_versions(rollout: Rollout, seen: Snapshot) -> set[int]:
+    stable, task, newest = rollout.revisions.stable, rollout.stable, seen.stored.task
+    versions = {stable.last_version} if stable else set()
+    if task and newest and effects.same_replicas(task, newest):
+        versions.add(seen.version)
+    return versions
+
+
+def _serves_alone(rollout: Rollout, seen: Snapshot) -> bool:
+    """Whether only the stable revision can answer at the endpoint, even a moment from now."""
+    harmless = _stable_versions(rollout, seen) | ({seen.version} if seen.stored.hold else set())
+    if any(row.live and row.version not in harmless for row in seen.replicas):
+        return False
+    task = seen.stored.task
+    if task is None or seen.version in harmless:
+        return True
+    return conditions.failure(seen, conditions.Goal.resuming(seen, task)) is not None
 
 
 def _is_public(host: str) -> bool:

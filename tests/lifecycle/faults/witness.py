@@ -86,6 +86,10 @@ class Witness:
                 except httpx.HTTPStatusError as error:
                     if not (may_wait and error.response.status_code == 503):
                         raise
+                except httpx.ConnectError:
+                    # With no replica, `up` can't try SkyPilot's load balancer, which starts late.
+                    if live.ready_count or can.routes_at_once:
+                        raise
                 return None
 
             return wait_until(attempt, _PATIENCE, interval=1)[0]

@@ -148,8 +148,8 @@ class World:
         outcome = self.driver.run(command, fault)
         self._tell(f"{programs.label_of(command) or 'destroy'}, {command.refresh=}", outcome)
         assert outcome.green or not must_pass, "a good program failed with no fault"
-        if self.judge.protected:  # The `apply` that superseded the run ends too.
-            wait_until(lambda: all(map(witness.is_at_rest, self.witness.services().values())))
+        if self.judge.protected:
+            self._try_hotfixes()
         after = self.witness.services()
         self.judge.of_run(command, outcome, before, after, held)
         if not outcome.reached or outcome.green:
@@ -225,6 +225,13 @@ class World:
                 self._tell("rollback again", outcome)
         self.counts["rollback" if outcome.green else "refused rollback"] += 1
         self.judge.of_rollback(outcome, targets, live)
+
+    def _try_hotfixes(self):
+        """Whoever superseded a create waits for their version, and sends it a request."""
+        wait_until(lambda: all(map(witness.is_at_rest, self.witness.services().values())))
+        for seen in self.witness.services().values():
+            if seen.hash in self.judge.protected:
+                assert self.witness.ask(seen).passes
 
     def _supersede(self):
         """Apply a task by hand to a service that is being created. Return whether there is one."""

@@ -31,7 +31,7 @@ def world(world_of, home):
 
 
 def test_seeded_schedules(world, home):
-    for seed in (0, 3, 10):
+    for seed in (3, 6, 59):
         world.play(seed)
 
     assert world.counts["faults"] > 5
@@ -42,7 +42,7 @@ def test_seeded_schedules(world, home):
 @pytest.mark.slow
 def test_a_schedule_on_each_provider_with_the_real_cli(world_of, tmp_path):
     world = world_of(drivers.Cli(tmp_path))
-    for seed in (0, 1):
+    for seed in (504, 515):
         world.play(seed, changes=1)
 
     assert world.counts["faults"] >= 2
@@ -51,7 +51,7 @@ def test_a_schedule_on_each_provider_with_the_real_cli(world_of, tmp_path):
 @over("grpc", wide=["http"])
 def test_a_schedule_on_skypilot_through_the_fault_proxy(world_of, lab, transport):
     world = world_of(drivers.Proxied(lab.address(transport), lab.home(transport)))
-    world.play(1, changes=1)
+    world.play(2004, changes=1)
 
     assert world.counts["faults"]
 

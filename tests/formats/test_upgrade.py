@@ -13,7 +13,7 @@ from pulumi_skyserve.resources import state_format
 from tests.metrics.helpers import free_port
 from tests.native.helpers import DYNAMIC, NATIVE, live
 from tests.packaging import tools
-from tests.support import SERVER, traffic
+from tests.support import SERVER, machine, traffic
 
 pytestmark = pytest.mark.slow
 
@@ -54,8 +54,8 @@ def cases():
 
 
 @pytest.mark.parametrize(("release", "transport", "module"), list(cases()))
-def test_an_upgrade_changes_nothing_and_keeps_every_process(
-    request, stack, home, release, transport, module
+def test_an_upgrade_keeps_every_process_and_its_first_failed_update_is_rolled_back(
+    request, stack, home, tmp_path, release, transport, module
 ):
     def use(venv, *programs):
         runtime = {"name": "python", "options": {"virtualenv": str(venv)}}
@@ -71,10 +71,15 @@ def test_an_upgrade_changes_nothing_and_keeps_every_process(
             name: found[name] for name in found if name.startswith(("web-", "batch-"))
         }, exporter
 
+    def revisions():
+        listed = machine.command_json("history", name, "--controller", controller)
+        return [(each["version"], each["status"]) for each in listed]
+
     controller = (
         "local" if transport == "local" else request.getfixturevalue("lab").address(transport)
     )
     stack.module, stack.env["SKYSERVE_CONTROLLER"], port = module, controller, free_port()
+    stack.env["XDG_CACHE_HOME"] = str(tmp_path / "cache")  # No other test's files are the way back.
     stack.write("web.yaml", TASK)
     stack.write("app/server.py", SERVER.read_text())
     stack.program(PROGRAM.format(port=port))
@@ -98,6 +103,18 @@ def test_an_upgrade_changes_nothing_and_keeps_every_process(
     assert traffic.get(endpoint, "/env", name="TOKEN") == "hidden-token"
     stored = [r[side] for r in stack.resources() if r["custom"] for side in ("inputs", "outputs")]
     assert {each[state_format.VERSION] for each in stored} == {state_format.FORMAT_VERSION}
+    (name,) = [each for each in before[0] if each.startswith("web-")]
+    assert revisions() == [(1, "serving")]
+
+    stack.write("app/server.py", "raise SystemExit('out of cheese')")
+    text = stack.up(ok=False)
+
+    assert "out of cheese" in text and "Rolled back" in text, text
+    assert processes()[0][name][1] == before[0][name][1]
+    assert traffic.get(endpoint, "/env", name="TOKEN") == "hidden-token"
+    assert revisions() == [(1, "serving")]
+    stack.write("app/server.py", SERVER.read_text())
+    assert stack.unchanged("--refresh"), stack.transcript
     assert "hidden-" not in stack.transcript
     stack.destroy()
     assert not any(processes())

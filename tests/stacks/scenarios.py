@@ -30,8 +30,19 @@ def prepare(stack):
     stack.service(task_file="llm.yaml", settle_seconds=0)
 
 
-def command(stack, *args):
-    return machine.command(*args, env={**os.environ, **stack.env}, cwd=stack.folder)
+def command(stack, *args, check=True):
+    return machine.command(*args, check=check, env={**os.environ, **stack.env}, cwd=stack.folder)
+
+
+def failures(stack, *flags):
+    """Run an `up` in which resources fail side by side. Returns the error of each, by name."""
+    text = stack.up("--continue-on-error", *flags, ok=False)
+    _, *parts = re.split(r"(?m)^  \S+ \((\S+)\):$", text.partition("\nDiagnostics:")[2])
+    sections = zip(parts[::2], parts[1::2], strict=True)
+    errors = {name: body[body.index("error:") :] for name, body in sections if "error:" in body}
+    errors.pop(f"tests-{stack.name}", None)
+    assert errors, text
+    return errors
 
 
 def main_job(stack):

@@ -31,8 +31,14 @@ def over(*transports, wide=(), group="stacks", local=False):
 
 
 @pytest.fixture
-def stack(lab, transport, tmp_path):
-    made = Stack(tmp_path / "stack", env={**lab.env, "SKYSERVE_CONTROLLER": lab.address(transport)})
+def stack(request, transport, tmp_path):
+    if transport == "local":
+        request.getfixturevalue("home")
+        env = {"SKYSERVE_CONTROLLER": "local"}
+    else:
+        lab = request.getfixturevalue("lab")
+        env = {**lab.env, "SKYSERVE_CONTROLLER": lab.address(transport)}
+    made = Stack(tmp_path / "stack", env=env)
     yield made
     made.run("destroy", "--yes", "--skip-preview", ok=None)
 
@@ -115,18 +121,22 @@ def test_large_files_are_rolled_back_after_skypilot_has_deleted_them(stack, lab)
 
 
 @over("http")
-def test_large_files_are_announced_as_having_no_rollback_and_have_none(stack):
+def test_large_files_are_rolled_back_from_the_cache_or_the_update_is_refused(stack, tmp_path):
+    stack.env["XDG_CACHE_HOME"] = str(tmp_path / "cache")
     with_large_files(stack, "first")
     stack.up()
+    first = stack.outputs()
     with_large_files(stack, "second", envs={"BEHAVIOUR": "crash"})
 
+    stack.env["XDG_CACHE_HOME"] = str(tmp_path / "a fresh runner's")
     text = stack.up(ok=False)
+    assert "could not be brought back" in text and 'on_failure="keep"' in text, text
+    assert scenarios.live(stack, first["name"])["version"] == 1
 
-    assert "warning: svc: no rollback" in text
-    assert "the largest are weights 585.9 KiB" in text
-    assert "There was no rollback" in text
-    assert "out of cheese" in text
-    assert traffic.get(stack.outputs()["endpoint"])["label"] == "good"
+    stack.env["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+    text = stack.up(ok=False)
+    assert "out of cheese" in text and "Rolled back" in text, text
+    assert traffic.get(first["endpoint"], "/file", path="version") == "first"
 
 
 @over("ssh")

@@ -2,8 +2,8 @@
 
 Variables: LABEL names the version. BOOT delays the start. BEHAVIOUR is "crash", "unready" or
 "relapse". TRACE names a file that records every request that is not to /health or /check. ANSWER,
-COLOUR and DELAY shape the reply to /check, which is a 500 while
-the file FAILS_IF exists. ECHO prints each request but the probes.
+COLOUR and DELAY shape the reply to /check, which is a 500 while the file FAILS_IF exists. The
+stream at /events ends in STREAM_ERROR. ECHO prints each request but the probes.
 """
 
 import json
@@ -35,6 +35,8 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(float(ENV.get("DELAY", "0")))
             answer = {"verdict": ENV.get("ANSWER", "good"), "colour": ENV.get("COLOUR", "red")}
             return self.reply(200, answer | {"at": time.time()})
+        if url.path == "/events":
+            return self.events()
         if "TRACE" in ENV:
             with open(ENV["TRACE"], "a") as trace:
                 trace.write(ENV.get("LABEL", "") + "\n")
@@ -78,9 +80,22 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(f"{len(line):x}\r\n{line}\r\n".encode())
             time.sleep(pause if line not in ("end\n", "") else 0)
 
+    def events(self):
+        last = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+        if "STREAM_ERROR" in ENV:
+            last = {"error": {"message": ENV["STREAM_ERROR"]}}
+        first = {"choices": [{"index": 0, "delta": {"content": "good"}}]}
+        events = [json.dumps(first), json.dumps(last), "[DONE]"]
+        body = "".join(f"data: {event}\n\n" for event in events).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_with(body)
+
     def reply(self, status, value):
-        body = json.dumps(value).encode()
         self.send_response(status)
+        self.end_with(json.dumps(value).encode())
+
+    def end_with(self, body):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

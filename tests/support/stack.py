@@ -1,11 +1,14 @@
 """A Pulumi project in a folder of its own, driven with the real CLI."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import subprocess
 import sys
 import textwrap
+
+import psutil
 
 HEADER = "import pulumi\nimport {module} as skyserve\n"
 #: Stacks share the first one's salt, as Pulumi takes up to a second to make one.
@@ -72,7 +75,14 @@ class Stack:
     def run(self, *args, ok=True):
         """`ok` says whether the command must succeed or must fail; None takes either."""
         with self.start(*args) as process:
-            text, _ = process.communicate(timeout=500)
+            try:
+                text, _ = process.communicate(timeout=500)
+            except subprocess.TimeoutExpired as error:
+                cli = psutil.Process(process.pid)
+                for each in (*cli.children(recursive=True), cli):
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        each.kill()
+                raise AssertionError(f"It hung:\n{(error.output or b'').decode()}") from None
         self.transcript += text
         assert ok is None or (process.returncode == 0) == ok, text
         assert "Traceback" not in text, text

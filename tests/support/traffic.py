@@ -15,6 +15,14 @@ def get(endpoint, path="/", /, **params):
     return _CLIENT.get(endpoint + path, params=params).raise_for_status().json()
 
 
+def answers(endpoint):
+    """The label of the replica that answers there, or None if none does."""
+    try:
+        return get(endpoint)["label"]
+    except httpx.HTTPError:
+        return None
+
+
 def pids(rows):
     """The process of each ready replica, by id, from `replica_info`."""
     ready = [row for row in rows if row["status"] == "READY"]

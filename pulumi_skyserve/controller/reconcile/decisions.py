@@ -52,7 +52,7 @@ def decide(
     """Return the next actions.
 
     `leaving` counts the ended replicas whose processes remain, and `superseded` those of them that
-    belong to an earlier version and never got traffic.
+    belong to an earlier version, and either never got traffic or were retired a moment ago.
     """
     ordered = sorted(replicas, key=_first_to_go)
     # A replica that was superseded before it ever got traffic can go at once.

@@ -42,6 +42,8 @@ class Parent(Protocol):
     metrics: ServiceMetrics
     redactor: Redactor
 
+    @property
+    def current(self) -> Version: ...
     def changed(self) -> None: ...
     def reroute(self) -> None: ...
     def failed(self, replica: "Replica") -> None: ...
@@ -68,6 +70,8 @@ class Replica:
         self._ending = asyncio.Event()
         #: How long requests may go on after the replica is retired. A job is always waited for.
         self._drain_seconds = 0.0
+        #: The service's version when this replica was retired, and the time.
+        self._retired: tuple[int, float] | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._requalifying: asyncio.Task[None] | None = None
 
@@ -108,7 +112,16 @@ class Replica:
         if self.live:
             if drain:
                 self._allow_draining()
+            self._retired = self._service.current.number, time.monotonic()
             self._end(statuses.SHUTTING_DOWN, reason)
+
+    @property
+    def delays_launches(self) -> bool:
+        """Whether an earlier version retired it just now. A long request mustn't delay a fix."""
+        if self._retired is None or not self.idle.is_set():
+            return False
+        version, at = self._retired
+        return version != self._service.current.number and time.monotonic() - at < GRACE_SECONDS
 
     def reuse_for(self, version: Version) -> None:
         """Move to a version that runs the same thing, after passing its probe and checks."""

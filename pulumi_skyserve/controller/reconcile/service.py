@@ -167,6 +167,8 @@ class Service:
             if time.monotonic() - self._failed_at > _FAILURE_MEMORY_SECONDS:
                 self._failures = 0
             self._reconcile()
+        elif any(self._leaving()):
+            self._reconcile()
 
     async def stop_replicas(self, reason: str) -> None:
         replicas = list(self.replicas.values())
@@ -213,8 +215,9 @@ class Service:
 
     def _leaving(self) -> tuple[int, int]:
         """Return `leaving` and `superseded`, as `decisions.decide` takes them."""
-        ended = [r.record for r in self.replicas.values() if not r.live and not r.gone.is_set()]
-        return len(ended), sum(not r.routed and r.version != self.record.current for r in ended)
+        ended = [r for r in self.replicas.values() if not r.live and not r.gone.is_set()]
+        earlier = [r for r in ended if r.record.version != self.record.current]
+        return len(ended), sum(not r.record.routed or r.delays_launches for r in earlier)
 
     def _desired(self) -> decisions.Desired:
         version, hold = self.current, self.current.hold

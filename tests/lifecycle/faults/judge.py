@@ -45,6 +45,7 @@ class Judge:
         text, (name, recorded) = outcome.text, self.witness.driver.recorded()
         old, live = before.get(was_held), after.get(name)
         assert "bug in" not in text
+        is_superseded = bool(self.protected)
         self._of_deletes(command, old, after)
         if "Nothing of this create" in text or "nothing is left running" in text:
             assert after.keys() - recorded <= before.keys(), (
@@ -61,7 +62,9 @@ class Judge:
             return
 
         sent = _version(old) != _version(live)
-        if outcome.green and not (sent and command.program.get("wait") is False):
+        is_unchecked = sent and command.program.get("wait") is False
+        assert is_unchecked or not (outcome.green and is_superseded and programs.is_bad(command))
+        if outcome.green and not (is_unchecked or is_superseded):
             self._of_green(command, text, old, live)
         elif outcome.green or (outcome.reached and "Rolled back" not in text):
             self._note_unjudged(command)

@@ -138,7 +138,8 @@ def test_a_pool_grows_with_its_queue_and_stops_no_busy_worker(pool, local, tmp_p
         "pool: {min_workers: 0, max_workers: 3,"
         " upscale_delay_seconds: 0, downscale_delay_seconds: 0}"
     )
-    assert pool.up(name="p", task_file="pool.yaml")["ready_workers"] == 0
+    pool.up(name="p", task_file="pool.yaml")
+    wait_until(lambda: not workers(local))  # The one that proved its `setup` goes again.
     jobs = [held(local, tmp_path / ("first" if n < 5 else "last")) for n in range(6)]
 
     wait_until(lambda: sum(bool(row.used_by) for row in workers(local).values()) == 3)

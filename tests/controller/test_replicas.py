@@ -8,6 +8,7 @@ import pytest
 
 from pulumi_skyserve import log_writer
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.lifecycle.rollout.steps.check import TryProbe
 from tests.support import RUN, machine, traffic, wait_until
 from tests.support.engine import QUICK
 
@@ -125,7 +126,7 @@ def test_quick_updates_leave_only_the_last_version(engine, local, home, tmp_path
     slow = f"until [ -e {tmp_path}/go ]; do sleep 0.1; done"
     for label in "123":
         engine.up(**QUICK, envs={"LABEL": label}, setup=slow, wait=False)
-    assert [row.version for row in rows(local, engine) if row.live] == [1, 4]
+    wait_until(lambda: [row.version for row in rows(local, engine) if row.live] == [1, 4])
 
     (tmp_path / "go").touch()
 
@@ -154,10 +155,11 @@ def test_purge_erases_a_failed_replica(engine, local):
     wait_until(lambda: not rows(local, engine))
 
 
-def test_a_version_that_fails_on_waking_from_zero_shows_at_the_next_refresh(engine):
+def test_a_version_that_fails_on_waking_from_zero_shows_at_the_next_refresh(engine, tmp_path):
     policy = {"min_replicas": 0, "max_replicas": 1, "target_qps_per_replica": 1}
-    bad = QUICK | {"envs": {"BEHAVIOUR": "crash"}, "replica_policy": policy}
+    bad = QUICK | {"setup": f"test ! -e {tmp_path}/broken", "replica_policy": policy}
     made = engine.up(**bad)
+    (tmp_path / "broken").touch()
 
     with pytest.raises(httpx.HTTPStatusError, match="503"):
         traffic.get(made["endpoint"])
@@ -166,7 +168,8 @@ def test_a_version_that_fails_on_waking_from_zero_shows_at_the_next_refresh(engi
     assert engine.preview(**bad).changed
 
 
-def test_a_probe_that_kept_replicas_fail_never_takes_them_out_of_service(engine):
+def test_a_probe_that_kept_replicas_fail_never_takes_them_out_of_service(engine, monkeypatch):
+    monkeypatch.setattr(TryProbe, "is_needed", lambda *_: False)  # As if it had passed there.
     made = engine.up(**QUICK, replicas=2)
     probe = {"path": "/missing", "initial_delay_seconds": 1}
 

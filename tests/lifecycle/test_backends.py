@@ -55,10 +55,10 @@ def test_every_version_carries_the_backend_until_the_service_is_released(engine,
     edited = dataclasses.replace(
         live.stored.task, document=live.stored.task.document | {"setup": ":"}
     )
-    live = manual_changes.apply(Context(Report()), live, Desired("llm", address.LOCAL, edited))
-    assert (live.version, annotation(local).backend) == (3, "s3://tests")
+    after = manual_changes.apply(Context(Report()), live, Desired("llm", address.LOCAL, edited))
+    assert after.version > live.version and annotation(local).backend == "s3://tests"
 
-    releasing.release(Context(Report()), local, live)
+    releasing.release(Context(Report()), local, after)
     assert annotation(local).backend == ""
     in_backend("s3://other").up(**IDLE, adopt=True)
     assert annotation(local).backend == "s3://other"

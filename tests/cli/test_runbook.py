@@ -128,10 +128,12 @@ def every_pair(names):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("transport", ["local"])
-def test_no_command_undoes_the_one_before_it_unasked(stack):
+@pytest.mark.parametrize("half", [0, 1])
+def test_no_command_undoes_the_one_before_it_unasked(stack, local, half):
     expected = Expected(["previous"], ["previous"])
     names = ("release", "rollback", "revert", "hotfix", "restart", "deploy", "scale up", "rotate")
     walk = every_pair(names)
+    walk = ["release", *walk[len(walk) // 2 :]] if half else walk[: len(walk) // 2 + 1]
     for step, name in enumerate(walk):
         if name == "release":
             expected.commits.append(f"model-{step}")
@@ -147,8 +149,9 @@ def test_no_command_undoes_the_one_before_it_unasked(stack):
         refusal = expected.deploy() if name in ("release", "revert", "deploy") else None
         refusal = expected.rollback() if name == "rollback" else refusal
 
-        print(step, name, refusal)
         sh(stack, RUNBOOK.get(name, RUNBOOK["deploy"]), refusal, NEW_KEY=expected.key)
 
-        found = [(said["label"], said["key"]) for said in stack.answers().values()]
+        (live,) = local.status("service")
+        answers = [traffic.get(row.endpoint) for row in live.serving]
+        found = [(said["label"], said["key"]) for said in answers]
         assert found == [(expected.revisions[-1], expected.key)] * expected.count, walk[: step + 1]

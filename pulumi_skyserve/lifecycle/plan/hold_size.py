@@ -11,7 +11,8 @@ def count(desired: Desired, wanted: int) -> int:
     """How many replicas a hold launches, of the `wanted`. 0 means that there is no hold."""
     options, scaling = desired.options, desired.task.scaling
     # A service at zero runs one replica for its probe alone. A held one ends even if the run dies.
-    may_hold = options.wait and options.checks_run != "after_traffic" and not desired.task.tls
+    exposes_keys = desired.task.tls and desired.capabilities.provisions
+    may_hold = options.wait and options.checks_run != "after_traffic" and not exposes_keys
     if not options.holds and (wanted or not may_hold or desired.kind == "pool"):
         return 0
     if options.trial or not desired.keeps_replicas:  # Replicas that can't be kept are thrown away.

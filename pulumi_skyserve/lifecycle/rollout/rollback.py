@@ -62,9 +62,11 @@ def end_earlier_hold(rollout: Rollout) -> Rollout:
     launches nothing while all of its replicas still run. Otherwise `EndLeftovers` has to do.
     """
     live, old, stable = rollout.live, rollout.way_back, rollout.revisions.stable
-    if not (live and old and stable and leftovers.of(rollout, live) and old.keeps_replicas):
+    if not (live and old and stable and leftovers.may_exist(rollout, live) and old.keeps_replicas):
         return rollout
     desired = rollout.desired
+    if desired.capabilities.provisions and leftovers.is_taking_over(rollout, live):
+        return rollout  # The stable replicas could be retired before their task arrives.
     reused = [old.task, *filter(None, [live.stored.task if desired.keeps_replicas else None])]
     running = [row for row in live.replicas if row.ready and row.version == stable.last_version]
     is_whole = len(running) >= conditions.wanted_count(live, old.task) and not stable.inherited

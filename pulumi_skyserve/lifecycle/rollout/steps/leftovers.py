@@ -3,6 +3,7 @@
 import dataclasses
 
 from pulumi_skyserve.client.errors import ControllerError
+from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.conditions import Done, Outcome, Waiting
 from pulumi_skyserve.lifecycle.plan import hold_size, sizes
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, WaitStep
@@ -17,7 +18,7 @@ class EndLeftovers(Step):
     def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
         can = rollout.controller.capabilities
         can_end = rollout.desired.kind == "service" or can.terminates_workers
-        return can_end and bool(rollout.live and of(rollout, rollout.live))
+        return can_end and bool(rollout.live and may_exist(rollout, rollout.live))
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         seen, goal = rollout.controller.find(progress.seen.name, progress.seen.kind), progress.goal
@@ -35,18 +36,22 @@ class EndLeftovers(Step):
 
 @dataclasses.dataclass(frozen=True)
 class WaitGone(WaitStep):
-    """Wait for machines that are shutting down, since they count against the plan's peak."""
+    """Wait for machines that are going or about to go, since they count against the plan's peak."""
 
     def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
-        return progress.accepted is not None or bool(_leaving(progress.seen))
+        seen = progress.seen
+        return bool(progress.accepted or _shutting_down(seen) or _outdated(rollout, seen))
 
     def condition(self, rollout: Rollout, progress: Progress) -> Outcome:
-        count = _leaving(progress.seen)
-        limit = min(rollout.desired.capabilities.teardown_seconds, rollout.desired.timeout_seconds)
-        left = progress.step_began + limit - progress.waited
+        desired, seen, can = rollout.desired, progress.seen, rollout.desired.capabilities
+        count, limit = _shutting_down(seen), can.teardown_seconds
+        if not count:  # The controller needs a probe and a round of scaling to retire them.
+            count = _outdated(rollout, seen)
+            limit = 2 * can.lag_seconds + desired.task.probe.interval_seconds
+        left = progress.step_began + min(limit, desired.timeout_seconds) - progress.waited
         if not count or left <= 0:  # One that is stuck must not block every later update.
             return Done()
-        going = sizes.counted(count, sizes.noun(rollout.desired.task))
+        going = sizes.counted(count, sizes.noun(desired.task))
         return Waiting(f"waiting for {going} to go", recheck_seconds=left, can_time_out=False)
 
 
@@ -58,5 +63,29 @@ def of(rollout: Rollout, seen: Snapshot) -> list[ReplicaRow]:
     return [row for row in later if row.live and not hold_size.has_served(row)]
 
 
-def _leaving(seen: Snapshot) -> int:
+def may_exist(rollout: Rollout, seen: Snapshot) -> bool:
+    """Whether there are leftovers, or an unfinished version has yet to launch its first."""
+    has_launched = any(row.version == seen.version for row in seen.replicas)
+    wants_any = seen.stored.task and (seen.hold or conditions.wanted_count(seen, seen.stored.task))
+    return bool(of(rollout, seen) or (rollout.revisions.pending and wants_any and not has_launched))
+
+
+def is_taking_over(rollout: Rollout, seen: Snapshot) -> bool:
+    """Whether the newest version's replicas are ready, or were released and are about to be."""
+    pending, task = rollout.revisions.pending, seen.stored.task
+    if task is None or seen.hold:
+        return False
+    is_unfinished = pending is not None and pending.last_version == seen.version
+    is_released = is_unfinished and pending and pending.results and rollout.desired.keeps_replicas
+    passing = (statuses.READY, statuses.STARTING) if is_released else (statuses.READY,)
+    rows = [row for row in seen.replicas if row.version == seen.version and row.status in passing]
+    return len(rows) >= conditions.wanted_count(seen, task)
+
+
+def _outdated(rollout: Rollout, seen: Snapshot) -> int:
+    older = sum(row.live and row.version < seen.version for row in seen.replicas)
+    return older if older and is_taking_over(rollout, seen) else 0
+
+
+def _shutting_down(seen: Snapshot) -> int:
     return sum(row.status == statuses.SHUTTING_DOWN for row in seen.replicas)

@@ -20,7 +20,9 @@ def world_of(home, tmp_path, monkeypatch):
 
         def make(driver):
             cleanup.callback(driver.close)
-            return World(driver, tmp_path, cleanup.enter_context(Bystander.on(driver.clean)))
+            world = World(driver, tmp_path, cleanup.enter_context(Bystander.on(driver.clean)))
+            cleanup.callback(world.clear)
+            return world
 
         yield make
 

@@ -207,7 +207,8 @@ def test_a_service_is_made_in_its_workspace_and_stays_there(stack, lab, tmp_path
 
         log_in("red")
         scenarios.command(stack, "down", "svc", "--stack", "dev")
-        stack.write("again.yaml", "service: {replicas: 0}\nresources: {ports: 80}\nrun: sleep 600")
+        again = {"service": {"readiness_probe": "/health"}, "resources": {"ports": 8080}}
+        stack.write("again.yaml", yaml.safe_dump(again | {"run": ONE["run"]}))
         scenarios.command(stack, "apply", "svc", "again.yaml", "--stack", "dev")
         assert launched_in() == "blue"
         scenarios.command(stack, "down", "svc", "--stack", "dev")

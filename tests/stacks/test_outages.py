@@ -85,7 +85,8 @@ def test_a_skylets_dropped_links_fail_no_run_and_double_no_change(stack, front):
     front.inject(proxy.LoseReply(), "QueueJob")
     text, version = deploy(stack, "first")
     assert "waiting for the controller" in text
-    assert (version, front.delivered.count("QueueJob")) == (1, 1)
+    # One job runs the service, and one records that its first version has passed.
+    assert (version, front.delivered.count("QueueJob")) == (1, 2)
 
     front.inject(proxy.LoseReply(), "AddVersion")
     front.inject(proxy.DeliverLate(seconds=2), "UpdateService")
@@ -155,7 +156,8 @@ def test_an_upload_whose_ssh_ends_halfway_starts_again(lab, transport, tmp_path,
     ):
         controller.status("service")  # As in a run, which waits only for an address that answers.
         with driving.created(controller, "cut", sent) as name:
-            (arrived,) = lab.home(transport).glob(".sky/pulumi-skyserve/cut_*/*/weights")
+            found = lab.home(transport).glob(".sky/pulumi-skyserve/cut_*/*/weights")
+            (arrived,) = (path for path in found if not path.parent.name.startswith("kept-"))
             assert arrived.read_bytes() == content
             assert next(blocks) > 200
             driving.tear_down(controller, name)

@@ -116,8 +116,10 @@ def test_large_files_are_rolled_back_after_skypilot_has_deleted_them(stack, lab)
 
     assert "Rolled back" in text and "no rollback" not in text, text
     assert traffic.get(stack.outputs()["endpoint"], "/file", path="version") == "first"
+    kept = lab.home("ssh") / ".sky/pulumi-skyserve" / stack.outputs()["name"].replace("-", "_")
+    assert list(kept.glob("*"))
     stack.destroy()
-    wait_until(lambda: not list(lab.home("ssh").glob(".sky/pulumi-skyserve/svc*/*")))
+    wait_until(lambda: not list(kept.glob("*")))
 
 
 @over("http")

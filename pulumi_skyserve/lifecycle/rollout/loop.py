@@ -57,7 +57,8 @@ def _run_step(rollout: Rollout, watch: watching.Watch, step: Step, progress: Pro
             progress = step.poll(rollout, progress)
             outcome = _report(rollout, progress, step.condition(rollout, progress))
             if isinstance(outcome, Done):
-                break
+                waited = progress.waited if step.counts_against_timeout else progress.step_began
+                return dataclasses.replace(progress, waited=waited)
             latest = ctx.now() + outcome.recheck_seconds
             watch.pause(seen, min(latest, deadline) if outcome.can_time_out else latest)
     except SkyServeError as error:

@@ -37,9 +37,12 @@ def for_version(rollout: Rollout, first: send.First, held: int = 0) -> list[Step
         return [first, leftovers.EndLeftovers(), send.ReadStatus()]
     if not held:
         return _checked_in_service(rollout, first)
+    # A release or a rollback may launch more, so an earlier run's machines have to be gone by then.
+    is_crowded = rollout.live and leftovers.may_exist(rollout, rollout.live)
     trial = [
         hold.Hold(held),
         leftovers.EndLeftovers(),
+        *([leftovers.WaitGone()] if is_crowded and desired.capabilities.provisions else []),
         hold.WaitHeld(min(options.max_unavailable, held)),
         *map(check.CheckHeld, options.checks),
         hold.WaitHeld(0),  # Don't release a version that has crashed or been superseded meanwhile.

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Mapping
+from typing import ClassVar
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.interface import Controller
@@ -105,6 +106,8 @@ class Step:
 
 class WaitStep(Step, abc.ABC):
     """A step that lasts until its condition is met."""
+
+    counts_against_timeout: ClassVar[bool] = True
 
     def poll(self, rollout: Rollout, progress: Progress) -> Progress:
         """Act on a new snapshot, before the condition judges it."""

@@ -38,6 +38,8 @@ class EndLeftovers(Step):
 class WaitGone(WaitStep):
     """Wait for machines that are going or about to go, since they count against the plan's peak."""
 
+    counts_against_timeout = False
+
     def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
         seen = progress.seen
         return bool(progress.accepted or _shutting_down(seen) or _outdated(rollout, seen))

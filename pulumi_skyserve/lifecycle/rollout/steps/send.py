@@ -121,8 +121,6 @@ def version(
         goal = Goal(seen.hash, seen.version, task, must_stay_ready)
         return dataclasses.replace(progress, last_seen=seen, accepted=goal)
 
-    if not progress.accepted:  # The wait for earlier replicas to go is not this version's time.
-        progress = dataclasses.replace(progress, waited=0, step_began=0)
     had = conditions.wanted_count(live, live.stored.task or task)
     if progress.accepted and progress.goal.held:
         had, earlier = progress.goal.had or 0, live.stored

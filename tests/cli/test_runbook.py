@@ -128,7 +128,7 @@ def every_pair(names):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("transport", ["local"])
-@pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.wide)])
 def test_no_command_undoes_the_one_before_it_unasked(stack, local, half):
     expected = Expected(["previous"], ["previous"])
     names = ("release", "rollback", "revert", "hotfix", "restart", "deploy", "scale up", "rotate")

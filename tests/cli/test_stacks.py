@@ -68,7 +68,7 @@ def prod(request, transport, tmp_path, home):
         made.run("destroy", "--yes", "--skip-preview", ok=None)
 
 
-@over("grpc", wide=["http", "ssh"], group="by-hand", local=True)
+@over(wide=["grpc", "http", "ssh"], group="by-hand", local=True)
 def test_a_service_is_scaled_restarted_and_printed_and_the_program_takes_it_back(prod, transport):
     prod.up()
     before, first = prod.status(), prod.answers()

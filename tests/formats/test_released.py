@@ -17,6 +17,7 @@ from tests.support import machine, wait_until
 RECORDED = sorted(path.parent for path in Path(__file__).parent.glob("*/stack.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recorded", RECORDED, ids=lambda path: path.name)
 def test_a_released_stack_and_database_work_unchanged(stack, home, recorded):
     shutil.copytree(recorded / "home", home.root)

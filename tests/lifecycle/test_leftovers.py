@@ -7,7 +7,7 @@ import pytest
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.revisions.history import Revisions
-from pulumi_skyserve.lifecycle.rollout import loop, rollback
+from pulumi_skyserve.lifecycle.rollout import loop, planner, rollback
 from pulumi_skyserve.lifecycle.rollout.steps import leftovers, send, wait
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress
 from pulumi_skyserve.model import hold
@@ -75,6 +75,14 @@ def test_the_stable_task_goes_first_unless_it_could_come_too_late(rows, task, re
     rollback.end_earlier_hold(after_a_kill(controller, results))
 
     assert controller.calls == calls
+
+
+def test_a_hold_is_checked_only_once_a_killed_runs_replicas_have_gone():
+    run = after_a_kill(Scripted(lambda _: [snapshot(*OLD, (2, "STARTING"), task=HELD)]))
+
+    steps = planner.for_version(run, send.Update("rolling"), held=2)
+
+    assert steps[1:3] == [leftovers.EndLeftovers(), leftovers.WaitGone()]
 
 
 def test_a_machine_that_never_goes_does_not_use_up_the_timeout():

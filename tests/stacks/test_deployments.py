@@ -47,7 +47,7 @@ def pids(outputs):
     return traffic.pids(outputs["replica_info"])
 
 
-@over("http")
+@over(wide=["http"])
 def test_a_stack_outlives_a_controller_that_has_idled_out(stack, lab):
     stack.service(**ONE)
     with lab.controller("unreachable", "pool"), lab.controller("absent"):
@@ -216,7 +216,7 @@ def test_a_service_is_made_in_its_workspace_and_stays_there(stack, lab, tmp_path
     assert token not in stack.transcript
 
 
-@over("http")
+@over(wide=["http"])
 def test_under_an_appending_policy_a_new_count_keeps_the_replicas(stack, lab):
     program = ONE | {"setup": "echo ours", "workdir": "app", "secrets": {"TOKEN": "p0licy-s3cret"}}
     stack.write("app/greeting.txt", "hello")

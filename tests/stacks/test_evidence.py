@@ -58,7 +58,7 @@ def answering(stack, *names):
 
 
 @pytest.mark.timeout(1500)
-@over("http", group="evidence", local=True)
+@over(wide=["http"], group="evidence", local=True)
 def test_each_bad_version_fails_with_its_cause_and_the_old_one_answers(stack):
     def wait_until_at_zero():
         at_zero = ("asleep", "scaled")

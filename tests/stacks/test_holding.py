@@ -83,7 +83,7 @@ def assert_undisturbed(load, transport, labels):
     assert transport == "http" or not load.failures  # See "SkyPilot's races" in docs/lab.md.
 
 
-@over("ssh", "http", wide=["grpc"], group="holding", local=True)
+@over("http", wide=["grpc", "ssh"], group="holding", local=True)
 def test_bad_versions_reach_nobody_and_a_trial_costs_one_replica(stack, transport):
     declare(stack, replicas=3)
     assert "check 'answer' passed in" in stack.up()
@@ -112,7 +112,7 @@ def test_bad_versions_reach_nobody_and_a_trial_costs_one_replica(stack, transpor
     assert stack.unchanged("--refresh")
 
 
-@over("grpc", wide=["ssh", "http"], group="holding", local=True)
+@over(wide=["grpc", "ssh", "http"], group="holding", local=True)
 def test_a_run_that_is_killed_in_the_hold_is_undone_or_finished(stack, transport):
     def kill_in_the_hold():
         stack.write("gate", "")

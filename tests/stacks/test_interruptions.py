@@ -205,6 +205,7 @@ def remote(lab, front, tmp_path):
 
 
 @pytest.mark.lab
+@pytest.mark.wide
 @pytest.mark.xdist_group("stacks-skylet")
 @pytest.mark.parametrize("transport", ["grpc"])
 def test_on_skypilot_a_plain_up_repairs_what_a_failed_one_left(remote, front):

@@ -104,7 +104,7 @@ def beside_the_task(stack):
     return [json.dumps(stored.annotation.to_json()), copy, *re.findall(r"H4sI\S+", stored.text)]
 
 
-@over("http", local=True)
+@over(wide=["http"], local=True)
 def test_a_planted_secret_shows_nowhere(stack, home, transport):
     certificate = trustme.CA().issue_cert("127.0.0.1")
     key = certificate.private_key_pem.bytes().decode()

@@ -105,7 +105,7 @@ def with_large_files(stack, version, **arguments):
     stack.service(**GOOD | {"workdir": "app", "replicas": 1} | arguments)
 
 
-@over("ssh")
+@over(wide=["ssh"])
 def test_large_files_are_rolled_back_after_skypilot_has_deleted_them(stack, lab):
     """The bad version fails only its check, which runs once the old replica has gone."""
     with_large_files(stack, "first")
@@ -146,7 +146,7 @@ def test_a_killed_create_leaves_exactly_one_service(stack, tmp_path):
     scenarios.killed_create(stack, tmp_path)
 
 
-@over("http", wide=["grpc"])
+@over(wide=["http", "grpc"])
 def test_no_contest_alters_the_live_replicas(stack, tmp_path, transport):
     rival = Stack(
         tmp_path / "rival",
@@ -178,7 +178,7 @@ def test_a_retained_service_is_released_and_adopted_with_its_replica(stack):
     assert scenarios.command(stack, "status", "kept", "--json").stdout.strip() == "[]"
 
 
-@over("grpc")
+@over(wide=["grpc"])
 def test_a_trigger_recycles_that_replica_alone(stack):
     name = scenarios.recycle(stack)
 

@@ -73,8 +73,9 @@ def _judged(state: State, live: Snapshot, stored: tasks.Task) -> State:
         unfinished = not done
     elif not state.settled or live.rollout_error:
         unfinished = isinstance(outcome, conditions.Failed)
-    else:  # Our task, perhaps from a rollback that has yet to end the failed version's replicas.
-        unfinished = any(row.live and row.version < live.version for row in live.replicas)
+    else:  # Our task again, as from a rollback. It may have yet to end old replicas, or start any.
+        has_older = any(row.live and row.version < live.version for row in live.replicas)
+        unfinished = has_older or not (done or live.ready_count)
     found = dataclasses.replace(state, drifted=drifted, trouble="unfinished" if unfinished else "")
 
     if left and state.drifted and not state.trouble:  # It replaced a hotfix, whose secrets serve.

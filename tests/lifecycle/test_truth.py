@@ -98,6 +98,15 @@ def test_a_service_that_has_lost_every_replica_is_warned_of():
     assert "has no ready replica. It is FAILED." in controller.report
 
 
+@pytest.mark.parametrize(
+    ("rows", "action"), [([(3, "STARTING")], Action.RESUME), ([(3, "READY")], Action.NONE)]
+)
+def test_a_later_version_of_the_same_task_is_unfinished_until_a_replica_is_ready(rows, action):
+    controller = Scripted(lambda _: [snapshot(*rows, version=3, target=2)])
+
+    assert preview.plan(controller.ctx, STATE, DESIRED)[0].action is action
+
+
 def test_a_run_takes_one_listing_and_parses_no_task_of_a_quiet_service():
     asked = []
     quiet = dataclasses.replace(

@@ -6,6 +6,7 @@ import pytest
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.plan import sizes, unfinished
 from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.lifecycle.rollout import loop, planner, rollback
 from pulumi_skyserve.lifecycle.rollout.steps import leftovers, send, wait
@@ -75,6 +76,25 @@ def test_the_stable_task_goes_first_unless_it_could_come_too_late(rows, task, re
     rollback.end_earlier_hold(after_a_kill(controller, results))
 
     assert controller.calls == calls
+
+
+@pytest.mark.parametrize(
+    ("rows", "task", "most"),
+    [
+        ([*OLD, (2, "STARTING"), (2, "STARTING")], HELD, 4),
+        ([*OLD, (2, "READY"), (2, "READY")], TASK, 4),
+        ([(1, "READY"), (2, "STARTING")], HELD, 5),
+        ([(1, "READY"), (2, "READY"), (2, "STARTING")], TASK, 6),
+    ],
+    ids=["ended first", "taking over", "a stable replica was lost", "half rolled out"],
+)
+def test_the_peak_counts_leftovers_that_cannot_be_ended_first(rows, task, most):
+    run = after_a_kill(Scripted(lambda _: [snapshot(*rows, task=task)]))
+
+    leftover = unfinished.overlapping(run.revisions, run.live, run.way_back, run.desired)
+
+    transition = sizes.Transition(TASK, run.desired, "replicas", leftover=leftover)
+    assert sizes.peak(transition) == f"peak {most} replicas"
 
 
 def test_a_hold_is_checked_only_once_a_killed_runs_replicas_have_gone():

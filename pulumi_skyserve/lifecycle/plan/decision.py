@@ -50,6 +50,8 @@ class Plan:
     delete_first: bool = False
     #: The checks that are new or changed. They run even if no version is sent.
     checks: tuple[Check, ...] = ()
+    #: An unfinished update's task, if its replicas can't be ended before new ones launch.
+    leftover: tasks.Task | None = None
 
 
 def keep_identity(old: State, new: Desired) -> Desired:

@@ -92,10 +92,11 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
         summary = f"back to the last good task: {_changes(plan, old, new)}; {survivors} kept"
         change = Transition(new.task, new)  # Its replicas run already.
     else:
-        change = Transition(old.live_task, new, "replicas", unheld=plan.cannot_keep)
+        change = Transition(old.live_task, new, "replicas", plan.cannot_keep, plan.leftover)
         summary = _rolling(plan, old, change)
     if old.drifted and plan.changed:
         summary += "; overwrites " + ("an unfinished update" if old.trouble else "drift")
+        summary += ", whose replicas shut down meanwhile" if change.leftover else ""
     warnings = risks.of(plan, old, change) + risks.caveats(change)
     return Description(summary + _may_replace(plan), warnings, change)
 

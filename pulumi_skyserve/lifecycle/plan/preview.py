@@ -15,7 +15,7 @@ from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.listings import Listing
 from pulumi_skyserve.lifecycle.ownership import orphans
-from pulumi_skyserve.lifecycle.plan import changes, decision, describe
+from pulumi_skyserve.lifecycle.plan import changes, decision, describe, unfinished
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.lifecycle.revisions import by_hand, history, way_back
@@ -92,8 +92,9 @@ def plan(
     if refuses and live and live.hash == state.hash and planned.action > Action.RESUME:
         _refuse(ctx, live, basis, decision.keep_identity(basis, asked), planned)
     asked = asked.with_options(wait=asked.options.wait or planned.must_wait)
-    if planned.none_passed and live and _has_way_back(ctx, live, basis, asked):
-        planned = dataclasses.replace(planned, none_passed=False)
+    launches = planned.action is Action.REPLACE_REPLICAS
+    if live and basis.trouble and (launches or planned.none_passed):
+        planned = _after_unfinished_update(ctx, live, basis, asked, planned)
     return planned, describe.update(planned, basis, asked, live) if planned.action else None
 
 
@@ -141,12 +142,19 @@ def _refuse(ctx: Context, live: Snapshot, state: State, new: Desired, planned: P
         way_back.secure(ctx, revisions, live, state, new)
 
 
-def _has_way_back(ctx: Context, live: Snapshot, state: State, asked: Desired) -> bool:
-    """The service may have a revision that the state knows nothing of, such as an inherited one."""
-    new = decision.keep_identity(state, asked)
+def _after_unfinished_update(
+    ctx: Context, live: Snapshot, state: State, asked: Desired, planned: Plan
+) -> Plan:
+    """Add what only the service's revisions tell, such as an inherited one to go back to."""
+    new, old = decision.keep_identity(state, asked), None
+    revisions = history.for_program(live, state, new)
     with contextlib.suppress(way_back.NoWayBackError):
-        return bool(way_back.secure(ctx, history.for_program(live, state, new), live, state, new))
-    return False
+        old = way_back.secure(ctx, revisions, live, state, new)
+    return dataclasses.replace(
+        planned,
+        none_passed=planned.none_passed and old is None,
+        leftover=unfinished.overlapping(revisions, live, old, new),
+    )
 
 
 def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned: Plan) -> None:

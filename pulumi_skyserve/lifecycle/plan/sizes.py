@@ -23,6 +23,8 @@ class Transition:
     overlap: Literal["nothing", "replicas", "service", "trial"] = "nothing"
     #: The version is sent without a hold, even if there are checks.
     unheld: bool = False
+    #: An unfinished update's task, whose replicas shut down while the first new ones launch.
+    leftover: tasks.Task | None = None
 
     @property
     def is_known(self) -> bool:
@@ -59,7 +61,9 @@ class Transition:
         in_turn = self.overlap == "replicas" and self.makes_room and new.capabilities.makes_room
         if self.overlap == "nothing" or in_turn:
             return [*([each] for each in old), [task, *spare]]
-        return [[*old, task, *spare]]
+        first = hold.holding(task, self.held) if self.held else task
+        crowded = [[*old, self.leftover, first]] if self.leftover else []
+        return [[*old, task, *spare], *crowded]
 
     def most(self, task: tasks.Task) -> int:
         """How many of a task's replicas can be alive at once."""

@@ -38,11 +38,11 @@ def for_version(rollout: Rollout, first: send.First, held: int = 0) -> list[Step
     if not held:
         return _checked_in_service(rollout, first)
     # A release or a rollback may launch more, so an earlier run's machines have to be gone by then.
-    is_crowded = rollout.live and leftovers.may_exist(rollout, rollout.live)
+    is_crowded = rollout.may_have_leftovers and desired.capabilities.provisions
     trial = [
         hold.Hold(held),
         leftovers.EndLeftovers(),
-        *([leftovers.WaitGone()] if is_crowded and desired.capabilities.provisions else []),
+        *([leftovers.WaitGone()] if is_crowded else []),
         hold.WaitHeld(min(options.max_unavailable, held)),
         *map(check.CheckHeld, options.checks),
         hold.WaitHeld(0),  # Don't release a version that has crashed or been superseded meanwhile.

@@ -7,11 +7,11 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import conditions, counts, drift
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, RolloutError
+from pulumi_skyserve.lifecycle.plan import unfinished
 from pulumi_skyserve.lifecycle.revisions import history, masking
 from pulumi_skyserve.lifecycle.rollout import loop
 from pulumi_skyserve.lifecycle.rollout.steps import leftovers, record, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
-from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.revision import History
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.model.submission import Mode
@@ -61,18 +61,8 @@ def end_earlier_hold(rollout: Rollout) -> Rollout:
     A controller replaces the newest version's replicas, so the stable task goes out first. That
     launches nothing while all of its replicas still run. Otherwise `EndLeftovers` has to do.
     """
-    live, old, stable = rollout.live, rollout.way_back, rollout.revisions.stable
-    if not (live and old and stable and leftovers.may_exist(rollout, live) and old.keeps_replicas):
-        return rollout
-    desired = rollout.desired
-    if desired.capabilities.provisions and leftovers.is_taking_over(rollout, live):
-        return rollout  # The stable replicas could be retired before their task arrives.
-    reused = [old.task, *filter(None, [live.stored.task if desired.keeps_replicas else None])]
-    running = [row for row in live.replicas if row.ready and row.version == stable.last_version]
-    is_whole = len(running) >= conditions.wanted_count(live, old.task) and not stable.inherited
-    if not (is_whole and desired.options.wait):
-        return rollout
-    if any(effects.same_replicas(task, desired.task) for task in reused):
+    live, old, new = rollout.live, rollout.way_back, rollout.desired
+    if not (live and old and unfinished.can_end_first(rollout.revisions, live, old, new)):
         return rollout
     rollout.ctx.report.info(f"removing version {live.version}, which an earlier run left")
     back = _rollout_back(rollout, Progress(live), live, old)

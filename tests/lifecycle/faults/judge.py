@@ -141,10 +141,11 @@ class Judge:
         self._note_serving(answer)
 
     def of_peak(self, counts, outcomes, most):
-        """`most` is the largest size of the service, and no plan may take more than twice that."""
+        """`most` is the service's largest size. A plan may take two of it, or name a third."""
+        times = 2 + any("shut down meanwhile" in each.text for each in outcomes)
         plans = [int(n) for each in outcomes for n in re.findall(r"peak (\d+) replica", each.text)]
         assert counts and plans
-        assert max(counts) <= max(plans) <= 2 * most, f"{max(counts)} replicas, by plans of {plans}"
+        assert max(counts) <= max(plans) <= times * most, f"{max(counts)} replicas, for {plans}"
 
     def _of_green(self, command, text, old, live):
         assert live, "green, with no service"

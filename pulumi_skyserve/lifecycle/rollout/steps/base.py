@@ -15,6 +15,7 @@ from pulumi_skyserve.lifecycle.conditions import Failed, Goal, Outcome, ProbeHis
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
+from pulumi_skyserve.lifecycle.plan import unfinished
 from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.check_result import CheckResult
@@ -53,6 +54,10 @@ class Rollout:
     #: Stop once the held replicas have passed, as the service is about to be deleted.
     trial_only: bool = False
     is_rollback: bool = False
+
+    @property
+    def may_have_leftovers(self) -> bool:
+        return self.live is not None and unfinished.may_have_leftovers(self.revisions, self.live)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,12 +3,11 @@
 import dataclasses
 
 from pulumi_skyserve.client.errors import ControllerError
-from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.conditions import Done, Outcome, Waiting
-from pulumi_skyserve.lifecycle.plan import hold_size, sizes
+from pulumi_skyserve.lifecycle.plan import sizes, unfinished
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, WaitStep
 from pulumi_skyserve.model import statuses
-from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
+from pulumi_skyserve.model.snapshot import Snapshot
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,13 +17,13 @@ class EndLeftovers(Step):
     def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
         can = rollout.controller.capabilities
         can_end = rollout.desired.kind == "service" or can.terminates_workers
-        return can_end and bool(rollout.live and may_exist(rollout, rollout.live))
+        return can_end and rollout.may_have_leftovers
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         seen, goal = rollout.controller.find(progress.seen.name, progress.seen.kind), progress.goal
         if seen is None or (seen.hash, seen.version) != (goal.hash, goal.version):
             return progress
-        for row in of(rollout, seen):
+        for row in unfinished.leftovers(rollout.revisions, seen):
             if row.version < goal.version:  # Those that the new version has kept are renumbered.
                 rollout.ctx.check_cancelled()
                 try:
@@ -57,36 +56,10 @@ class WaitGone(WaitStep):
         return Waiting(f"waiting for {going} to go", recheck_seconds=left, can_time_out=False)
 
 
-def of(rollout: Rollout, seen: Snapshot) -> list[ReplicaRow]:
-    stable = rollout.revisions.stable
-    if rollout.revisions.pending is None:
-        return []
-    later = [row for row in seen.replicas if row.version > (stable.last_version if stable else 0)]
-    return [row for row in later if row.live and not hold_size.has_served(row)]
-
-
-def may_exist(rollout: Rollout, seen: Snapshot) -> bool:
-    """Whether there are leftovers, or an unfinished version has yet to launch its first."""
-    has_launched = any(row.version == seen.version for row in seen.replicas)
-    wants_any = seen.stored.task and (seen.hold or conditions.wanted_count(seen, seen.stored.task))
-    return bool(of(rollout, seen) or (rollout.revisions.pending and wants_any and not has_launched))
-
-
-def is_taking_over(rollout: Rollout, seen: Snapshot) -> bool:
-    """Whether the newest version's replicas are ready, or were released and are about to be."""
-    pending, task = rollout.revisions.pending, seen.stored.task
-    if task is None or seen.hold:
-        return False
-    is_unfinished = pending is not None and pending.last_version == seen.version
-    is_released = is_unfinished and pending and pending.results and rollout.desired.keeps_replicas
-    passing = (statuses.READY, statuses.STARTING) if is_released else (statuses.READY,)
-    rows = [row for row in seen.replicas if row.version == seen.version and row.status in passing]
-    return len(rows) >= conditions.wanted_count(seen, task)
-
-
 def _outdated(rollout: Rollout, seen: Snapshot) -> int:
     older = sum(row.live and row.version < seen.version for row in seen.replicas)
-    return older if older and is_taking_over(rollout, seen) else 0
+    is_retiring = older and unfinished.is_taking_over(rollout.revisions, seen, rollout.desired)
+    return older if is_retiring else 0
 
 
 def _shutting_down(seen: Snapshot) -> int:

@@ -7,11 +7,13 @@ import json
 import math
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
 
+import filelock
 import psutil
 
 from pulumi_skyserve.client import connect
@@ -22,6 +24,7 @@ from pulumi_skyserve.client.errors import (
     UnreachableError,
 )
 from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.client.skypilot.translation.stored import read as read_stored
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import manual_rollback, watching
 from pulumi_skyserve.model import address
@@ -253,6 +256,9 @@ class Proxied(Modelled):
     def __init__(self, where, controller_home):
         self.front, self.controller_home = proxy.before(where), controller_home
         super().__init__(address.parse(where), address.parse(self.front.address))
+        self.controller.create = functools.partial(self._create_in_turn, self.controller.create)
+        #: The service that the last write asked to tear down.
+        self.ending = None
         for name in ("status", "poll"):
             read = getattr(self.controller, name)
             setattr(self.controller, name, functools.partial(self._interfere, read))
@@ -265,7 +271,46 @@ class Proxied(Modelled):
         folders = self.controller_home.glob("machines/*")
         return sum(folder.name.rpartition("-")[0] == name for folder in folders)
 
+    def as_applied(self, live):
+        """The service at the last version that has a task, which only its database tells."""
+        query = "SELECT version, yaml_content FROM version_specs WHERE service_name = ?"
+        file = self.controller_home / ".sky/serve/services.db"
+        with contextlib.closing(sqlite3.connect(file)) as database:
+            rows = database.execute(query, [live.name]).fetchall()
+        if not (applied := [row for row in rows if row[1]]):
+            return live
+        version, text = max(applied)
+        found = read_stored({"version": version, "yaml_content": text})
+        return dataclasses.replace(
+            live, version=version, load_stored=lambda: found, mentions=text.__contains__
+        )
+
+    def _create_in_turn(self, create, *args):
+        """An API server can give one port to two clients' creates, and one of them then fails."""
+        with filelock.FileLock(self.controller_home / "creates.lock"):
+            return create(*args)
+
+    def _write(self, name, write, *args, **options):
+        def noted(*args, **options):
+            self.ending = None
+            reply = write(*args, **options)
+            self.ending = args[0] if name == "terminate" else None
+            return reply
+
+        return super()._write(name, noted, *args, **options)
+
     def _attempt(self, action, fault):
+        outcome = self._attempt_through_proxy(action, fault)
+        # A teardown shows a second late. Pulumi takes longer to start, but this engine doesn't.
+        wait_until(self._shows_teardown, interval=0.5)
+        self.ending = None
+        return outcome
+
+    def _shows_teardown(self):
+        live = self.ending and self.clean.find(self.ending, "service")
+        return not live or live.status == "SHUTTING_DOWN"
+
+    def _attempt_through_proxy(self, action, fault):
         if not fault or fault.name not in self._NETWORK:
             return super()._attempt(action, fault)
         before, (what, times) = len(self.front.faulted), self._NETWORK[fault.name]

@@ -50,7 +50,7 @@ class Witness:
 
     def services(self):
         """The stack's services by name, whether or not its state has them."""
-        found = {s.name: s for s in self.controller.status("service")}
+        found = {s.name: self._as_applied(s) for s in self.controller.status("service")}
         other = found[self.bystander.name]
         assert (other.version, traffic.get(other.endpoint)["pid"]) == (1, self.bystander.pid)
         mark = f"/{self.stack}/"
@@ -62,7 +62,14 @@ class Witness:
     def current(self):
         name, _ = self.driver.recorded()
         live = name and self.controller.find(name, "service")
-        return live if live and live.status != statuses.SHUTTING_DOWN else None
+        return self._as_applied(live) if live and live.status != statuses.SHUTTING_DOWN else None
+
+    def hides_task(self):
+        """Whether SkyPilot shows a version that is only reserved, which the verbs refuse."""
+        return not self.controller.find(self.driver.recorded()[0], "service").stored.task
+
+    def _as_applied(self, live):
+        return live if live.stored.task else self.driver.as_applied(live)
 
     def command(self, verb, *words):
         """Run `pulumi-skyserve` on the stack's service."""

@@ -78,6 +78,9 @@ class World:
         return first.reached
 
     def _before_change(self, step):
+        if step.by_hand and self.witness.hides_task():
+            self.good = self.author.changed(self.good, "edit")
+            self._run(self.good, must_pass=True)
         if step.by_hand:
             self._change_by_hand(step)
         if step.asleep:
@@ -115,7 +118,8 @@ class World:
 
     def _finish(self, step, tried, first):
         after, last = dataclasses.replace(tried, replace=False), first
-        if step.sequel == "rollback" and (live := self.witness.current()):
+        live = step.sequel == "rollback" and self.witness.current()
+        if live and not self.witness.hides_task():
             self._roll_back(live)
         if step.sequel == "revert":
             # Onto a fixed name, only an alias leads back from a rename, so the new name stays.

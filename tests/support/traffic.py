@@ -16,9 +16,12 @@ def get(endpoint, path="/", /, **params):
 
 
 def answers(endpoint):
-    """The label of the replica that answers there, or None if none does."""
+    """The label of the replica that answers there, or None if none does.
+
+    SkyServe never answers a request that it is retrying when its first replica arrives.
+    """
     try:
-        return get(endpoint)["label"]
+        return _CLIENT.get(endpoint, timeout=10).raise_for_status().json()["label"]
     except httpx.HTTPError:
         return None
 

@@ -85,6 +85,8 @@ class Witness:
             self.command("scale", 1)
         can = self.controller.capabilities
         may_wait = not (live.stored.task.scaling.least and can.keeps_routing)
+        if not (live.stored.task.scaling.least or can.routes_at_once):
+            wait_until(lambda: traffic.answers(live.endpoint), _PATIENCE, interval=1)
 
         def get(path, /, **params):
             def attempt():
@@ -92,10 +94,6 @@ class Witness:
                     return [traffic.get(live.endpoint, path, **params)]
                 except httpx.HTTPStatusError as error:
                     if not (may_wait and error.response.status_code == 503):
-                        raise
-                except httpx.ConnectError:
-                    # With no replica, `up` can't try SkyPilot's load balancer, which starts late.
-                    if live.ready_count or can.routes_at_once:
                         raise
                 return None
 

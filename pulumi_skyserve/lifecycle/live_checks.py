@@ -26,7 +26,7 @@ def run_new(
     checks: tuple[Check, ...],
 ) -> State:
     """Send new checks to the live service, and keep what it answers if it runs our task."""
-    revisions = history.read(live, history.of_state(state), controller.capabilities)
+    revisions = history.read(live, history.of_state(state), new.capabilities, has_state=True)
     rollout = prepare.update(ctx, controller, live, new, revisions, state)
     rollout = dataclasses.replace(rollout, proven=False)
     progress = loop.run(rollout, [*map(check.CheckEndpoint, checks), send.Resume()], Progress(live))

@@ -75,7 +75,7 @@ def _ask(
     ctx: Context, controller: Controller, live: Snapshot, old: Predecessor, new: Desired
 ) -> tuple[Rollout, Progress]:
     """Read the old service's revisions, and ask its replicas what the new ones must match."""
-    revisions = history.read(live, old.known, controller.capabilities)
+    revisions = history.read(live, old.known, controller.capabilities, has_state=True)
     by_hand.refuse_to_undo(revisions, None, new)
     here = dataclasses.replace(new, name=old.name, controller=old.controller)
     rollout = prepare.update(ctx, controller, live, here, revisions)

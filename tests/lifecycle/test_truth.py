@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import RefusedError, UnreachableError
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
@@ -14,8 +15,11 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.ownership import orphans
 from pulumi_skyserve.lifecycle.plan import preview
 from pulumi_skyserve.lifecycle.plan.decision import Action
+from pulumi_skyserve.lifecycle.revisions import content, history
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import address
 from pulumi_skyserve.model.annotation import Annotation
+from pulumi_skyserve.model.revision import History, Revision
 from tests.lifecycle.faults import PROGRAM
 from tests.lifecycle.scripted import SKYLET, TASK, Scripted, snapshot
 from tests.support import traffic, wait_until
@@ -37,6 +41,19 @@ def test_a_version_that_was_only_accepted_is_no_target_for_a_rollback(engine):
     engine.up(**PROGRAM | {"run": "sleep 600", "wait": False})
 
     assert "There was no rollback: no earlier task was seen to pass" in failure(engine, **CRASH)
+
+
+@pytest.mark.parametrize("rows", [[(1, "READY")], []], ids=["serving", "asleep"])
+def test_on_an_api_server_a_version_that_the_state_never_saw_pass_is_not_stable(rows):
+    policy = {"replica_policy": {"min_replicas": 0, "max_replicas": 1, "target_qps_per_replica": 1}}
+    task = tasks.parse(TASK.document | {"run": "a", "service": {"readiness_probe": "/", **policy}})
+    sent = Desired("llm", address.parse("http://127.0.0.1:1"), task, owner=DESIRED.owner)
+    mark = Annotation(history=History(Revision(content.id_of(task, ()), checked=False)).pack())
+    live = snapshot(*rows, version=1, task=task, annotation=mark, target=len(rows))
+    state = State(sent, "scripted", "h", "token", {"version": 1}, settled=False)
+
+    assert history.read(live, None, sent.capabilities).stable
+    assert not history.for_program(live, state, dataclasses.replace(sent, task=TASK)).stable
 
 
 def test_a_rollback_goes_past_an_unwaited_version_unless_that_passes(engine, local):

@@ -33,17 +33,24 @@ class Revisions:
         return next(iter(self.passed), None)
 
 
-def read(live: Snapshot, known: Revision | None, can: Capabilities, coming: str = "") -> Revisions:
+def read(
+    live: Snapshot,
+    known: Revision | None,
+    can: Capabilities,
+    coming: str = "",
+    *,
+    has_state: bool = False,
+) -> Revisions:
     """Return the revisions of a live service.
 
-    `known` is the last revision that the resource's state saw pass. Without it, on a controller
-    that can't record a result afterwards, a version that served alone counts as passed. `coming`
-    is the id of the revision that the caller is about to check.
+    `known` is the last revision that the resource's state saw pass. Without a state, on a
+    controller that can't record a result afterwards, a version that served alone counts as passed.
+    `coming` is the id of the revision that the caller is about to check.
     """
     history = History.unpack(live.stored.annotation.history)
     earlier = history.earlier or ((known,) if known and known.task else ())
     passed = [_confirmed(each, known) for each in earlier]
-    trusts = known is None and not can.rewrites_annotation
+    trusts = not (known or has_state or can.rewrites_annotation)
     passed = [each for each in passed if each.checked or trusts]
     newest = _newest(live, history.newest, known)
     if newest is None:
@@ -59,8 +66,9 @@ def read(live: Snapshot, known: Revision | None, can: Capabilities, coming: str 
 
 def for_program(live: Snapshot, state: State, new: Desired) -> Revisions:
     """The revisions as a resource sees them that is about to roll `new` out."""
-    known = of_state(state) if state.hash == live.hash else None
-    return read(live, known, new.capabilities, content.id_of(new.task, new.hidden))
+    has_state, coming = state.hash == live.hash, content.id_of(new.task, new.hidden)
+    known = of_state(state) if has_state else None
+    return read(live, known, new.capabilities, coming, has_state=has_state)
 
 
 def of_state(state: State) -> Revision | None:

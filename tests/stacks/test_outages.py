@@ -91,7 +91,8 @@ def test_a_skylets_dropped_links_fail_no_run_and_double_no_change(stack, front):
     front.inject(proxy.LoseReply(), "AddVersion")
     front.inject(proxy.DeliverLate(seconds=2), "UpdateService")
     _, version = deploy(stack, "second")
-    assert (version, front.calls.count("UpdateService")) == (3, 1)
+    # One call sends the version, and one records that it has passed.
+    assert (version, front.calls.count("UpdateService")) == (3, 2)
 
     name = stack.outputs()["name"]
     front.inject(proxy.Drop(), "TerminateServices")

@@ -43,7 +43,7 @@ PROGRAM = """
 
 def cases():
     """CI runs the last release, locally and through the API server."""
-    ways = {"local": [DYNAMIC, NATIVE], "grpc": [NATIVE], "http": [DYNAMIC]}
+    ways = {"local": [DYNAMIC, NATIVE], "grpc": [NATIVE], "ssh": [NATIVE], "http": [DYNAMIC]}
     for release in RELEASES:
         for transport, modules in ways.items():
             for module in modules:
@@ -55,7 +55,7 @@ def cases():
 
 @pytest.mark.parametrize(("release", "transport", "module"), list(cases()))
 def test_an_upgrade_keeps_every_process_and_its_first_failed_update_is_rolled_back(
-    request, stack, home, tmp_path, release, transport, module
+    request, monkeypatch, stack, home, tmp_path, release, transport, module
 ):
     def use(venv, *programs):
         runtime = {"name": "python", "options": {"virtualenv": str(venv)}}
@@ -75,9 +75,11 @@ def test_an_upgrade_keeps_every_process_and_its_first_failed_update_is_rolled_ba
         listed = machine.command_json("history", name, "--controller", controller)
         return [(each["version"], each["status"]) for each in listed]
 
-    controller = (
-        "local" if transport == "local" else request.getfixturevalue("lab").address(transport)
-    )
+    controller = "local"
+    if transport != "local":
+        lab = request.getfixturevalue("lab")
+        controller = lab.address(transport)
+        monkeypatch.setenv("PATH", lab.env["PATH"])
     stack.module, stack.env["SKYSERVE_CONTROLLER"], port = module, controller, free_port()
     stack.env["XDG_CACHE_HOME"] = str(tmp_path / "cache")  # No other test's files are the way back.
     stack.write("web.yaml", TASK)

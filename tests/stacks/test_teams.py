@@ -16,7 +16,11 @@ from tests.support.stack import Stack
 
 TOKEN = "SKYPILOT_SERVICE_ACCOUNT_TOKEN"
 UNREADABLE = "can't be read: the API server at"
-ASLEEP = "service: {replicas: 0}\nresources: {ports: 80}\nrun: sleep 600"
+ASLEEP = """
+service: {replicas: 0}
+resources: {ports: 80}
+run: exec python3 -m http.server --bind 127.0.0.1 $SKYSERVE_PORT
+"""
 
 
 def recorded(stack):
@@ -90,7 +94,9 @@ def test_an_adopted_service_is_in_the_workspace_that_its_status_tells(engine, la
             engine.up(**program, workspace="default")
 
         engine.up(**program)
+        assert lab.launches("placed") == 0
         assert engine.up(**program, envs={"LABEL": "second"})["version"] > 1
+        assert lab.launches("placed") == 1
         assert not engine.preview(**program, envs={"LABEL": "second"}, workspace="red").replaces
         engine.destroy()
 

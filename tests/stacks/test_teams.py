@@ -11,16 +11,12 @@ from tests.native.helpers import NATIVE
 from tests.stacks import scenarios
 from tests.stacks.test_deployments import ONE, engine, pids  # noqa: F401
 from tests.stacks.test_skypilot import over, stack  # noqa: F401
-from tests.support import machine
+from tests.support import RUN, machine
 from tests.support.stack import Stack
 
 TOKEN = "SKYPILOT_SERVICE_ACCOUNT_TOKEN"
 UNREADABLE = "can't be read: the API server at"
-ASLEEP = """
-service: {replicas: 0}
-resources: {ports: 80}
-run: exec python3 -m http.server --bind 127.0.0.1 $SKYSERVE_PORT
-"""
+ASLEEP = json.dumps({"service": {"replicas": 0}, "resources": {"ports": 80}, "run": RUN})
 
 
 def recorded(stack):

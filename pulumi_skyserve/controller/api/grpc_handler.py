@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor, message_factory
+from google.protobuf import descriptor, message, message_factory
 
 from pulumi_skyserve.controller.errors import RefusalError, StoreError
 from pulumi_skyserve.controller.reconcile.runtime import Runtime, log
@@ -18,20 +18,26 @@ from pulumi_skyserve.errors import SkyServeError
 def handler(
     file: descriptor.FileDescriptor, servicer: object, runtime: Runtime
 ) -> grpc.GenericRpcHandler:
-    """Serve a proto's service. The call `GetJobQueue` goes to `servicer.get_job_queue`."""
+    """Serve a proto's service. The call `GetJobQueue` goes to `servicer.get_job_queue`.
+
+    A method that returns nothing sends an empty reply.
+    """
     (service,) = file.services_by_name.values()
     handlers = {}
     for method in service.methods:
         answer = getattr(servicer, re.sub("(?<!^)(?=[A-Z])", "_", method.name).lower())
         parse = message_factory.GetMessageClass(method.input_type).FromString
-        write = message_factory.GetMessageClass(method.output_type).SerializeToString
         if method.server_streaming:
             stream = functools.partial(_stream, method.name, answer, runtime.metrics)
-            handlers[method.name] = grpc.unary_stream_rpc_method_handler(stream, parse, write)
+            handlers[method.name] = grpc.unary_stream_rpc_method_handler(stream, parse, _write)
         else:
             unary = functools.partial(_unary, method.name, answer, runtime)
-            handlers[method.name] = grpc.unary_unary_rpc_method_handler(unary, parse, write)
+            handlers[method.name] = grpc.unary_unary_rpc_method_handler(unary, parse, _write)
     return grpc.method_handlers_generic_handler(service.full_name, handlers)
+
+
+def _write(reply: message.Message | None) -> bytes:
+    return b"" if reply is None else reply.SerializeToString()
 
 
 async def _unary(name: str, answer: Any, runtime: Runtime, request: Any, context: Any) -> Any:

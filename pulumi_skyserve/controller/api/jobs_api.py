@@ -24,7 +24,7 @@ class JobsApi:
         job = self._queue.add(request)
         return wire.AddJobResponse(job_id=job.id, log_dir=str(job.folder))
 
-    async def queue_job(self, request: wire.QueueJobRequest) -> wire.QueueJobResponse:
+    async def queue_job(self, request: wire.QueueJobRequest) -> None:
         # The request's two paths are ignored: the controller writes only inside its own folder.
         try:
             if not request.codegen:
@@ -35,11 +35,9 @@ class JobsApi:
             added = [job for job in found if job.record.status == wire.JOB_STATUS_INIT]
             self._queue.end(added, wire.JOB_STATUS_FAILED_DRIVER, f"was refused: {error}")
             raise
-        return wire.QueueJobResponse()
 
-    async def update_status(self, _: wire.UpdateStatusRequest) -> wire.UpdateStatusResponse:
+    async def update_status(self, _: wire.UpdateStatusRequest) -> None:
         self._queue.expire()
-        return wire.UpdateStatusResponse()
 
     async def get_job_queue(self, request: wire.GetJobQueueRequest) -> wire.GetJobQueueResponse:
         self._queue.expire()
@@ -59,13 +57,10 @@ class JobsApi:
             await job.gone.wait()
         return wire.CancelJobsResponse(cancelled_job_ids=[job.id for job in ended])
 
-    async def fail_all_in_progress_jobs(
-        self, _: wire.FailAllInProgressJobsRequest
-    ) -> wire.FailAllInProgressJobsResponse:
+    async def fail_all_in_progress_jobs(self, _: wire.FailAllInProgressJobsRequest) -> None:
         self._queue.end(
             self._queue.unfinished(), wire.JOB_STATUS_FAILED_DRIVER, "was failed on request"
         )
-        return wire.FailAllInProgressJobsResponse()
 
     async def tail_logs(
         self, request: wire.TailLogsRequest

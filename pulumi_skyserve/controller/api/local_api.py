@@ -45,26 +45,20 @@ class LocalApi:
         lasting = retention.lasting_content(service.versions, service.record.note)
         return wire.ListContentResponse(digests=lasting & service.files.digests())
 
-    async def create_service(
-        self, request: wire.CreateServiceRequest
-    ) -> wire.CreateServiceResponse:
+    async def create_service(self, request: wire.CreateServiceRequest) -> None:
         with self._table.runtime.metrics.operation_seconds.labels("stage").time():
             self._table.create(request.service_name, request.bundle)
-        return wire.CreateServiceResponse()
 
-    async def stage_version(self, request: wire.StageVersionRequest) -> wire.StageVersionResponse:
+    async def stage_version(self, request: wire.StageVersionRequest) -> None:
         with self._table.runtime.metrics.operation_seconds.labels("stage").time():
             self._table.stage(request.service_name, request.version, request.bundle)
-        return wire.StageVersionResponse()
 
-    async def set_note(self, request: wire.SetNoteRequest) -> wire.SetNoteResponse:
+    async def set_note(self, request: wire.SetNoteRequest) -> None:
         self._table.get_active(request.service_name).save(note=request.note)
-        return wire.SetNoteResponse()
 
-    async def watch(self, request: wire.WatchRequest) -> wire.WatchResponse:
+    async def watch(self, request: wire.WatchRequest) -> None:
         if service := self._table.services.get(request.service_name):
             await service.wait_for_change(request.revision, request.timeout_seconds)
-        return wire.WatchResponse()
 
     async def stream_logs(
         self, request: wire.StreamLogsRequest
@@ -108,9 +102,8 @@ class LocalApi:
         body = await asyncio.to_thread(exposition.encode, families)
         return wire.GetMetricsResponse(exposition=body.decode())
 
-    async def shutdown(self, request: wire.ShutdownRequest) -> wire.ShutdownResponse:
+    async def shutdown(self, request: wire.ShutdownRequest) -> None:
         self._stop(request)
-        return wire.ShutdownResponse()
 
     def sample(self, cpu: bool = False) -> None:
         """Measure the processes of each live replica. A worker's include those of its job."""

@@ -34,11 +34,8 @@ class ServeApi:
     async def add_version(self, request: wire.AddVersionRequest) -> wire.AddVersionResponse:
         return wire.AddVersionResponse(version=self._table.add_version(request.service_name))
 
-    async def update_service(
-        self, request: wire.UpdateServiceRequest
-    ) -> wire.UpdateServiceResponse:
+    async def update_service(self, request: wire.UpdateServiceRequest) -> None:
         self._table.update(request.service_name, request.version, request.mode)
-        return wire.UpdateServiceResponse()
 
     async def terminate_services(
         self, request: wire.TerminateServicesRequest

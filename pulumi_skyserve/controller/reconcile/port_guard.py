@@ -10,6 +10,7 @@ from pulumi_skyserve.controller.process import replica_home
 from pulumi_skyserve.controller.process.port_listeners import ListenerLookup
 from pulumi_skyserve.controller.reconcile import port_conflicts
 from pulumi_skyserve.controller.reconcile.port_conflicts import Conflict, PortUser
+from pulumi_skyserve.controller.reconcile.probe import ProbeFailure
 from pulumi_skyserve.traffic import listening
 
 #: A replica with fewer servers and fewer processes than its peer gets this long to catch up.
@@ -19,20 +20,14 @@ _IN_USE = (b"address already in use", b"eaddrinuse")
 
 
 @dataclasses.dataclass(frozen=True)
-class SkipProbe:
-    """The replica must not be probed yet, for the reason in `text`."""
-
-    text: str
-
-
-@dataclasses.dataclass(frozen=True)
 class WrongPort:
     """The replica listens on the declared or the alternate port, not on the one it was given."""
 
     port: int
 
 
-Problem = Conflict | WrongPort | SkipProbe
+#: With a `ProbeFailure`, the replica must not be probed yet.
+Problem = Conflict | WrongPort | ProbeFailure
 
 
 class PortRegistry:
@@ -102,9 +97,11 @@ class PortGuard:
                 return WrongPort(min(found))
             if me.uses_containers:  # Its port may be forwarded with no listener, so try it.
                 return None
-            return SkipProbe(f"connection refused on port {me.port}")
+            return ProbeFailure(f"connection refused on port {me.port}")
         if not all(port_conflicts.is_own(me, listener, users) for listener in listeners):
-            return SkipProbe(f"a process that is not this replica's listens on its port {me.port}")
+            return ProbeFailure(
+                f"a process that is not this replica's listens on its port {me.port}"
+            )
         self.sockets = sorted(listener.inode for listener in listeners if listener.inode)
         return None
 
@@ -114,7 +111,7 @@ class PortGuard:
         table, failed = await self._registry.listeners.current(), self._failed_to_bind()
         if shared := port_conflicts.shared_port(me, table, users):
             # The replica bound that port during the probe. The next probe settles the conflict.
-            return SkipProbe(f"it shares port {shared.port} with {shared.other.label}")
+            return ProbeFailure(f"it shares port {shared.port} with {shared.other.label}")
         conflict = port_conflicts.missing_second_server(me, table, users, failed)
         if not conflict or failed:
             return conflict
@@ -123,7 +120,7 @@ class PortGuard:
             peer = self._registry.guards[conflict.other.uid]
             if await self._count_processes() < await peer._count_processes():
                 return conflict
-        return SkipProbe(
+        return ProbeFailure(
             f"it has no second server yet, as {conflict.other.label} has on {conflict.port}"
         )
 

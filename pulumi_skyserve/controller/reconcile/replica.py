@@ -307,8 +307,8 @@ class Replica:
         return self._handle_port_problem(found) if found else None
 
     def _handle_port_problem(self, found: port_guard.Problem) -> probe.ProbeFailure:
-        if isinstance(found, port_guard.SkipProbe):
-            return probe.ProbeFailure(found.text)
+        if isinstance(found, probe.ProbeFailure):
+            return found
         if isinstance(found, Conflict):
             self._fail_on_conflict(found)
         elif self._rewrite:

@@ -1,7 +1,6 @@
 """The controller's own metrics. They live here, so that they survive an exporter's restart."""
 
 import itertools
-import time
 from collections.abc import Iterator, Sequence
 
 import prometheus_client
@@ -47,7 +46,7 @@ class ControllerMetrics(Metrics):
             "controller_event_loop_lag_seconds", "How late a timer ran.", _FAST
         )
         started = self._gauge("controller_start_timestamp_seconds", "When the controller started.")
-        started.set(time.time())
+        started.set_to_current_time()
 
 
 class ServiceMetrics(Metrics):

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 
 import grpc
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import Metric
 
 from pulumi_skyserve import exposition
 from pulumi_skyserve.about import VERSION
@@ -118,9 +118,7 @@ class LocalApi:
         self._sampler.sample(leaders, self._table.runtime.balancer.pids, cpu)
 
     def _jobs(self) -> Metric:
-        family = GaugeMetricFamily(
-            "skyserve_pool_jobs", "A pool's jobs, by status.", labels=["service", "status"]
-        )
+        family = exposition.gauge("pool_jobs", "A pool's jobs, by status.", "service", "status")
         jobs = self._table.queue.jobs.values()
         counts = collections.Counter((job.record.pool, int(job.record.status)) for job in jobs)
         for pool in (service.name for service in self._table.services.values() if service.is_pool):

@@ -31,7 +31,7 @@ def of_machine(version: Version, home: Path) -> dict[str, str]:
 
 def of_task(version: Version, replica: ReplicaRecord) -> dict[str, str]:
     """Return the variables that `setup`, `run` and jobs all get."""
-    task, cluster = version.task, _cluster(replica)
+    task, cluster = version.task, f"{replica.service}-{replica.replica_id}"
     cluster_info = {"cluster_name": cluster, "cloud": "local", "region": None, "zone": None}
     return {
         "SKYPILOT_TASK_ID": f"sky-{_stamp(replica.launched_at)}_{cluster}_1",
@@ -70,10 +70,6 @@ def of_job(job: JobRecord) -> dict[str, str]:
         "SKYPILOT_TASK_ID": task_id,
         "SKYPILOT_TASK_IDS": task_id,
     }
-
-
-def _cluster(replica: ReplicaRecord) -> str:
-    return f"{replica.service}-{replica.replica_id}"
 
 
 def _stamp(seconds: float) -> str:

@@ -116,7 +116,9 @@ class Change:
         )
         with contextlib.suppress(errors.ControllerError):
             self._give_grace(request_id)
-            if request_id not in (self._request_cancel(request_id) or ()):
+            # With no ids, the server would cancel every request.
+            cancelled = rest.read("/api/cancel", {"request_ids": [request_id]}, _CANCEL_SECONDS)
+            if request_id not in (cancelled or ()):
                 return rest.link.repeat(lambda left: rest.ask(request_id, left), _CANCEL_SECONDS)
             fate = f"Request {request_id} was cancelled, which undoes nothing that it had done."
         raise retrying.unknown(f"{cause}\n{fate}", self._look_for) from None
@@ -129,7 +131,3 @@ class Change:
             if policy.now() - began >= _GRACE_SECONDS.get(status, 0):
                 return
             policy.sleep(retrying.TICK_SECONDS)
-
-    def _request_cancel(self, request_id: str) -> Any:
-        """Return the ids that the server cancelled. With no ids, it would cancel every request."""
-        return self._rest.read("/api/cancel", {"request_ids": [request_id]}, _CANCEL_SECONDS)

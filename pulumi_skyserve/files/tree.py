@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -80,20 +80,15 @@ def scan(path: str, base: Path) -> Tree:
                 f"{printable(path)} does not exist. "
                 f"A relative path starts from {printable(str(base))}."
             ) from None
-        root = Path(os.path.realpath(written))
-        is_file = stat.S_ISREG(status.st_mode)
-        if not is_file and not stat.S_ISDIR(status.st_mode):
+        if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
             raise TaskError(f"{printable(path)} is neither a file nor a folder.")
-        found = [(root.name, status)] if is_file else walking.walk(root)
-        return Tree(root, is_file, _entries(root, root.parent if is_file else root, found))
+        return _scan(Path(os.path.realpath(written)), everything=False)
 
 
 def scan_copy(root: Path) -> Tree:
     """Hash a copy of a tree. It ignores nothing, since git's rules don't come along with it."""
     with explained(root, "read"):
-        is_file = root.is_file()
-        found = [(root.name, root.stat())] if is_file else walking.walk(root, everything=True)
-        return Tree(root, is_file, _entries(root, root.parent if is_file else root, found))
+        return _scan(root, everything=True)
 
 
 def permissions(entry: Entry, source: Path) -> int:
@@ -101,9 +96,10 @@ def permissions(entry: Entry, source: Path) -> int:
     return (source.stat().st_mode & 0o055) | (0o700 if entry.executable else 0o600)
 
 
-def _entries(
-    root: Path, folder: Path, found: Iterable[tuple[str, os.stat_result]]
-) -> tuple[Entry, ...]:
+def _scan(root: Path, everything: bool) -> Tree:
+    is_file = root.is_file()
+    folder = root.parent if is_file else root
+    found = [(root.name, root.stat())] if is_file else walking.walk(root, everything)
     cache = digest_cache.DigestCache(root)
     entries: list[Entry] = []
     unread: list[str] = []  # These are read only after the limits have been checked.
@@ -129,7 +125,7 @@ def _entries(
         cache.put(name, status, digest)
         entries.append(_file_entry(name, status, digest))
     cache.save()
-    return tuple(sorted(entries))
+    return Tree(root, is_file, tuple(sorted(entries)))
 
 
 def _file_entry(name: str, status: os.stat_result, digest: bytes) -> Entry:

@@ -5,6 +5,7 @@ same verdict. The values themselves serve only to show the difference.
 """
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from pulumi_skyserve.model.check_result import CheckResult
 from pulumi_skyserve.replies import vectors
 from pulumi_skyserve.replies.json_text import MISSING
 from pulumi_skyserve.replies.reply import Reply
-from pulumi_skyserve.task.document import digest
+from pulumi_skyserve.task.document import digest, whole
 
 _DIGEST_LENGTH = 32
 
@@ -59,10 +60,10 @@ def of_result(check: Check, result: CheckResult) -> list[Answer] | None:
 
 def difference(check: Check, before: Answer, after: Answer) -> Difference | None:
     if before.digest != after.digest:
-        whole = Difference(after.path, before.value, after.value)
+        entire = Difference(after.path, before.value, after.value)
         if before.value is MISSING:
-            return whole
-        return next(differences(before.value, after.value, after.path), whole)
+            return entire
+        return next(differences(before.value, after.value, after.path), entire)
     for place, one, other in zip(after.places, before.packed, after.packed, strict=False):
         if (cosine := vectors.similarity(one, other)) < (check.min_similarity or 1):
             return Difference(place, similarity=cosine)
@@ -82,13 +83,5 @@ def differences(one: Any, other: Any, path: str = "") -> Iterator[Difference]:
 
 
 def _digest(value: Any) -> str:
-    return digest(_with_integers(value))[:_DIGEST_LENGTH]
-
-
-def _with_integers(value: Any) -> Any:
-    """Write 1.0 as 1, at any size."""
-    if isinstance(value, dict):
-        return {name: _with_integers(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_with_integers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    """The digest is the same for 1.0 and 1, at any size."""
+    return digest(whole(value, largest=math.inf))[:_DIGEST_LENGTH]

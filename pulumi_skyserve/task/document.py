@@ -3,7 +3,6 @@
 import datetime
 import hashlib
 import json
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -60,14 +59,14 @@ def plain(value: Any) -> Any:
     return copy(value, ())
 
 
-def whole(value: Any) -> Any:
-    """Return a deep copy in which whole floats, such as 2.0, are integers."""
+def whole(value: Any, largest: float = 2**53) -> Any:
+    """Return a deep copy in which whole floats up to `largest`, such as 2.0, are integers."""
     if isinstance(value, dict):
-        return {name: whole(item) for name, item in value.items()}
+        return {name: whole(item, largest) for name, item in value.items()}
     if isinstance(value, list):
-        return [whole(item) for item in value]
-    if isinstance(value, float) and math.isfinite(value) and value.is_integer():
-        return int(value) if abs(value) <= 2**53 else value
+        return [whole(item, largest) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) <= largest:
+        return int(value)
     return value
 
 

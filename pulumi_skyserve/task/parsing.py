@@ -16,9 +16,8 @@ def parse(document: Document, origin: str = "task", *, partial: bool = False) ->
 
     `partial` says that some arguments aren't known yet, so a missing value is not an error.
     """
-    from pulumi_skyserve.task.validation import (
-        explain,  # Reading a status shouldn't pay to load pydantic.
-    )
+    # Reading a status shouldn't pay to load pydantic.
+    from pulumi_skyserve.task.validation import explain
 
     written: Document = {}
 

@@ -153,10 +153,7 @@ class LocalController(
 
 
 def _stored(record: pickles.Record) -> Stored:
-    text, annotation = (
-        record["yaml_content"],
-        Annotation.from_json(json.loads(record["note"] or "{}")),
-    )
-    return Stored(
-        tasks.from_stored(tasks.loads(text, "the stored task")) if text else None, annotation
-    )
+    text = record["yaml_content"]
+    annotation = Annotation.from_json(json.loads(record["note"] or "{}"))
+    task = tasks.from_stored(tasks.loads(text, "the stored task")) if text else None
+    return Stored(task, annotation)

@@ -368,9 +368,8 @@ def _serve(order: dict[str, Any]) -> None:
     finally:
         _remove(_archive(order))
         with _locked(_sources(name)):
-            if not _conflicting_name(
-                name
-            ):  # SkyPilot leaves behind the files of a pool's old versions.
+            # SkyPilot leaves behind the files of a pool's old versions.
+            if not _conflicting_name(name):
                 for source in _sources(name).iterdir():
                     _remove(source)
 

@@ -179,8 +179,8 @@ class Rest:
 
         def start(seconds: float) -> httpx.Response:
             self.check_version(seconds)
-            connect_failure = None if fields["follow"] else 5 * CALL_TIMEOUT
-            return self._http.open(path, self._body(fields), connect_failure)
+            silence = None if fields["follow"] else 5 * CALL_TIMEOUT
+            return self._http.open(path, self._body(fields), silence)
 
         with contextlib.closing(self.link.repeat(start)) as response, self._http.translating():
             yield from response.iter_text()

@@ -46,11 +46,9 @@ class Http:
         self._check(response)
         return response
 
-    def open(
-        self, path: str, body: Mapping[str, Any], connect_failure: float | None
-    ) -> httpx.Response:
+    def open(self, path: str, body: Mapping[str, Any], silence: float | None) -> httpx.Response:
         """Post, and return the reply unread. The server may pause for `silence` seconds."""
-        timeout = httpx.Timeout(CALL_TIMEOUT, read=connect_failure)
+        timeout = httpx.Timeout(CALL_TIMEOUT, read=silence)
         call = self._client.build_request("POST", path, json=body, timeout=timeout)
         with self.translating():
             response = self._client.send(call, stream=True)

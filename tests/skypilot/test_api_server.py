@@ -173,6 +173,13 @@ def test_a_password_goes_only_to_its_host(server, monkeypatch, tmp_path, netrc, 
     assert server.asked[-1][1]["Authorization"] == expected
 
 
+@pytest.mark.parametrize("netrc", [b"no such word", b"# caf\xe9\nmachine other login a password b"])
+def test_a_netrc_that_cannot_be_read_is_passed_over(server, tmp_path, netrc):
+    (tmp_path / "netrc").write_bytes(netrc)
+    server.connect().status("pool")
+    assert server.asked[-1][1]["Authorization"] is None
+
+
 @pytest.mark.parametrize(
     "replies",
     [

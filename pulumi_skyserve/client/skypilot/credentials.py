@@ -90,7 +90,7 @@ def _bearer(token: str, origin: str) -> Credentials:
 
 def _password(address: Address, logins: list[sky_config.Login]) -> Credentials:
     found = [(each.origin, each.password) for each in logins if each.password]
-    with contextlib.suppress(OSError, netrc.NetrcParseError):
+    with contextlib.suppress(OSError, UnicodeError, netrc.NetrcParseError):
         # `netrc.authenticators` is avoided, as it would send the default login to any host.
         if entry := netrc.netrc(os.environ.get("NETRC")).hosts.get(address.host):
             found.append(("your .netrc", f"{entry[0]}:{entry[2]}"))

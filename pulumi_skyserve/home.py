@@ -1,4 +1,4 @@
-"""Where the local controller and the exporters keep their files."""
+"""Where the local controller, the exporters and the gateways keep their files."""
 
 import contextlib
 import dataclasses
@@ -36,6 +36,7 @@ class Home:
         self.incoming = self.root / "incoming"
         self.services = self.root / "services"
         self.jobs = self.root / "jobs"
+        self.gateways = self.root / "gateways"
 
     @classmethod
     def current(cls) -> "Home":
@@ -44,10 +45,7 @@ class Home:
 
     @property
     def socket(self) -> Path:
-        inside = self.root / "controller.sock"
-        if len(os.fsencode(inside)) <= _MAX_SOCKET_PATH:
-            return inside
-        return self._in_tmp.with_suffix(".sock")
+        return socket_path(self.root / "controller.sock", named_for=self.root)
 
     @property
     def balancer_socket(self) -> Path:
@@ -56,18 +54,16 @@ class Home:
     @property
     def shell_safe_root(self) -> Path:
         """A path to the root that a shell script needn't quote: itself, or a link to it."""
-        return self.root if _SHELL_SAFE.fullmatch(str(self.root)) else self._in_tmp
+        return self.root if _SHELL_SAFE.fullmatch(str(self.root)) else _in_tmp(self.root)
 
-    @property
-    def _in_tmp(self) -> Path:
-        # TMPDIR is ignored, as every client must find the same path, whatever its environment.
-        digest = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:24]
-        return Path("/tmp", f"pulumi-skyserve-{os.getuid()}", digest)
+    def is_claimed(self, port: int) -> bool:
+        """Whether a gateway routes to the local replica on this port, or has requests there."""
+        return any(self.gateways.glob(f"*/claims/{port}"))
 
     def link(self) -> None:
         """Create the link `shell_safe_root` if it is missing. The system may clear /tmp."""
         if self.shell_safe_root != self.root:
-            _make_private(self.shell_safe_root.parent)
+            make_private(self.shell_safe_root.parent)
             with contextlib.suppress(FileExistsError):
                 self.shell_safe_root.symlink_to(self.root)
 
@@ -90,10 +86,23 @@ class Home:
     def prepare(self) -> None:
         """Make the folders, and see that no other user can enter them."""
         for folder in (self.root, self.socket.parent, self.incoming):
-            _make_private(folder)
+            make_private(folder)
 
 
-def _make_private(folder: Path) -> None:
+def socket_path(wanted: Path, named_for: Path | None = None) -> Path:
+    """The path itself, or a short one in /tmp if it is too long for a Unix socket."""
+    if len(os.fsencode(wanted)) <= _MAX_SOCKET_PATH:
+        return wanted
+    return _in_tmp(named_for or wanted).with_suffix(".sock")
+
+
+def _in_tmp(path: Path) -> Path:
+    # TMPDIR is ignored, as every client must find the same path, whatever its environment.
+    digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
+    return Path("/tmp", f"pulumi-skyserve-{os.getuid()}", digest)
+
+
+def make_private(folder: Path) -> None:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         found = folder.lstat()

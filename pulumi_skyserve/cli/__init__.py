@@ -8,6 +8,7 @@ from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.cli import (
     daemon,
     exporter,
+    gateway,
     jobs,
     logs,
     revisions,
@@ -51,5 +52,6 @@ for _command in (
     jobs.jobs,
     exporter.exporter,
     daemon.controller,
+    gateway.gateway,
 ):
     main.add_command(_command)

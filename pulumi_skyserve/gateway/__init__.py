@@ -1,0 +1,1 @@
+"""The gateway: Envoy, the agent that configures it, and the client that talks to that agent."""

@@ -1,0 +1,1 @@
+"""The agent: it follows the controllers, configures Envoy, and keeps Envoy running."""

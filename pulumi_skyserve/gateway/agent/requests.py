@@ -1,0 +1,105 @@
+"""What the agent does for each request."""
+
+import asyncio
+import collections
+import dataclasses
+from typing import Any
+
+from pulumi_skyserve.client.errors import RefusedError
+from pulumi_skyserve.gateway import protocol, records
+from pulumi_skyserve.gateway.agent import reach
+from pulumi_skyserve.gateway.agent.following import Followers
+from pulumi_skyserve.gateway.agent.routing import Routing
+from pulumi_skyserve.model.gateway import RouteStatus
+from pulumi_skyserve.task.errors import printable
+
+#: How long a request waits for a controller's answer, and a read for Envoy.
+_STATUS_SECONDS, _ENVOY_SECONDS = 5, 15
+
+
+class Handler:
+    def __init__(self, routing: Routing, followers: Followers) -> None:
+        self.routing, self._followers = routing, followers
+        self._reach = reach.Reach()
+
+    async def handle(self, request: protocol.Request[Any]) -> object:
+        routing = self.routing
+        match request:
+            case protocol.Describe():
+                return await self._describe()
+            case protocol.Configure():
+                await routing.change(lambda stored: _configured(stored, request))
+                return await self._describe()
+            case protocol.PutRoute(route, keys, standby):
+                await routing.change(lambda s: records.with_route(s, route, keys, standby))
+                await self._catch_up(route.token)
+            case protocol.Bar(token, versions):
+                await routing.change(lambda stored: records.with_barred(stored, token, versions))
+                await self._catch_up(token)
+            case protocol.Switch(to, away_from):
+                await self._catch_up(to or "")
+                await routing.change(lambda stored: records.switched(stored, to, away_from))
+            case protocol.Observe(token):
+                return await self._observe(token)
+            case protocol.RemoveRoute(token):
+                losing = records.losing_access(routing.stored, token)
+                await routing.remove(lambda stored: records.without_route(stored, token))
+                return losing
+            case protocol.PutKey(key):
+                await routing.change(lambda stored: records.with_key(stored, key))
+            case protocol.RemoveKey(token):
+                await routing.remove(lambda stored: records.without_key(stored, token))
+            case _:
+                raise RefusedError(f"The agent has no answer to {type(request).__name__}.")
+        return None
+
+    async def _catch_up(self, token: str) -> str:
+        """Bring Envoy up to date with a route's service. Return Envoy's problem, if it has one."""
+        if entry := self.routing.stored.routes.get(token):
+            await self._followers.refresh([entry.route], _STATUS_SECONDS)
+        return await self.routing.problem(_ENVOY_SECONDS)
+
+    async def _describe(self) -> protocol.Description:
+        problem, stored = await self.routing.problem(_ENVOY_SECONDS), self.routing.stored
+        return protocol.Description(
+            self.routing.folder.name,
+            stored.owner,
+            stored.settings.summary(),
+            [self._status(each, problem) for each in stored.routes.values()],
+            list(stored.keys.values()),
+            problem,
+        )
+
+    async def _observe(self, token: str) -> RouteStatus | None:
+        problem, stored = await self._catch_up(token), self.routing.stored
+        if (entry := stored.routes.get(token)) is None:
+            return None
+        status = self._status(entry, problem)
+        open_requests, unreachable = await asyncio.gather(
+            self.routing.open_requests(entry),
+            self._reach.faults(entry, stored, self.routing.services),
+        )
+        return dataclasses.replace(status, open_requests=open_requests, unreachable=unreachable)
+
+    def _status(self, entry: records.StoredRoute, envoy_problem: str) -> RouteStatus:
+        service = self.routing.service(entry)
+        has_backends = service.backends(entry.route.options.via, entry.barred)
+        replicas = service.eligible(entry.barred) if has_backends else []
+        return RouteStatus(
+            entry.route,
+            entry.standby,
+            entry.barred,
+            service.version,
+            ready=dict(collections.Counter(each.version for each in replicas)),
+            live=not envoy_problem and self.routing.discovery.is_live,
+            problem=envoy_problem or self._followers.problem(entry.route),
+        )
+
+
+def _configured(stored: records.Stored, request: protocol.Configure) -> records.Stored:
+    if stored.owner.name not in (request.was, request.owner.name):
+        raise RefusedError(
+            f"The gateway now belongs to {printable(stored.owner.name)}, and was left as it is. "
+            "Remove this resource from the program."
+        )
+    return records.with_settings(stored, request.owner, request.settings)

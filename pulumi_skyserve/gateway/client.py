@@ -1,0 +1,159 @@
+"""Calls to a gateway, on this machine or over ssh.
+
+Each call is safe to repeat, and a change is live and stored by the time that it returns. A change
+starts a gateway that is stopped; a read or a removal doesn't. Calls raise `UnreachableError` if no
+answer comes, `GoneError` if the gateway has been deleted, and `RefusedError` if nothing changed.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent import futures
+from typing import TypeVar
+
+from pulumi_skyserve.client import errors
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.gateway import protocol, transport
+from pulumi_skyserve.gateway.errors import GoneError
+from pulumi_skyserve.model import gateway
+from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.gateway import GatewayAddress, Key, RouteStatus, ServiceRoute
+
+Result = TypeVar("Result")
+
+
+class Gateway:
+    """The constructor makes no connection, and threads can share one."""
+
+    def __init__(self, address: GatewayAddress) -> None:
+        self.address = address
+
+    def call(self, request: protocol.Request[Result]) -> Result:
+        return protocol.ask(transport.to(self.address.host), self.address.name, request)
+
+    def describe(self) -> protocol.Description:
+        """Its settings, routes and keys. `problem` says why it doesn't serve, if it doesn't."""
+        return self.call(protocol.Describe())
+
+    def put_route(
+        self,
+        route: ServiceRoute,
+        backend_keys: Mapping[int, str] | None = None,
+        standby: bool = False,
+    ) -> None:
+        """Add or change a route. It takes over any other route to the same service.
+
+        `backend_keys` gives the bearer token from a version on, or "" for none. Put that of a
+        version before sending it. Earlier versions keep theirs, and what was put for later ones is
+        dropped. Where the gateway can read the newest version's secret, it corrects that by itself.
+
+        With `standby`, a new route gets no traffic until `switch`, and one that exists stays as it
+        is. Without it, the route takes traffic.
+        """
+        check_route(self.address, route.controller, route.options, backend_keys)
+        self.call(protocol.PutRoute(route, dict(backend_keys or {}), standby))
+
+    def bar(self, token: str, versions: Collection[int]) -> None:
+        """Give no traffic to these versions, in place of those that were barred before.
+
+        A held version needs no bar. This is for one that the controller calls ready, but that has
+        failed its checks. It has no effect through the endpoint.
+        """
+        self.call(protocol.Bar(token, list(versions)))
+
+    def switch(self, to: str | None, away_from: Collection[str]) -> None:
+        """In one step, give traffic to one route and put others on standby. All go by token.
+
+        Their open requests go on, and `observe` counts them. With None, traffic only stops.
+        """
+        self.call(protocol.Switch(to, list(away_from)))
+
+    def observe(self, token: str) -> RouteStatus | None:
+        """What the gateway does with a route now; None if it has no such route.
+
+        The gateway first asks the controller, and waits a few seconds at most for its answer. It
+        then follows the service each second, for half a minute.
+        """
+        return self.call(protocol.Observe(token))
+
+    def read_route(self, token: str) -> RouteStatus | None:
+        """A route as it is stored, for a refresh; None if it or the gateway is certainly gone."""
+        with contextlib.suppress(GoneError):
+            return next(
+                (each for each in self.describe().routes if each.route.token == token), None
+            )
+        return None
+
+    def remove_route(self, token: str) -> list[str]:
+        """Remove one creation's route, and name the keys that lose its model by that.
+
+        Open requests go on. A route or a gateway that is gone is no error.
+        """
+        with contextlib.suppress(GoneError):
+            return self.call(protocol.RemoveRoute(token))
+        return []
+
+    def put_key(self, key: Key) -> None:
+        self.call(protocol.PutKey(key))
+
+    def remove_key(self, token: str) -> None:
+        """A key or a gateway that is gone is no error."""
+        with contextlib.suppress(GoneError):
+            self.call(protocol.RemoveKey(token))
+
+
+def check_host(host: Address) -> None:
+    """Raise if that machine can't run a gateway."""
+    protocol.ask(transport.to(host), "", protocol.CheckHost())
+
+
+def create(host: Address, request: protocol.Create) -> protocol.Description:
+    return protocol.ask(transport.to(host), "", request)
+
+
+def check_route(
+    address: GatewayAddress,
+    controller: str,
+    options: gateway.Route,
+    backend_keys: Mapping[int, str] | None = None,
+) -> None:
+    """Raise if this gateway would refuse the route. It makes no call, so a preview can use it."""
+    gateway.check_model(options.model or "", "route.model")
+    if controller == "local" and address.host.scheme != "local":
+        raise errors.RefusedError(
+            f"gateways: {address} is on another machine, so it can't reach a service on the "
+            "controller `local`. Use a gateway on this machine, or another controller."
+        )
+    if not all(key.isascii() and key.isprintable() for key in (backend_keys or {}).values()):
+        raise errors.RefusedError(
+            f"route.backend_key: the secret {options.backend_key} has a line break, or another "
+            "character that no header can carry. Remove that from its value."
+        )
+
+
+def attempt_each(
+    addresses: Iterable[GatewayAddress], action: Callable[[Gateway], Result]
+) -> tuple[dict[GatewayAddress, Result], dict[GatewayAddress, SkyServeError]]:
+    """Do something on all these gateways at once. Return the results, and the failures."""
+    results, failures = {}, {}
+    with futures.ThreadPoolExecutor() as threads:
+        started = {each: threads.submit(action, Gateway(each)) for each in addresses}
+    for address, future in started.items():
+        try:
+            results[address] = future.result()
+        except SkyServeError as error:
+            failures[address] = error
+    return results, failures
+
+
+def on_each(
+    addresses: Iterable[GatewayAddress], action: Callable[[Gateway], Result]
+) -> dict[GatewayAddress, Result]:
+    """Like `attempt_each`, but raise for the failures once every gateway has been tried."""
+    results, failures = attempt_each(addresses, action)
+    if not failures:
+        return results
+    lines = [f"Gateway {address}: {error}" for address, error in failures.items()]
+    if results:
+        lines.append(f"It went through on {', '.join(map(str, results))}.")
+    unreachable = all(isinstance(each, errors.UnreachableError) for each in failures.values())
+    raise (errors.UnreachableError if unreachable else SkyServeError)("\n".join(lines))

@@ -1,0 +1,222 @@
+"""Envoy's configuration, as pure functions of the stored records and the live replicas.
+
+Each model is one cluster, in which each service is a locality with its priority and weight. So a
+change of replicas, or a switch between services, is one update of one cluster's endpoints. Keys and
+limits are filters that are updated by themselves, since a change to the listener drains it.
+"""
+
+import collections
+import hashlib
+import re
+import ssl
+import urllib.parse
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import certifi
+
+from pulumi_skyserve.gateway.backends import Backend, Service
+from pulumi_skyserve.gateway.envoy import listener, scripts
+from pulumi_skyserve.gateway.envoy.vocabulary import AGENT, NAMESPACE, Json, from_agent, typed
+from pulumi_skyserve.gateway.records import Stored, StoredRoute
+from pulumi_skyserve.task.document import digest
+
+#: A kind of resource as Envoy asks for it, and its name if Envoy asks by name.
+Subject = tuple[str, str]
+Member = tuple[StoredRoute, Sequence[Backend]]
+
+LISTENERS: Subject = ("listeners", "")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_NO_LIMIT = 1_000_000
+_UNLIMITED = {
+    "thresholds": [
+        dict.fromkeys(
+            ("max_connections", "max_pending_requests", "max_requests", "max_retries"), _NO_LIMIT
+        )
+    ]
+}
+
+
+def bootstrap(admin_socket: Path, discovery_socket: Path, max_connections: int) -> Json:
+    """What Envoy starts with. It asks the agent for everything else."""
+    agent = {"endpoint": {"address": {"pipe": {"path": str(discovery_socket)}}}}
+    connections = typed(
+        "extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig",
+        max_active_downstream_connections=max_connections,
+    )
+    monitor = "envoy.resource_monitors.global_downstream_max_connections"
+    kept = [{"suffix": "upstream_cx_none_healthy"}, {"prefix": "server."}]
+    return {
+        "node": {"id": "gateway", "cluster": "gateway"},
+        "admin": {"address": {"pipe": {"path": str(admin_socket), "mode": 0o600}}},
+        "dynamic_resources": {"lds_config": from_agent(), "cds_config": from_agent()},
+        "static_resources": {
+            "clusters": [
+                {
+                    "name": AGENT,
+                    "circuit_breakers": _UNLIMITED,
+                    "load_assignment": {
+                        "cluster_name": AGENT,
+                        "endpoints": [{"lb_endpoints": [agent]}],
+                    },
+                }
+            ]
+        },
+        "overload_manager": {"resource_monitors": [{"name": monitor, "typed_config": connections}]},
+        "stats_config": {"stats_matcher": {"inclusion_list": {"patterns": kept}}},
+    }
+
+
+def resources(
+    stored: Stored, services: Mapping[str, Service], access_log: Path
+) -> dict[Subject, list[Json]]:
+    """Everything that Envoy asks for. `services` is by `ServiceRoute.service_id`."""
+    found: dict[Subject, list[Json]] = {LISTENERS: [listener.listener(stored.settings, access_log)]}
+    clusters = found["clusters", ""] = []
+    for model, group in sorted(members(stored, services).items()):
+        cluster = _cluster(model, group)
+        name = cluster["eds_cluster_config"]["service_name"]
+        clusters.append(cluster)
+        found["endpoints", name] = [_endpoints(name, group)]
+    keys = list(stored.keys.values())
+    models = {model: cluster_name(model) for model in sorted(stored.models)}
+    for name, config in listener.dynamic_filters(scripts.tables(keys, models), keys).items():
+        extension = typed("config.core.v3.TypedExtensionConfig", name=name, typed_config=config)
+        found["extension_configs", name] = [extension]
+    return found
+
+
+def members(stored: Stored, services: Mapping[str, Service]) -> dict[str, list[Member]]:
+    """The routes of each model that take traffic, with their backends."""
+    found: dict[str, list[Member]] = collections.defaultdict(list)
+    for entry in sorted(stored.routes.values(), key=lambda each: each.route.service_id):
+        if not entry.standby:
+            service = services.get(entry.route.service_id, Service())
+            backends = service.backends(entry.route.options.via, entry.barred)
+            found[entry.route.model].append((entry, backends))
+    return dict(found)
+
+
+def cluster_name(model: str) -> str:
+    return f"model-{digest(model)[:16]}"
+
+
+def _cluster(model: str, group: Sequence[Member]) -> Json:
+    secure = [(entry, each) for entry, backends in group for each in backends if _is_secure(each)]
+    sockets = {digest(tls := _tls(entry, each)): tls for entry, each in secure}
+    least_request = typed(
+        "extensions.load_balancing_policies.least_request.v3.LeastRequest",
+        selection_method="FULL_SCAN",
+        locality_lb_config={"locality_weighted_lb_config": {}},
+    )
+    policy = {"name": "envoy.load_balancing_policies.least_request", "typed_config": least_request}
+    http = typed(
+        "extensions.upstreams.http.v3.HttpProtocolOptions",
+        # Servers close an idle connection after 2 s or more. A request that met that would fail.
+        common_http_protocol_options={"idle_timeout": "1s"},
+        explicit_http_config={"http_protocol_options": {}},
+    )
+    return typed(
+        "config.cluster.v3.Cluster",
+        name=cluster_name(model),
+        type="EDS",
+        # The name changes with the sockets, so an endpoint can't arrive before its TLS settings.
+        eds_cluster_config={
+            "service_name": f"{cluster_name(model)}-{digest(sorted(sockets))[:8]}",
+            "eds_config": from_agent(),
+        },
+        transport_socket_matches=[
+            {"name": name, "match": {"tls": name}, "transport_socket": tls}
+            for name, tls in sockets.items()
+        ],
+        connect_timeout="3s",
+        upstream_connection_options={
+            "tcp_keepalive": {"keepalive_time": 30, "keepalive_interval": 10, "keepalive_probes": 3}
+        },
+        typed_extension_protocol_options={
+            "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": http
+        },
+        load_balancing_policy={"policies": [{"typed_extension_config": policy}]},
+        # Ejected replicas are used only when every replica of the model is ejected.
+        common_lb_config={"healthy_panic_threshold": {"value": 1}, "update_merge_window": "0s"},
+        circuit_breakers=_UNLIMITED,
+        outlier_detection={
+            "split_external_local_origin_errors": True,
+            "consecutive_local_origin_failure": 2,
+            "consecutive_5xx": 5,
+            "enforcing_success_rate": 0,
+            "enforcing_local_origin_success_rate": 0,
+            "max_ejection_percent": 100,
+            "interval": "1s",
+            "base_ejection_time": "5s",
+            "max_ejection_time": "30s",
+        },
+    )
+
+
+def _endpoints(name: str, group: Sequence[Member]) -> Json:
+    ranks = sorted({entry.route.options.priority for entry, _ in group})  # Envoy allows no gaps.
+    localities = [
+        {
+            "locality": {"zone": digest(entry.route.service_id)[:16]},
+            "priority": ranks.index(entry.route.options.priority),
+            "load_balancing_weight": entry.route.options.weight,
+            "lb_endpoints": [_endpoint(entry, each) for each in backends],
+        }
+        for entry, backends in group
+    ]
+    return typed(
+        "config.endpoint.v3.ClusterLoadAssignment",
+        cluster_name=name,
+        endpoints=localities,
+        # With this, a service keeps all of its traffic for as long as one replica is healthy.
+        policy={"overprovisioning_factor": _NO_LIMIT},
+    )
+
+
+def _endpoint(entry: StoredRoute, backend: Backend) -> Json:
+    url, key = urllib.parse.urlsplit(backend.url), entry.backend_key(backend.version)
+    facts: dict[str, Any] = {
+        "controller": entry.route.controller,
+        "service": entry.route.service,
+        "path": url.path.rstrip("/"),
+        "authorization": key and f"Bearer {key}",
+    }
+    if backend.replica_id:
+        facts |= {"version": backend.version, "replica": backend.replica_id}
+    metadata = {NAMESPACE: facts}
+    if _is_secure(backend):
+        metadata["envoy.transport_socket_match"] = {"tls": digest(_tls(entry, backend))}
+    address = {"socket_address": {"address": backend.ip, "port_value": backend.port}}
+    return {
+        "endpoint": {"address": address, "hostname": url.netloc},
+        "metadata": {"filter_metadata": metadata},
+    }
+
+
+def _is_secure(backend: Backend) -> bool:
+    return backend.url.startswith("https:")
+
+
+def _tls(entry: StoredRoute, backend: Backend) -> Json:
+    """Trust the service's own certificate if it is known, and else the public authorities."""
+    host = urllib.parse.urlsplit(backend.url).hostname
+    is_name = host != backend.ip
+    san = {"san_type": "DNS" if is_name else "IP_ADDRESS", "matcher": {"exact": host}}
+    trust: Json = {
+        "trusted_ca": {"filename": certifi.where()},
+        "match_typed_subject_alt_names": [san],
+    }
+    if leaf := _CERTIFICATE.search(entry.route.certificate):
+        pinned = hashlib.sha256(ssl.PEM_cert_to_DER_cert(leaf[0])).hexdigest()
+        trust = {"verify_certificate_hash": [pinned]}
+    context = typed(
+        "extensions.transport_sockets.tls.v3.UpstreamTlsContext",
+        sni=host if is_name else "",
+        common_tls_context={
+            "validation_context": trust,
+            "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
+        },
+    )
+    return {"name": "envoy.transport_sockets.tls", "typed_config": context}

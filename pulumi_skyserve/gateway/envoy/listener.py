@@ -1,0 +1,227 @@
+"""The listener: the filters that a request passes, Envoy's own errors, and the access log."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from pulumi_skyserve.gateway.envoy import scripts
+from pulumi_skyserve.gateway.envoy.vocabulary import NAMESPACE, Json, from_agent, typed
+from pulumi_skyserve.gateway.records import Settings
+from pulumi_skyserve.model.gateway import Key
+
+#: The fields of a line of the access log. One that isn't known is null.
+LOG_FIELDS = {
+    "start": "%START_TIME(%Y-%m-%dT%H:%M:%E3SZ)%",
+    **{name: f"%DYNAMIC_METADATA({NAMESPACE}:{name})%" for name in ("key", "key_owner", "model")},
+    **{
+        name: f"%UPSTREAM_METADATA({NAMESPACE}:{name})%"
+        for name in ("controller", "service", "version", "replica")
+    },
+    "status": "%RESPONSE_CODE%",
+    "flags": "%RESPONSE_FLAGS%",
+    "details": "%RESPONSE_CODE_DETAILS%",
+    "attempts": "%UPSTREAM_REQUEST_ATTEMPT_COUNT%",
+    "duration_ms": "%DURATION%",
+    "first_byte_ms": "%COMMON_DURATION(DS_RX_BEG:US_RX_BODY_BEG:ms)%",
+    **{
+        name: f"%DYNAMIC_METADATA({NAMESPACE}:{name})%"
+        for name in ("prompt_tokens", "completion_tokens")
+    },
+}
+
+_LUA = "extensions.filters.http.lua.v3.Lua"
+_RATE_LIMIT = "extensions.filters.http.local_ratelimit.v3.LocalRateLimit"
+#: Envoy's own replies, by the least status that each is for. The scripts write their 401 and 404.
+_ERRORS = {
+    500: ("server_error", "model_unavailable", "No replica of this model answered. Try again."),
+    429: ("rate_limit_error", "rate_limit_exceeded", "This key is over its requests per minute."),
+    413: ("invalid_request_error", "request_too_large", "A request may have at most 32 MiB."),
+}
+
+
+def listener(settings: Settings, access_log: Path) -> Json:
+    manager = {"name": "http", "typed_config": _connection_manager(access_log)}
+    chain: Json = {"filters": [manager]}
+    if settings.certificate:
+        pair = {
+            "certificate_chain": {"inline_string": settings.certificate},
+            "private_key": {"inline_string": settings.private_key},
+        }
+        context = typed(
+            "extensions.transport_sockets.tls.v3.DownstreamTlsContext",
+            common_tls_context={"tls_certificates": [pair], "alpn_protocols": ["h2", "http/1.1"]},
+        )
+        chain["transport_socket"] = {"name": "envoy.transport_sockets.tls", "typed_config": context}
+        chain["transport_socket_connect_timeout"] = "30s"
+    host, port = settings.listen.host, settings.listen.port
+    address = {"address": host, "port_value": port, "ipv4_compat": host == "::"}
+    return typed(
+        "config.listener.v3.Listener",
+        name="gateway",
+        address={"socket_address": address},
+        enable_reuse_port=False,  # Or a second gateway on this port would get half of the requests.
+        connection_balance_config={"exact_balance": {}},
+        filter_chains=[chain],
+    )
+
+
+def dynamic_filters(tables: str, keys: Sequence[Key]) -> dict[str, Json]:
+    """The filters that change with the keys and the models, by name."""
+    limits = [
+        {
+            "entries": [{"key": "limit", "value": key.digest}],
+            "token_bucket": _bucket(key.requests_per_minute),
+        }
+        for key in keys
+        if key.requests_per_minute
+    ]
+    always = {"default_value": {"numerator": 100}}
+    digest = {"key": NAMESPACE, "path": [{"key": "digest"}]}
+    return {
+        "authenticate": _lua(tables + scripts.source("sha256", "replies", "authenticate")),
+        "route": _lua(tables + scripts.source("replies", "route")),
+        "limit": typed(
+            _RATE_LIMIT,
+            stat_prefix="limit",
+            filter_enabled=always,
+            filter_enforced=always,
+            rate_limits=[
+                {"actions": [{"metadata": {"descriptor_key": "limit", "metadata_key": digest}}]}
+            ],
+            descriptors=limits,
+            always_consume_default_token_bucket=False,
+            token_bucket=_bucket(2**32 - 1),
+        ),
+    }
+
+
+def _connection_manager(access_log: Path) -> Json:
+    log = typed(
+        "extensions.access_loggers.file.v3.FileAccessLog",
+        path=str(access_log),
+        log_format={"json_format": LOG_FIELDS},
+    )
+    return typed(
+        "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+        stat_prefix="gateway",
+        # Every client then counts as external, so its `x-envoy-` headers are dropped.
+        use_remote_address=True,
+        normalize_path=True,
+        request_headers_timeout="60s",
+        stream_idle_timeout="3600s",
+        upgrade_configs=[{"upgrade_type": "websocket"}],
+        http_filters=_filters(),
+        route_config=_routes(),
+        local_reply_config={
+            "mappers": [_error(status, *about) for status, about in _ERRORS.items()]
+        },
+        access_log=[{"name": "envoy.access_loggers.file", "typed_config": log}],
+    )
+
+
+def _filters() -> list[Json]:
+    """The key is checked first, so that no body is read for a stranger."""
+    model = {"metadata_namespace": NAMESPACE, "key": "asked", "type": "STRING"}
+    read_model = typed(
+        "extensions.filters.http.json_to_metadata.v3.JsonToMetadata",
+        request_rules={
+            "rules": [{"selectors": [{"key": "model"}], "on_present": model}],
+            "allow_content_types_regex": {"regex": r"(?i)application/json\s*(;.*)?"},
+        },
+    )
+    router = typed(
+        "extensions.filters.http.router.v3.Router",
+        suppress_envoy_headers=True,
+        upstream_http_filters=_upstream_filters(),
+    )
+    return [
+        _dynamic("authenticate", _LUA),
+        {"name": "read_model", "typed_config": read_model},
+        _dynamic("route", _LUA),
+        _dynamic("limit", _RATE_LIMIT),
+        {"name": "tokens", "typed_config": _lua(scripts.source("tokens"))},
+        {"name": "envoy.filters.http.router", "typed_config": router},
+    ]
+
+
+def _upstream_filters() -> list[Json]:
+    """These run for each attempt, once its replica is chosen."""
+
+    def header(name: str, value: str) -> Json:
+        action = "OVERWRITE_IF_EXISTS_OR_ADD"
+        return {"append": {"header": {"key": name, "value": value}, "append_action": action}}
+
+    # A backend behind an ingress has a path of its own.
+    path = f"%UPSTREAM_METADATA({NAMESPACE}:path)%%DYNAMIC_METADATA({NAMESPACE}:path)%"
+    mutations = [
+        {"remove": "authorization"},
+        header("authorization", f"%UPSTREAM_METADATA({NAMESPACE}:authorization)%"),
+        header("x-skyserve-path", path),
+    ]
+    mutate = typed(
+        "extensions.filters.http.header_mutation.v3.HeaderMutation",
+        mutations={"request_mutations": mutations},
+    )
+    codec = typed("extensions.filters.http.upstream_codec.v3.UpstreamCodec")
+    return [
+        {"name": "backend", "typed_config": mutate},
+        {"name": "path", "typed_config": _lua(scripts.source("path"))},
+        {"name": "envoy.filters.http.upstream_codec", "typed_config": codec},
+    ]
+
+
+def _routes() -> Json:
+    other_hosts = typed("extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate")
+    next_priority = typed(
+        "extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig",
+        update_frequency=3,
+    )
+    retries = {
+        "retry_on": "connect-failure,reset-before-request",  # The replica can't have begun it.
+        "num_retries": 8,
+        "retry_back_off": {"base_interval": "0.01s", "max_interval": "0.25s"},
+        "retry_host_predicate": [{"name": "previous_hosts", "typed_config": other_hosts}],
+        "host_selection_retry_max_attempts": 5,
+        "retry_priority": {"name": "previous_priorities", "typed_config": next_priority},
+    }
+    route = {
+        "match": {"prefix": "/"},
+        "request_body_buffer_limit": scripts.BODY_BYTES,
+        "route": {
+            "cluster_header": scripts.CLUSTER_HEADER,
+            "timeout": "0s",
+            "auto_host_rewrite": True,
+            "retry_policy": retries,
+        },
+    }
+    return {
+        "internal_only_headers": [scripts.CLUSTER_HEADER],
+        "request_headers_to_remove": [scripts.CLUSTER_HEADER, "authorization", "x-api-key"],
+        "virtual_hosts": [{"name": "gateway", "domains": ["*"], "routes": [route]}],
+    }
+
+
+def _error(status: int, kind: str, code: str, message: str) -> Json:
+    value = {"default_value": status, "runtime_key": f"status_{status}"}
+    comparison = {"op": "GE" if status == 500 else "EQ", "value": value}
+    body = json.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}})
+    return {
+        "filter": {"status_code_filter": {"comparison": comparison}},
+        "body_format_override": {
+            "text_format_source": {"inline_string": body},
+            "content_type": "application/json",
+        },
+    }
+
+
+def _dynamic(name: str, message: str) -> Json:
+    source = {"config_source": from_agent(), "type_urls": [typed(message)["@type"]]}
+    return {"name": name, "config_discovery": source}
+
+
+def _lua(source: str) -> Json:
+    return typed(_LUA, default_source_code={"inline_string": source})
+
+
+def _bucket(per_minute: int) -> Json:
+    return {"max_tokens": per_minute, "tokens_per_fill": per_minute, "fill_interval": "60s"}

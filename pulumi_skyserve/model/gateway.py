@@ -1,0 +1,157 @@
+"""What a gateway is told of services and keys, and what it says of them."""
+
+import dataclasses
+import hashlib
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.model import address
+
+#: The longest name of a model, in bytes.
+MODEL_BYTES = 200
+_NAME = re.compile(r"[a-z][a-z0-9-]{0,62}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    """How gateways route to a service."""
+
+    model: str | None = None
+    """The name that clients ask for. By default the `repo` of `model`, else the resource's name."""
+    via: Literal["replicas", "endpoint"] = "replicas"
+    """`endpoint` goes through the service's load balancer, for replicas that are out of reach."""
+    priority: Annotated[int, Meta(ge=0, le=100)] = 0
+    """Among services of one model, the lowest priority with healthy replicas takes the traffic."""
+    weight: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    """Its share among services of one model and priority."""
+    backend_key: str | None = None
+    """The name of the task's secret that replicas get as their bearer token."""
+
+
+@dataclasses.dataclass(frozen=True)
+class GatewayAddress:
+    """A gateway's machine and its name there. A gateway that is made anew gets a new name."""
+
+    host: address.Address
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.host}/{self.name}"
+
+
+@dataclasses.dataclass(frozen=True)
+class ServiceRoute:
+    """The route of one creation of a `Service` resource."""
+
+    #: As in the service's ownership annotation. The token identifies the route.
+    owner: str
+    token: str
+    #: The controller's address, as text.
+    controller: str
+    #: The service's name, and `Snapshot.hash`. A later service of that name gets no traffic.
+    service: str
+    hash: str
+    #: Its `model` is never None.
+    options: Route
+    workspace: str = ""
+    backend: str = ""
+    #: The PEM of the endpoint's certificate, if it has `tls`. Without it, a public CA must vouch.
+    certificate: str = dataclasses.field(default="", repr=False)
+
+    @property
+    def model(self) -> str:
+        return self.options.model or ""
+
+    @property
+    def service_id(self) -> str:
+        """Identifies the service itself, which may pass from one creation to the next."""
+        return f"{self.controller} {self.service} {self.hash}"
+
+
+@dataclasses.dataclass(frozen=True)
+class RouteStatus:
+    """A route, and what the gateway does with it."""
+
+    route: ServiceRoute
+    #: The gateway follows the service, but sends it nothing.
+    standby: bool = False
+    #: The versions whose replicas get nothing.
+    barred: tuple[int, ...] = ()
+    #: The service's newest version when the gateway last asked; 0 if it has never had an answer.
+    version: int = 0
+    #: How many replicas of each version get traffic, or would if the route were not on standby.
+    ready: dict[int, int] = dataclasses.field(default_factory=dict)
+    #: The proxy is listening, and has confirmed that it routes as `ready` and `standby` say.
+    live: bool = False
+    #: The open requests of each version, even one that gets no new ones. Through the endpoint, the
+    #: version is unknown and counts as 0. Only `observe` fills this in.
+    open_requests: dict[int, int] = dataclasses.field(default_factory=dict)
+    #: Why the gateway can't follow the service, if it can't. It then routes as it last did.
+    problem: str = ""
+    #: Each replica or endpoint that the gateway needs and can't connect to, with the cause. Only
+    #: `observe` fills this in.
+    unreachable: tuple[str, ...] = ()
+
+    @property
+    def routed(self) -> dict[int, int]:
+        """How many replicas of each version are known to get traffic now."""
+        return self.ready if self.live and not self.standby else {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    """One creation of an `ApiKey` resource. A gateway never has the key itself."""
+
+    owner: str
+    token: str
+    #: The resource's name, which the access log shows.
+    name: str
+    #: The key's `key_digest`.
+    digest: str
+    #: None means every model, and no limit.
+    models: tuple[str, ...] | None = None
+    requests_per_minute: int | None = None
+    backend: str = ""
+
+    def allows(self, model: str) -> bool:
+        return self.models is None or model in self.models
+
+
+def key_digest(key: str) -> str:
+    """A key is long and random, so a plain hash protects it."""
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def check_model(name: str, argument: str) -> None:
+    if not (name and name.isprintable() and len(name.encode()) <= MODEL_BYTES):
+        raise SkyServeError(
+            f"{argument}: a model's name must be 1 to {MODEL_BYTES} bytes of printable text."
+        )
+
+
+def parse_host(text: str) -> address.Address:
+    """Errors don't quote the text, as a mistyped one may contain a password."""
+    try:
+        host = address.parse(text)
+    except SkyServeError:
+        host = None
+    if host is None or host.scheme not in ("local", "ssh") or "?" in text:
+        raise SkyServeError("A gateway's host must be `local` or ssh://[USER@]HOST[:PORT].")
+    return host
+
+
+def parse_address(text: str) -> GatewayAddress:
+    host, _, name = text.strip().rpartition("/")
+    if not is_name(name) or not (host == "local" or host.startswith("ssh://")):
+        raise SkyServeError(
+            "A gateway's address is local/NAME or ssh://HOST/NAME. Pass the `Gateway` itself, or "
+            "its output `address`."
+        )
+    return GatewayAddress(parse_host(host), name)
+
+
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None

@@ -67,6 +67,7 @@ WIDER = {
     "resources": "Input[Resources | Mapping[str, Any]]",
     "image_id": "Any",
     "autostop": "Any",
+    "gateways": 'Input[Sequence["GatewayOutputs | Input[str]"]]',
 }
 WIDER_SETTINGS = {"inline_files_kib": "str | int", "gpu_prices": "str | Mapping[str, float]"}
 

@@ -130,6 +130,12 @@ def check_route(
         )
 
 
+def dropped(old: Iterable[GatewayAddress], new: Iterable[GatewayAddress]) -> list[GatewayAddress]:
+    """The gateways that are in `old` alone. One keeps its name when its host is spelled anew."""
+    names = {each.name for each in new}
+    return [each for each in old if each.name not in names]
+
+
 def attempt_each(
     addresses: Iterable[GatewayAddress], action: Callable[[Gateway], Result]
 ) -> tuple[dict[GatewayAddress, Result], dict[GatewayAddress, SkyServeError]]:

@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import functools
+import os
 import random
 import socket
+from collections.abc import Iterator
 from typing import Any
 
 import tenacity
@@ -92,9 +95,8 @@ def _while_stopped(folder: Folder, request: protocol.Request[Any]) -> object:
 
 def _create(home: Home, request: protocol.Create) -> object:
     binary.find()
-    make_private(home.root)
     owner, settings = request.owner, request.settings
-    with processes.locked(home.root / "gateways.lock"):
+    with _creating(home):
         others = {}
         for each in Folder.all(home):
             with contextlib.suppress(SkyServeError):
@@ -115,16 +117,29 @@ def _create(home: Home, request: protocol.Create) -> object:
         raise
 
 
+@contextlib.contextmanager
+def _creating(home: Home) -> Iterator[None]:
+    """Creates take turns. The lock is on the folder itself, so that a delete leaves no file."""
+    for each in (home.root, home.gateways):
+        make_private(each)
+    descriptor = os.open(home.gateways, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def _delete(folder: Folder, request: protocol.Delete) -> bool:
     stored, owner = folder.load(), request.owner
-    if (stored.owner.name, stored.owner.token) != (owner.name, owner.token):
+    if stored.owner.token != owner.token:
         return False
     users: list[ServiceRoute | Key] = [each.route for each in stored.routes.values()]
     users += stored.keys.values()
     others = {
         each.owner
         for each in users
-        if not each.owner.startswith(request.stack) or each.backend != owner.backend
+        if not each.owner.startswith(request.stack) or each.backend not in ("", owner.backend)
     }
     if others:
         raise RefusedError(

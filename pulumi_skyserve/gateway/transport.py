@@ -17,12 +17,20 @@ _SCRIPT = 'PATH="$PATH:$HOME/.local/bin"; exec pulumi-skyserve gateway answer'
 _NOT_FOUND = 127
 #: By default sshd starts to drop connections when ten are logging in at once.
 _SESSIONS = 4
+_hosts: dict[Address, "_Ssh"] = {}
 
 
 def to(host: Address) -> Callable[[bytes], bytes]:
     if host.scheme == "local":
         return functools.partial(this_host.answer, Home.current())
-    return _over_ssh(host).send
+    return _hosts.setdefault(host, _Ssh(host)).send
+
+
+@atexit.register
+def close() -> None:
+    """End the idle ssh sessions."""
+    while _hosts:
+        _hosts.popitem()[1].close()
 
 
 class _Ssh:
@@ -76,10 +84,3 @@ class _Ssh:
             f"`pulumi-skyserve gateway` failed on {self._host}. Check that it is the same release "
             f"as here.\n{session.stderr_tail()}"
         )
-
-
-@functools.cache
-def _over_ssh(host: Address) -> _Ssh:
-    ssh = _Ssh(host)
-    atexit.register(ssh.close)
-    return ssh

@@ -31,8 +31,8 @@ SETTINGS = {
 NOT_TEXT = ("inline_files_kib", "gpu_prices", "secrets", "delete_unreachable")
 #: A delete reads this one from the stack's config itself, so an explicit provider doesn't take it.
 DELETE_UNREACHABLE = (
-    "If true, a delete that can't reach its controller forgets the resource, and prints what may "
-    "still run. By default it fails."
+    "If true, a delete that can't reach its controller or gateway forgets the resource, and prints "
+    "what may still run. By default it fails."
 )
 SECRETS = (
     "Values for the `[skyserve:secrets.NAME]` references in a program that import has printed. "

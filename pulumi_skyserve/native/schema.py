@@ -12,8 +12,8 @@ from pulumi_skyserve.resources.service.inputs import Keys
 
 Json = dict[str, Any]
 
-#: The maps whose values are encrypted, however they were passed.
-_SECRET = ("secrets", "headers")
+#: The properties that are encrypted, however they were passed.
+_SECRET = ("secrets", "headers", "credentials", "key")
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ANY = {"$ref": "pulumi.json#/Any"}
 _LANGUAGES = {

@@ -183,17 +183,16 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     def _import(self, request: provider_pb2.ReadRequest) -> provider_pb2.ReadResponse:
         urn, handler = request.urn, registry.handler(request.urn)
-        if not isinstance(handler, ServiceHandler):
-            raise SkyServeError(
-                "Only a Service or a Pool can be imported. Declare this resource and run "
-                "`pulumi up`, which disturbs no replica."
-            )
         at = ProgramInfo(registry.portable_urn(urn), config=self._config.settings)
-        found = importing.discover(self._context(urn), handler, request.id, at)
+        found = (
+            importing.discover(self._context(urn), handler, request.id, at)
+            if isinstance(handler, ServiceHandler)
+            else handler.discover(self._context(urn), request.id, at)
+        )
         # Keep the id as typed, or a leftover `import_` would import it again at every run.
         return provider_pb2.ReadResponse(
             id=request.id,
-            inputs=values.encode(found.inputs, set()),
+            inputs=values.encode(found.inputs or {}, set()),
             properties=_outputs(urn, found.outputs, request.properties),
         )
 

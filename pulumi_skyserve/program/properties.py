@@ -31,6 +31,8 @@ def build(
     for name in ("envs", "secrets"):
         if isinstance(given.get(name), Mapping):
             given[name] = {key: _text(value) for key, value in given[name].items()}
+    if "gateways" in given:
+        given["gateways"] = _addresses(given["gateways"])
     given = _plain(given)
     _refuse_expected_nulls(resource_name, given.get("checks"))
     if type_token.endswith((":Service", ":Pool")):
@@ -41,6 +43,8 @@ def build(
         given["secrets"] = {n: pulumi.Output.secret(v) for n, v in secrets.items() if v is not None}
     elif secrets is not None:
         given["secrets"] = pulumi.Output.secret(secrets)
+    if "credentials" in given:  # The engine stores a plain map as it is, whatever `check` marks.
+        given["credentials"] = pulumi.Output.secret(given["credentials"])
     return {**dict.fromkeys(outputs), **given, "setting": setting}
 
 
@@ -116,6 +120,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, int) and abs(value) > sys.float_info.max:
         return sys.float_info.max  # The SDK would crash on more; `check` refuses this value.
     return value
+
+
+def _addresses(gateways: Any) -> Any:
+    """Put each `Gateway`'s address in its place. Anything else is left for `check` to judge."""
+    if isinstance(gateways, list | tuple):
+        return list(map(_addresses, gateways))
+    is_resource = isinstance(gateways, pulumi.Resource)
+    return getattr(gateways, "address", gateways.urn) if is_resource else gateways
 
 
 def _text(value: Any) -> Any:

@@ -233,6 +233,55 @@ class MetricsExporterOutputs:
     """A shell command that runs this exporter in the foreground."""
 
 
+class GatewayArgs(TypedDict, total=False):
+    host: Input[str] | None
+    listen: Input[str] | None
+    tls: Input[Tls] | None
+    plain_http: Input[bool] | None
+    credentials: Input[Mapping[str, Input[str]]] | None
+
+
+class GatewayOutputs:
+    url: Output[str]
+    """What clients call. An OpenAI client's `base_url` is this and `/v1`."""
+    address: Output[str]
+    """What `gateways` takes in another stack."""
+
+
+class Gateway(GatewayOutputs, Resource):
+    """One lasting address, with keys and TLS, in front of any number of services."""
+
+    _type_name, _outputs = "Gateway", GatewayOutputs
+
+    def __init__(
+        self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[GatewayArgs]
+    ) -> None:
+        self._declare(resource_name, args, opts)
+
+
+class ApiKeyArgs(TypedDict, total=False):
+    gateways: Input[Sequence["GatewayOutputs | Input[str]"]] | None
+    models: Input[Sequence[Input[str]]] | None
+    requests_per_minute: Input[int] | None
+    triggers: Any
+
+
+class ApiKeyOutputs:
+    key: Output[str]
+    """The key. It is empty after an import, as a gateway keeps only its hash."""
+
+
+class ApiKey(ApiKeyOutputs, Resource):
+    """A key for the clients of some gateways, with the models and the rate that it may use."""
+
+    _type_name, _outputs = "ApiKey", ApiKeyOutputs
+
+    def __init__(
+        self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[ApiKeyArgs]
+    ) -> None:
+        self._declare(resource_name, args, opts)
+
+
 class ProviderArgs(TypedDict, total=False):
     controller: Input[str] | None
     pool_controller: Input[str] | None
@@ -245,7 +294,11 @@ class ProviderArgs(TypedDict, total=False):
 
 
 __all__ = [
+    "ApiKey",
+    "ApiKeyArgs",
     "Check",
+    "Gateway",
+    "GatewayArgs",
     "LoadBalancer",
     "Pool",
     "PoolArgs",

@@ -33,8 +33,10 @@ class Handler(abc.ABC, Generic[State]):
     #: The dataclasses that declare the resource's arguments and its outputs.
     inputs: type
     outputs: type
-    #: The word for this type in an owner's name.
+    #: Whose default controller it takes. That is also the word for this type in an owner's name.
     kind: tasks.Kind = "service"
+    #: That word, for a type that has no `controller`.
+    owner_word = ""
 
     def check(
         self, ctx: Context, olds: Properties, news: Properties, at: ProgramInfo
@@ -45,13 +47,15 @@ class Handler(abc.ABC, Generic[State]):
         before = self.checked(olds) if olds else None
         if before is None and isinstance(ctx.stack, StackState):
             ctx.stack.first_read(at.organization)  # While this create isn't yet pending in it.
-        owner = naming.owner(at.organization, at.urn, self.kind, at.config.get("owner", ""))
+        word = self.owner_word or self.kind
+        owner = naming.owner(at.organization, at.urn, word, at.config.get("owner", ""))
         place = Place(at.urn, owner, at.wrapped, at.late, options=at.options)
         if at.skipped:
             return self.encode(before or Checked({}, dataclasses.replace(place, skipped=True)))
         arguments = secret_properties.reveal(news, olds)  # `ignore_changes` copies placeholders.
         _refuse_rounded(arguments)
-        if controller := at.controller(arguments.get("controller"), self.kind):
+        controller = at.controller(arguments.get("controller"), self.kind)
+        if controller and not self.owner_word:
             arguments = {**arguments, "controller": controller}
         return self.encode(self.prepare(ctx, Checked(arguments, place), before, at))
 
@@ -127,6 +131,13 @@ class Handler(abc.ABC, Generic[State]):
     def preview(self, old: State | None, new: Checked) -> Properties:
         """The outputs that are known before a create or an update has run."""
         return {}
+
+    def discover(self, ctx: Context, import_id: str, at: ProgramInfo) -> Refreshed:
+        """Import a live resource, with the inputs that declare it."""
+        raise SkyServeError(
+            "This type can't be imported. Declare the resource and run `pulumi up`, which "
+            "disturbs no replica."
+        )
 
 
 def _remove_interrupted(ctx: Context) -> None:

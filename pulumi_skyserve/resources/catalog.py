@@ -16,6 +16,8 @@ HANDLERS = {
     "Pool": "service.handler:POOL",
     "Replica": "replica.handler:REPLICA",
     "MetricsExporter": "exporter.handler:EXPORTER",
+    "Gateway": "gateway.handler:GATEWAY",
+    "ApiKey": "api_key.handler:API_KEY",
 }
 #: In Python, a `MetricsExporter` is a component around a resource of the type `Exporter`.
 ALIASES = {"Exporter": "MetricsExporter"}

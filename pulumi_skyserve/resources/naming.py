@@ -8,7 +8,7 @@ from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.task.document import digest
 
 
-def owner(organization: str, urn: str, kind: tasks.Kind, extra: str) -> str:
+def owner(organization: str, urn: str, kind: str, extra: str) -> str:
     """Name a resource as an owner. The name is the same under both providers."""
     stack, project, types, resource = urn.removeprefix("urn:pulumi:").split("::", 3)
     parents = types.split("$")[:-1]

@@ -1,0 +1,1 @@
+"""The resource behind `Gateway`."""

@@ -11,7 +11,7 @@ from pulumi_skyserve.model.options import Options
 from pulumi_skyserve.model.outputs import ReplicaInfo, SharedOutputs
 from pulumi_skyserve.native import config
 from pulumi_skyserve.resources import catalog, reflection
-from pulumi_skyserve.resources.service.inputs import Keys, SharedInputs, Variable
+from pulumi_skyserve.resources.service.inputs import Keys, Model, SharedInputs, Variable
 from pulumi_skyserve.task.document import LocalPath
 from pulumi_skyserve.task.validation import keys
 
@@ -59,6 +59,7 @@ NAMED = (
     keys.LoadBalancer,
     keys.Tls,
     Check,
+    Model,
 )
 #: The types whose classes are written by hand, with the arguments that those classes declare.
 BY_HAND = {"Replica": ("service", "taken"), "MetricsExporter": ("services",)}

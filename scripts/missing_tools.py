@@ -8,7 +8,10 @@ import shutil
 import sys
 
 PACKAGES = {
+    "docker-registry": "docker-registry",
     "git": "git",
+    "htpasswd": "apache2-utils",
+    "ip": "iproute2",
     "jq": "jq",
     "make": "make",
     "nginx": "nginx-light",

@@ -11,7 +11,7 @@ from tests.support import PATH, machine, wait_until
 from tests.support.engine import Engine
 from tests.support.stack import Stack
 
-pytest_plugins = ["tests.lab.fixtures"]
+pytest_plugins = ["tests.lab.fixtures", "tests.support.git_remote", "tests.pins.hosts"]
 pytest.register_assert_rewrite("tests.stacks.scenarios", "tests.lifecycle.faults")
 
 
@@ -27,6 +27,7 @@ def _surroundings(tmp_path_factory):
         for name in ("REGISTRY_RESOLVE", "AUTOMATIC_PLUGIN_ACQUISITION"):
             patch.setenv(f"PULUMI_DISABLE_{name}", "true")
         patch.setenv("PULUMI_SKIP_UPDATE_CHECK", "true")
+        patch.setenv("SKYSERVE_PIN", "off")  # A test that looks references up has its own hosts.
         nothing = tmp_path_factory.mktemp("unused-sky")
         (nothing / "config.yaml").touch()
         patch.setenv("SKYPILOT_GLOBAL_CONFIG", str(nothing / "config.yaml"))

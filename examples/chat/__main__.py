@@ -17,6 +17,7 @@ question = {"messages": [{"role": "user", "content": "What is the capital of Fra
 chat = skyserve.Service(
     "chat",
     task_file="chat.yaml",
+    model={"repo": "HuggingFaceTB/SmolLM2-135M-Instruct"},
     secrets={"API_KEY": key},
     trial=True,
     checks=[

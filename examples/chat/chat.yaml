@@ -5,7 +5,6 @@ resources:
   ports: 8080
 
 envs:
-  MODEL: HuggingFaceTB/SmolLM2-135M-Instruct
   SYSTEM_PROMPT: You are a helpful assistant. Answer in one short sentence.
 
 workdir: app

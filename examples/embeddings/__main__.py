@@ -7,6 +7,7 @@ import pulumi_skyserve as skyserve
 embeddings = skyserve.Service(
     "embeddings",
     task_file="embeddings.yaml",
+    model={"repo": "Xenova/all-MiniLM-L6-v2"},
     replicas=2,
     checks=[
         {

@@ -4,9 +4,6 @@ service:
 resources:
   ports: 8080
 
-envs:
-  MODEL: Xenova/all-MiniLM-L6-v2
-
 workdir: app
 
 setup: |

@@ -2,3 +2,4 @@
 config:
   skyserve:controller: https://sky.example.com
   api:replicas: 2
+  api:promoted_from: organization/api/staging

@@ -1,4 +1,4 @@
-# On a merge, rolls out staging and then production. A failure in staging stops there.
+# On a merge, rolls out staging, and then promotes it to production if it has passed.
 name: Deploy
 
 on:

@@ -38,6 +38,7 @@ jobs:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
         run: |
+          export SKIP_PROMOTION=1 # Staging gets this change only after the merge.
           status=0
           for stack in staging production; do
             printf '### Plan for %s\n\n' "$stack"

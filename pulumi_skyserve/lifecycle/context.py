@@ -16,6 +16,7 @@ from pulumi_skyserve.lifecycle.listings import Listings
 from pulumi_skyserve.lifecycle.stack import Siblings, Stack
 from pulumi_skyserve.lifecycle.state import Predecessor
 from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.pins.lookups import Lookups
 from pulumi_skyserve.redaction.redactor import Redactor
 
 
@@ -48,6 +49,9 @@ class Run:
     workspaces: dict[tuple[str, Address], str] = dataclasses.field(default_factory=dict)
     #: The service that each resource replaces, by its owner, from the plan until the create.
     predecessors: dict[str, Predecessor] = dataclasses.field(default_factory=dict)
+    #: The input `pins` of each resource, by its URN, as a replacement's `check` has no old inputs.
+    pins: dict[str, str] = dataclasses.field(default_factory=dict)
+    lookups: Lookups = dataclasses.field(default_factory=Lookups)
     listings: Listings = dataclasses.field(default_factory=Listings)
     siblings: Siblings = dataclasses.field(default_factory=Siblings)
     _firsts: dict[Hashable, object] = dataclasses.field(default_factory=dict)

@@ -5,6 +5,9 @@ import dataclasses
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired, Source
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import effects
+from pulumi_skyserve.pins import references
+from pulumi_skyserve.pins.references import Pin
 from pulumi_skyserve.task.document import copied
 
 
@@ -23,6 +26,9 @@ def _with_live_values(desired: Desired, old: State, ignored: tuple[tasks.Key, ..
     document = before = desired.task.document
     for pattern in ignored:
         document = copied(document, old.live_task.document, pattern)
+    for key in effects.MODEL:  # They come from `model`, which ignoring `envs` doesn't cover.
+        if key not in ignored and () not in ignored:
+            document = copied(document, before, key)
     if not tasks.changed_keys(before, document):
         return desired
     sources = {}
@@ -31,4 +37,20 @@ def _with_live_values(desired: Desired, old: State, ignored: tuple[tasks.Key, ..
         is_ours = content == tasks.value_at(before, key)
         sources[key] = source if is_ours else Source(source.path, at_hand=False)
     task = dataclasses.replace(tasks.from_stored(document), warnings=desired.task.warnings)
+    task = references.pinned(task, _live_pins(old, ignored))
     return dataclasses.replace(desired, task=task, sources=sources)
+
+
+def _live_pins(old: State, ignored: tuple[tasks.Key, ...]) -> list[Pin]:
+    """A reference that is ignored keeps its live pin, even if that is due for renewal."""
+    live = old.live_task.document
+    rest = live
+    for pattern in ignored:
+        rest = copied(rest, {}, pattern)
+    others = references.find(rest).values()
+    keeps_model = references.MODEL_REVISION in ignored or () in ignored
+    return [
+        pin
+        for pin in references.pins_of(live)
+        if (keeps_model if pin.reference.kind == "model" else pin.fixed not in others)
+    ]

@@ -42,15 +42,22 @@ class Listings:
             _fill(mine, lambda: controller.status(kind))
         return listing.result()
 
-    def quick_status(self, reach: Connect, where: Address, kind: tasks.Kind) -> Listing:
-        """Return the listing if it comes soon, or else raise. This starts no controller."""
+    def quick_status(
+        self, reach: Connect, where: Address, kind: tasks.Kind, *, patient: bool = False
+    ) -> Listing:
+        """Return the listing if it comes soon, or else raise. This starts no controller.
+
+        A `patient` caller waits for as long as the request may take.
+        """
         with self._lock:
             listing = self._taken.get((where, kind)) or self._quick.get((where, kind))
             if listing is None:
                 listing = self._quick[where, kind] = futures.Future()
                 call = (listing, lambda: _status(reach, where, kind))
                 threading.Thread(target=_fill, args=call, daemon=True).start()
-        if not listing.done():
+        if patient:
+            futures.wait([listing], _REQUEST_SECONDS)
+        elif not listing.done():
             with self._waiting:  # Callers wait in turn, so each second is counted once.
                 started = time.monotonic()
                 futures.wait([listing], max(0, self._seconds_left))

@@ -21,6 +21,7 @@ from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, outputs
 from pulumi_skyserve.model.revision import History
 from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.pins import references
 from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.task.document import without
 
@@ -177,7 +178,7 @@ def _as_update(live: Snapshot, desired: Desired, revisions: Revisions) -> Desire
             f"{', '.join(fixed)} can't change while {live.name!r} runs. Keep the live setting, or "
             "remove the service and apply again."
         )
-    task = drift.with_triggers_of(desired.task, stored)
+    task = references.with_pins_of(drift.with_triggers_of(desired.task, stored), stored)
     is_own_hold = revisions.pending and revisions.pending.sent_at and revisions.pending.by_hand
     if live.stored.hold and not is_own_hold and _releases(live, task, revisions):
         raise SkyServeError(

@@ -66,6 +66,11 @@ class State:
         return self.good or (self.desired.task if self.settled else None)
 
     @property
+    def serving_task(self) -> tasks.Task | None:
+        """The task that has passed and serves, which may be someone's change by hand."""
+        return self.drifted if self.drifted and not self.trouble else self.last_good_task
+
+    @property
     def healthy_version(self) -> int | None:
         """The version that was last seen to be ours and to serve. None if anything is amiss."""
         healthy = self.settled and not self.drifted and not self.trouble

@@ -8,6 +8,9 @@ from pulumi_skyserve.task.views import Task
 
 #: A digest of a resource's `triggers`. It lies outside `service`, so it replaces replicas.
 TRIGGERS = ("_metadata", "pulumi_skyserve_triggers")
+#: The task's list of its pins, and the variables that give replicas their model and its commit.
+PINS = ("_metadata", "pulumi_skyserve_pins")
+MODEL: tuple[Key, Key] = (("envs", "SKYSERVE_MODEL"), ("envs", "SKYSERVE_MODEL_REVISION"))
 PORT = ("service", "ports")
 #: SkyServe reads these when it creates the load balancer, and never again.
 FIXED = ("tls", "load_balancing_policy", "load_balancer")
@@ -66,9 +69,13 @@ def with_triggers(document: Document, digest: str | None) -> Document:
 
 
 def without_triggers(document: Document) -> Document:
-    rest = {name: value for name, value in document.items() if name != TRIGGERS[0]}
-    metadata = {k: v for k, v in document.get(TRIGGERS[0], {}).items() if k != TRIGGERS[1]}
-    return {**rest, TRIGGERS[0]: metadata} if metadata else rest
+    return without_metadata(document, TRIGGERS)
+
+
+def without_metadata(document: Document, key: Key) -> Document:
+    rest = {name: value for name, value in document.items() if name != key[0]}
+    metadata = {k: v for k, v in document.get(key[0], {}).items() if k != key[1]}
+    return {**rest, key[0]: metadata} if metadata else rest
 
 
 def same_probe(one: Task, other: Task) -> bool:

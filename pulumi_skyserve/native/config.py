@@ -27,8 +27,12 @@ SETTINGS = {
     "gpu_prices": (
         "Dollars an hour for one GPU, by name, as a JSON object. It wins over the catalog."
     ),
+    "pin": (
+        "`off` makes no look-ups of models, git refs and images, as `SKYSERVE_PIN=off` does. Pins "
+        "that exist stay."
+    ),
 }
-NOT_TEXT = ("inline_files_kib", "gpu_prices", "secrets", "delete_unreachable")
+NOT_TEXT = ("inline_files_kib", "gpu_prices", "pin", "secrets", "delete_unreachable")
 #: A delete reads this one from the stack's config itself, so an explicit provider doesn't take it.
 DELETE_UNREACHABLE = (
     "If true, a delete that can't reach its controller or gateway forgets the resource, and prints "

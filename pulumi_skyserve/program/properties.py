@@ -12,7 +12,7 @@ from pulumi_skyserve.program import options
 
 _CONFIG_KEYS = (
     *("controller", "pool_controller", "workspace", "owner"),
-    *("inline_files_kib", "price_catalog", "gpu_prices"),
+    *("inline_files_kib", "price_catalog", "gpu_prices", "pin"),
 )
 _ROOT = "pulumi:pulumi:Stack"
 

@@ -89,6 +89,11 @@ class Check(TypedDict, total=False):
     min_similarity: Input[float]
 
 
+class Model(TypedDict, total=False):
+    repo: Input[str]
+    revision: Input[str]
+
+
 class ReplicaInfo(TypedDict):
     replica_id: int
     version: int
@@ -120,6 +125,8 @@ class _SharedArgs(TypedDict, total=False):
     controller: Input[str] | None
     workspace: Input[str] | None
     triggers: Any
+    model: Input[Model] | None
+    promoted_from: Input[str] | None
 
 
 class _SharedOutputs:
@@ -155,6 +162,8 @@ class ServiceOutputs(_SharedOutputs):
     """The load balancer's URL, with its scheme."""
     ready_replicas: Output[int]
     """How many replicas were ready when last seen."""
+    revision: Output[str | None]
+    """Names the pins, scripts and files that serve, for another one's `promoted_from`."""
     cost_per_hour: Output[float | None]
     """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 
@@ -179,6 +188,8 @@ class PoolArgs(_SharedArgs, total=False):
 class PoolOutputs(_SharedOutputs):
     ready_workers: Output[int]
     """How many workers were ready when last seen."""
+    revision: Output[str | None]
+    """Names the pins, scripts and files that serve, for another one's `promoted_from`."""
     cost_per_hour: Output[float | None]
     """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 
@@ -290,6 +301,7 @@ class ProviderArgs(TypedDict, total=False):
     inline_files_kib: Input[str | int] | None
     price_catalog: Input[str] | None
     gpu_prices: Input[str | Mapping[str, float]] | None
+    pin: Input[str] | None
     secrets: Input[Mapping[str, Input[str]]] | None
 
 
@@ -300,6 +312,7 @@ __all__ = [
     "Gateway",
     "GatewayArgs",
     "LoadBalancer",
+    "Model",
     "Pool",
     "PoolArgs",
     "ReadinessProbe",

@@ -33,6 +33,8 @@ def validate(declared: type[Inputs], given: Mapping[str, Any], skip: Any = ()) -
     key = tuple(re.findall(r"\w+", path))
     if not problem:  # The error names no argument, so a required one is missing.
         raise SkyServeError(f"{key[-1]}: is required. Add it.")
+    if missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
+        raise SkyServeError(f"{spell((*key, missing[1]))}: is required. Add it.")
     raise SkyServeError(f"{spell(key)}: should {_expectation(declared, key[0], problem)}.")
 
 
@@ -44,17 +46,21 @@ def _refuse_unknown_names(declared: Any, given: Mapping[str, Any], key: tuple[st
             raise SkyServeError(
                 f"{spell((*key, name))}: is not an argument of this resource. {fix}"
             )
-        item_type = next(iter(typing.get_args(fields[name])), None)
-        if isinstance(value, list) and dataclasses.is_dataclass(item_type):
-            for index, item in enumerate(value):
-                if isinstance(item, dict):
-                    _refuse_unknown_names(item_type, item, (*key, name, str(index)))
+        inner = next(iter(typing.get_args(fields[name])), None)  # Of a list, or of `X | None`.
+        items = (
+            {(str(i),): v for i, v in enumerate(value)} if isinstance(value, list) else {(): value}
+        )
+        for index, item in items.items():
+            if isinstance(item, dict) and dataclasses.is_dataclass(inner):
+                _refuse_unknown_names(inner, item, (*key, name, *index))
 
 
 def _expectation(declared: type, name: str, problem: str) -> str:
     """Put msgspec's complaint into a user's words."""
     if match := re.match(r"Expected `\w+` ([<>]=?) (\S+)", problem):
         return f"be {_BOUNDS[match[1]]} {float(match[2]):g}"
+    if problem.endswith("of length >= 1"):
+        return "not be empty"
     if match := re.match(r"Expected `str` matching regex '(.*)'", problem):
         return f"match the pattern {match[1]}"
     if match := re.match(r"Expected `(\w+)", problem):

@@ -75,11 +75,14 @@ class StackState:
             deployment = _export(self._full_name, "--show-secrets") or deployment
         return interrupted_creates(deployment)
 
-    def deletes_unreachable(self) -> bool:
-        """A delete's provider is configured from the state, so read the config as it is now."""
+    def config(self, key: str) -> str:
+        """The config as it is now. A refresh or a delete is told only that of the state."""
         file = pulumi_cli.running().config_file
-        words = ["config", "get", CONFIG, f"--stack={self._full_name}", f"--config-file={file}"]
-        value = _once(CONFIG, lambda: pulumi_cli.running().run(*words)).lower()
+        words = ["config", "get", key, f"--stack={self._full_name}", f"--config-file={file}"]
+        return _once(key, lambda: pulumi_cli.running().run(*words))
+
+    def deletes_unreachable(self) -> bool:
+        value = self.config(CONFIG).lower()
         if value not in ("", "true", "false"):
             raise SkyServeError(f"The config `{CONFIG}` must be true or false.")
         return value == "true"

@@ -57,7 +57,7 @@ def for_git(document: Document) -> dict[str, str]:
     implied = {"GIT_URL": url} if isinstance(url, str) else {}
     if implied and isinstance(ref, str) and as_map(document.get("envs")).get("GIT_TAG") != ref:
         # Only the remote can tell a tag from a branch, and git clones either in the same way.
-        implied["GIT_COMMIT_HASH" if re.fullmatch("[0-9a-f]{7,40}", ref) else "GIT_BRANCH"] = ref
+        implied["GIT_COMMIT_HASH" if re.fullmatch("[0-9a-f]{7,64}", ref) else "GIT_BRANCH"] = ref
     return implied
 
 

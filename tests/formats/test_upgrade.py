@@ -14,6 +14,8 @@ from tests.metrics.helpers import free_port
 from tests.native.helpers import DYNAMIC, NATIVE, live
 from tests.packaging import tools
 from tests.support import SERVER, machine, traffic
+from tests.support.engine import QUICK
+from tests.support.git_remote import git
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +43,13 @@ PROGRAM = """
 """
 
 
+def use(stack, venv, *programs):
+    runtime = {"name": "python", "options": {"virtualenv": str(venv)}}
+    stack.write("Pulumi.yaml", json.dumps({"name": "tests", "runtime": runtime}))
+    stack.env["PATH"] = os.pathsep.join([f"{venv}/bin", *programs, os.environ["PATH"]])
+    stack.run("stack", "select", stack.name)  # Each CLI records that in its own way.
+
+
 def cases():
     """CI runs the last release, locally and through the API server."""
     ways = {"local": [DYNAMIC, NATIVE], "grpc": [NATIVE], "ssh": [NATIVE], "http": [DYNAMIC]}
@@ -57,12 +66,6 @@ def cases():
 def test_an_upgrade_keeps_every_process_and_its_first_failed_update_is_rolled_back(
     request, monkeypatch, stack, home, tmp_path, release, transport, module
 ):
-    def use(venv, *programs):
-        runtime = {"name": "python", "options": {"virtualenv": str(venv)}}
-        stack.write("Pulumi.yaml", json.dumps({"name": "tests", "runtime": runtime}))
-        stack.env["PATH"] = os.pathsep.join([f"{venv}/bin", *programs, os.environ["PATH"]])
-        stack.run("stack", "select", stack.name)  # Each CLI records that in its own way.
-
     def processes():
         sockets = psutil.net_connections("tcp")
         exporter = {s.pid for s in sockets if s.status == "LISTEN" and s.laddr.port == port}
@@ -85,13 +88,13 @@ def test_an_upgrade_keeps_every_process_and_its_first_failed_update_is_rolled_ba
     stack.write("web.yaml", TASK)
     stack.write("app/server.py", SERVER.read_text())
     stack.program(PROGRAM.format(port=port))
-    use(tools.release_environment(release), tools.oldest_pulumi())
+    use(stack, tools.release_environment(release), tools.oldest_pulumi())
     assert "3.125." in stack.run("version").text
     stack.up()
     before, endpoint = processes(), stack.outputs()["endpoint"]
     assert all(before), before
 
-    use(sys.prefix)
+    use(stack, sys.prefix)
     assert "3.125." not in stack.run("version").text
     assert stack.unchanged(), stack.transcript
     stack.up("--refresh", "--expect-no-changes")
@@ -120,3 +123,33 @@ def test_an_upgrade_keeps_every_process_and_its_first_failed_update_is_rolled_ba
     assert "hidden-" not in stack.transcript
     stack.destroy()
     assert not any(processes())
+
+
+@pytest.mark.parametrize("transport", ["local", pytest.param("http", marks=pytest.mark.lab)])
+def test_references_that_a_release_left_unpinned_stay_so_until_replicas_are_replaced(
+    request, stack, repository, registry, transport
+):
+    arguments = QUICK | {
+        "name": "unpinned",
+        "workdir": {"url": f"file://{repository}", "ref": "new"},
+    }
+    expected = [f"workdir: new → {git(repository, 'rev-parse', 'new')[:7]} (was not pinned)"]
+    if transport != "local":
+        stack.env["SKYSERVE_CONTROLLER"] = request.getfixturevalue("lab").address(transport)
+        arguments["resources"] = {"image_id": f"docker:{registry.host}/app:1"}
+        expected.append(f"app:1 → {registry.push('app', '1', 'first')[:19]} (was not pinned)")
+    stack.service(**arguments)
+    use(stack, tools.release_environment(RELEASES[-1]), tools.oldest_pulumi())
+    stack.up()
+    before = traffic.pids(stack.outputs()["replica_info"])
+
+    use(stack, sys.prefix)
+    assert stack.unchanged() and stack.unchanged("--refresh"), stack.transcript
+    stack.service(**arguments, replicas=2)
+    assert "1 kept, 1 added" in stack.preview()
+    stack.service(**arguments, envs={"LABEL": "other"})
+    plan = stack.preview()
+
+    assert all(line in plan for line in expected), plan
+    assert traffic.pids(stack.outputs()["replica_info"]) == before
+    stack.destroy()

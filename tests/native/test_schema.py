@@ -49,7 +49,8 @@ def test_a_real_service_has_the_declared_outputs(engine):
     outputs = engine.up(**QUICK)
 
     stored = {"place", "record", "format_version", *QUICK}
-    assert outputs.keys() - stored == {*resource("Service")["required"], "cost_per_hour"}
+    optional = {"cost_per_hour", "revision"}
+    assert outputs.keys() - stored == {*resource("Service")["required"], *optional}
     row = PACKAGE["types"]["skyserve:index:ReplicaInfo"]["properties"]
     assert outputs["replica_info"][0].keys() == row.keys()
 

@@ -144,6 +144,13 @@ def test_from_a_pull_request_to_the_nightly_check(home, tmp_path):
     reply = httpx.get(production["endpoint"], headers=headers, trust_env=False)
     assert reply.text == "Hello from production"
 
+    server = (stack.folder / "app/server.py").read_text()
+    stack.write("app/server.py", server + "# Staging has not run this.")
+    assert preview()[0] == 0
+    code, text = run_job(stack, "deploy", "production")
+    assert code and "not what that service runs: workdir differs" in text, text
+    stack.write("app/server.py", server)
+
     machine.command("terminate-replica", production["name"], 1)
     code, text = drift()
     assert code == 0, text

@@ -14,6 +14,7 @@ from pulumi_skyserve.program import properties
 from pulumi_skyserve.resources import catalog, paths
 from pulumi_skyserve.resources.contract import UNKNOWN, ProgramInfo, ResourceOptions
 from pulumi_skyserve.resources.service import resolve
+from pulumi_skyserve.task.document import without
 from tests.support.engine import Report, readable, stored
 
 URN = "urn:pulumi:dev::tests::skyserve:index:Service::llm"
@@ -317,7 +318,8 @@ def test_another_resources_secret_has_a_property_that_the_preview_reserved(key, 
     holders = [name for name, value in stored(inputs).items() if "hidden" in json.dumps(value)]
     assert holders == [f"secret:{paths.spell(key)}"]
     assert "hidden" not in json.dumps(readable(inputs))
-    assert catalog.handler("Service").checked(stored(inputs)).arguments == BASE | place('"hidden"')
+    arguments = catalog.handler("Service").checked(stored(inputs)).arguments
+    assert without(arguments, "pins") == BASE | place('"hidden"')
     for wrapped in ((), (key,)):
         planned = check(BASE | place(UNKNOWN), late=(key,), wrapped=wrapped)
         assert allows(stored(planned), stored(inputs))

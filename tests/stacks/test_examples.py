@@ -40,7 +40,7 @@ def test_the_demo_deploys_hello_and_leaves_nothing(tmp_path):
     assert done.stdout.rstrip().endswith("is not running.")
 
 
-def test_the_embedding_model_tells_like_from_unlike(stack):
+def test_the_embedding_model_tells_like_from_unlike(stack, pinning):
     endpoint = deploy(stack, "embeddings")["endpoint"]
     texts = [
         "A cat sits on the mat.",
@@ -54,11 +54,13 @@ def test_the_embedding_model_tells_like_from_unlike(stack):
 
     cat, kitten, rates = (item["embedding"] for item in reply.json()["data"])
     assert len(cat) == 384
+    commit = httpx.get(f"{endpoint}/health", trust_env=False).json()["commit"]
+    assert f"model: Xenova/all-MiniLM-L6-v2@main → {commit[:7]}" in stack.transcript
     assert math.dist(cat, kitten) < 0.8 * math.dist(cat, rates)
     assert machine.command_json("status")[0]["ready_replicas"] == 2
 
 
-def test_the_chat_model_answers_openais_client_and_a_broken_prompt_is_stopped(stack):
+def test_the_chat_model_answers_openais_client_and_a_broken_prompt_is_stopped(stack, pinning):
     def ask(**options):
         messages = [{"role": "user", "content": "What is the capital of France?"}]
         return client.chat.completions.create(model="any", messages=messages, **options)

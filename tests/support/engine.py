@@ -9,7 +9,7 @@ import json
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.resources import catalog
-from pulumi_skyserve.resources.contract import ProgramInfo
+from pulumi_skyserve.resources.contract import ProgramInfo, ResourceOptions
 from pulumi_skyserve.resources.secret_properties import SIGNATURE
 from tests.support import RUN
 
@@ -42,6 +42,7 @@ class Engine:
         self.handler = catalog.handler(kind.title())
         self.current = None
         self.doomed = []
+        self.ignore_changes = ()
         self.report = Report()
         self.backend = "s3://tests"
         #: The owner of each create that Pulumi never saw the end of.
@@ -113,9 +114,9 @@ class Engine:
 
     def _check(self, ctx, resource, olds, arguments):
         urn = f"urn:pulumi:{self.stack}::tests::skyserve:index:Service::{resource}"
-        return stored(
-            self.handler.check(ctx, olds, arguments, ProgramInfo(urn, "org", self.config))
-        )
+        options = ResourceOptions(self.ignore_changes)
+        at = ProgramInfo(urn, "org", self.config, options=options)
+        return stored(self.handler.check(ctx, olds, arguments, at))
 
     def _diff(self, ctx, outputs, inputs):
         return self.handler.diff(ctx, self.handler.state(outputs), self.handler.checked(inputs))

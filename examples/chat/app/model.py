@@ -12,10 +12,13 @@ from tokenizers.decoders import DecodeStream
 
 
 class Model:
-    def __init__(self, name: str) -> None:
-        self.config = json.loads(Path(hf_hub_download(name, "config.json")).read_text())
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-        stored = Path(hf_hub_download(name, "model.safetensors")).read_bytes()
+    def __init__(self, name: str, commit: str) -> None:
+        def download(file: str) -> str:
+            return hf_hub_download(name, file, revision=commit)
+
+        self.config = json.loads(Path(download("config.json")).read_text())
+        self.tokenizer = Tokenizer.from_file(download("tokenizer.json"))
+        stored = Path(download("model.safetensors")).read_bytes()
         self.weights = {
             key.removeprefix("model.").removesuffix(".weight"): _from_bfloat16(tensor)
             for key, tensor in safetensors.deserialize(stored)

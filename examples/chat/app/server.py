@@ -14,11 +14,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Replicas may share a few c
 
 from model import Model
 
-MODEL, KEY = os.environ["MODEL"], f"Bearer {os.environ['API_KEY']}".encode()
+MODEL, KEY = os.environ["SKYSERVE_MODEL"], f"Bearer {os.environ['API_KEY']}".encode()
 SYSTEM = {"role": "system", "content": os.environ["SYSTEM_PROMPT"]}
 MAX_TOKENS = 40
 
-model = Model(MODEL)
+model = Model(MODEL, os.environ["SKYSERVE_MODEL_REVISION"])
 
 
 class Handler(BaseHTTPRequestHandler):

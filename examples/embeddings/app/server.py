@@ -10,13 +10,13 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-MODEL = os.environ["MODEL"]
+MODEL, COMMIT = os.environ["SKYSERVE_MODEL"], os.environ["SKYSERVE_MODEL_REVISION"]
 MAX_TOKENS = 256
 
-tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json", revision=COMMIT))
 tokenizer.enable_truncation(MAX_TOKENS)
 tokenizer.enable_padding()
-session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx", revision=COMMIT))
 
 
 def embed(texts: list[str]) -> list[list[float]]:
@@ -34,7 +34,7 @@ def embed(texts: list[str]) -> list[list[float]]:
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        self.reply(200 if self.path == "/health" else 404, {"model": MODEL})
+        self.reply(200 if self.path == "/health" else 404, {"model": MODEL, "commit": COMMIT})
 
     def do_POST(self) -> None:
         try:

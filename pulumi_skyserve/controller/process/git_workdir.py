@@ -1,21 +1,16 @@
 """The script that clones a git workdir, with the task's credentials and none of the user's."""
 
-import re
 import shlex
 import urllib.parse
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+from pulumi_skyserve.model import git_login
+
 #: As on SkyPilot, the token is the user's name. It is read from the variable, and stored nowhere.
 _HELPER = """!f() { printf 'username=%s\\npassword=\\n' "$GIT_TOKEN"; }; f"""
 _STORED_LOGIN = 'store --file "$(git rev-parse --git-dir)/login"'
-#: ssh finds the user's keys and settings even without `HOME`, so each must be turned off.
-_SSH = (
-    "ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none"
-    " -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR"
-)
 _FETCH = """\
 if [ -z "$ref" ]; then
   ref=$(git ls-remote --symref origin HEAD | sed -n 's|^ref: refs/heads/\\(.*\\)\tHEAD$|\\1|p')
@@ -31,15 +26,14 @@ else
   git checkout -q --detach "$(git rev-parse --verify --end-of-options "$ref^{commit}")" --
 fi
 """
-_ADVICE = "A private repository needs GIT_TOKEN (https) or GIT_SSH_KEY (ssh) in the task's secrets."
 
 
 def script(repository: Mapping[str, Any], variables: Mapping[str, str], key_file: Path) -> str:
     """Return a script to run in the empty workdir, with `variables` in its environment."""
-    (url, login), key = _split_login(repository["url"]), shlex.quote(str(key_file))
+    (url, login), key = git_login.split(repository["url"]), shlex.quote(str(key_file))
     lines = [
         "set -e",
-        f"finish() {{ [ $? = 0 ] || echo {shlex.quote(_ADVICE)}; rm -f {key}; }}",
+        f"finish() {{ [ $? = 0 ] || echo {shlex.quote(git_login.ADVICE)}; rm -f {key}; }}",
         "trap finish EXIT",
         "export GIT_TERMINAL_PROMPT=0",
         f"ref={shlex.quote(str(repository.get('ref') or ''))}",
@@ -47,30 +41,16 @@ def script(repository: Mapping[str, Any], variables: Mapping[str, str], key_file
         f"git remote add -- origin {shlex.quote(url)}",
         "git config credential.helper ''",  # The system's helper may have the user's logins.
     ]
-    if variables.get("GIT_TOKEN") and ":" not in login and (site := _token_site(url)):
+    if variables.get(git_login.TOKEN) and ":" not in login and (site := git_login.token_site(url)):
         lines.append(shlex.join(["git", "config", f"credential.{site}.helper", _HELPER]))
     elif login:
         parts, (user, _, password) = urllib.parse.urlsplit(url), login.partition(":")
         entry = shlex.quote(f"{parts.scheme}://{user}:{password}@{parts.netloc}")
         lines.append(f"(umask 077; printf '%s\\n' {entry} > .git/login)")
         lines.append(shlex.join(["git", "config", "--add", "credential.helper", _STORED_LOGIN]))
-    if variables.get("GIT_SSH_KEY"):
+    if variables.get(git_login.SSH_KEY):
         lines.append(f"(umask 077; printf '%s\\n' \"$GIT_SSH_KEY\" > {key})")
-        ssh = f"{_SSH} -i {shlex.quote(str(key_file))}"
+        ssh = f"{git_login.SSH} -i {shlex.quote(str(key_file))}"
     else:
-        ssh = f"{_SSH} -o PubkeyAuthentication=no"
+        ssh = f"{git_login.SSH} -o PubkeyAuthentication=no"
     return "\n".join([*lines, f"export GIT_SSH_COMMAND={shlex.quote(ssh)}", _FETCH])
-
-
-def _split_login(url: str) -> tuple[str, str]:
-    """Take the login out of an HTTP URL, since git puts the URL on its helpers' command lines."""
-    found = re.fullmatch(r"(https?://)([^/?#]*)@(.*)", url, re.IGNORECASE)
-    return (found[1] + found[3], found[2]) if found else (url, "")
-
-
-def _token_site(url: str) -> str | None:
-    """Return the one site that may get the token, or None if it would travel unencrypted."""
-    parts = urllib.parse.urlsplit(url)
-    if parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in _LOOPBACK):
-        return f"{parts.scheme}://{parts.netloc}"
-    return None

@@ -11,7 +11,7 @@ import msgspec
 from pulumi_skyserve import files
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import sizes
+from pulumi_skyserve.lifecycle.plan import pin_changes, sizes
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -27,11 +27,16 @@ _WIDTH = 160
 #: How much of two long values' common start is kept, ahead of their first difference.
 _LEAD = 20
 _SCRIPTS = (("run",), ("setup",))
+_ARGUMENTS: dict[tasks.Key, tasks.Key] = {
+    effects.TRIGGERS: ("triggers",),
+    **dict.fromkeys(effects.MODEL, ("model",)),
+}
 
 
 def key_names(keys: Iterable[tasks.Key]) -> list[str]:
     """Keys as users know them: `replicas`, not `service.replicas`."""
-    names = [("triggers",) if key == effects.TRIGGERS else key for key in keys]
+    names = [_ARGUMENTS.get(key, key) for key in keys]
+    names = [key for key in names if key != effects.PINS] or [("pins",) for _ in names]
     short = [key[1:] if key[0] in ("service", "pool") and key[1:] else key for key in names]
     return list(dict.fromkeys(map(spell, short)))
 
@@ -68,6 +73,8 @@ def of_update(
     redactor, is_secret = _secrets(old, new)
     # The serving port is opened along with `ports`, so one line says both.
     keys = [key for key in keys if key != ("resources", "ports") or effects.PORT not in keys]
+    pins = pin_changes.lines(was.task, new.task, keys)
+    keys = pin_changes.other_keys(was.task, new.task, keys)
     listed = [key for index, key in enumerate(keys) if index < _MOST_KEYS or is_secret(key)]
     lines: list[str] = []
     for key in listed:
@@ -82,7 +89,7 @@ def of_update(
             shown = [_shown(each, key, redactor) for each in (was, new)]
             first, *rest = _script(*shown) if key in _SCRIPTS else [_values(*shown)]
         lines += [f"{key_names([key])[0]}: {first}", *(f"  {_cut(line)}" for line in rest)]
-    return lines + _more(len(keys) - len(listed), "key")
+    return [*map(redactor.text, pins), *lines, *_more(len(keys) - len(listed), "key")]
 
 
 def of_drift(state: State, keys: Iterable[tasks.Key]) -> list[str]:
@@ -92,7 +99,7 @@ def of_drift(state: State, keys: Iterable[tasks.Key]) -> list[str]:
     return [
         f"{key_names([key])[0]} is now {_cut(_json(_shown(live, key, redactor)))}"
         for key in keys
-        if not (is_secret(key) or key in (effects.TRIGGERS, *_SCRIPTS))
+        if not (is_secret(key) or key in (effects.TRIGGERS, effects.PINS, *_SCRIPTS))
     ][:_MOST_KEYS]
 
 

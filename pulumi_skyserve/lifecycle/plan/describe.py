@@ -5,13 +5,22 @@ from collections.abc import Iterable
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import changes, decision, risks, sizes, task_files, trial
+from pulumi_skyserve.lifecycle.plan import (
+    changes,
+    decision,
+    pin_changes,
+    risks,
+    sizes,
+    task_files,
+    trial,
+)
 from pulumi_skyserve.lifecycle.plan.changes import key_names
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition, counted, is_fixed, noun, size
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.task.errors import printable
 
 _MOST_NAMES = 6
@@ -47,7 +56,8 @@ def creation(new: Desired) -> Description:
         summary += _held_steps(change)
     if new.unknown:
         summary += f"; this may change with {_names(new.unknown)}"
-    return Description(summary, risks.caveats(change), change)
+    pins = map(Redactor(new.secret_values).text, pin_changes.of_create(new.task))
+    return Description(summary, risks.caveats(change), change, list(pins))
 
 
 def update(plan: Plan, old: State, asked: Desired, live: Snapshot | None = None) -> Description:

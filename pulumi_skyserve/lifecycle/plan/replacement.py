@@ -25,7 +25,7 @@ _PLACING = {"name", "controller", "workspace", "task_file", *effects.FIXED}
 
 def plan(ctx: Context, new: Desired, delete_first: bool, outage_if: str) -> Description:
     """`outage_if` says when Pulumi may delete the old one first even without `delete_first`."""
-    live = _predecessor(ctx, new)
+    live = predecessor(ctx, new)
     if delete_first:
         return _anew(live, new, delete_first=True)
     if live is None or live.stored.task is None or _PLACING & new.unknown.keys():
@@ -48,9 +48,11 @@ def plan(ctx: Context, new: Desired, delete_first: bool, outage_if: str) -> Desc
     return found
 
 
-def _predecessor(ctx: Context, new: Desired) -> Snapshot | None:
+def predecessor(ctx: Context, new: Desired, *, patient: bool = False) -> Snapshot | None:
+    """The live service that a create would take over or replace, if a quick status shows one."""
     with contextlib.suppress(SkyServeError):
-        listing = ctx.run.listings.quick_status(ctx.connect, new.controller, new.kind)
+        listings = ctx.run.listings
+        listing = listings.quick_status(ctx.connect, new.controller, new.kind, patient=patient)
         ours = (seen for seen in listing.values() if seen.stored.annotation.owner == new.owner)
         return listing.get(new.name) or next(ours, None)
     return None

@@ -6,6 +6,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.revisions import content
 from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.model import effects
+from pulumi_skyserve.pins import references
 
 
 def refuse_to_undo(revisions: Revisions, before: Desired | None, new: Desired) -> None:
@@ -16,7 +17,7 @@ def refuse_to_undo(revisions: Revisions, before: Desired | None, new: Desired) -
     stable = revisions.stable
     if stable is None or new.unknown:
         return
-    ids = _ids(new)
+    ids = _ids(new, before)
     if ids & {left for each in (stable, revisions.pending) if each for left in each.instead_of}:
         number = next((each.version for each in revisions.passed if each.id in ids), 0)
         raise SkyServeError(
@@ -26,7 +27,7 @@ def refuse_to_undo(revisions: Revisions, before: Desired | None, new: Desired) -
             "it again as it is, change `triggers`."
         )
     is_hotfix = stable.by_hand and not stable.inherited and stable.id not in ids
-    if is_hotfix and before and before.task != new.task and _ids(before) == ids:
+    if is_hotfix and before and before.task != new.task and _id(before) in ids:
         raise SkyServeError(
             f"The program changes only a secret or a count, but that would also undo version "
             f"{stable.version}, which was applied by hand, so nothing was changed. Put that change "
@@ -35,7 +36,18 @@ def refuse_to_undo(revisions: Revisions, before: Desired | None, new: Desired) -
         )
 
 
-def _ids(new: Desired) -> set[str]:
-    """A task goes out without its triggers while the live one has none, so it has two ids."""
-    bare = tasks.Task(effects.without_triggers(new.task.document))
-    return {content.id_of(task, new.hidden) for task in (new.task, bare)}
+def _id(desired: Desired) -> str:
+    return content.id_of(desired.task, desired.hidden)
+
+
+def _ids(new: Desired, before: Desired | None) -> set[str]:
+    """The ids under which this task may have gone out before.
+
+    That may have been without its first pins, and without triggers that the live task lacked.
+    """
+    had = before.task.document if before else {}
+    forms = [new.task, references.unpinned(new.task, keep=references.pins_of(had))]
+    old, wanted = (tasks.value_at(each, effects.TRIGGERS) for each in (had, new.task.document))
+    if before is None or old == wanted:
+        forms += [tasks.Task(effects.without_triggers(each.document)) for each in forms]
+    return {content.id_of(task, new.hidden) for task in forms}

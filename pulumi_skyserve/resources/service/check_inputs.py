@@ -19,13 +19,14 @@ from pulumi_skyserve.resources.service import (
 )
 from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.inputs import INPUTS, task_keys
+from pulumi_skyserve.resources.service.pins_input import PINS
 from pulumi_skyserve.resources.service.task_arguments import OTHER_KEYS
 from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task.document import as_map, without
 from pulumi_skyserve.task.merging import MERGED
 
 _WITH_FILES = ("workdir", "file_mounts", "tls")
-_CONFIG = ("inline_files_kib", *prices.CONFIG)
+_CONFIG = ("inline_files_kib", "pin", *prices.CONFIG)
 _WHO_MAKES_IT = (
     "If another resource makes it, add that resource to `depends_on`. Outside Python, pass the "
     "path as that resource's output."
@@ -35,7 +36,7 @@ _WHO_MAKES_IT = (
 def compose(
     ctx: Context, kind: tasks.Kind, given: Checked, before: Checked | None, at: ProgramInfo
 ) -> Checked:
-    ours = [name for name in (FILES, OTHER_KEYS) if (name,) in given.place.ignored]
+    ours = [name for name in resolve.DERIVED if (name,) in given.place.ignored]
     named = without(given.arguments, *ours)
     if "workspace" in at.config and not named.get("workspace"):
         named["workspace"] = at.config["workspace"]
@@ -58,7 +59,9 @@ def compose(
     place = dataclasses.replace(given.place, wrapped=_by_variable(given), config=config)
     checked = base.keep_ignored(Checked(_spelled(kind, document, merged, named), place), before)
     # Skip validating unchanged inputs, which saves a preview its slowest import.
-    if not before or without(before.arguments, FILES) != without(checked.arguments, FILES):
+    if not before or without(before.arguments, FILES, PINS) != without(
+        checked.arguments, FILES, PINS
+    ):
         with naming_sources():
             if not has_unknown(named):
                 tasks.parse(merged, origin)

@@ -11,7 +11,7 @@ from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.resources import base, paths
 from pulumi_skyserve.resources.contract import Diff
-from pulumi_skyserve.resources.service import files_input, task_arguments
+from pulumi_skyserve.resources.service import files_input, pins_input, task_arguments
 from pulumi_skyserve.resources.service.inputs import task_keys
 from pulumi_skyserve.resources.state_format import PLACE, Checked
 
@@ -30,7 +30,7 @@ def of(plan: Plan, old: State, asked: Desired, new: Checked) -> Diff:
         diff = dataclasses.replace(diff, replaces=tuple(settings), delete_first=plan.delete_first)
     # The inputs don't show a failed run, what the quick status found, or files a policy chose.
     by_state = decide(*ignore_changes.apply(old, asked)).action is not Action.NONE
-    visible = by_state and not old.trouble and _has_its_pins(asked, new)
+    visible = by_state and not old.trouble and _has_its_files(asked, new)
     return base.with_replacements(dataclasses.replace(diff, shown_by_inputs=visible), new.place)
 
 
@@ -57,11 +57,15 @@ def hiding(description: describe.Description, new: Checked) -> describe.Descript
 def _input_at(kind: tasks.Kind, key: tasks.Key) -> tasks.Key:
     if key == effects.TRIGGERS:
         return ("triggers",)
+    if key == effects.PINS:
+        return (pins_input.PINS,)
+    if key in effects.MODEL:
+        return ("model",)
     argument = task_arguments.argument_at(key)
     return argument if argument[0] in task_keys(kind) else (task_arguments.OTHER_KEYS,)
 
 
-def _has_its_pins(asked: Desired, new: Checked) -> bool:
+def _has_its_files(asked: Desired, new: Checked) -> bool:
     if not asked.sources:
         return True
     stored = files_input.loads(new.arguments)

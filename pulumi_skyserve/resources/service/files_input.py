@@ -17,14 +17,14 @@ from pulumi_skyserve.resources.contract import Properties
 FILES = "files"
 
 
-class Pin(NamedTuple):
+class Entry(NamedTuple):
     #: What stands for the files in the task, such as `content:<digest>`.
     content: str
     source: Source
 
 
-def of(task: tasks.Task, sources: Mapping[tasks.Key, Source]) -> dict[tasks.Key, Pin]:
-    return {key: Pin(tasks.value_at(task.document, key), each) for key, each in sources.items()}
+def of(task: tasks.Task, sources: Mapping[tasks.Key, Source]) -> dict[tasks.Key, Entry]:
+    return {key: Entry(tasks.value_at(task.document, key), each) for key, each in sources.items()}
 
 
 def inline_files_kib(place: state_format.Place) -> int:
@@ -37,14 +37,14 @@ def inline_files_kib(place: state_format.Place) -> int:
     return int(text)
 
 
-def dumps(pins: Mapping[tasks.Key, Pin]) -> str:
-    return msgspec.json.encode(sorted(pins.items()), order="sorted").decode()
+def dumps(entries: Mapping[tasks.Key, Entry]) -> str:
+    return msgspec.json.encode(sorted(entries.items()), order="sorted").decode()
 
 
-def loads(arguments: Properties) -> dict[tasks.Key, Pin]:
+def loads(arguments: Properties) -> dict[tasks.Key, Entry]:
     try:
         return dict(
-            msgspec.json.decode(arguments.get(FILES, "[]"), type=list[tuple[tasks.Key, Pin]])
+            msgspec.json.decode(arguments.get(FILES, "[]"), type=list[tuple[tasks.Key, Entry]])
         )
     except (msgspec.MsgspecError, TypeError):
         raise state_format.damaged(FILES) from None

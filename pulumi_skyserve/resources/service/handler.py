@@ -34,6 +34,7 @@ from pulumi_skyserve.resources.service import (
 )
 from pulumi_skyserve.resources.service.inputs import INPUTS
 from pulumi_skyserve.resources.service.outputs import PoolOutputs, ServiceOutputs
+from pulumi_skyserve.resources.service.pinning import reporting_moves, with_pins
 from pulumi_skyserve.resources.service.record import COST, StoredState
 from pulumi_skyserve.resources.stack_state import StackState
 from pulumi_skyserve.resources.state_format import Checked
@@ -49,6 +50,8 @@ class ServiceHandler(base.Handler[StoredState]):
     ) -> Checked:
         with ctx.redacting(self.secret_values(given)) as quiet:
             checked = check_inputs.compose(quiet, self.kind, given, before, at)
+        with ctx.redacting(self.secret_values(checked)) as quiet:
+            checked = with_pins(quiet, self.kind, checked, before, at)
         ctx.run.refreshed.discard(at.urn)
         ctx.run.siblings.declared = max(ctx.run.siblings.declared, at.declared)
         _prices(checked)  # A bad setting fails every run, and not only one that has a change.
@@ -120,7 +123,7 @@ class ServiceHandler(base.Handler[StoredState]):
     def read(self, ctx: Context, old: StoredState) -> Refreshed | None:
         was = old.state
         ctx.run.refreshed.add(old.checked.place.urn)
-        with ctx.redacting(was.secret_values) as quiet:
+        with ctx.redacting(was.secret_values) as quiet, reporting_moves(quiet, was, old.checked):
             timed = _with_timeout(was.desired, old.checked, "read")
             state = operations.read(quiet, dataclasses.replace(was, desired=timed))
             if state is None:
@@ -168,7 +171,7 @@ class ServiceHandler(base.Handler[StoredState]):
             decision.decide(*ignore_changes.apply(old.state, asked)).action
             <= decision.Action.STATE_ONLY
         ):
-            return dict(seen)
+            return {**seen, record.REVISION: record.revision(old.state)}
         return {name: seen[name] for name in ("name", "controller", "endpoint") if name in seen}
 
     def outputs_of(self, state: State, checked: Checked, asked: Desired) -> Properties:

@@ -5,6 +5,8 @@ import functools
 import typing
 from typing import Annotated, Any, NewType
 
+from msgspec import Meta
+
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.model.options import Options, ServiceOptions
@@ -22,6 +24,16 @@ class InTask:
     def __init__(self, also: str = "") -> None:
         #: Another key that the argument can change or displace.
         self.also = tuple(also.split(".")) if also else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A model on the Hugging Face hub."""
+
+    repo: Annotated[str, Meta(min_length=1)]
+    """Its name, such as `Qwen/Qwen3-8B`. Replicas get it as `SKYSERVE_MODEL`."""
+    revision: Annotated[str, Meta(min_length=1)] = "main"
+    """A branch, a tag or a commit. Replicas get the commit as `SKYSERVE_MODEL_REVISION`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +63,11 @@ class SharedInputs:
     workspace: str | None = None
     """The SkyPilot workspace. By default the stack's, else that of `sky` when it is created."""
     triggers: Any = None
-    """Any values. A change replaces the replicas."""
+    """Any values. A change replaces the replicas, and renews the pins."""
+    model: Model | None = None
+    """The model that replicas load, which is pinned to a commit."""
+    promoted_from: str | None = None
+    """Another one's `revision`. Its pins are used, and other scripts or files are refused."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,5 +121,9 @@ def task_keys(kind: tasks.Kind) -> dict[str, tuple[tasks.Key, ...]]:
 
 def reach(kind: tasks.Kind, name: str) -> tuple[tasks.Key, ...]:
     """Every key of the task that an argument can change. The empty key is the whole task."""
-    others: dict[str, tuple[tasks.Key, ...]] = {"task_file": ((),), "triggers": (effects.TRIGGERS,)}
+    others: dict[str, tuple[tasks.Key, ...]] = {
+        "task_file": ((),),
+        "triggers": (effects.TRIGGERS,),
+        "model": effects.MODEL,
+    }
     return (task_keys(kind) | others).get(name, ())

@@ -1,4 +1,4 @@
-"""A service's and a pool's outputs: what is seen of it, and what it is estimated to cost."""
+"""A service's and a pool's outputs: what is seen of it, and what follows from its task."""
 
 import dataclasses
 
@@ -6,16 +6,18 @@ from pulumi_skyserve.model import outputs as seen
 
 
 @dataclasses.dataclass(frozen=True)
-class Estimated:
+class Derived:
+    revision: str | None = None
+    """Names the pins, scripts and files that serve, for another one's `promoted_from`."""
     cost_per_hour: float | None = None
     """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 
 
 @dataclasses.dataclass(frozen=True)
-class ServiceOutputs(Estimated, seen.ServiceOutputs):
+class ServiceOutputs(Derived, seen.ServiceOutputs):
     pass
 
 
 @dataclasses.dataclass(frozen=True)
-class PoolOutputs(Estimated, seen.PoolOutputs):
+class PoolOutputs(Derived, seen.PoolOutputs):
     pass

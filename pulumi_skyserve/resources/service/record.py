@@ -12,6 +12,7 @@ from pulumi_skyserve.lifecycle.state import Predecessor, State
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.outputs import PoolOutputs, ServiceOutputs
 from pulumi_skyserve.model.revision import Revision
+from pulumi_skyserve.pins import promotion
 from pulumi_skyserve.resources import secret_properties, state_format
 from pulumi_skyserve.resources.contract import Properties
 from pulumi_skyserve.resources.service import format1, resolve
@@ -20,7 +21,7 @@ from pulumi_skyserve.task.document import without
 
 #: An encrypted output for tasks that can't be rebuilt from the arguments. It is usually absent.
 TASKS = "tasks"
-COST = "cost_per_hour"
+COST, REVISION = "cost_per_hour", "revision"
 
 _OBSERVED = {*ServiceOutputs.__dataclass_fields__, *PoolOutputs.__dataclass_fields__}
 #: These outputs are also arguments if the record has their flag, which means the user set them.
@@ -47,7 +48,7 @@ class StoredState:
             return format1.checked(self.outputs)
         echoed = {name for name, flag in _ECHOED.items() if self._record.get(flag)}
         return state_format.decode(
-            without(self.outputs, *(_OBSERVED - echoed), COST, RECORD, TASKS)
+            without(self.outputs, *(_OBSERVED - echoed), COST, REVISION, RECORD, TASKS)
         )
 
     @functools.cached_property
@@ -104,10 +105,24 @@ def dump(state: State, shown: Checked, asked: Desired) -> Properties:
             documents[field.name] = value.document
         elif value not in (field.default, None) and field.name not in ("desired", "outputs"):
             record[field.name] = msgspec.to_builtins(value)
-    outputs = {**state.outputs, RECORD: json.dumps(record, sort_keys=True)}
+    outputs = {
+        **state.outputs,
+        REVISION: revision(state),
+        RECORD: json.dumps(record, sort_keys=True),
+    }
     for argument, name in {"name": "name", "controller": "controller", "workspace": RECORD}.items():
         if (argument,) in shown.place.wrapped:
             outputs[name] = secret_properties.wrap(outputs[name])
     if documents:
         outputs[TASKS] = secret_properties.wrap(json.dumps(documents))
     return outputs
+
+
+def revision(state: State) -> str | Properties:
+    """The output `revision`. It is a secret if anything that it is made from is one."""
+    if (task := state.serving_task) is None:
+        return ""
+    text = str(promotion.Content.of(task))
+    parts = [text, task.run, task.setup, promotion.copied_mounts(task)]
+    is_secret = secret_properties.containing({"parts": parts}, state.secret_values)
+    return secret_properties.wrap(text) if is_secret else text

@@ -9,18 +9,28 @@ from pulumi_skyserve.lifecycle.desired import Desired, pin
 from pulumi_skyserve.model import address, capabilities, effects, names
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import Options, ServiceOptions
+from pulumi_skyserve.pins import references
 from pulumi_skyserve.resources import arguments, naming
 from pulumi_skyserve.resources.contract import UNKNOWN, Properties, has_unknown
-from pulumi_skyserve.resources.service import check_secrets, files_input, inputs, task_arguments
+from pulumi_skyserve.resources.service import (
+    check_secrets,
+    files_input,
+    inputs,
+    pins_input,
+    task_arguments,
+)
 from pulumi_skyserve.resources.service.files_input import FILES
+from pulumi_skyserve.resources.service.pins_input import PINS
 from pulumi_skyserve.resources.service.task_arguments import OTHER_KEYS
 from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task import variables
-from pulumi_skyserve.task.document import as_map, is_unit, leaves, read_json, without
+from pulumi_skyserve.task.document import as_map, is_unit, leaves, read_json, replaced, without
 from pulumi_skyserve.task.merging import MERGED
 
 #: A refresh adds this input, which names the keys that differ. No program has it.
 DRIFT = "drift"
+#: `check` adds these inputs.
+DERIVED = (FILES, PINS, OTHER_KEYS)
 
 Unknown = dict[str, tuple[tasks.Key, ...]]
 
@@ -39,7 +49,7 @@ def desired(
     """
     given, place = without(checked.arguments, DRIFT), checked.place
     known, unknown = split_unknown(kind, given)
-    declared = without(known, FILES, OTHER_KEYS)
+    declared = without(known, *DERIVED)
     args = arguments.validate(inputs.INPUTS[kind], declared, skip=inputs.task_keys(kind))
     task = validated_task(kind, given) if validate else unvalidated_task(kind, given)
     unknown = _with_consequences(unknown, task)
@@ -55,8 +65,8 @@ def desired(
         names.validate(args.name)
 
     inline_files_kib = files_input.inline_files_kib(place)
-    found = {} if given.get(FILES) == UNKNOWN else _pins(task, given, inline_files_kib)
-    document = tasks.with_sources(task.document, {key: pin.content for key, pin in found.items()})
+    found = {} if given.get(FILES) == UNKNOWN else _files(task, given, inline_files_kib)
+    document = tasks.with_sources(task.document, {key: each.content for key, each in found.items()})
     document = effects.with_triggers(document, naming.triggers_digest(args.triggers))
     pinned = dataclasses.replace(task, document=document)
     workspace = args.workspace or ""
@@ -69,7 +79,7 @@ def desired(
         owner=place.owner,
         named=args.name is not None,
         placed=bool(args.controller),
-        sources={key: pin.source for key, pin in found.items()},
+        sources={key: each.source for key, each in found.items()},
         hidden=_hidden(kind, known, place.wrapped, task),
         options=_options(args),
         unknown=unknown,
@@ -82,21 +92,40 @@ def desired(
 def validated_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
     known, unknown = split_unknown(kind, given)
     origin = known.get("task_file", "arguments")
-    return tasks.parse(_joined(kind, given), origin, partial=bool(unknown.keys() - {FILES}))
+    task = tasks.parse(_joined(kind, given), origin, partial=bool(unknown.keys() - {FILES, PINS}))
+    return references.pinned(task, pins_input.loads(given))
 
 
 def unvalidated_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
     written = variables.typed(_joined(kind, given))
-    return tasks.from_stored(variables.substitute(written))
+    task = tasks.from_stored(variables.substitute(written))
+    return references.pinned(task, pins_input.loads(given))
 
 
 def _joined(kind: tasks.Kind, given: Properties) -> tasks.Document:
     """The task so far. A map of variables that is unknown as a whole may set any that is used."""
-    document = task_arguments.join(kind, split_unknown(kind, given)[0])
+    document = _with_model(task_arguments.join(kind, split_unknown(kind, given)[0]), given)
     for name in _VARIABLES:
         if given.get(name) == UNKNOWN:
             used = variables.used(document) - variables.values_of(document).keys()
             document[name] = {**as_map(document.get(name)), **dict.fromkeys(used, UNKNOWN)}
+    return document
+
+
+def _with_model(document: tasks.Document, given: Properties) -> tasks.Document:
+    """Set the model's variables, with its commit already, since other keys may use them."""
+    if (model := given.get("model")) is None or not isinstance(document.get("envs", {}), dict):
+        return document
+    repo = revision = UNKNOWN
+    if isinstance(model, dict):
+        repo, revision = model.get("repo", ""), model.get("revision", inputs.Model.revision)
+    written = references.Reference("model", repo, revision)
+    revision = next((p.target for p in pins_input.loads(given) if p.reference == written), revision)
+    revision = UNKNOWN if given.get(PINS) == UNKNOWN and not written.is_fixed else revision
+    for key, value in zip(effects.MODEL, (repo, revision), strict=True):
+        if key[1] in as_map(document.get("secrets")):
+            raise SkyServeError(f"secrets.{key[1]}: the argument `model` sets this. Remove it.")
+        document = replaced(document, key, value)
     return document
 
 
@@ -109,7 +138,7 @@ def split_unknown(kind: tasks.Kind, given: Properties) -> tuple[Properties, Unkn
     """Unknown variables stay in the task as placeholders. Anything else unknown is left out."""
     known: Properties = {}
     unknown: Unknown = {}
-    declared = (*inputs.INPUTS[kind].__dataclass_fields__, FILES, OTHER_KEYS)
+    declared = (*inputs.INPUTS[kind].__dataclass_fields__, *DERIVED)
     for name, value in sorted(given.items()):  # The engine sends them in any order.
         if name not in declared or not has_unknown(value):
             known[name] = value
@@ -126,7 +155,12 @@ def split_unknown(kind: tasks.Kind, given: Properties) -> tuple[Properties, Unkn
 def _with_consequences(unknown: Unknown, task: tasks.Task) -> Unknown:
     """Add the keys into which an unknown variable was substituted, and those of unknown files."""
     found = dict(unknown)
-    if name := next((name for name in _VARIABLES if name in unknown), None):
+    if found.pop(PINS, None) is not None:
+        # The list of pins follows from whichever argument they wait for.
+        cause = next((name for name in found if name != FILES), PINS)
+        places = (effects.PINS, *references.movable(task.document))
+        found[cause] = (*found.get(cause, ()), *places, *_filled_late(task))
+    if name := next((name for name in (*_VARIABLES, "model") if name in unknown), None):
         found[name] += tuple(_filled_late(task))
     if found.pop(FILES, None) is not None:
         covered = [key for keys in found.values() for key in keys]
@@ -146,13 +180,13 @@ def _filled_late(task: tasks.Task) -> Iterator[tasks.Key]:
             yield min([*named, *units, key], key=len)
 
 
-def _pins(
+def _files(
     task: tasks.Task, given: Properties, inline_files_kib: int
-) -> dict[tasks.Key, files_input.Pin]:
+) -> dict[tasks.Key, files_input.Entry]:
     """Return the pinned files, rescanning any path that a policy changed after `check`."""
     paths = tasks.local_sources(task.document)
     stored = files_input.loads(given)
-    found = {key: pin for key, pin in stored.items() if paths.get(key) == pin.source.path}
+    found = {key: each for key, each in stored.items() if paths.get(key) == each.source.path}
     if found.keys() == paths.keys():
         return found
     return found | files_input.of(*pin(leaving_out(task, found), "arguments", inline_files_kib))
@@ -166,11 +200,14 @@ def _hidden(
     for name, *entry in (key[:2] for key in wrapped):
         if name in _VARIABLES and isinstance(known.get(name), dict):
             keys.update((name, variable) for variable in entry or known[name])
-        elif entry and name in ("resources", "readiness_probe"):
+        elif entry and name in ("resources", "readiness_probe", "workdir"):
             section = (*inputs.reach(kind, name)[0], entry[0])
             keys.add(section if tasks.value_at(task.document, section) else section[:-1])
+        elif name == "model":
+            keys.update(_model_keys(entry))
         elif name in inputs.task_keys(kind):
             keys.update(inputs.reach(kind, name))
+    keys.update(references.listed_from(task.document, keys) if keys else ())
     always = set(tasks.secret_keys(task.document)) if keys else set()
     return tuple(sorted(k for k in keys - always if tasks.value_at(task.document, k) is not None))
 
@@ -181,11 +218,19 @@ def _ignored(kind: tasks.Kind, patterns: list[tasks.Key]) -> tuple[tasks.Key, ..
     for name, *inner in filter(None, patterns):
         if name == "*":
             keys.append(())
+        elif name == "model":
+            keys += _model_keys(inner)
         elif name in _IGNORED_WHOLE and not inner:
             keys += inputs.reach(kind, name)
         elif name in inputs.task_keys(kind):
             keys.append((*inputs.task_keys(kind)[name][0], *inner))
     return tuple(keys)
+
+
+def _model_keys(inner: list[str]) -> list[tasks.Key]:
+    """The variables that a path within `model` sets."""
+    keys = dict(zip(("repo", "revision"), effects.MODEL, strict=True))
+    return [key for name, key in keys.items() if inner in ([], [name], ["*"])]
 
 
 def _options(args: Options) -> ServiceOptions:

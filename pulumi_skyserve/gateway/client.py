@@ -1,8 +1,9 @@
 """Calls to a gateway, on this machine or over ssh.
 
-Each call is safe to repeat, and a change is live and stored by the time that it returns. A change
-starts a gateway that is stopped; a read or a removal doesn't. Calls raise `UnreachableError` if no
-answer comes, `GoneError` if the gateway has been deleted, and `RefusedError` if nothing changed.
+Each call is safe to repeat, and a change is live and stored by the time that it returns. A stopped
+gateway is started by any call but `describe`, `read_route` and the removals. Calls raise
+`UnreachableError` if no answer comes, `GoneError` if the gateway has been deleted, and
+`RefusedError` if it changed nothing.
 """
 
 import contextlib

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import fcntl
 import functools
+import itertools
 import os
 import random
 import socket
@@ -112,7 +113,11 @@ def _create(home: Home, request: protocol.Create) -> object:
         folder.save(records.Stored(owner, settings))
     try:
         return handle(home, folder.name, protocol.Configure(owner.name, owner, settings))
-    except SkyServeError:
+    except SkyServeError as error:
+        if not isinstance(error, RefusedError):  # It names a log, which goes with the folder.
+            logs = [each for each in (folder.agent_log, folder.envoy_log) if each.exists()]
+            endings = [each.read_text(errors="replace").splitlines()[-5:] for each in logs]
+            error.args = ("\n  ".join([str(error), *itertools.chain(*endings)]),)
         launcher.purge(folder)
         raise
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shlex
 import ssl
 import sys
@@ -173,13 +174,14 @@ def traffic(make_client, model):
         stop.set()
         for thread in threads:
             thread.join()
-    assert not failures
+    assert not failures, failures
 
 
 def purge_all(home):
-    """Remove a home's gateways, and fail if an agent met a bug."""
+    """Remove a home's gateways, and fail if an agent or a script met a bug."""
     folders = Folder.all(home)
-    logs = "".join(each.agent_log.read_text() for each in folders if each.agent_log.exists())
+    paths = [path for each in folders for path in (each.agent_log, each.envoy_log)]
+    logs = "".join(path.read_text() for path in paths if path.exists())
     for each in folders:
         launcher.purge(each)
-    assert "Traceback" not in logs, logs
+    assert not re.search(r"Traceback|\[error\]|\[critical\]", logs), logs

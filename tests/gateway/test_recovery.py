@@ -97,6 +97,24 @@ def test_after_a_reboot_no_local_port_is_trusted(home, front, service):
     wait_until(lambda: front.serves("chat"))
 
 
+def test_a_replica_behind_an_ingress_gets_its_host_and_path(home, front, service):
+    chat = service("chat")
+    front.put_route(chat.route())
+    launcher.stop(home, stop_replicas=False)
+    machine.kill(*front.pids().values())
+    remembered = json.loads(front.folder.replicas.read_text())
+    [known] = remembered["services"].values()
+    known["replicas"][0]["url"] = "http://ingress.test/skypilot/chat-1/"
+    front.folder.replicas.write_text(json.dumps(remembered))
+    assert front.observe("chat").routed == {1: 1}
+    got = front.http.get("/models/chat/a?b").json()
+    assert (got["headers"]["host"], got["path"]) == ("ingress.test", "/skypilot/chat-1/a?b")
+
+    machine.kill(got["pid"], front.pids()["agent"])
+    [fault] = front.observe("chat").unreachable
+    assert fault == "replica 1 at http://ingress.test/skypilot/chat-1/: Connection refused"
+
+
 def test_the_verbs(home, front, service, monkeypatch, tmp_path):
     chat = service("chat")
     front.put_route(chat.route())

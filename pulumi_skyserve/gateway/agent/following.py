@@ -94,7 +94,7 @@ class _Follower:
         )
         found = {each.route: reading for each, reading in zip(entries, readings, strict=True)}
         services = {r.service_id: each.service for r, each in found.items() if each.service}
-        await self._routing.learn(services, lambda stored: _with_keys(stored, found))
+        self._routing.learn(services, lambda stored: _with_keys(stored, found))
         problems = {route.service_id: each.problem for route, each in found.items()}
         for text in {*problems.values()} - {"", *self.problems.values()}:
             logging.warning("%s", text)
@@ -104,9 +104,8 @@ class _Follower:
 def _with_keys(stored: records.Stored, found: dict[ServiceRoute, Reading]) -> records.Stored:
     for route, reading in found.items():
         entry = stored.routes.get(route.token)
-        if entry and entry.route == route and reading.service:
-            if reading.backend_key:
-                version = reading.service.version
-                stored = records.with_backend_key(stored, route.token, version, reading.backend_key)
+        if entry and entry.route == route:
+            for version, key in sorted(reading.backend_keys.items()):
+                stored = records.with_backend_key(stored, route.token, version, key)
             stored = records.without_old_backend_keys(stored, route.token, reading.oldest_version)
     return stored

@@ -31,8 +31,8 @@ class Reading:
     #: None if it is unknown, so that what was known before still holds.
     service: Service | None
     problem: str = ""
-    #: The newest version's bearer token, if its task shows it.
-    backend_key: str | None = dataclasses.field(default=None, repr=False)
+    #: The bearer tokens that versions were found to have.
+    backend_keys: dict[int, str] = dataclasses.field(default_factory=dict, repr=False)
     oldest_version: int = 0
 
 
@@ -97,9 +97,12 @@ class Reader:
         service = Service(
             seen.version, tuple(replicas), endpoint, _full_rate(task) if task else rate
         )
+        keys = _keys_of_renumbered(entry, was, service)
         key = task.secrets.get(entry.route.options.backend_key or "") if task else None
+        if key and key.isprintable():
+            keys[seen.version] = key
         oldest = min((row.version for row in seen.replicas if row.live), default=0)
-        return Reading(service, "", key if key and key.isprintable() else None, oldest)
+        return Reading(service, "", keys, oldest)
 
     def _task(self, seen: Snapshot) -> tasks.Task | None:
         with contextlib.suppress(SkyServeError):
@@ -120,6 +123,17 @@ def _connect(where: address.Address, token: str) -> Controller:
             for name in ours:
                 del os.environ[name]
             os.environ.update(theirs)
+
+
+def _keys_of_renumbered(entry: StoredRoute, was: Service, now: Service) -> dict[int, str]:
+    """A version that keeps a replica has that replica's secrets, as after a rollback."""
+    before = {each.replica_id: each.version for each in was.replicas}
+    return {
+        each.version: entry.backend_key(before[each.replica_id])
+        for each in now.replicas
+        if before.get(each.replica_id, each.version) != each.version
+        and each.version not in entry.backend_keys
+    }
 
 
 def _full_rate(task: tasks.Task) -> float:

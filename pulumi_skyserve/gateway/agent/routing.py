@@ -40,7 +40,9 @@ class _Remembered:
 
 class Routing:
     def __init__(self, folder: folders.Folder) -> None:
-        self.folder, self.stored = folder, folder.load()
+        self.folder = folder
+        #: The records that Envoy was last given, and the last that it accepted.
+        self.stored = self._good = folder.load()
         self.envoy, self.admin = Envoy(folder), Admin(folder.admin_socket)
         self.discovery = Discovery()
         self._remembered = _recall(folder)
@@ -50,6 +52,7 @@ class Routing:
         self._routed: set[Use] = set()
         self._used = set(self._remembered.used)
         self._changing = asyncio.Lock()
+        self._is_closing_port = False
         self._publish()
 
     def service(self, entry: StoredRoute) -> Service:
@@ -58,33 +61,33 @@ class Routing:
     async def change(self, edit: Callable[[Stored], Stored]) -> None:
         """Store a change once Envoy has accepted it. Otherwise go back to the last good records."""
         async with self._changing:
-            good, wanted = self.stored, edit(self.stored)
+            wanted = edit(self.stored)
             try:
                 await self._apply(wanted)
-                self.folder.save(wanted)
+                self._save(self.stored)
             except SkyServeError:
                 with contextlib.suppress(SkyServeError):
-                    await self._apply(good)
+                    await self._apply(self._good)
                 raise
 
     async def remove(self, edit: Callable[[Stored], Stored]) -> None:
         """Store a removal first, so that it holds even for an Envoy that can't listen just now."""
         async with self._changing:
-            self.folder.save(wanted := edit(self.stored))
-            self.stored = wanted
+            self._save(edit(self.stored))
+            self.stored = self._good
             self._publish()
             if await self.admin.is_listening():
                 await self._confirm()
 
-    async def learn(self, services: dict[str, Service], edit: Callable[[Stored], Stored]) -> None:
-        """Take in what a controller has said. `edit` adds the keys that its versions have."""
-        async with self._changing:
-            stored, services = edit(self.stored), self.services | services
-            if stored != self.stored:
-                _try_write(lambda: self.folder.save(stored))
-            if (stored, services) != (self.stored, self.services):
-                self.stored, self.services = stored, services
-                self._publish()
+    def learn(self, services: dict[str, Service], edit: Callable[[Stored], Stored]) -> None:
+        """Take in what a controller has said, even during a change. `edit` adds backend keys."""
+        if (good := edit(self._good)) != self._good:
+            self._good = good
+            _try_write(lambda: self._save(good))
+        stored, services = edit(self.stored), self.services | services
+        if (stored, services) != (self.stored, self.services):
+            self.stored, self.services = stored, services
+            self._publish()
 
     async def problem(self, seconds: float) -> str:
         """Why Envoy doesn't serve what it was given, after a wait of `seconds` at most."""
@@ -107,7 +110,7 @@ class Routing:
         # A replica that was only renumbered is in both, and counts under its new version.
         left = {_place(use): use[1].version for use in ours if _place(use) not in routed}
         found: collections.Counter[int] = collections.Counter()
-        if routed:
+        if routed and self.envoy.is_running:
             requests = await self.admin.requests(config.cluster_name(entry.route.model))
             for place in routed.keys() & requests.keys():
                 found[routed[place]] += requests[place].open
@@ -131,8 +134,10 @@ class Routing:
         was, now = self.stored.settings.listen, stored.settings.listen
         self.stored = stored
         if was.port == now.port and was.host != now.host:  # Two can't have one port at once.
+            self._is_closing_port = True
             self.discovery.publish({config.LISTENERS: []})
             await self.discovery.settled(_CONFIRM_SECONDS)
+            self._is_closing_port = False
         self._publish()
         await self._confirm()
 
@@ -149,10 +154,17 @@ class Routing:
         }
         self._used |= self._routed
         self._remember()
-        self.discovery.publish(config.resources(self.stored, self.services, self.folder.access_log))
+        if not self._is_closing_port:
+            log = self.folder.access_log
+            self.discovery.publish(config.resources(self.stored, self.services, log))
+
+    def _save(self, stored: Stored) -> None:
+        self.folder.save(stored)
+        self._good = stored
 
     def _remember(self) -> None:
-        routes = {each.route.service_id for each in self.stored.routes.values()}
+        entries = [*self.stored.routes.values(), *self._good.routes.values()]
+        routes = {each.route.service_id for each in entries}
         self.services = {name: each for name, each in self.services.items() if name in routes}
         now = _Remembered(self._remembered.booted_at, self.services, frozenset(self._used))
         _try_write(self._claim_local_replicas)

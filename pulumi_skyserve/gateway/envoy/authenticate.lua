@@ -21,5 +21,5 @@ function envoy_on_request(handle)
   metadata:set("skyserve", "digest", digest)
   metadata:set("skyserve", "key", KEYS[digest].name)
   metadata:set("skyserve", "key_owner", KEYS[digest].owner)
-  if (tonumber(headers:get("content-length")) or 0) > BODY_BYTES then reply(handle, "413", "") end
+  if tonumber(headers:get("content-length") or 0) > BODY_BYTES then reply(handle, "413", "") end
 end

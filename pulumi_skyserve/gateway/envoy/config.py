@@ -64,6 +64,8 @@ def bootstrap(admin_socket: Path, discovery_socket: Path, max_connections: int) 
             ]
         },
         "overload_manager": {"resource_monitors": [{"name": monitor, "typed_config": connections}]},
+        # Give back the memory that large bodies took.
+        "memory_allocator_manager": {"bytes_to_release": 64 << 20, "memory_release_interval": "2s"},
         "stats_config": {"stats_matcher": {"inclusion_list": {"patterns": kept}}},
     }
 

@@ -28,6 +28,21 @@ class _Poll(msgspec.Struct):
     resource_names: list[str] = []
 
 
+class _Signal:
+    """Wakes those who wait for a condition, whenever it may have become true."""
+
+    def __init__(self) -> None:
+        self._next = asyncio.Event()
+
+    def notify(self) -> None:
+        self._next.set()
+        self._next = asyncio.Event()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._next.wait()
+
+
 class Discovery:
     def __init__(self) -> None:
         #: Each subject's version and resources.
@@ -36,7 +51,7 @@ class Discovery:
         self._sent: dict[Subject, str] = {}
         self._held: collections.Counter[tuple[Subject, str]] = collections.Counter()
         self._refusals: collections.Counter[tuple[Subject, str]] = collections.Counter()
-        self._changed = asyncio.Event()
+        self._published, self._polled = _Signal(), _Signal()
 
     async def serve(self, socket: Path) -> None:
         app = web.Application()
@@ -50,7 +65,8 @@ class Discovery:
         self._wanted = {
             s: (hashlib.sha256(text).hexdigest()[:16], text) for s, text in texts.items()
         }
-        self._notify()
+        self._published.notify()
+        self._polled.notify()
 
     @property
     def is_live(self) -> bool:
@@ -65,7 +81,7 @@ class Discovery:
         """Wait until all is live or something is rejected, for `seconds` at most."""
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(
-                self._until(lambda: self.is_live or bool(self.rejected)), seconds
+                self._polled.until(lambda: self.is_live or bool(self.rejected)), seconds
             )
 
     async def _answer(self, request: web.Request) -> web.Response:
@@ -75,9 +91,9 @@ class Discovery:
             await self._hold(subject, has)
         else:  # Envoy may have applied a part of it, so even its old version is sent again.
             self._refusals[subject, sent] += 1
-            self._notify()
+            self._polled.notify()
             await asyncio.sleep(min(1, _PAUSE_SECONDS * self._refusals[subject, sent]))
-            await self._until(lambda: subject in self._wanted)
+            await self._published.until(lambda: subject in self._wanted)
         version, resources = self._wanted[subject]
         self._sent[subject] = version
         body = msgspec.json.encode({"version_info": version, "resources": msgspec.Raw(resources)})
@@ -87,16 +103,10 @@ class Discovery:
         for each in [each for each in self._refusals if each[0] == subject]:
             del self._refusals[each]
         self._held[subject, has] += 1
-        self._notify()
+        self._polled.notify()
         try:
-            await self._until(lambda: self._wanted.get(subject, (has,))[0] != has)
+            await self._published.until(lambda: self._wanted.get(subject, (has,))[0] != has)
         finally:
-            self._held -= collections.Counter([(subject, has)])
-
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            await self._changed.wait()
-
-    def _notify(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+            self._held[subject, has] -= 1
+            if not self._held[subject, has]:
+                del self._held[subject, has]

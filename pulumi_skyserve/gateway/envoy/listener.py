@@ -49,7 +49,8 @@ def listener(settings: Settings, access_log: Path) -> Json:
         }
         context = typed(
             "extensions.transport_sockets.tls.v3.DownstreamTlsContext",
-            common_tls_context={"tls_certificates": [pair], "alpn_protocols": ["h2", "http/1.1"]},
+            # Over HTTP/2, curl 7 drops a refusal that comes before it has sent the whole body.
+            common_tls_context={"tls_certificates": [pair], "alpn_protocols": ["http/1.1"]},
         )
         chain["transport_socket"] = {"name": "envoy.transport_sockets.tls", "typed_config": context}
         chain["transport_socket_connect_timeout"] = "30s"
@@ -107,6 +108,7 @@ def _connection_manager(access_log: Path) -> Json:
         # Every client then counts as external, so its `x-envoy-` headers are dropped.
         use_remote_address=True,
         normalize_path=True,
+        http_protocol_options={"accept_http_10": True},  # nginx speaks that to an upstream.
         request_headers_timeout="60s",
         stream_idle_timeout="3600s",
         upgrade_configs=[{"upgrade_type": "websocket"}],

@@ -12,7 +12,8 @@ from pulumi_skyserve.gateway import folder as folders
 from pulumi_skyserve.gateway import pid_files
 from pulumi_skyserve.gateway.envoy import binary, config
 
-_MOST_WORKERS = 8
+#: Each has its own copy of the keys and the clusters.
+_MOST_WORKERS = 4
 _OPTIONS = (
     "--disable-hot-restart",
     # Envoy would log each poll that finds no agent.

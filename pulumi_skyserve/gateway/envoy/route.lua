@@ -38,7 +38,7 @@ function envoy_on_request(handle)
   if not key then return refuse_key(handle) end
 
   local headers, name = handle:headers(), facts.asked
-  local path, query = headers:get(":path"):match("^([^?]*)(.*)$")
+  local path, query = (headers:get(":path") or ""):match("^([^?]*)(.*)$")
   if path:sub(1, 8) == "/models/" then
     name, path = split(key, path:sub(9))
   elseif headers:get(":method") == "GET" and (path .. "/"):sub(1, 11) == "/v1/models/" then
@@ -52,6 +52,7 @@ function envoy_on_request(handle)
   metadata:set("skyserve", "model", name)
   metadata:set("skyserve", "path", path .. query)
   headers:replace(CLUSTER_HEADER, MODELS[name].cluster)
-  -- Waiting for the whole body applies the limit on its size, and lets it be sent again.
-  if not headers:get("upgrade") then handle:body() end
+  -- Envoy refuses a body that outgrows its buffer, but lets the last piece go past the limit.
+  local body = not headers:get("upgrade") and handle:body()
+  if body and body:length() > BODY_BYTES then reply(handle, "413", "") end
 end

@@ -6,7 +6,7 @@ import uuid
 
 import msgspec
 
-from pulumi_skyserve.client.errors import UnreachableError
+from pulumi_skyserve.client.errors import ControllerError, UnreachableError
 from pulumi_skyserve.gateway import client, protocol
 from pulumi_skyserve.gateway.errors import GoneError
 from pulumi_skyserve.gateway.records import Owner, Settings, Summary
@@ -65,7 +65,10 @@ class GatewayHandler(base.Handler[_State]):
         if "host" not in wanted.unknown and is_new:
             try:
                 client.check_host(wanted.host)
-            except UnreachableError as error:  # Another resource may yet start that machine.
+            except ControllerError as error:
+                # Another resource may yet start that machine, or install the package there.
+                if not (isinstance(error, UnreachableError) or at.files_may_come):
+                    raise
                 ctx.warn_once(str(error), at.urn)
         return checked
 
@@ -92,7 +95,7 @@ class GatewayHandler(base.Handler[_State]):
             is_toggled = name == "tls" and bool(old.settings.tls) != ("tls" in new.arguments)
             ctx.report.info(f"{name} {verb}: {_EFFECTS['listen' if is_toggled else name]}")
         if old.problem:
-            ctx.report.info(f"the gateway is started again, as {old.problem}")
+            ctx.report.info(f"the gateway is started or configured again: {old.problem}")
         if not changed and (old.problem or old.owner.name != new.place.owner):
             changed = [state_format.PLACE]
         return base.with_replacements(Diff(tuple((name,) for name in changed)), new.place)
@@ -110,7 +113,7 @@ class GatewayHandler(base.Handler[_State]):
         except GoneError:
             return None
         if seen.problem:
-            ctx.report.warn(f"the gateway doesn't serve, as {seen.problem}")
+            ctx.report.warn(f"the gateway doesn't serve: {seen.problem}")
         state = _state(old.urn, old.gateway.address.host, seen)
         return Refreshed(_outputs(dataclasses.replace(state, owner=old.owner)))
 

@@ -1,0 +1,154 @@
+"""The gateway's pure functions."""
+
+import dataclasses
+import random
+
+import msgspec
+import pytest
+
+from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.gateway import backends, protocol, records
+from pulumi_skyserve.gateway.agent import load
+from pulumi_skyserve.gateway.backends import Backend
+from pulumi_skyserve.model import gateway, statuses
+from pulumi_skyserve.model.gateway import Key, Route, ServiceRoute
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
+
+EMPTY = records.Stored(records.Owner("owner", "token"), records.Settings())
+
+
+def route(service, token=None, model="chat", **options):
+    return ServiceRoute("owner", token or service, "local", service, "h", Route(model, **options))
+
+
+def snapshot(rows, active, **fields):
+    replicas = [ReplicaRow(i, *row, endpoint=f"http://r{i}") for i, row in enumerate(rows, 1)]
+    fields = {"status": "READY", "version": max(row[0] for row in rows), **fields}
+    return Snapshot("s", "service", active_versions=active, replicas=tuple(replicas), **fields)
+
+
+@pytest.mark.parametrize(
+    ("seen", "routed", "chosen"),
+    [
+        pytest.param(snapshot([(1, "READY"), (2, "STARTING")], (1,)), [1], [1], id="held"),
+        pytest.param(snapshot([(1, "NOT_READY"), (2, "STARTING")], ()), [1], [], id="only-held"),
+        pytest.param(snapshot([(1, "READY"), (2, "READY")], (1, 2)), [1], [1, 2], id="rolling"),
+        pytest.param(snapshot([(1, "READY"), (2, "READY")], (1,)), [1], [1], id="blue"),
+        pytest.param(snapshot([(1, "READY"), (2, "READY")], (2,)), [1], [2], id="green"),
+        pytest.param(snapshot([(1, "READY"), (2, "READY")], (1,)), [1, 2], [1, 2], id="renumbered"),
+        pytest.param(snapshot([(2, "READY")], (1,)), [], [1], id="all-renumbered"),
+        pytest.param(snapshot([(2, "READY"), (2, "FAILED")], (1,)), [], [], id="failed"),
+        pytest.param(snapshot([(2, "READY")], (), rollout_error="x"), [], [], id="abandoned"),
+        pytest.param(snapshot([(1, "READY")], (1,), status="SHUTTING_DOWN"), [1], [], id="deleted"),
+    ],
+)
+def test_which_replicas_get_traffic(seen, routed, chosen):
+    assert [row.replica_id for row in backends.choose(seen, routed, ())] == chosen
+
+
+def test_only_a_ready_replica_of_a_version_that_is_not_barred_is_ever_chosen():
+    draw = random.Random(29)
+    for _ in range(500):
+        rows = [
+            (draw.randint(1, 3), draw.choice(["READY"] * 9 + [*statuses.OF_REPLICA]))
+            for _ in range(5)
+        ]
+        active, barred, routed = (
+            tuple(draw.sample(range(1, 5), draw.randint(0, 2))) for _ in "abc"
+        )
+        seen = snapshot(rows, active)
+        chosen = backends.choose(seen, routed, barred)
+        assert all(row.ready and row.version not in barred for row in chosen)
+        assert {row for row in seen.serving if row.version not in barred} <= set(chosen)
+
+
+def test_backend_keys_go_by_version():
+    def keys(stored):
+        return [stored.routes["a"].backend_key(version) for version in (1, 2, 3, 4)]
+
+    stored = records.with_route(EMPTY, route("a"), {2: "x"}, standby=False)
+    stored = records.with_route(stored, route("a"), {3: "unsent", 4: "unsent"}, standby=False)
+    stored = records.with_route(stored, route("a"), {3: ""}, standby=False)
+    assert keys(stored) == ["x", "x", "", ""]
+    stored = records.with_backend_key(stored, "a", 1, "w")
+    assert keys(stored) == ["w", "x", "", ""]
+    assert records.without_old_backend_keys(stored, "a", 2).routes["a"].backend_keys == {
+        2: "x",
+        3: "",
+    }
+
+
+def test_no_order_of_changes_gives_a_service_two_routes_or_touches_another():
+    draw, stored = random.Random(29), records.with_route(EMPTY, route("theirs"), {1: "k"}, False)
+    theirs = stored.routes["theirs"]
+    for _ in range(500):
+        token = f"{(name := draw.choice('abc'))}{draw.randint(1, 2)}"
+        serving = {r.route.service for r in stored.routes.values() if not r.standby}
+        if draw.random() < 0.5:
+            stored = records.with_route(stored, route(name, token), {}, draw.random() < 0.5)
+            assert name not in serving or not stored.routes[token].standby
+        elif draw.random() < 0.5:
+            stored = records.without_route(stored, token)
+        else:
+            stored = records.switched(stored, None, [token])
+        services = [each.route.service for each in stored.routes.values()]
+        assert len(services) == len(set(services))
+        assert stored.routes["theirs"] == theirs
+        assert msgspec.json.decode(msgspec.json.encode(stored), type=records.Stored) == stored
+
+
+def test_removing_a_key_also_removes_what_a_killed_run_left_but_not_its_successor():
+    stored = EMPTY
+    for token in ("killed", "elsewhere", "old", "new"):
+        key = Key("owner", token, "k", token, backend="s3" if token == "elsewhere" else "file")
+        stored = records.with_key(stored, key)
+    assert list(records.without_key(stored, "old").keys) == ["elsewhere", "new"]
+
+
+def test_each_service_is_told_of_its_own_requests_and_a_sleeping_one_is_woken():
+    def member(name, *ports, **options):
+        return records.StoredRoute(route(name, **options)), [Backend("", "ip", n) for n in ports]
+
+    group = [member("first"), member("second", 1, 2, priority=1), member("spare", priority=2)]
+    assert load.shares(group, {("ip", 1): 3, ("ip", 2): 4}) == [1, 7, 0]
+    assert load.shares(group, {None: 5}) == [1, 0, 1]
+    assert load.shares(group, {}) == [0, 0, 0]
+    assert load.shares([member("own", 1, via="endpoint")], {("ip", 1): 3}) == [0]
+    assert load.paced(3, full_rate=1) == (3, 0)
+    assert load.paced(10_000, full_rate=1) == (4, 56)
+    assert load.paced(10, full_rate=0) == (0, 0)
+
+
+@pytest.mark.parametrize("text", ["local/front-1", "ssh://ops@Host:2222/front-1", "ssh://[::1]/f"])
+def test_an_address_reads_back_as_it_was_written(text):
+    assert str(gateway.parse_address(text)) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "front",
+        "local/../x",
+        "local/..",
+        "https://h/front",
+        "ssh://front",
+        "ssh://u:hunter2@h/f",
+    ],
+)
+def test_a_bad_address_is_refused_and_not_quoted(text):
+    with pytest.raises(SkyServeError, match="ssh://") as caught:
+        gateway.parse_address(text)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_request_from_a_newer_release_is_refused_with_the_fix():
+    with pytest.raises(SkyServeError, match="Upgrade the package"):
+        protocol.read(b'{"gateway": "g", "request": {"type": "Later"}}')
+
+
+def test_no_record_shows_a_secret():
+    settings = records.Settings(private_key="hunter2", credentials={"https://h": "hunter2"})
+    stored = records.with_route(EMPTY, route("a"), {1: "hunter2"}, standby=False)
+    assert "hunter2" not in repr(dataclasses.replace(stored, settings=settings))
+    assert b"hunter2" not in msgspec.json.encode(settings.summary())

@@ -184,4 +184,4 @@ def purge_all(home):
     logs = "".join(path.read_text() for path in paths if path.exists())
     for each in folders:
         launcher.purge(each)
-    assert not re.search(r"Traceback|\[error\]|\[critical\]", logs), logs
+    assert not re.search(r"Traceback|\[lua\]|\[critical\]", logs), logs

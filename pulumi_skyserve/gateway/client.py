@@ -157,8 +157,16 @@ def on_each(
 ) -> dict[GatewayAddress, Result]:
     """Like `attempt_each`, but raise for the failures once every gateway has been tried."""
     results, failures = attempt_each(addresses, action)
+    require_all(results, failures)
+    return results
+
+
+def require_all(
+    results: Collection[GatewayAddress], failures: Mapping[GatewayAddress, SkyServeError]
+) -> None:
+    """Raise one error for what `attempt_each` returned, if there were failures."""
     if not failures:
-        return results
+        return
     lines = [f"Gateway {address}: {error}" for address, error in failures.items()]
     if results:
         lines.append(f"It went through on {', '.join(map(str, results))}.")

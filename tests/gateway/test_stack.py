@@ -1,17 +1,23 @@
 """`Gateway` and `ApiKey` under the real CLI."""
 
+import dataclasses
 import json
 import socket
 
 import httpx
 import pytest
 
+from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import client, launcher
 from pulumi_skyserve.gateway.folder import Folder
+from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model.gateway import parse_address
+from pulumi_skyserve.resources import catalog
+from pulumi_skyserve.resources.contract import ProgramInfo
 from tests.gateway.helpers import Authority
 from tests.native.helpers import DYNAMIC, NATIVE, import_program
 from tests.support import machine
+from tests.support.engine import Report, stored
 from tests.support.stack import Stack
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("gateways")]
@@ -89,6 +95,35 @@ def test_the_life_of_a_gateway_and_a_key(home, stack, service, module):
     stack.destroy()
     assert not any(map(machine.alive, pids.values()))
     assert not list(home.gateways.iterdir())
+
+
+def test_a_change_to_a_key_reaches_the_live_gateways_before_a_dead_one_fails_it(front):
+    handler, ctx = catalog.handler("ApiKey"), Context(Report())
+    at = ProgramInfo("urn:pulumi:dev::tests::skyserve:index:ApiKey::team", "org")
+    live, dead = str(front.address), "local/made-elsewhere"
+
+    def checked(**arguments):
+        return handler.checked(stored(handler.check(ctx, {}, arguments, at)))
+
+    def limits():
+        return [each.requests_per_minute for each in front.describe().keys if each.name == "team"]
+
+    with pytest.raises(SkyServeError, match=dead):
+        handler.create(ctx, checked(gateways=[live, dead]))
+    assert limits() == []
+
+    old = handler.state(stored(handler.create(ctx, checked(gateways=[live]))[1]))
+    with pytest.raises(SkyServeError, match=dead):
+        handler.update(ctx, old, checked(gateways=[dead]))
+    assert limits() == [None]
+
+    old = dataclasses.replace(old, gateways=(live, dead))
+    with pytest.raises(SkyServeError, match=f"It went through on {live}"):
+        handler.update(ctx, old, checked(gateways=[live, dead], requests_per_minute=5))
+    assert limits() == [5]
+    with pytest.raises(SkyServeError, match=dead):
+        handler.update(ctx, old, checked(gateways=[dead], requests_per_minute=6))
+    assert limits() == []
 
 
 def test_the_plugin_imports_both_and_a_replacement_keeps_the_gateway(home, stack):

@@ -107,11 +107,13 @@ class ApiKeyHandler(base.Handler[_State]):
         state = _in_backend(ctx, _wanted(old, new))
         current = set(old.gateways) - set(old.drifted) if state.key == old.key else set()
         due = _addresses([each for each in state.gateways if each not in current])
+        results, failures = client.attempt_each(due, lambda each: each.put_key(state.key))
         try:
-            client.on_each(due, lambda each: each.put_key(state.key))
-        finally:
-            dropped = client.dropped(_addresses(old.gateways), _addresses(state.gateways))
-            _remove(ctx, old.key, dropped)
+            client.require_all(results, failures)
+        finally:  # A key that moves stays where it was until it works where it is going.
+            if all(str(each) in old.gateways for each in failures):
+                dropped = client.dropped(_addresses(old.gateways), _addresses(state.gateways))
+                _remove(ctx, old.key, dropped)
         return _outputs(state)
 
     def delete(self, ctx: Context, old: _State, timeout: float | None = None) -> None:

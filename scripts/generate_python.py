@@ -7,6 +7,7 @@ import typing
 from typing import Any, Literal
 
 from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.model.gateway import Route
 from pulumi_skyserve.model.options import Options
 from pulumi_skyserve.model.outputs import ReplicaInfo, SharedOutputs
 from pulumi_skyserve.native import config
@@ -60,6 +61,7 @@ NAMED = (
     keys.Tls,
     Check,
     Model,
+    Route,
 )
 #: The types whose classes are written by hand, with the arguments that those classes declare.
 BY_HAND = {"Replica": ("service", "taken"), "MetricsExporter": ("services",)}

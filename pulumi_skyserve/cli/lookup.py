@@ -15,7 +15,8 @@ from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import manual_changes
 from pulumi_skyserve.lifecycle.ownership.lookup import find_if_started
-from pulumi_skyserve.model import address, capabilities
+from pulumi_skyserve.model import address, capabilities, gateway
+from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.task.document import as_map
@@ -63,6 +64,14 @@ class ServiceRef:
     @property
     def prices(self) -> Prices:
         return Prices.read(self.config, capabilities.of(self.address).provisions)
+
+    def options(self, **given: Any) -> ServiceOptions:
+        """A command's options, with the stack's routes. An API server may not have those yet."""
+        outputs = self.recorded.outputs if self.recorded else {}
+        # An address that was passed as a secret can't be read, which leaves it to the annotation.
+        gateways = [each for each in outputs.get("gateways", ()) if "/" in each]
+        route = gateway.Route(backend_key=as_map(outputs.get("route")).get("backend_key"))
+        return ServiceOptions(gateways=tuple(gateways), route=route, **given)
 
     def find(self, kind: tasks.Kind | None = None) -> Snapshot | None:
         kind = kind or (self.recorded.kind if self.recorded else None)

@@ -4,7 +4,7 @@ import click
 
 from pulumi_skyserve.cli import lookup, terminal
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import releasing, teardown
+from pulumi_skyserve.lifecycle import releasing, route_removal, teardown
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.task.errors import printable
@@ -22,7 +22,10 @@ def down(name: str, purge: bool, scope: lookup.Scope) -> None:
     """Remove a service or pool. Pulumi sees this as drift."""
     ref = scope.ref(name)
     with terminal.waiting() as ctx:
-        teardown.remove(ctx, ref.controller, ref.require(), purge)
+        live = ref.require()
+        annotated = () if live.withheld else live.stored.annotation.gateways
+        teardown.remove(ctx, ref.controller, live, purge)
+        route_removal.remove_any(ctx, live, str(ref.address), ref.options().gateways or annotated)
     click.echo(f"{ref.name} is gone")
 
 

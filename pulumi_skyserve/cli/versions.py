@@ -2,7 +2,6 @@
 
 import dataclasses
 import uuid
-from typing import cast
 
 import click
 
@@ -14,7 +13,7 @@ from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import INLINE_FILES_KIB, Desired
 from pulumi_skyserve.lifecycle.revisions import history
 from pulumi_skyserve.model import capabilities, names
-from pulumi_skyserve.model.options import ServiceOptions, UpdateMode
+from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 from pulumi_skyserve.task import limits
 from pulumi_skyserve.task.errors import Problem, report
@@ -56,10 +55,8 @@ def apply(
     kind = tasks.kind_of(written.document) or written.parse().kind
     ref = scope.ref(name, kind)
     names.validate(ref.name)
-    options = ServiceOptions(
-        cast(UpdateMode, mode.replace("-", "_")),
-        timeout_seconds=timeout,
-        max_unavailable=max_unavailable,
+    options = ref.options(
+        update_mode=mode.replace("-", "_"), timeout_seconds=timeout, max_unavailable=max_unavailable
     )
     if not live_task.hides_anything(written.document):
         written.parse()  # Report a mistake in the file before contacting a controller.
@@ -92,9 +89,7 @@ def scale(
             ctx.report.info(
                 f"it goes on autoscaling, up to {task.scaling.max_replicas}; --max changes that"
             )
-        seen = _roll_out(
-            ctx, ref, live, task, ServiceOptions(timeout_seconds=timeout), paused=paused
-        )
+        seen = _roll_out(ctx, ref, live, task, ref.options(timeout_seconds=timeout), paused=paused)
     _print_result(seen)
 
 
@@ -106,7 +101,7 @@ def scale(
 def restart(name: str, max_unavailable: int, timeout: float | None, scope: lookup.Scope) -> None:
     """Replace every replica, each once a new one is ready. Pulumi sees this as drift."""
     ref = scope.ref(name)
-    options = ServiceOptions(timeout_seconds=timeout, max_unavailable=max_unavailable)
+    options = ref.options(timeout_seconds=timeout, max_unavailable=max_unavailable)
     with terminal.waiting(timeout) as ctx:
         live = ref.require()
         task = live_task.restarted(manual_changes.task_of(live), uuid.uuid4().hex)
@@ -131,7 +126,7 @@ def rollback(
 ) -> None:
     """Go back to the revision before, with today's secrets and counts."""
     ref, given = scope.ref(name), task_input.variables_of("--secret", secrets)
-    options = ServiceOptions(timeout_seconds=timeout, max_unavailable=max_unavailable)
+    options = ref.options(timeout_seconds=timeout, max_unavailable=max_unavailable)
     request = manual_rollback.Request(ref.address, to, given, options)
     with terminal.waiting(timeout) as ctx:
         live = ref.require()

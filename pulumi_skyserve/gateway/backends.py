@@ -31,17 +31,14 @@ class Service:
     #: The request rate at which it scales to its most replicas; 0 if it doesn't scale on that.
     full_rate: float = 0
 
-    def eligible(self, barred: Collection[int]) -> list[Backend]:
-        return [each for each in self.replicas if each.version not in barred]
-
-    def backends(self, via: str, barred: Collection[int]) -> list[Backend]:
+    def backends(self, via: str) -> list[Backend]:
         """A load balancer with no replica is left out, so that the next priority takes over."""
         if via == "replicas":
-            return [each for each in self.eligible(barred) if each.ip]
+            return [each for each in self.replicas if each.ip]
         return [self.endpoint] if self.endpoint and self.endpoint.ip and self.replicas else []
 
 
-def choose(seen: Snapshot, routed: Collection[int], barred: Collection[int]) -> list[ReplicaRow]:
+def choose(seen: Snapshot, routed: Collection[int]) -> list[ReplicaRow]:
     """The replicas that may get traffic, given the ids of those that have it now.
 
     They are the ready ones of the active versions. A held replica is never ready. In an update that
@@ -50,7 +47,7 @@ def choose(seen: Snapshot, routed: Collection[int], barred: Collection[int]) -> 
     """
     if seen.status == statuses.SHUTTING_DOWN:
         return []
-    ready = [r for r in seen.replicas if r.ready and r.endpoint and r.version not in barred]
+    ready = [r for r in seen.replicas if r.ready and r.endpoint]
     newest = max(seen.active_versions, default=0)
     chosen = [
         row

@@ -1,7 +1,7 @@
 """Calls to a gateway, on this machine or over ssh.
 
 Each call is safe to repeat, and a change is live and stored by the time that it returns. A stopped
-gateway is started by any call but `describe`, `read_route` and the removals. Calls raise
+gateway is started by any call but `describe` and the removals. Calls raise
 `UnreachableError` if no answer comes, `GoneError` if the gateway has been deleted, and
 `RefusedError` if it changed nothing.
 """
@@ -11,10 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent import futures
 from typing import TypeVar
 
-from pulumi_skyserve.client import errors
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import protocol, transport
-from pulumi_skyserve.gateway.errors import GoneError
+from pulumi_skyserve.gateway.errors import GoneError, joined
 from pulumi_skyserve.model import gateway
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.gateway import GatewayAddress, Key, RouteStatus, ServiceRoute
@@ -50,16 +49,8 @@ class Gateway:
         With `standby`, a new route gets no traffic until `switch`, and one that exists stays as it
         is. Without it, the route takes traffic.
         """
-        check_route(self.address, route.controller, route.options, backend_keys)
+        gateway.check_route(self.address, route.controller, route.options, backend_keys)
         self.call(protocol.PutRoute(route, dict(backend_keys or {}), standby))
-
-    def bar(self, token: str, versions: Collection[int]) -> None:
-        """Give no traffic to these versions, in place of those that were barred before.
-
-        A held version needs no bar. This is for one that the controller calls ready, but that has
-        failed its checks. It has no effect through the endpoint.
-        """
-        self.call(protocol.Bar(token, list(versions)))
 
     def switch(self, to: str | None, away_from: Collection[str]) -> None:
         """In one step, give traffic to one route and put others on standby. All go by token.
@@ -75,14 +66,6 @@ class Gateway:
         then follows the service each second, for half a minute.
         """
         return self.call(protocol.Observe(token))
-
-    def read_route(self, token: str) -> RouteStatus | None:
-        """A route as it is stored, for a refresh; None if it or the gateway is certainly gone."""
-        with contextlib.suppress(GoneError):
-            return next(
-                (each for each in self.describe().routes if each.route.token == token), None
-            )
-        return None
 
     def remove_route(self, token: str) -> list[str]:
         """Remove one creation's route, and name the keys that lose its model by that.
@@ -109,32 +92,6 @@ def check_host(host: Address) -> None:
 
 def create(host: Address, request: protocol.Create) -> protocol.Description:
     return protocol.ask(transport.to(host), "", request)
-
-
-def check_route(
-    address: GatewayAddress,
-    controller: str,
-    options: gateway.Route,
-    backend_keys: Mapping[int, str] | None = None,
-) -> None:
-    """Raise if this gateway would refuse the route. It makes no call, so a preview can use it."""
-    gateway.check_model(options.model or "", "route.model")
-    if controller == "local" and address.host.scheme != "local":
-        raise errors.RefusedError(
-            f"gateways: {address} is on another machine, so it can't reach a service on the "
-            "controller `local`. Use a gateway on this machine, or another controller."
-        )
-    if not all(key.isascii() and key.isprintable() for key in (backend_keys or {}).values()):
-        raise errors.RefusedError(
-            f"route.backend_key: the secret {options.backend_key} has a line break, or another "
-            "character that no header can carry. Remove that from its value."
-        )
-
-
-def dropped(old: Iterable[GatewayAddress], new: Iterable[GatewayAddress]) -> list[GatewayAddress]:
-    """The gateways that are in `old` alone. One keeps its name when its host is spelled anew."""
-    names = {each.name for each in new}
-    return [each for each in old if each.name not in names]
 
 
 def attempt_each(
@@ -165,10 +122,6 @@ def require_all(
     results: Collection[GatewayAddress], failures: Mapping[GatewayAddress, SkyServeError]
 ) -> None:
     """Raise one error for what `attempt_each` returned, if there were failures."""
-    if not failures:
-        return
-    lines = [f"Gateway {address}: {error}" for address, error in failures.items()]
-    if results:
-        lines.append(f"It went through on {', '.join(map(str, results))}.")
-    unreachable = all(isinstance(each, errors.UnreachableError) for each in failures.values())
-    raise (errors.UnreachableError if unreachable else SkyServeError)("\n".join(lines))
+    if failures:
+        done = f"It went through on {', '.join(map(str, results))}." if results else ""
+        raise joined({str(address): error for address, error in failures.items()}, done)

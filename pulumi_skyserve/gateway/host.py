@@ -80,7 +80,7 @@ def _while_stopped(folder: Folder, request: protocol.Request[Any]) -> object:
     match request:
         case protocol.Describe():
             routes = [
-                RouteStatus(each.route, each.standby, each.barred, problem="the gateway is stopped")
+                RouteStatus(each.route, each.standby, problem="the gateway is stopped")
                 for each in stored.routes.values()
             ]
             settings, keys = stored.settings.summary(), list(stored.keys.values())

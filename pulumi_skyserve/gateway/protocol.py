@@ -81,11 +81,6 @@ class PutRoute(Request[None]):
     standby: bool
 
 
-class Bar(Request[None]):
-    token: str
-    versions: list[int]
-
-
 class Switch(Request[None]):
     to: str | None
     away_from: list[str]

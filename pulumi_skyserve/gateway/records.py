@@ -5,7 +5,7 @@ import ipaddress
 from collections.abc import Collection, Mapping
 
 from pulumi_skyserve.client.errors import RefusedError
-from pulumi_skyserve.model.gateway import Key, ServiceRoute
+from pulumi_skyserve.model.gateway import Contents, Key, RouteStatus, ServiceRoute
 from pulumi_skyserve.task.document import digest
 
 #: Increase this, and add a migration, for any change that an older release can't read.
@@ -66,7 +66,6 @@ class Summary:
 class StoredRoute:
     route: ServiceRoute
     standby: bool = False
-    barred: tuple[int, ...] = ()
     #: The bearer token of each version, and of those after it up to the next entry.
     backend_keys: dict[int, str] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -106,7 +105,7 @@ def with_route(
     was = was or StoredRoute(route, standby)
     first = min(backend_keys, default=float("inf"))
     kept = {version: key for version, key in was.backend_keys.items() if version < first}
-    entry = StoredRoute(route, was.standby and standby, was.barred, {**kept, **backend_keys})
+    entry = StoredRoute(route, was.standby and standby, {**kept, **backend_keys})
     others = {token: each for token, each in stored.routes.items() if each is not was}
     return dataclasses.replace(stored, routes={**others, route.token: entry})
 
@@ -126,11 +125,6 @@ def without_old_backend_keys(stored: Stored, token: str, oldest_version: int) ->
     needed = max((each for each in entry.backend_keys if each <= oldest_version), default=0)
     kept = {version: key for version, key in entry.backend_keys.items() if version >= needed}
     return _with_entry(stored, dataclasses.replace(entry, backend_keys=kept))
-
-
-def with_barred(stored: Stored, token: str, versions: Collection[int]) -> Stored:
-    barred = tuple(sorted(versions))
-    return _with_entry(stored, dataclasses.replace(_route(stored, token), barred=barred))
 
 
 def switched(stored: Stored, to: str | None, away_from: Collection[str]) -> Stored:
@@ -164,10 +158,8 @@ def without_key(stored: Stored, token: str) -> Stored:
 
 def losing_access(stored: Stored, token: str) -> list[str]:
     """The names of the keys that are left with no way to a route's model once it is removed."""
-    entry = stored.routes.get(token)
-    if entry is None or entry.route.model in without_route(stored, token).models:
-        return []
-    return sorted({key.name for key in stored.keys.values() if key.allows(entry.route.model)})
+    routes = [RouteStatus(each.route, each.standby) for each in stored.routes.values()]
+    return Contents(routes, list(stored.keys.values())).losing(token)
 
 
 def _route(stored: Stored, token: str) -> StoredRoute:

@@ -12,6 +12,7 @@ from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.interface import Controller
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.errors import CancelledError
+from pulumi_skyserve.lifecycle.gateway_calls import SharedContents
 from pulumi_skyserve.lifecycle.listings import Listings
 from pulumi_skyserve.lifecycle.stack import Siblings, Stack
 from pulumi_skyserve.lifecycle.state import Predecessor
@@ -52,6 +53,7 @@ class Run:
     #: The input `pins` of each resource, by its URN, as a replacement's `check` has no old inputs.
     pins: dict[str, str] = dataclasses.field(default_factory=dict)
     lookups: Lookups = dataclasses.field(default_factory=Lookups)
+    gateways: SharedContents = dataclasses.field(default_factory=SharedContents)
     listings: Listings = dataclasses.field(default_factory=Listings)
     siblings: Siblings = dataclasses.field(default_factory=Siblings)
     _firsts: dict[Hashable, object] = dataclasses.field(default_factory=dict)

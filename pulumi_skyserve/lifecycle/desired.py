@@ -12,6 +12,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.files import credentials
 from pulumi_skyserve.model import capabilities, portability
 from pulumi_skyserve.model.address import Address
+from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.task.errors import printable
 
@@ -113,6 +114,16 @@ class Desired:
         if self.options.holds and (self.options.trial or not self.keeps_replicas):
             waves += 1
         return self.options.timeout_seconds or waves * (wave + self.options.settle_seconds)
+
+    @property
+    def backend_key(self) -> str:
+        """The bearer token that gateways send to this task's replicas, or "" for none."""
+        return self.task.secrets.get(self.options.route.backend_key or "", "")
+
+    def annotation(self, owner: str, token: str) -> Annotation:
+        """The part of the ownership annotation that follows from a resource, and not a version."""
+        gateways, name = self.options.gateways, self.options.route.backend_key or ""
+        return Annotation(owner, token, hidden=self.hidden, gateways=gateways, backend_key=name)
 
     @property
     def secret_values(self) -> set[str]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent import futures
 
+from pulumi_skyserve import background
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.client.errors import UnreachableError
@@ -39,7 +40,7 @@ class Listings:
         with self._lock:
             listing = self._taken.setdefault((where, kind), mine)
         if listing is mine:
-            _fill(mine, lambda: controller.status(kind))
+            background.fill(mine, lambda: _by_name(controller.status(kind)))
         return listing.result()
 
     def quick_status(
@@ -53,8 +54,8 @@ class Listings:
             listing = self._taken.get((where, kind)) or self._quick.get((where, kind))
             if listing is None:
                 listing = self._quick[where, kind] = futures.Future()
-                call = (listing, lambda: _status(reach, where, kind))
-                threading.Thread(target=_fill, args=call, daemon=True).start()
+                call = (listing, lambda: _by_name(_status(reach, where, kind)))
+                threading.Thread(target=background.fill, args=call, daemon=True).start()
         if patient:
             futures.wait([listing], _REQUEST_SECONDS)
         elif not listing.done():
@@ -74,8 +75,5 @@ def _status(reach: Connect, where: Address, kind: tasks.Kind) -> list[Snapshot]:
         return controller.status(kind, timeout=QUICK_STATUS_SECONDS)
 
 
-def _fill(listing: futures.Future[Listing], status: Callable[[], list[Snapshot]]) -> None:
-    try:
-        listing.set_result({seen.name: seen for seen in status()})
-    except BaseException as error:  # Whoever waits for the listing gets it.
-        listing.set_exception(error)
+def _by_name(found: list[Snapshot]) -> Listing:
+    return {seen.name: seen for seen in found}

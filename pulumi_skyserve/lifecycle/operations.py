@@ -13,6 +13,9 @@ from pulumi_skyserve.lifecycle import (
     ignore_changes,
     live_checks,
     replacing,
+    rerouting,
+    route_drift,
+    route_removal,
     takeover,
     teardown,
     watching,
@@ -28,7 +31,6 @@ from pulumi_skyserve.lifecycle.revisions import by_hand, history
 from pulumi_skyserve.lifecycle.rollout import failed_create, loop, outcome, prepare, submit
 from pulumi_skyserve.lifecycle.rollout.steps import send
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.snapshot import Snapshot
 
 
@@ -43,7 +45,10 @@ def create(ctx: Context, desired: Desired) -> State:
     if live:
         known = old.known if old and old.hash == live.hash else None
         return takeover.take_over(ctx, controller, live, desired, token, known)
-    rollout, baselines = replacing.creating(ctx, controller, desired, token, old)
+    # The old service's clients are switched over only to one that has passed.
+    waits = desired.options.wait or bool(old and desired.options.gateways)
+    wanted = desired.with_options(wait=waits)
+    rollout, baselines = replacing.creating(ctx, controller, wanted, token, old)
     progress = loop.roll_out(rollout, send.Create(), baselines)
     if isinstance(progress.error, NoBaselineError):
         raise progress.error
@@ -51,7 +56,7 @@ def create(ctx: Context, desired: Desired) -> State:
         raise CancelledError(detail=failed_create.unknown(desired))
     if progress.error and not isinstance(progress.error, CancelledError):
         raise failed_create.clean_up(rollout, progress)
-    return outcome.state_after(rollout, progress)
+    return dataclasses.replace(outcome.state_after(rollout, progress), desired=desired)
 
 
 @watching.retried(lambda desired: desired.options.timeout_seconds)
@@ -74,7 +79,8 @@ def read(ctx: Context, state: State) -> State | None:
         what = "is gone" if live is None else "was removed, and another made under its name"
         ctx.report.warn(f"drift: the {was.kind} {was.name!r} {what}")
         _warn_if_no_controller(ctx, controller, was)
-        return None
+        return route_drift.left_behind(ctx, state)
+    state = route_drift.refreshed(ctx, state, route_drift.read(ctx, state))
     found = drift.refreshed(state, live)
     if found.drifted != state.drifted:  # The diff that follows a refresh warns of earlier drift.
         preview.warn_of_drift(ctx, ignore_changes.apply(found, was)[0])
@@ -106,8 +112,11 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     basis = decision.planning_state(state, live, asked)
     if live is None or basis.trouble == "gone":
         preview.pass_on(ctx, state, new)
-        return create(ctx, new)
+        created = create(ctx, new)
+        route_removal.remove(ctx, state, state.desired.options.gateways)
+        return created
     live = live.reached_at(state.endpoint)
+    basis = route_drift.refreshed(ctx, basis, route_drift.read(ctx, basis))
     basis, asked = ignore_changes.apply(basis, asked)
     plan, new = decision.decide(basis, asked), decision.keep_identity(basis, asked)
     if plan.action is decision.Action.REPLACE_SERVICE:
@@ -122,13 +131,15 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     if plan.action <= decision.Action.STATE_ONLY and not wakes:
         if plan.checks:
             basis = live_checks.run_new(ctx, controller, live, basis, new, plan.checks)
-        if "owner" in plan.settings and controller.capabilities.rewrites_annotation:
-            if refusal:
-                raise OwnershipError(refusal)
+        reroutes = rerouting.is_due(basis, new)
+        rewrites = controller.capabilities.rewrites_annotation
+        if refusal and (reroutes or ("owner" in plan.settings and rewrites)):
+            raise OwnershipError(refusal)
+        changed = rerouting.alone(ctx, controller, live, basis, new) if reroutes else basis
+        if rewrites and (reroutes or "owner" in plan.settings):
             live = controller.find(new.name, new.kind) or live
-            ours = Annotation(new.owner, state.token, hidden=new.hidden)
-            annotate.rewrite(ctx, controller, live, ours)
-        return dataclasses.replace(basis, desired=new)
+            annotate.rewrite(ctx, controller, live, new.annotation(new.owner, state.token))
+        return rerouting.finish(ctx, basis, dataclasses.replace(changed, desired=new))
     if refusal:
         raise OwnershipError(refusal)
 
@@ -142,8 +153,11 @@ def update(ctx: Context, state: State, asked: Desired) -> State:
     rollout = prepare.update(
         ctx, controller, live, wanted, revisions, state, has_new_checks=bool(plan.checks)
     )
-    rollout = dataclasses.replace(rollout, owner=new.owner, token=state.token)
-    return dataclasses.replace(outcome.move(rollout, state, plan.mode), desired=new)
+    rollout = dataclasses.replace(
+        rollout, owner=new.owner, token=state.token, route_token=state.token
+    )
+    moved = dataclasses.replace(outcome.move(rollout, state, plan.mode), desired=new)
+    return rerouting.finish(ctx, state, moved)
 
 
 @watching.retried(lambda state: state.desired.options.timeout_seconds)
@@ -171,6 +185,7 @@ def delete(ctx: Context, state: State) -> bool:
     else:
         _try_successor(ctx, controller, live, state)
         ctx.check_cancelled()
+        route_removal.drain(ctx, state)
         teardown.remove(ctx, controller, live, was.options.purge, was.options.timeout_seconds)
         return True
     return False

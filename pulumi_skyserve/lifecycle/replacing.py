@@ -17,7 +17,7 @@ from pulumi_skyserve.lifecycle.plan import decision, trial
 from pulumi_skyserve.lifecycle.revisions import by_hand, content, history
 from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.lifecycle.rollout import loop, prepare, update
-from pulumi_skyserve.lifecycle.rollout.steps import check, record, routes, send
+from pulumi_skyserve.lifecycle.rollout.steps import check, record, send, targets
 from pulumi_skyserve.lifecycle.rollout.steps.base import Baselines, Progress, Rollout
 from pulumi_skyserve.lifecycle.state import Predecessor, State
 from pulumi_skyserve.model import statuses
@@ -40,7 +40,7 @@ def creating(
     asking, asked = _ask(ctx, ctx.connect(old.controller), live, old, new)
     inherited = history.inherited(asking.revisions)
     rollout = prepare.create(ctx, controller, new, token, inherited)
-    beside = routes.stable(asking, live) if new.options.checks else None
+    beside = targets.stable(asking, live) if new.options.checks else None
     return dataclasses.replace(rollout, predecessor=beside), asked.baselines
 
 
@@ -94,6 +94,8 @@ def _try(asking: Rollout, asked: Progress, state: State) -> None:
     sources = {key: dataclasses.replace(each, at_hand=False) for key, each in sources.items()}
     sources |= {key: each for key, each in new.sources.items() if key[0] != "service"}
     tried = dataclasses.replace(new, task=task, sources=sources, workspace=state.workspace)
+    was = state.desired.options
+    tried = tried.with_options(gateways=was.gateways, route=new.options.route)
     if trial.holds(new):
         tried = tried.with_options(trial=True, checks_run="before_traffic")
     has_new_checks = bool(decision.changed_checks(state.desired, new))

@@ -16,7 +16,8 @@ from pulumi_skyserve.model.snapshot import Snapshot
 #: "unmarked": a killed `up --replace` left its token on the service. The next `up` restores ours.
 #: "stranded": a killed `up --replace` left a service under `fresh_name`. The next `up` moves to it.
 #: "unchecked": a version that `wait=False` sent has yet to pass. The next `up` sees to that.
-#: "gone": a plain `up` found no service, and creates it again. This one is never stored.
+#: "gone": a plain `up` found no service, and creates it again. A refresh stores this only for
+#: the sake of a route that is left.
 Trouble = Literal["", "unfinished", "unchecked", "broken", "unmarked", "stranded", "gone"]
 
 
@@ -50,6 +51,8 @@ class State:
     claim: str = ""
     #: The SkyPilot workspace that the service is in, if that is known.
     workspace: str = ""
+    #: The gateways on which the route is not known to be as `desired` says.
+    unrouted: tuple[str, ...] = ()
 
     @property
     def claimant(self) -> str:

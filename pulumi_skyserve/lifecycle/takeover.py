@@ -15,7 +15,6 @@ from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.lifecycle.rollout import loop, outcome, prepare
 from pulumi_skyserve.lifecycle.rollout.steps import send
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.revision import Revision
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -42,6 +41,7 @@ def take_over(
     rollout = prepare.update(
         ctx, controller, live, wanted, revisions, has_new_checks=has_new_checks
     )
+    rollout = dataclasses.replace(rollout, route_token=token)
     try:
         state = outcome.move(rollout, None, decision.mode(stored or desired.task, wanted))
     except CancelledError:
@@ -52,7 +52,7 @@ def take_over(
         raise _removed(ctx, controller, live, desired, error) from None
     live = controller.find(desired.name, desired.kind) or live
     if controller.capabilities.rewrites_annotation:
-        ours = Annotation(desired.owner, token, hidden=desired.hidden)
+        ours = desired.annotation(desired.owner, token)
         annotate.rewrite(ctx, controller, live, ours)
     elif annotation.token:
         # The previous resource's token must go, and here only a new version can replace it.

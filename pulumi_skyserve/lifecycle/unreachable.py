@@ -25,7 +25,7 @@ def forgetting(ctx: Context, what: str, advice: str = "") -> Iterator[None]:
         if not (ctx.stack and ctx.stack.deletes_unreachable()):
             error.args = (
                 f"{error}\nThe resource stays in the state, as {what} may still be running. If "
-                f"the controller is gone for good, run `pulumi config set {CONFIG} true`, and "
+                f"its machine is gone for good, run `pulumi config set {CONFIG} true`, and "
                 "then this command again.",
             )
             raise

@@ -8,6 +8,12 @@ import msgspec
 
 from pulumi_skyserve import task as tasks
 
+#: These are left out of the stored form while they are empty.
+_OPTIONAL = (
+    *("from_program", "workspace", "history", "backend", "interrupted"),
+    *("gateways", "backend_key"),
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Annotation:
@@ -36,13 +42,16 @@ class Annotation:
     backend: str = ""
     #: How many of the owner's creates had been interrupted before the one that wrote `token`.
     interrupted: int = 0
+    #: The gateways that route to it, and the secret that they send, for a change by hand to know.
+    gateways: tuple[str, ...] = ()
+    backend_key: str = ""
 
     def to_json(self) -> dict[str, Any]:
         """The stored form, which has `paths` as pairs and calls `earlier_secrets` "retired"."""
         data = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         data["paths"] = list(self.paths.items())
         data["retired"] = data.pop("earlier_secrets")
-        for name in ("from_program", "workspace", "history", "backend", "interrupted"):
+        for name in _OPTIONAL:
             if not data[name]:
                 del data[name]
         return dict(msgspec.to_builtins(data))

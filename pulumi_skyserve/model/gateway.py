@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -78,8 +79,6 @@ class RouteStatus:
     route: ServiceRoute
     #: The gateway follows the service, but sends it nothing.
     standby: bool = False
-    #: The versions whose replicas get nothing.
-    barred: tuple[int, ...] = ()
     #: The service's newest version when the gateway last asked; 0 if it has never had an answer.
     version: int = 0
     #: How many replicas of each version get traffic, or would if the route were not on standby.
@@ -91,9 +90,9 @@ class RouteStatus:
     open_requests: dict[int, int] = dataclasses.field(default_factory=dict)
     #: Why the gateway can't follow the service, if it can't. It then routes as it last did.
     problem: str = ""
-    #: Each replica or endpoint that the gateway needs and can't connect to, with the cause. Only
-    #: `observe` fills this in.
-    unreachable: tuple[str, ...] = ()
+    #: For each version, a replica that the gateway can't connect to, with the cause. The endpoint
+    #: counts as version 0. Only `observe` fills this in.
+    unreachable: dict[int, str] = dataclasses.field(default_factory=dict)
 
     @property
     def routed(self) -> dict[int, int]:
@@ -120,6 +119,40 @@ class Key:
         return self.models is None or model in self.models
 
 
+@dataclasses.dataclass(frozen=True)
+class Contents:
+    """The routes and the keys of one gateway."""
+
+    routes: Sequence[RouteStatus] = ()
+    keys: Sequence[Key] = ()
+
+    def route(self, token: str) -> RouteStatus | None:
+        return next((each for each in self.routes if each.route.token == token), None)
+
+    def route_to(self, controller: str, name: str, hash_: str) -> RouteStatus | None:
+        """The route to a service, whichever creation of a resource has put it."""
+        places = {(r.route.controller, r.route.service, r.route.hash): r for r in self.routes}
+        return places.get((controller, name, hash_))
+
+    def replaced_by(self, new: ServiceRoute) -> list[RouteStatus]:
+        """The routes that take traffic for the same resource, to its earlier services."""
+        return [
+            each
+            for each in self.routes
+            if (each.route.owner, each.route.backend) == (new.owner, new.backend)
+            and each.route.token != new.token
+            and not each.standby
+        ]
+
+    def losing(self, token: str) -> list[str]:
+        """The names of the keys that have no way to a route's model without that route."""
+        ours = self.route(token)
+        others = {each.route.model for each in self.routes if not (each is ours or each.standby)}
+        if ours is None or ours.route.model in others:
+            return []
+        return sorted({key.name for key in self.keys if key.allows(ours.route.model)})
+
+
 def key_digest(key: str) -> str:
     """A key is long and random, so a plain hash protects it."""
     return hashlib.sha256(key.encode()).hexdigest()
@@ -130,6 +163,32 @@ def check_model(name: str, argument: str) -> None:
         raise SkyServeError(
             f"{argument}: a model's name must be 1 to {MODEL_BYTES} bytes of printable text."
         )
+
+
+def check_route(
+    where: GatewayAddress,
+    controller: str,
+    options: Route,
+    backend_keys: Mapping[int, str] | None = None,
+) -> None:
+    """Raise if this gateway would refuse the route. It makes no call, so a preview can use it."""
+    check_model(options.model or "", "route.model")
+    if controller == "local" and where.host.scheme != "local":
+        raise SkyServeError(
+            f"gateways: {where} is on another machine, so it can't reach a service on the "
+            "controller `local`. Use a gateway on this machine, or another controller."
+        )
+    if not all(key.isascii() and key.isprintable() for key in (backend_keys or {}).values()):
+        raise SkyServeError(
+            f"route.backend_key: the secret {options.backend_key} has a line break, or another "
+            "character that no header can carry. Remove that from its value."
+        )
+
+
+def dropped(old: Iterable[str], new: Iterable[str]) -> list[str]:
+    """The addresses that are in `old` alone. A gateway keeps its name if its host is respelled."""
+    names = {each.rpartition("/")[2] for each in new}
+    return [each for each in old if each.rpartition("/")[2] not in names]
 
 
 def parse_host(text: str) -> address.Address:

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model.check import Check
+from pulumi_skyserve.model.gateway import Route
 
 UpdateMode = Literal["auto", "rolling", "blue_green"]
 
@@ -53,6 +54,10 @@ class ServiceOptions(Options):
     """Launch one replica, held back from traffic, and the rest only once it has passed."""
     checks_run: Literal["auto", "before_traffic", "after_traffic"] = "auto"
     """When checks run. `auto` is before traffic wherever the new replicas can be reached."""
+    gateways: tuple[str, ...] = ()
+    """The addresses of the gateways that route to it. Python also takes the `Gateway`s."""
+    route: Route = dataclasses.field(default_factory=Route)
+    """How those gateways route to it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -94,6 +94,14 @@ class Model(TypedDict, total=False):
     revision: Input[str]
 
 
+class Route(TypedDict, total=False):
+    model: Input[str]
+    via: Input[Literal["replicas", "endpoint"]]
+    priority: Input[int]
+    weight: Input[int]
+    backend_key: Input[str]
+
+
 class ReplicaInfo(TypedDict):
     replica_id: int
     version: int
@@ -148,6 +156,8 @@ class ServiceArgs(_SharedArgs, total=False):
     checks: Input[Sequence[Input[Check]]] | None
     trial: Input[bool] | None
     checks_run: Input[Literal["auto", "before_traffic", "after_traffic"]] | None
+    gateways: Input[Sequence["GatewayOutputs | Input[str]"]] | None
+    route: Input[Route] | None
     readiness_probe: Input[str | ReadinessProbe] | None
     replicas: Input[int] | None
     replica_policy: Input[ReplicaPolicy] | None
@@ -319,6 +329,7 @@ __all__ = [
     "ReplicaInfo",
     "ReplicaPolicy",
     "Resources",
+    "Route",
     "Service",
     "ServiceArgs",
     "Tls",

@@ -35,7 +35,7 @@ def validate(declared: type[Inputs], given: Mapping[str, Any], skip: Any = ()) -
         raise SkyServeError(f"{key[-1]}: is required. Add it.")
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
         raise SkyServeError(f"{spell((*key, missing[1]))}: is required. Add it.")
-    raise SkyServeError(f"{spell(key)}: should {_expectation(declared, key[0], problem)}.")
+    raise SkyServeError(f"{spell(key)}: should {_expectation(declared, key, problem)}.")
 
 
 def _refuse_unknown_names(declared: Any, given: Mapping[str, Any], key: tuple[str, ...]) -> None:
@@ -46,7 +46,7 @@ def _refuse_unknown_names(declared: Any, given: Mapping[str, Any], key: tuple[st
             raise SkyServeError(
                 f"{spell((*key, name))}: is not an argument of this resource. {fix}"
             )
-        inner = next(iter(typing.get_args(fields[name])), None)  # Of a list, or of `X | None`.
+        inner = next(iter(typing.get_args(fields[name])), fields[name])  # As in `X | None`.
         items = (
             {(str(i),): v for i, v in enumerate(value)} if isinstance(value, list) else {(): value}
         )
@@ -55,7 +55,7 @@ def _refuse_unknown_names(declared: Any, given: Mapping[str, Any], key: tuple[st
                 _refuse_unknown_names(inner, item, (*key, name, *index))
 
 
-def _expectation(declared: type, name: str, problem: str) -> str:
+def _expectation(declared: type, key: tuple[str, ...], problem: str) -> str:
     """Put msgspec's complaint into a user's words."""
     if match := re.match(r"Expected `\w+` ([<>]=?) (\S+)", problem):
         return f"be {_BOUNDS[match[1]]} {float(match[2]):g}"
@@ -65,5 +65,8 @@ def _expectation(declared: type, name: str, problem: str) -> str:
         return f"match the pattern {match[1]}"
     if match := re.match(r"Expected `(\w+)", problem):
         return f"be a valid {_TYPES.get(match[1], match[1])}"
-    *others, last = map(repr, typing.get_args(typing.get_type_hints(declared)[name]))
+    hint: Any = declared
+    for name in key:
+        hint = typing.get_type_hints(hint)[name]
+    *others, last = map(repr, typing.get_args(hint))
     return f"be {', '.join(others)} or {last}"

@@ -43,7 +43,7 @@ def snapshot(rows, active, **fields):
     ],
 )
 def test_which_replicas_get_traffic(seen, routed, chosen):
-    assert [row.replica_id for row in backends.choose(seen, routed, ())] == chosen
+    assert [row.replica_id for row in backends.choose(seen, routed)] == chosen
 
 
 def test_only_a_ready_replica_of_a_version_that_is_not_barred_is_ever_chosen():
@@ -53,13 +53,11 @@ def test_only_a_ready_replica_of_a_version_that_is_not_barred_is_ever_chosen():
             (draw.randint(1, 3), draw.choice(["READY"] * 9 + [*statuses.OF_REPLICA]))
             for _ in range(5)
         ]
-        active, barred, routed = (
-            tuple(draw.sample(range(1, 5), draw.randint(0, 2))) for _ in "abc"
-        )
+        active, routed = (tuple(draw.sample(range(1, 5), draw.randint(0, 2))) for _ in "ab")
         seen = snapshot(rows, active)
-        chosen = backends.choose(seen, routed, barred)
-        assert all(row.ready and row.version not in barred for row in chosen)
-        assert {row for row in seen.serving if row.version not in barred} <= set(chosen)
+        chosen = backends.choose(seen, routed)
+        assert all(row.ready for row in chosen)
+        assert set(seen.serving) <= set(chosen)
 
 
 def test_backend_keys_go_by_version():

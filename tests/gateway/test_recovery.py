@@ -111,7 +111,7 @@ def test_a_replica_behind_an_ingress_gets_its_host_and_path(home, front, service
     assert (got["headers"]["host"], got["path"]) == ("ingress.test", "/skypilot/chat-1/a?b")
 
     machine.kill(got["pid"], front.pids()["agent"])
-    [fault] = front.observe("chat").unreachable
+    [fault] = front.observe("chat").unreachable.values()
     assert fault == "replica 1 at http://ingress.test/skypilot/chat-1/: Connection refused"
 
 
@@ -154,4 +154,4 @@ def test_the_verbs(home, front, service, monkeypatch, tmp_path):
         front.call(protocol.Delete(OWNER, "org/tests/dev/"))
     monkeypatch.setenv("SKYSERVE_HOME", str(tmp_path / "another"))
     with pytest.raises(UnreachableError, match="another machine or with another SKYSERVE_HOME"):
-        front.read_route("chat")
+        front.describe()

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from pulumi_skyserve.client.errors import RefusedError
 from pulumi_skyserve.client.local import launcher
+from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway.agent import load
 from tests.gateway.helpers import KEY, Authority
 from tests.support import machine, wait_until
@@ -39,10 +39,19 @@ def test_a_held_version_gets_nothing(front, service):
     assert front.observe("chat").routed == {3: 1}
     assert set(front.labels("chat", 5)) == {"second"}
 
-    front.bar("chat", [3])
-    assert front.ask("chat").status_code == 503
-    front.bar("chat", [])
-    assert front.serves("chat")
+
+@pytest.mark.parametrize("mode", ["rolling", pytest.param("blue_green", marks=pytest.mark.wide)])
+def test_an_update_fails_no_request_and_cuts_no_stream(front, service, mode):
+    chat = service("chat", secrets={"API_KEY": "first-key"}, update_mode=mode)
+    front.put_route(chat.route(backend_key="API_KEY"), {1: "first-key", 2: "second-key"})
+    old = front.ask("chat").json()["pid"]
+    with front.traffic("chat") as labels, front.open_stream(chat):
+        chat.up("second", secrets={"API_KEY": "second-key"})
+        wait_until(lambda: front.observe("chat").open_requests.get(1) == 1)
+        chat.up("second", replicas=2)
+        assert front.observe("chat").routed == {3: 2}
+    assert labels[-1] == "second"
+    wait_until(lambda: not machine.alive(old))
 
 
 def test_each_version_gets_its_own_backend_key(front, service):
@@ -55,7 +64,7 @@ def test_each_version_gets_its_own_backend_key(front, service):
     assert front.observe("chat").routed == {2: 1}
     assert front.labels("chat", 1) == ["second"]
     assert "first" not in str(front.folder.load().routes["chat"].backend_keys)
-    with pytest.raises(RefusedError, match="API_KEY has a line break"):
+    with pytest.raises(SkyServeError, match="API_KEY has a line break"):
         front.put_route(chat.route(backend_key="API_KEY"), {3: "key\n"})
 
 
@@ -66,7 +75,7 @@ def test_a_switch_moves_the_traffic_and_lets_requests_end(front, service):
     with front.traffic("chat") as labels:
         front.put_route(new.route("chat"), standby=True)
         waiting = front.observe("new")
-        assert (waiting.ready, waiting.routed, waiting.unreachable) == ({1: 1}, {}, ())
+        assert (waiting.ready, waiting.routed, waiting.unreachable) == ({1: 1}, {}, {})
         assert not new.trace()
         with front.open_stream(old, "chat"):
             front.switch("new", away_from=["old"])
@@ -80,7 +89,7 @@ def test_a_switch_moves_the_traffic_and_lets_requests_end(front, service):
 
     front.put_route(new.route("chat", token="takeover"), standby=True)
     assert front.remove_route("new") == []
-    assert front.read_route("new") is None
+    assert "new" not in [each.route.token for each in front.describe().routes]
     assert front.serves("chat")
     assert front.remove_route("takeover") == ["tests"]
     assert front.ask("chat").status_code == 404
@@ -125,7 +134,7 @@ def test_via_the_endpoint_with_its_own_certificate(front, service, tmp_path):
     assert "x-forwarded-for" in front.ask("chat").json()["headers"]
     with front.open_stream(chat):
         seen = front.observe("chat")
-        assert (seen.routed, seen.open_requests, seen.unreachable) == ({1: 1}, {0: 1}, ())
+        assert (seen.routed, seen.open_requests, seen.unreachable) == ({1: 1}, {0: 1}, {})
 
     had = len(chat.trace())
     for certificate in (Authority().certificate, ""):

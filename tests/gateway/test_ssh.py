@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pulumi_skyserve.client.errors import RefusedError
+from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import client, launcher, transport
 from pulumi_skyserve.gateway.folder import Folder
 from pulumi_skyserve.home import Home
@@ -107,7 +107,7 @@ def test_the_life_of_a_gateway_over_ssh(far, stack, service):
     assert models(first, authority.context) == []
 
     gateway = client.Gateway(parse_address(first["address"]))
-    with pytest.raises(RefusedError, match="can't reach a service on the controller `local`"):
+    with pytest.raises(SkyServeError, match="can't reach a service on the controller `local`"):
         gateway.put_route(service("chat").route())
     transport.close()
 

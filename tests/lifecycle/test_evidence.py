@@ -7,7 +7,7 @@ import pytest
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
-from pulumi_skyserve.lifecycle.rollout.steps import routes
+from pulumi_skyserve.lifecycle.rollout.steps import targets
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.task import parse
@@ -133,7 +133,7 @@ def test_a_replacement_with_wait_false_goes_back_to_what_served_before_it(engine
 def test_a_version_that_takes_over_meanwhile_is_not_its_own_baseline(
     engine, local, monkeypatch, when
 ):
-    program, route = PROGRAM | {"checks_run": when}, routes.stable
+    program, route = PROGRAM | {"checks_run": when}, targets.stable
     engine.up(**program)
     engine.up(**program, envs=BLUE | {"BOOT": "1"}, wait=False)
 
@@ -141,7 +141,7 @@ def test_a_version_that_takes_over_meanwhile_is_not_its_own_baseline(
         wait_until(lambda: [row.version for row in local.find("web", "service").replicas] == [2])
         return route(rollout, seen)
 
-    monkeypatch.setattr(routes, "stable", slow)
+    monkeypatch.setattr(targets, "stable", slow)
     with pytest.raises(RolloutError, match=DIFFERS + "Rolled back"):
         engine.up(**program, envs=BLUE | {"BOOT": "1"})
 
@@ -190,10 +190,10 @@ def test_a_key_never_goes_to_a_public_replica_of_a_service_with_tls_unasked(chec
     desired = Desired("llm", SKYLET, task, options=ServiceOptions(checks=(check,)))
 
     with pytest.raises(SkyServeError, match=r"in the clear .* 203\.0\.113\.9.*checks_run"):
-        routes.refuse_keys_in_clear(desired, "http://203.0.113.9:80")
+        targets.refuse_keys_in_clear(desired, "http://203.0.113.9:80")
 
-    routes.refuse_keys_in_clear(desired, "http://10.0.0.9:80")
+    targets.refuse_keys_in_clear(desired, "http://10.0.0.9:80")
     plain = dataclasses.replace(desired, task=parse({"service": {}, "resources": {"ports": 80}}))
     chosen = desired.with_options(checks_run="before_traffic")
     for allowed in (plain, chosen, desired.with_options(checks=(Check(),))):
-        routes.refuse_keys_in_clear(allowed, "http://203.0.113.9:80")
+        targets.refuse_keys_in_clear(allowed, "http://203.0.113.9:80")

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from pulumi_skyserve import events
 from pulumi_skyserve.controller.process import port_rewrite, replica_home
 from pulumi_skyserve.controller.process.group import Group
-from pulumi_skyserve.controller.reconcile import port_guard, probe
+from pulumi_skyserve.controller.reconcile import claims, port_guard, probe
 from pulumi_skyserve.controller.reconcile.endpoint import Endpoint
 from pulumi_skyserve.controller.reconcile.port_conflicts import Conflict, PortUser
 from pulumi_skyserve.controller.reconcile.runtime import Runtime
@@ -170,7 +170,10 @@ class Replica:
         await self._ending.wait()
         await self.idle.wait()
         if self._service.endpoint and self._drain_seconds:
-            await self._service.endpoint.drained(self.id, self._drain_seconds)
+            await asyncio.gather(
+                self._service.endpoint.drained(self.id, self._drain_seconds),
+                claims.released(self._runtime.home, self.record.port, self._drain_seconds),
+            )
         failed = self.record.status in statuses.REPLICA_FAILED
         await self.group.stop(1 if failed else GRACE_SECONDS)
         await asyncio.to_thread(folder.delete, self._service.files.replica(self.id))

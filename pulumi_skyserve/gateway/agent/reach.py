@@ -18,33 +18,36 @@ class Reach:
 
     async def faults(
         self, entry: StoredRoute, stored: Stored, services: Mapping[str, Service]
-    ) -> tuple[str, ...]:
+    ) -> dict[int, str]:
+        """As `RouteStatus.unreachable`."""
         route, service = entry.route, services.get(entry.route.service_id, Service())
-        needed = service.eligible(entry.barred) if route.options.via == "replicas" else []
-        faults = []
+        needed = list(service.replicas) if route.options.via == "replicas" else []
+        faults: dict[int, str] = {}
         if route.options.via == "endpoint" or service.full_rate:
             needed += [service.endpoint] if service.endpoint else []
-            faults += [] if service.endpoint else ["the endpoint: the controller gives none"]
+            faults |= {} if service.endpoint else {0: "the endpoint: the controller gives none"}
         reached = self._reached.get(route.token, set()).intersection(needed)
         untried = [each for each in needed if each not in reached]
         for each, fault in zip(untried, await asyncio.gather(*map(_fault, untried)), strict=True):
-            faults += [f"{_label(each)}: {fault}"] if fault else []
+            faults |= {each.version: f"{_label(each)}: {fault}"} if fault else {}
             reached |= set() if fault else {each}
         self._reached = {t: each for t, each in self._reached.items() if t in stored.routes}
         self._reached[route.token] = reached
-        return (*faults, *_shadowed(entry, stored, services))
+        return faults | _shadowed(entry, stored, services)
 
 
-def _shadowed(entry: StoredRoute, stored: Stored, services: Mapping[str, Service]) -> list[str]:
+def _shadowed(
+    entry: StoredRoute, stored: Stored, services: Mapping[str, Service]
+) -> dict[int, str]:
     """Envoy tells a model's backends apart by address and port, which an ingress shares."""
     group = config.members(stored, services).get(entry.route.model, [])
     urls = {(each.ip, each.port): each.url for _, backends in group for each in backends}
-    return [
-        f"{_label(each)}: {urls[each.ip, each.port]} has the same address and port"
+    return {
+        each.version: f"{_label(each)}: {urls[each.ip, each.port]} has the same address and port"
         for member, backends in group
         for each in backends
         if member is entry and urls[each.ip, each.port] != each.url
-    ]
+    }
 
 
 async def _fault(backend: Backend) -> str:

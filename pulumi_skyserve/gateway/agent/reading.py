@@ -90,7 +90,7 @@ class Reader:
         earlier = {each.url: each.ip for each in (*was.replicas, was.endpoint) if each}
         replicas = [
             _resolve(row.endpoint or "", earlier, row.version, row.replica_id)
-            for row in backends.choose(seen, routed, entry.barred)
+            for row in backends.choose(seen, routed)
         ]
         task, rate = self._task(seen), _UNKNOWN_RATE if seen.withheld else was.full_rate
         endpoint = _resolve(seen.endpoint, earlier) if seen.endpoint else None

@@ -10,7 +10,7 @@ from pulumi_skyserve.gateway import protocol, records
 from pulumi_skyserve.gateway.agent import reach
 from pulumi_skyserve.gateway.agent.following import Followers
 from pulumi_skyserve.gateway.agent.routing import Routing
-from pulumi_skyserve.model.gateway import RouteStatus
+from pulumi_skyserve.model.gateway import RouteStatus, ServiceRoute
 from pulumi_skyserve.task.errors import printable
 
 #: How long a request waits for a controller's answer, and a read for Envoy.
@@ -31,11 +31,9 @@ class Handler:
                 await routing.change(lambda stored: _configured(stored, request))
                 return await self._describe()
             case protocol.PutRoute(route, keys, standby):
+                await self._refuse_unreachable_way(route)
                 await routing.change(lambda s: records.with_route(s, route, keys, standby))
                 await self._catch_up(route.token)
-            case protocol.Bar(token, versions):
-                await routing.change(lambda stored: records.with_barred(stored, token, versions))
-                await self._catch_up(token)
             case protocol.Switch(to, away_from):
                 await self._catch_up(to or "")
                 await routing.change(lambda stored: records.switched(stored, to, away_from))
@@ -52,6 +50,15 @@ class Handler:
             case _:
                 raise RefusedError(f"The agent has no answer to {type(request).__name__}.")
         return None
+
+    async def _refuse_unreachable_way(self, route: ServiceRoute) -> None:
+        """A change of `via` applies at once, so try the new way while the old one still serves."""
+        stored = self.routing.stored
+        old = stored.routes.get(route.token)
+        if old and not old.standby and old.route.options.via != route.options.via:
+            new = dataclasses.replace(old, route=route)
+            for fault in (await self._reach.faults(new, stored, self.routing.services)).values():
+                raise RefusedError(f"route.via: it can't reach {fault}. The route stays as it was.")
 
     async def _catch_up(self, token: str) -> str:
         """Bring Envoy up to date with a route's service. Return Envoy's problem, if it has one."""
@@ -83,12 +90,10 @@ class Handler:
 
     def _status(self, entry: records.StoredRoute, envoy_problem: str) -> RouteStatus:
         service = self.routing.service(entry)
-        has_backends = service.backends(entry.route.options.via, entry.barred)
-        replicas = service.eligible(entry.barred) if has_backends else []
+        replicas = service.replicas if service.backends(entry.route.options.via) else ()
         return RouteStatus(
             entry.route,
             entry.standby,
-            entry.barred,
             service.version,
             ready=dict(collections.Counter(each.version for each in replicas)),
             live=not envoy_problem and self.routing.discovery.is_live,

@@ -95,7 +95,7 @@ def members(stored: Stored, services: Mapping[str, Service]) -> dict[str, list[M
     for entry in sorted(stored.routes.values(), key=lambda each: each.route.service_id):
         if not entry.standby:
             service = services.get(entry.route.service_id, Service())
-            backends = service.backends(entry.route.options.via, entry.barred)
+            backends = service.backends(entry.route.options.via)
             found[entry.route.model].append((entry, backends))
     return dict(found)
 

@@ -11,12 +11,11 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def rewrite(ctx: Context, controller: Controller, live: Snapshot, wanted: Annotation) -> None:
-    """Write the owner, token and hidden keys of `wanted` to the annotation, if they differ."""
+    """Write what `Desired.annotation` sets in `wanted` to the annotation, if that differs."""
     assert isinstance(controller, AnnotationRewriter)
     current = live.stored.annotation
-    annotation = dataclasses.replace(
-        current, owner=wanted.owner, token=wanted.token, hidden=wanted.hidden
-    )
+    names = ("owner", "token", "hidden", "gateways", "backend_key")
+    annotation = dataclasses.replace(current, **{name: getattr(wanted, name) for name in names})
     if annotation == current:
         return
     annotation = backends.recording(ctx, annotation, current)

@@ -14,7 +14,7 @@ from concurrent import futures
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import teardown, unreachable, watching
+from pulumi_skyserve.lifecycle import route_removal, teardown, unreachable, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.annotation import Annotation
@@ -54,6 +54,9 @@ def _remove(ctx: Context, create: InterruptedCreate, recorded: Collection[str]) 
             if live.name not in recorded:
                 ctx.run.siblings.add(live.name)
                 teardown.remove(ctx, ctx.connect(create.controller), live, purge=False)
+                route_removal.remove_any(
+                    ctx, live, str(create.controller), live.stored.annotation.gateways
+                )
                 ctx.report.info(f"removed {live.name!r}, which an interrupted create left")
 
 

@@ -107,7 +107,11 @@ def of_options(names: Collection[str], old: Desired, new: Desired) -> list[str]:
     """List the changed options. Checks can contain secrets, so their values are left out."""
     before, after = dataclasses.asdict(old.options), dataclasses.asdict(new.options)
     listed = [name for name in names if name in after and name != "checks"]
-    lines = [f"{name}: {_values(before[name], after[name])}" for name in listed]
+    keys = tasks.changed_keys(*({name: each[name] for name in listed} for each in (before, after)))
+    lines = [
+        f"{spell(key)}: {_values(tasks.value_at(before, key), tasks.value_at(after, key))}"
+        for key in keys
+    ]
     if "checks" in names and _secrets_in_checks(old) != _secrets_in_checks(new):
         lines.append("checks: changed (secret)")
     return lines

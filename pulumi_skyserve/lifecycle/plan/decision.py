@@ -93,6 +93,8 @@ def decide(old: State, asked: Desired) -> Plan:
     _refuse_ignored(old, new)
 
     settings = _state_changes(old.desired, new)
+    if old.unrouted and "route" not in settings:
+        settings += ("route",)
     certain = _action(old, new, changed, settings)
     possible = (*changed, *(key for keys in new.unknown.values() for key in keys))
     action = max(certain, _action(old, new, possible, (*settings, *new.unknown)))
@@ -183,7 +185,8 @@ def _refuse_ignored(old: State, new: Desired) -> None:
 
 def _state_changes(was: Desired, new: Desired) -> tuple[str, ...]:
     before, after = dataclasses.asdict(was.options), dataclasses.asdict(new.options)
-    changes = [name for name in after if before[name] != after[name] and name not in new.unknown]
+    unsure = {*new.unknown, *(["route"] if new.unknown.keys() & {"gateways", "model"} else [])}
+    changes = [name for name in after if before[name] != after[name] and name not in unsure]
     if was.owner != new.owner:
         changes.append("owner")
     if was.named != new.named and "name" not in new.unknown:

@@ -10,6 +10,7 @@ from pulumi_skyserve.lifecycle.plan import (
     decision,
     pin_changes,
     risks,
+    route_changes,
     sizes,
     task_files,
     trial,
@@ -57,13 +58,16 @@ def creation(new: Desired) -> Description:
     if new.unknown:
         summary += f"; this may change with {_names(new.unknown)}"
     pins = map(Redactor(new.secret_values).text, pin_changes.of_create(new.task))
-    return Description(summary, risks.caveats(change), change, list(pins))
+    return Description(
+        summary, risks.caveats(change), change, [*pins, *route_changes.of_create(new)]
+    )
 
 
 def update(plan: Plan, old: State, asked: Desired, live: Snapshot | None = None) -> Description:
     new = decision.keep_identity(old, asked)
     details = changes.of_update(plan.changed, old, new, live)
     details += changes.of_options(plan.settings, old.desired, new)
+    details += [f"route: it is put back on {address}" for address in old.unrouted]
     if plan.unknown:
         details.append(
             f"{_names(plan.unknown)}: Pulumi doesn't know yet, as another resource supplies it. "
@@ -82,7 +86,8 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
     if plan.action is Action.REPLACE_SERVICE:
         return _replacement_with_outage_warning(plan, old, change)
     if plan.action is Action.STATE_ONLY:
-        summary = f"state only, no new version: {_reasons(plan.settings, plan.unknown)}"
+        what = "routes" if {"gateways", "route"} & {*plan.settings} else "state"
+        summary = f"{what} only, no new version: {_reasons(plan.settings, plan.unknown)}"
         if plan.checks:
             summary += f"; the live service must pass {_names(map(str, plan.checks))}"
         pending = f"the {new.kind} is {old.outputs['status']}: the next `up` replaces it"
@@ -201,6 +206,8 @@ def _replacement_with_outage_warning(plan: Plan, old: State, change: Transition)
         risk = f"{moved}: the new {kind} starts first, then the old one is deleted"
         if change.new.capabilities.provisions and "controller" not in plan.settings:
             risk += ", so the controller needs room for both"
+        if new.options.gateways:
+            steps = "; the gateways switch once it has passed, and open requests may end"
     return Description(f"replace the {kind}: {reason}; {sizes.peak(change)}{steps}", [risk], change)
 
 

@@ -10,12 +10,12 @@ import dataclasses
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client import status
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import drift, ignore_changes, watching
+from pulumi_skyserve.lifecycle import drift, ignore_changes, route_drift, watching
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.listings import Listing
 from pulumi_skyserve.lifecycle.ownership import orphans
-from pulumi_skyserve.lifecycle.plan import changes, decision, describe, unfinished
+from pulumi_skyserve.lifecycle.plan import changes, decision, describe, route_changes, unfinished
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.lifecycle.revisions import by_hand, history, way_back
@@ -61,6 +61,8 @@ def plan(
     """
     state, asked = ignore_changes.apply(state, asked)
     warn_of_drift(ctx, state)
+    gateways = route_drift.read(ctx, state, is_preview=refuses and not ctx.run.deploys.is_set())
+    state = route_drift.refreshed(ctx, state, gateways)
     basis, planned = state, decision.decide(state, asked)
     replaces = planned.action is Action.REPLACE_SERVICE
     if replaces:
@@ -95,7 +97,11 @@ def plan(
     launches = planned.action is Action.REPLACE_REPLICAS
     if live and basis.trouble and (launches or planned.none_passed):
         planned = _after_unfinished_update(ctx, live, basis, asked, planned)
-    return planned, describe.update(planned, basis, asked, live) if planned.action else None
+    if not planned.action:
+        return planned, None
+    described = describe.update(planned, basis, asked, live)
+    described.warnings.extend(route_changes.losses(state, asked, gateways))
+    return planned, described
 
 
 def quick_status(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import conditions, watching
 from pulumi_skyserve.lifecycle.conditions import Done, Failed, Waiting
+from pulumi_skyserve.lifecycle.errors import CancelledError
 from pulumi_skyserve.lifecycle.rollout import planner
 from pulumi_skyserve.lifecycle.rollout.steps import hold, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import (
@@ -31,12 +32,16 @@ def roll_out(rollout: Rollout, first: send.First, baselines: Baselines = ()) -> 
 
 
 def run(rollout: Rollout, steps: Iterable[Step], progress: Progress) -> Progress:
-    """Run the steps in order, until one fails."""
-    desired = rollout.desired
+    """Run the steps in order. If one fails, undo those before it, unless the run is cancelled."""
+    desired, done = rollout.desired, list[Step]()
     watch = watching.Watch(rollout.ctx, rollout.controller, desired.name, desired.kind)
     for step in steps:
         if not progress.error and step.is_needed(rollout, progress):
             progress = _run_step(rollout, watch, step, progress)
+            done += [] if progress.error else [step]
+    if progress.error and not isinstance(progress.error, CancelledError):
+        for step in reversed(done):
+            step.undo(rollout, progress)
     return progress
 
 

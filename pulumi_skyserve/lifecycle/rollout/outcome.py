@@ -11,7 +11,6 @@ from pulumi_skyserve.lifecycle.rollout.steps import record, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import outputs
-from pulumi_skyserve.model.annotation import Annotation
 from pulumi_skyserve.model.submission import Mode
 
 
@@ -24,7 +23,7 @@ def move(rollout: Rollout, state: State | None, mode: Mode) -> State:
     resumes = has_our_token and send.can_resume(live, new.task)
     rollout = prepare.with_way_back(rollout, state, sends=not resumes)
     if resumes and in_place and rollout.token:
-        ours = Annotation(rollout.owner, rollout.token, hidden=new.hidden)
+        ours = new.annotation(rollout.owner, rollout.token)
         annotate.rewrite(rollout.ctx, controller, live, ours)
     progress = update.run(rollout, send.Resume() if resumes else send.Update(mode))
     return state_after(rollout, progress)
@@ -55,6 +54,7 @@ def _state(rollout: Rollout, progress: Progress) -> State:
         accepted=None if drift.same_content(stored, desired.task) else stored,
         files_inside=seen.stored.files_inside,
         workspace=seen.stored.annotation.workspace or desired.workspace,
+        unrouted=progress.silent,
     )
 
 

@@ -7,6 +7,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.lifecycle.rollout.steps import (
     check,
+    gateways,
     hold,
     leftovers,
     max_unavailable,
@@ -26,11 +27,40 @@ def for_rollout(rollout: Rollout, first: send.First) -> list[Step]:
         held = hold_size.for_create(desired)
     elif isinstance(first, send.Update) and not rollout.proven:
         held = hold_size.for_update(desired, live, rollout.stable)
-    return [*_before_any_change(rollout, first), *for_version(rollout, first, held)]
+    found = [gateways.FindRoutes(), gateways.WaitFollowed()] if rollout.gateways else []
+    return [*found, *_before_any_change(rollout, first), *for_version(rollout, first, held)]
+
+
+def for_routes(rollout: Rollout) -> list[Step]:
+    """The steps that change a service's routes, and nothing else."""
+    return [gateways.FindRoutes(), gateways.PutRoutes(), gateways.WaitReached(), gateways.Switch()]
 
 
 def for_version(rollout: Rollout, first: send.First, held: int = 0) -> list[Step]:
     """The steps that bring the desired task into service, with `held` replicas checked first."""
+    return [*_until_passed(rollout, first, held), *_taking_traffic(rollout)]
+
+
+def _taking_traffic(rollout: Rollout) -> list[Step]:
+    """A new or changed route is put last, so that it leads only to a version that has passed."""
+    desired = rollout.desired
+    if not (rollout.route_token and desired.options.gateways):
+        return []
+    if not desired.options.wait:
+        return [gateways.PutRoutes(), gateways.Switch()]
+    return [
+        gateways.PutRoutes(),
+        gateways.MatchCount(),
+        gateways.WaitResized(0, 0),
+        gateways.WaitReached(),
+        gateways.Switch(),
+        gateways.WaitMeasured(),
+        send.RestoreCount(),
+        gateways.WaitResized(0, 0),
+    ]
+
+
+def _until_passed(rollout: Rollout, first: send.First, held: int) -> list[Step]:
     desired = rollout.desired
     options, scaling = desired.options, desired.task.scaling
     if not options.wait:
@@ -86,9 +116,8 @@ def _checked_in_service(rollout: Rollout, first: send.First) -> list[Step]:
 def _into_service(desired: Desired, first: send.First) -> list[Step]:
     can = desired.capabilities
     steps = _with_room(desired, first)
-    steps.append(
-        wait.WaitReady(_settle_seconds(desired, first), max(_LEAST_DRAIN, can.lag_seconds))
-    )
+    waiting = gateways.WaitRouted if desired.options.gateways else wait.WaitReady
+    steps.append(waiting(_settle_seconds(desired, first), max(_LEAST_DRAIN, can.lag_seconds)))
     if can.prepares_tasks and desired.kind == "service":
         steps.append(wait.WaitAddress())
     if not can.routes_at_once:

@@ -12,6 +12,8 @@ from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
+from pulumi_skyserve.model.gateway import Route
+from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.model.revision import History
 from pulumi_skyserve.model.snapshot import Snapshot
 
@@ -21,9 +23,8 @@ def create(
 ) -> Rollout:
     """A first create has no revisions. A replacement has those of the service before it."""
     carried = _history(inherited, desired)
-    return Rollout(
-        ctx, controller, desired, desired.owner, token, carried, compares=bool(inherited.passed)
-    )
+    rollout = Rollout(ctx, controller, desired, desired.owner, token, carried)
+    return dataclasses.replace(rollout, compares=bool(inherited.passed), route_token=token)
 
 
 def update(
@@ -37,11 +38,15 @@ def update(
     has_new_checks: bool = False,
 ) -> Rollout:
     """The rollout keeps the live owner and token, and has no way back yet."""
+    routed = state.desired.options if state else _routed(live, desired)
+    if not desired.owner:  # A change by hand leaves the routes as they are.
+        desired = desired.with_options(gateways=routed.gateways, route=routed.route)
     stable, task = revisions.stable, way_back.stable_task(revisions, live, state, desired)
     carried, annotation = _history(revisions, desired), live.stored.annotation
     rollout = Rollout(
         ctx, controller, desired, annotation.owner, annotation.token, carried, live, revisions, task
     )
+    rollout = dataclasses.replace(rollout, routed=routed)
     if not (stable and task and not stable.inherited and effects.same_replicas(task, desired.task)):
         return dataclasses.replace(rollout, compares=stable is not None)
     assert carried.newest is not None
@@ -62,6 +67,15 @@ def with_way_back(rollout: Rollout, state: State | None, *, sends: bool) -> Roll
         found = way_back.secure(rollout.ctx, revisions, live, state, desired)
         return dataclasses.replace(rollout, way_back=found, found=live.stored)
     return rollout
+
+
+def _routed(live: Snapshot, desired: Desired) -> ServiceOptions:
+    """The routes of a service with no state. A command that has read its stack knows best."""
+    if desired.options.gateways and not desired.owner:
+        return desired.options
+    annotation = live.stored.annotation
+    route = Route(backend_key=annotation.backend_key or None)
+    return ServiceOptions(gateways=annotation.gateways, route=route)
 
 
 def _history(revisions: Revisions, desired: Desired) -> History:

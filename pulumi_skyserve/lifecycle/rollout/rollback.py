@@ -104,6 +104,7 @@ def _rollout_back(failed: Rollout, progress: Progress, live: Snapshot, old: Desi
     target = old.with_options(
         checks=(), trial=False, settle_seconds=0, timeout_seconds=None, wait=True
     )
+    target = target.with_options(gateways=failed.routed.gateways, route=failed.routed.route)
     task = counts.with_autoscaler_of(target.task, live.stored.task or target.task)
     earlier = record.for_version(failed, progress, failed.desired).earlier
     newest = history.facts_of(earlier[0])
@@ -120,4 +121,5 @@ def _rollout_back(failed: Rollout, progress: Progress, live: Snapshot, old: Desi
         compares=False,
         trial_only=False,
         is_rollback=True,
+        route_token="",
     )

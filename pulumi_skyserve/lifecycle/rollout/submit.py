@@ -46,9 +46,10 @@ def submission(
             )
         content[tree.digest] = tree
     paths = {key: source.path for key, source in desired.sources.items()}
-    annotation = Annotation(owner, token, uuid.uuid4().hex, desired.hidden, paths)
     annotation = dataclasses.replace(
-        annotation,
+        desired.annotation(owner, token),
+        submission=uuid.uuid4().hex,
+        paths=paths,
         from_program=bool(desired.owner),
         workspace=desired.workspace,
         history=history,

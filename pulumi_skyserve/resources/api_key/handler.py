@@ -63,7 +63,7 @@ class ApiKeyHandler(base.Handler[_State]):
         }
         differing = [name for name, (was, now) in pairs.items() if was != now]
         changed = [name for name in pairs if name in (*differing, *unknown)]
-        dropped = client.dropped(_addresses(old.gateways), _addresses(wanted.gateways))
+        dropped = _addresses(gateway.dropped(old.gateways, wanted.gateways))
         for line in plan.losses(old.key, wanted.key, dropped):
             ctx.report.warn(line)
         if changed:
@@ -112,7 +112,7 @@ class ApiKeyHandler(base.Handler[_State]):
             client.require_all(results, failures)
         finally:  # A key that moves stays where it was until it works where it is going.
             if all(str(each) in old.gateways for each in failures):
-                dropped = client.dropped(_addresses(old.gateways), _addresses(state.gateways))
+                dropped = _addresses(gateway.dropped(old.gateways, state.gateways))
                 _remove(ctx, old.key, dropped)
         return _outputs(state)
 

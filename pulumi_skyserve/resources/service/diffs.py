@@ -30,7 +30,7 @@ def of(plan: Plan, old: State, asked: Desired, new: Checked) -> Diff:
         diff = dataclasses.replace(diff, replaces=tuple(settings), delete_first=plan.delete_first)
     # The inputs don't show a failed run, what the quick status found, or files a policy chose.
     by_state = decide(*ignore_changes.apply(old, asked)).action is not Action.NONE
-    visible = by_state and not old.trouble and _has_its_files(asked, new)
+    visible = by_state and not (old.trouble or old.unrouted) and _has_its_files(asked, new)
     return base.with_replacements(dataclasses.replace(diff, shown_by_inputs=visible), new.place)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import ignore_changes, operations, unreachable
+from pulumi_skyserve.lifecycle import ignore_changes, operations, route_removal, unreachable
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
@@ -145,11 +145,14 @@ class ServiceHandler(base.Handler[StoredState]):
 
     def delete(self, ctx: Context, old: StoredState, timeout: float | None = None) -> None:
         desired = _with_timeout(old.state.desired, old.checked, "delete", timeout)
-        with ctx.redacting(old.state.secret_values) as quiet, unreachable.service(quiet, old.state):
-            if operations.delete(quiet, dataclasses.replace(old.state, desired=desired)):
-                saving = cost.of_delete(desired, old.state.live_task, _prices(old.checked))
-                if saving:
-                    quiet.report.info(saving)
+        state = dataclasses.replace(old.state, desired=desired)
+        with ctx.redacting(state.secret_values) as quiet:
+            with unreachable.service(quiet, state):
+                if operations.delete(quiet, state):
+                    saving = cost.of_delete(desired, state.live_task, _prices(old.checked))
+                    if saving:
+                        quiet.report.info(saving)
+            route_removal.remove(quiet, state, desired.options.gateways)
 
     def preview(self, old: StoredState | None, new: Checked) -> Properties:
         """Return the inputs as outputs too, since a stack-wide policy sees only outputs."""

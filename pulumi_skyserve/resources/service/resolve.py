@@ -17,6 +17,7 @@ from pulumi_skyserve.resources.service import (
     files_input,
     inputs,
     pins_input,
+    route_input,
     task_arguments,
 )
 from pulumi_skyserve.resources.service.files_input import FILES
@@ -64,6 +65,10 @@ def desired(
     if validate and args.name is not None:
         names.validate(args.name)
 
+    options = route_input.completed(_options(args), task, place.urn)
+    if validate:
+        route_input.validate(options, task, controller, unknown)
+
     inline_files_kib = files_input.inline_files_kib(place)
     found = {} if given.get(FILES) == UNKNOWN else _files(task, given, inline_files_kib)
     document = tasks.with_sources(task.document, {key: each.content for key, each in found.items()})
@@ -81,7 +86,7 @@ def desired(
         placed=bool(args.controller),
         sources={key: each.source for key, each in found.items()},
         hidden=_hidden(kind, known, place.wrapped, task),
-        options=_options(args),
+        options=options,
         unknown=unknown,
         ignored=_ignored(kind, place.ignored),
         inline_files_kib=inline_files_kib,

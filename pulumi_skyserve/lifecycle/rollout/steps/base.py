@@ -17,8 +17,11 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.plan import unfinished
 from pulumi_skyserve.lifecycle.revisions.history import Revisions
+from pulumi_skyserve.model import gateway
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.check_result import CheckResult
+from pulumi_skyserve.model.gateway import RouteStatus
+from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.model.revision import History
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
 
@@ -54,6 +57,21 @@ class Rollout:
     #: Stop once the held replicas have passed, as the service is about to be deleted.
     trial_only: bool = False
     is_rollback: bool = False
+    #: The options that the service had before, for their `gateways` and `route`.
+    routed: ServiceOptions = dataclasses.field(default_factory=ServiceOptions)
+    #: The token of the route to put once the version has passed. Without one, none is put.
+    route_token: str = ""
+
+    @property
+    def gateways(self) -> list[str]:
+        """Those that route to the service, or are about to."""
+        wanted = self.desired.options.gateways
+        return [*wanted, *gateway.dropped(self.routed.gateways, wanted)]
+
+    @property
+    def must_be_routed(self) -> bool:
+        """Whether a gateway's fault fails the rollout. None may block the way back."""
+        return bool(self.desired.owner) and not self.is_rollback
 
     @property
     def may_have_leftovers(self) -> bool:
@@ -79,6 +97,15 @@ class Progress:
     #: What each check that compares is compared with, and the checks that have passed.
     baselines: Baselines = ()
     results: tuple[CheckResult, ...] = ()
+    #: The service's route, if any, on each gateway that answers. The others are `silent`.
+    routes: Mapping[str, RouteStatus | None] = dataclasses.field(default_factory=dict)
+    silent: tuple[str, ...] = ()
+    #: Once routes have been put: what `routes` was before, and the routes that they replace.
+    routes_before: Mapping[str, RouteStatus | None] = dataclasses.field(default_factory=dict)
+    replaced: Mapping[str, list[RouteStatus]] = dataclasses.field(default_factory=dict)
+    #: What is amiss at a gateway, and what `waited` was when that began.
+    fault: str = ""
+    fault_since: float = 0
     #: Why the rollout stopped, if it did not finish.
     error: SkyServeError | None = None
 
@@ -107,6 +134,9 @@ class Step:
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         return progress
+
+    def undo(self, rollout: Rollout, progress: Progress) -> None:
+        """Take back what it did, as a later step has failed. It must not raise."""
 
 
 class WaitStep(Step, abc.ABC):

@@ -8,7 +8,7 @@ from pulumi_skyserve.lifecycle.checks.baseline import Baseline
 from pulumi_skyserve.lifecycle.checks.runner import CheckFailedError, CheckRunner
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.conditions import Failed
-from pulumi_skyserve.lifecycle.rollout.steps import routes
+from pulumi_skyserve.lifecycle.rollout.steps import targets
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, error_for
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.check_result import CheckResult
@@ -27,7 +27,7 @@ class RecordBaselines(Step):
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         desired, seen = rollout.desired, progress.last_seen
-        live = routes.stable(rollout, seen) if seen else None
+        live = targets.stable(rollout, seen) if seen else None
         recorded: list[CheckResult] = []
         for revision in rollout.history.earlier:
             recorded += revision.results
@@ -46,10 +46,10 @@ class TryProbe(Step):
     """Send a changed probe to a live replica, since a wrong one would take them all out."""
 
     def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
-        return bool(routes.stable_rows(rollout, progress.seen))
+        return bool(targets.stable_rows(rollout, progress.seen))
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
-        target = routes.stable(rollout, progress.seen)
+        target = targets.stable(rollout, progress.seen)
         fault = target.probe(rollout.desired.task) if target else None
         if target and not fault:
             return progress
@@ -69,10 +69,10 @@ class CheckHeld(Step):
 
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         runner = CheckRunner(rollout.ctx, progress.goal.task, self.check)
-        beside = routes.stable_rows(rollout, progress.seen)
-        live = routes.replica(rollout, beside[0]) if beside else rollout.predecessor
+        beside = targets.stable_rows(rollout, progress.seen)
+        live = targets.replica(rollout, beside[0]) if beside else rollout.predecessor
         for index, row in enumerate(conditions.held_rows(progress.seen, progress.goal)):
-            held = routes.replica(rollout, row)
+            held = targets.replica(rollout, row)
             try:
                 if index:
                     runner.run_once(held)
@@ -97,8 +97,8 @@ class CheckEndpoint(Step):
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         seen, check = progress.seen, self.check
         row = next(iter(seen.serving), None)
-        target: Target | None = routes.endpoint(rollout, seen)
-        target = target or (routes.replica(rollout, row) if row else None)
+        target: Target | None = targets.endpoint(rollout, seen)
+        target = target or (targets.replica(rollout, row) if row else None)
         failed = Failed(f"{check} could not be sent, as no replica is ready.")
         if target:
             runner = CheckRunner(rollout.ctx, rollout.desired.task, check)
@@ -122,7 +122,7 @@ class ProbeEndpoint(Step):
                 "busy with a launch, the cloud may have yet to assign an address, or you may "
                 "lack read access to the `default` workspace. `pulumi refresh` asks again."
             )
-        target = routes.endpoint(rollout, seen)
+        target = targets.endpoint(rollout, seen)
         if target and not (rollout.live and rollout.live.endpoint == seen.endpoint):
             dns_seconds = min(_DNS_SECONDS, desired.timeout_seconds)
             target = dataclasses.replace(target, dns_seconds=dns_seconds)

@@ -19,7 +19,7 @@ from pulumi_skyserve.lifecycle.conditions import (
     Waiting,
 )
 from pulumi_skyserve.lifecycle.plan import hold_size
-from pulumi_skyserve.lifecycle.rollout.steps import max_unavailable, routes, send
+from pulumi_skyserve.lifecycle.rollout.steps import max_unavailable, send, targets
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, WaitStep
 from pulumi_skyserve.model import hold, statuses
 from pulumi_skyserve.model.snapshot import Snapshot
@@ -151,9 +151,9 @@ def _require_reach(rollout: Rollout, live: Snapshot) -> None:
     """Raise if the serving replicas are unreachable from here, as new ones would be too."""
     rows, probe = live.serving[:_REPLICAS_TRIED], (live.stored.task or rollout.desired.task).probe
     if not rows and live.endpoint and rollout.controller.address.scheme != "ssh":
-        routes.refuse_keys_in_clear(rollout.desired, live.endpoint)  # Replicas will be near it.
+        targets.refuse_keys_in_clear(rollout.desired, live.endpoint)  # Replicas will be near it.
     try:
-        if not rows or any(routes.replica(rollout, row).answers(probe.path) for row in rows):
+        if not rows or any(targets.replica(rollout, row).answers(probe.path) for row in rows):
             return
         cause = f"replica {rows[0].replica_id} doesn't answer this machine at {rows[0].endpoint}"
     except ControllerError as error:
@@ -165,9 +165,9 @@ def _require_reach(rollout: Rollout, live: Snapshot) -> None:
 
 def _probe(rollout: Rollout, progress: Progress) -> Progress:
     rows, probes = conditions.held_rows(progress.seen, progress.goal), dict(progress.probes)
-    targets = [routes.replica(rollout, row) for row in rows]
+    replicas = [targets.replica(rollout, row) for row in rows]
     with futures.ThreadPoolExecutor(_PROBES_AT_ONCE) as threads:
-        faults = list(threads.map(lambda target: target.probe(progress.goal.task), targets))
+        faults = list(threads.map(lambda target: target.probe(progress.goal.task), replicas))
     now = rollout.ctx.now()
     for row, fault in zip(rows, faults, strict=True):
         history = probes.get(row.replica_id, ProbeHistory(now))

@@ -9,7 +9,7 @@ from pulumi_skyserve.lifecycle.conditions import Goal
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.rollout import submit
-from pulumi_skyserve.lifecycle.rollout.steps import record
+from pulumi_skyserve.lifecycle.rollout.steps import backend_key, record
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step
 from pulumi_skyserve.model import hold
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
@@ -129,6 +129,7 @@ def version(
             desired = dataclasses.replace(desired, sources=kept)
     elif earlier is None and not desired.files_at_hand:  # Such as files in `ignore_changes`.
         earlier = live.stored
+    backend_key.announce(rollout, progress, desired)
     sent, error = submit.submission(desired, rollout.owner, rollout.token, earlier, history), None
     try:
         number = submit.update(ctx, controller, live, sent, mode, rollout.is_rollback)

@@ -32,11 +32,15 @@ def endpoint(rollout: Rollout, seen: Snapshot) -> Target | None:
     desired = rollout.desired
     if not seen.endpoint or not seen.ready_count:
         return None
+    retry_seconds = min(desired.capabilities.lag_seconds, desired.timeout_seconds)
+    return Target(rollout.ctx, seen.endpoint, retry_seconds, certificate(desired))
+
+
+def certificate(desired: Desired) -> Path | None:
+    """The file of the endpoint's certificate. A manual change may lack it."""
     source = desired.sources.get(_CERTIFICATE)
     path = Path(source.path).expanduser() if source else None
-    certificate = path if path and path.is_file() else None  # A manual change may lack it.
-    retry_seconds = min(desired.capabilities.lag_seconds, desired.timeout_seconds)
-    return Target(rollout.ctx, seen.endpoint, retry_seconds, certificate)
+    return path if path and path.is_file() else None
 
 
 def stable_rows(rollout: Rollout, seen: Snapshot) -> list[ReplicaRow]:

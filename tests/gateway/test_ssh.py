@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import socket
 import subprocess
 import sys
@@ -16,8 +15,9 @@ from pulumi_skyserve.gateway.folder import Folder
 from pulumi_skyserve.home import Home
 from pulumi_skyserve.model.gateway import parse_address
 from tests.gateway import helpers
+from tests.gateway.namespace import Namespace
 from tests.gateway.test_stack import declare, models, outputs
-from tests.lab import sshd, tools
+from tests.lab import sshd
 from tests.support import machine, wait_until
 
 pytestmark = pytest.mark.slow
@@ -25,18 +25,9 @@ pytestmark = pytest.mark.slow
 PORT = 2222
 
 
-def ip(*words):
-    return subprocess.run(
-        [tools.path("ip"), *words], check=True, capture_output=True, text=True
-    ).stdout
-
-
-class FarMachine:
+class FarMachine(Namespace):
     def __init__(self, folder):
-        number = secrets.randbelow(1 << 14) * 4
-        self.name = f"skyserve{number}"
-        # This block is reserved for tests of networks.
-        self.near, self.ip = (f"198.18.{number >> 8}.{number % 256 + last}" for last in (1, 2))
+        super().__init__()
         self.home = Home(folder / "far home" / "skyserve")
         self.home.root.parent.mkdir()
         self.bin = sshd.write_client(folder / "ssh", PORT)
@@ -51,24 +42,12 @@ class FarMachine:
             config.write_text(config.read_text().replace("127.0.0.1", self.ip))
         self._sshd = None
 
-    def connect(self):
-        ip("link", "add", self.name, "type", "veth", "peer", "name", "far", "netns", self.name)
-        for where, device, address in (
-            ((), self.name, self.near),
-            (("-n", self.name), "far", self.ip),
-        ):
-            ip(*where, "address", "add", f"{address}/30", "dev", device)
-            ip(*where, "link", "set", device, "up")
-        ip("-n", self.name, "link", "set", "lo", "up")
-
     def start_sshd(self):
         def listens():
             with contextlib.suppress(OSError), socket.create_connection((self.ip, PORT), 1):
                 return True
 
-        # `ip netns exec` would make a mount namespace too.
-        enter = ["nsenter", f"--net=/run/netns/{self.name}"]
-        self._sshd = subprocess.Popen([*enter, *self._command], stderr=subprocess.DEVNULL)
+        self._sshd = subprocess.Popen([*self.enter, *self._command], stderr=subprocess.DEVNULL)
         wait_until(listens)
 
     def stop_sshd(self):
@@ -78,7 +57,7 @@ class FarMachine:
 
     def pids(self):
         """The processes in its namespace, besides sshd."""
-        return set(map(int, ip("netns", "pids", self.name).split())) - {self._sshd.pid}
+        return super().pids() - {self._sshd.pid}
 
 
 @pytest.fixture
@@ -86,12 +65,10 @@ def far(tmp_path, monkeypatch):
     made = FarMachine(tmp_path)
     monkeypatch.setenv("PATH", f"{made.bin}{os.pathsep}{os.environ['PATH']}")
     with contextlib.ExitStack() as cleanup:
-        ip("netns", "add", made.name)
-        cleanup.callback(ip, "netns", "delete", made.name)
+        cleanup.enter_context(made)
         cleanup.callback(helpers.purge_all, made.home)
         cleanup.callback(made.stop_sshd)
         cleanup.callback(transport.close)
-        made.connect()
         made.start_sshd()
         yield made
 

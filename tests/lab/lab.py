@@ -75,6 +75,11 @@ class Lab:
     def port(self, transport: str) -> int:
         return self._first_port + 1 + TRANSPORTS.index(transport)
 
+    @property
+    def ports(self) -> range:
+        """Every port that its servers, load balancers and replicas may have."""
+        return range(self._first_port, self._first_port + PORTS_PER_LAB)
+
     def home(self, transport: str) -> pathlib.Path:
         """The home folder of the controller that a transport reaches."""
         return self.root / ("server" if transport == "http" else "skylet")

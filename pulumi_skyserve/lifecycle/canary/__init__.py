@@ -1,0 +1,1 @@
+"""Judging a new version by a share of real traffic."""

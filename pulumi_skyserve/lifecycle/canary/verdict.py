@@ -1,0 +1,95 @@
+"""Whether a canary has passed, with no I/O. `docs/canary-verdict.md` gives the method.
+
+evidence = fold(Evidence(), batch, canary)  # And so on, for each batch.
+verdict = judge(evidence, canary, elapsed_seconds)
+"""
+
+import dataclasses
+import math
+from typing import Literal
+
+from pulumi_skyserve.lifecycle.canary import e_values
+from pulumi_skyserve.lifecycle.canary.evidence import Evidence, Side, fold
+from pulumi_skyserve.model.canary import Canary
+
+__all__ = ["Evidence", "Side", "Verdict", "fold", "judge", "requests_needed"]
+
+Decision = Literal["pass", "fail", "undecided", "continue"]
+Cause = Literal["errors", "slowness", "time_up", "thin_traffic"]
+
+#: Either harm fails a version, so each has half of the 5%. A pass needs both safeties.
+_HARM, _SAFETY = 40, 20
+#: However badly the live version does, the canary must have answered this many.
+_LEAST_SUCCESSES = 20
+#: A queue starts empty, so the canary must also have answered this many times its concurrency.
+_LEAST_TURNOVERS = 5
+#: The rate of traffic is not judged on less.
+_LEAST_RATE_SECONDS = 60
+
+_REASONS: dict[Cause | None, str] = {
+    "errors": "fails more requests than the live version",
+    "slowness": "is slower than the live version by more than `max_slowdown` allows",
+    "time_up": "reached no verdict within `max_seconds`",
+    "thin_traffic": "has too little traffic for a verdict within `max_seconds`",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    decision: Decision
+    """The caller applies `Canary.undecided` to `undecided`."""
+    cause: Cause | None
+    """Why it failed or is undecided."""
+    canary: Side
+    live: Side
+
+    @property
+    def counts(self) -> str:
+        """Both sides' counts and times, for a progress line."""
+        return f"canary: {self.canary}; live: {self.live}"
+
+    def __str__(self) -> str:
+        state = "passed" if self.decision == "pass" else "has no verdict yet"
+        return f"the canary {_REASONS.get(self.cause, state)} ({self.counts})"
+
+
+def judge(evidence: Evidence, canary: Canary, elapsed_seconds: float) -> Verdict:
+    """It may be asked after every batch. The first decision other than `continue` stands."""
+    return Verdict(*_decide(evidence, canary, elapsed_seconds), evidence.canary, evidence.live)
+
+
+def requests_needed(share: float, max_error_increase: float) -> int:
+    """About how many requests a pass needs, on both sides together, if none fails."""
+    successes = e_values.successes_needed(max_error_increase, _SAFETY)
+    return math.ceil(max(successes, _LEAST_SUCCESSES) / share)
+
+
+def _decide(evidence: Evidence, canary: Canary, elapsed: float) -> tuple[Decision, Cause | None]:
+    if evidence.error_harm.reaches(_HARM):
+        return "fail", "errors"
+    if evidence.slow_harm.reaches(_HARM):
+        return "fail", "slowness"
+    if (
+        evidence.canary.succeeded >= max(_LEAST_SUCCESSES, _LEAST_TURNOVERS * evidence.concurrency)
+        and evidence.error_safety.reaches(_SAFETY)
+        and evidence.slow_safety.reaches(_SAFETY)
+    ):
+        return "pass", None
+    if elapsed >= canary.max_seconds:
+        return "undecided", "time_up"
+    if _is_too_thin(evidence, canary, elapsed):
+        return "undecided", "thin_traffic"
+    return "continue", None
+
+
+def _is_too_thin(evidence: Evidence, canary: Canary, elapsed: float) -> bool:
+    if elapsed < max(_LEAST_RATE_SECONDS, canary.max_seconds / 10):
+        return False
+    if evidence.error_harm.reaches(2) or evidence.slow_harm.reaches(2):
+        return False  # A failure needs few requests, and giving up might let the version through.
+    seen = evidence.canary.requests + evidence.live.requests
+    highest_rate = (seen + 3 * math.sqrt(seen) + 3) / elapsed
+    needed = requests_needed(evidence.share, canary.max_error_increase)
+    if evidence.live.failed:  # Each of those is evidence for the canary.
+        needed = math.ceil(_LEAST_SUCCESSES / evidence.share)
+    return seen + highest_rate * (canary.max_seconds - elapsed) < needed

@@ -43,8 +43,6 @@ def build(
         given["secrets"] = {n: pulumi.Output.secret(v) for n, v in secrets.items() if v is not None}
     elif secrets is not None:
         given["secrets"] = pulumi.Output.secret(secrets)
-    if "credentials" in given:  # The engine stores a plain map as it is, whatever `check` marks.
-        given["credentials"] = pulumi.Output.secret(given["credentials"])
     return {**dict.fromkeys(outputs), **given, "setting": setting}
 
 

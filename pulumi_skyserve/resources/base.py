@@ -78,7 +78,7 @@ class Handler(abc.ABC, Generic[State]):
             {n: arguments[n] for n in searched}, self.secret_values(checked)
         )
         secret = wrapped | always | copies
-        concealed = secret_properties.conceal(arguments, secret, place.late)
+        concealed = secret_properties.conceal(arguments, secret, place.late, place.wrapped)
         return state_format.encode(checked, concealed)
 
     @abc.abstractmethod

@@ -18,6 +18,7 @@ from pulumi_skyserve.model import address
 from tests.stacks import scenarios
 from tests.stacks.test_skypilot import over
 from tests.support import RUN, traffic, wait_until
+from tests.support.engine import QUICK
 from tests.support.stack import Stack
 
 AWKWARD = 'it\'s "quoted" $(touch pwned) `id` ${HOME} $X \\n\nsecond: line #é ✓\n'
@@ -183,3 +184,21 @@ def test_a_planted_secret_shows_nowhere(stack, home, transport):
     lines = [line for text in shown for form in unpacked(text) for line in form.splitlines()]
     leaks = {line for line in lines if any(needle in line for needle in needles)}
     assert not leaks, "\n".join(sorted(leaks))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transport", ["local"])
+def test_a_plain_map_that_holds_a_secret_is_encrypted_whole(stack):
+    stack.write("f", "x")
+    mounting = QUICK | {"secrets": {"T": "hidden_name"}, "file_mounts": {"hidden_name/f": "f"}}
+    unprobed = {name: value for name, value in QUICK.items() if name != "readiness_probe"}
+    stack.program(f"""
+        first = skyserve.Service("first", **{mounting!r})
+        probe = first.name.apply(lambda _: dict(path="/health", headers=dict(K="hidden_header")))
+        skyserve.Service("second", readiness_probe=probe, **{unprobed!r})
+    """)
+
+    stack.up()
+
+    assert stack.unchanged("--refresh", "--diff", "--show-sames")
+    assert "hidden_" not in stack.export() + stack.transcript

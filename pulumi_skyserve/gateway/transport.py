@@ -77,8 +77,8 @@ class _Ssh:
             return session.unreachable()
         if code == _NOT_FOUND:
             return errors.RefusedError(
-                f"{self._host} has no `pulumi-skyserve` on its PATH or in ~/.local/bin. Run "
-                "`pipx install 'pulumi-skyserve[gateway]'` there."
+                f"{self._host} has no `pulumi-skyserve` on its PATH or in ~/.local/bin. Install "
+                "this package there, with its extra `gateway`."
             )
         return errors.ControllerError(
             f"`pulumi-skyserve gateway` failed on {self._host}. Check that it is the same release "

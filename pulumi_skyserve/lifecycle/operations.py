@@ -31,6 +31,7 @@ from pulumi_skyserve.lifecycle.revisions import by_hand, history
 from pulumi_skyserve.lifecycle.rollout import failed_create, loop, outcome, prepare, submit
 from pulumi_skyserve.lifecycle.rollout.steps import send
 from pulumi_skyserve.lifecycle.state import State
+from pulumi_skyserve.model import gateway
 from pulumi_skyserve.model.snapshot import Snapshot
 
 
@@ -187,6 +188,8 @@ def delete(ctx: Context, state: State) -> bool:
         ctx.check_cancelled()
         route_removal.drain(ctx, state)
         teardown.remove(ctx, controller, live, was.options.purge, was.options.timeout_seconds)
+        unsaved = gateway.dropped(live.stored.annotation.gateways, was.options.gateways)
+        route_removal.remove_any(ctx, live, str(was.controller), unsaved)  # A failed run's.
         return True
     return False
 

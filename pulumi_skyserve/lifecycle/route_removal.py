@@ -21,9 +21,16 @@ _MOST_KEYS = 10
 def drain(ctx: Context, state: State) -> None:
     """Stop new requests to the service, and wait for those that are open."""
     options, token = state.desired.options, state.token
-    stopped, failures = gateway_calls.on_each(
-        options.gateways, lambda each: each.switch(None, [token])
-    )
+
+    def stop(each: Gateway) -> bool:
+        """A gateway that is stopped has no requests, and must not be started for this."""
+        status = gateway_calls.contents(each).route(token)
+        if status and status.live:
+            each.switch(None, [token])
+        return bool(status and status.live)
+
+    serving, failures = gateway_calls.on_each(options.gateways, stop)
+    stopped = [address for address in serving if serving[address]]
     _raise_unless_forgotten(ctx, state, failures)
     deadline = ctx.now() + (options.timeout_seconds or DRAIN_SECONDS)
     while True:

@@ -9,11 +9,12 @@ import pytest
 from pulumi_skyserve.client.errors import UnreachableError
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import client, protocol, records
-from pulumi_skyserve.resources.contract import UNKNOWN
+from pulumi_skyserve.resources.contract import UNKNOWN, ProgramInfo
+from pulumi_skyserve.resources.service import importing
 from tests.cli.conftest import run  # noqa: F401
 from tests.gateway import helpers
 from tests.support import machine, wait_until
-from tests.support.engine import QUICK, Engine
+from tests.support.engine import QUICK, Engine, Entry, stored
 
 slow = pytest.mark.slow
 FAILING = [{"command": ["false"]}]
@@ -311,3 +312,32 @@ def test_the_route_takes_the_models_name_and_previews_before_its_gateway_exists(
 
     engine.preview(**QUICK, gateways=[UNKNOWN], route={"weight": 2})
     assert "this may change with gateways" in engine.report
+
+
+@slow
+def test_an_import_finds_the_route_of_a_state_that_was_lost(chat, front):
+    name = chat.up("first", route={"model": "named", "weight": 3})["name"]
+    at = ProgramInfo("urn:pulumi:dev::tests::skyserve:index:Service::chat", config={"owner": "org"})
+    engine = Engine()
+
+    found = importing.discover(engine._run(), engine.handler, name, at)
+
+    assert found.inputs["gateways"] == [str(front.address)]
+    assert found.inputs["route"] == {"model": "named", "weight": 3}
+    engine.current = Entry("chat", *stored([found.inputs, found.outputs]))
+    engine.destroy()
+    assert routes(front) == []
+
+
+@slow
+def test_a_delete_starts_no_gateway_and_finds_a_route_that_a_failed_run_put(chat, front, second):
+    chat.up("first")
+    saved = chat.engine.current
+    chat.up("first", gateways=[str(front.address), str(second.address)])
+    chat.engine.current = saved
+    machine.command("gateway", "stop", front.address.name)
+
+    chat.engine.destroy()
+
+    assert routes(front) == routes(second) == []
+    assert not any(front.pids().values())

@@ -9,10 +9,11 @@ from typing import Any
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import importing
+from pulumi_skyserve.lifecycle import gateway_calls, importing
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.model import address
+from pulumi_skyserve.model.gateway import Route
 from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.resources import naming, paths, references, secret_properties
 from pulumi_skyserve.resources.contract import ProgramInfo, Properties
@@ -51,6 +52,7 @@ def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: ProgramI
     with ctx.redacting(found.live.stored.secret_values) as quiet:
         given, rest = task_arguments.split(kind, found.with_paths)
         given |= {"name": name} | ({"controller": controller} if controller else {})
+        given |= _routed(quiet, found)
         given, printed, hidden = _without_secrets(given, rest, found)
         for key in _unprintable(printed):
             rest = replaced(rest, key, tasks.value_at(given, key))
@@ -102,6 +104,19 @@ def fill_references(
             ctx.report.warn(f"{spell(key)} keeps its live value, but a replacement can't. {fix}")
         news = replaced(news, key, value)
     return news, [key for key, _ in found]
+
+
+def _routed(ctx: Context, found: importing.Found) -> Properties:
+    """The `gateways` and `route` of a service whose resource has lost its state."""
+    annotation = found.live.stored.annotation
+    contents, failures = gateway_calls.on_each(annotation.gateways, gateway_calls.contents)
+    for gateway, error in failures.items():
+        ctx.report.warn(f"{gateway} is left out of `gateways`: {error}")
+    routes = {k: status for k, each in contents.items() if (status := each.route(annotation.token))}
+    if not routes:
+        return {}
+    options, usual = vars(next(iter(routes.values())).route.options), vars(Route())
+    return {"gateways": list(routes), "route": {k: v for k, v in options.items() if v != usual[k]}}
 
 
 def _how_to_set(name: str) -> str:

@@ -29,6 +29,7 @@ class Observation:
     """One randomly assigned request, as a gateway reports it.
 
     A request may be reported any number of times while it is open. Its end is reported once, last.
+    One whose end will never be known, because its gateway is lost, should be reported as `left`.
     """
 
     id: str

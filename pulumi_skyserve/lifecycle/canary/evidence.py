@@ -15,9 +15,11 @@ SLOW_TOLERANCE = 0.05
 #: A slowdown under this passes, whatever its ratio.
 _NOISE_SECONDS = 0.02
 #: The live version's p90 is used once it rests on this many requests.
-_LEAST_TIMED = 20
+LEAST_TIMED = 20
 #: After this long, a lower bound on it will do: a live version that hangs can't block its fix.
 _P90_WAIT_SECONDS = 60
+#: Both are chosen by simulation. A queue's busy period does not grow with a replica's slots.
+_BUNCH_PER_OPEN, _LONGEST_BUNCH = 6, 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +60,11 @@ class Evidence:
     slow_safety: Safety = dataclasses.field(default_factory=Safety)
     share: float = 0.5
     """That of the latest report."""
+    seconds: float = 0
+    """When the latest request began."""
+    batches: int = 0
     concurrency: float = 0
-    """A moving mean of how many requests a canary like the live version would have open."""
+    """The mean of how many requests a canary like the live version would have open."""
     canary_times: Histogram = dataclasses.field(default_factory=Histogram)
     live_times: Histogram = dataclasses.field(default_factory=Histogram)
     open: Mapping[str, _Open] = dataclasses.field(default_factory=dict)
@@ -77,7 +82,8 @@ def fold(evidence: Evidence, observations: Iterable[Observation], canary: Canary
     live, live_times, timed = _side(
         evidence, [seen for seen in requests if not seen.to_canary], False
     )
-    p90_now = _usable_p90(live, timed, max(seen.began for seen in requests))
+    seconds = max(evidence.seconds, *(seen.began for seen in requests))
+    p90_now = _usable_p90(live, timed, seconds)
 
     errors, slowness = _Trials(), _Trials()
     still_open = {}
@@ -98,8 +104,10 @@ def fold(evidence: Evidence, observations: Iterable[Observation], canary: Canary
             still_open[seen.id] = _Open(seen, live_p90)
 
     share = requests[-1].share
-    concurrency = live.open * share / (1 - share)
-    concurrency = max(concurrency, 0) * 0.25 + evidence.concurrency * 0.75
+    odds = share / (1 - share)
+    batches = evidence.batches + 1
+    concurrency = evidence.concurrency + (live.open * odds - evidence.concurrency) / batches
+    bunch = _bunch_size(concurrency, per_second=live.requests * odds / max(seconds, 1))
     return Evidence(
         canary=new,
         live=live,
@@ -107,10 +115,11 @@ def fold(evidence: Evidence, observations: Iterable[Observation], canary: Canary
         error_safety=evidence.error_safety.plus(
             errors.ended, errors.open, canary.max_error_increase
         ),
-        # Requests that are open together wait in one queue, so they count as about one.
-        slow_harm=evidence.slow_harm.plus(slowness.ended, weight=1 / (1 + concurrency)),
+        slow_harm=evidence.slow_harm.plus(slowness.ended, weight=1 / bunch),
         slow_safety=evidence.slow_safety.plus(slowness.ended, slowness.open, SLOW_TOLERANCE),
         share=share,
+        seconds=seconds,
+        batches=batches,
         concurrency=concurrency,
         canary_times=new_times,
         live_times=live_times,
@@ -166,12 +175,20 @@ def _side(
 
 
 def _usable_p90(live: Side, timed: int, seconds: float) -> float | None:
-    if live.p90 is None or timed < _LEAST_TIMED:
+    if live.p90 is None or timed < LEAST_TIMED:
         # Any answer is quicker than those of a live version that only fails.
-        return math.inf if live.failed >= _LEAST_TIMED else None
+        return math.inf if live.failed >= LEAST_TIMED else None
     if live.p90.is_lower_bound and seconds < _P90_WAIT_SECONDS:
         return None
     return live.p90.seconds
+
+
+def _bunch_size(concurrency: float, per_second: float) -> float:
+    """How many of the canary's slow requests one queue, or one pause of a second, could explain.
+
+    It goes by the live version's load, or a canary that hangs would discount its own evidence.
+    """
+    return max(min(1 + _BUNCH_PER_OPEN * concurrency, _LONGEST_BUNCH), per_second)
 
 
 def _is_slow(seen: Observation, live_p90: float, canary: Canary) -> bool | None:

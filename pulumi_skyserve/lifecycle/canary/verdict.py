@@ -9,7 +9,13 @@ import math
 from typing import Literal
 
 from pulumi_skyserve.lifecycle.canary import e_values
-from pulumi_skyserve.lifecycle.canary.evidence import Evidence, Side, fold
+from pulumi_skyserve.lifecycle.canary.evidence import (
+    LEAST_TIMED,
+    SLOW_TOLERANCE,
+    Evidence,
+    Side,
+    fold,
+)
 from pulumi_skyserve.model.canary import Canary
 
 __all__ = ["Evidence", "Side", "Verdict", "fold", "judge", "requests_needed"]
@@ -19,9 +25,11 @@ Cause = Literal["errors", "slowness", "time_up", "thin_traffic"]
 
 #: Either harm fails a version, so each has half of the 5%. A pass needs both safeties.
 _HARM, _SAFETY = 40, 20
+#: The harm of one failed request on the canary, at a share of a half, is just over this.
+_SUSPECT = 1.5
 #: However badly the live version does, the canary must have answered this many.
 _LEAST_SUCCESSES = 20
-#: A queue starts empty, so the canary must also have answered this many times its concurrency.
+#: A queue starts empty, so it must also have answered this many for each that is open.
 _LEAST_TURNOVERS = 5
 #: The rate of traffic is not judged on less.
 _LEAST_RATE_SECONDS = 60
@@ -60,8 +68,12 @@ def judge(evidence: Evidence, canary: Canary, elapsed_seconds: float) -> Verdict
 
 def requests_needed(share: float, max_error_increase: float) -> int:
     """About how many requests a pass needs, on both sides together, if none fails."""
-    successes = e_values.successes_needed(max_error_increase, _SAFETY)
-    return math.ceil(max(successes, _LEAST_SUCCESSES) / share)
+    for_slowness = LEAST_TIMED / (1 - share) + _successes_needed(SLOW_TOLERANCE) / share
+    return math.ceil(max(_successes_needed(max_error_increase) / share, for_slowness))
+
+
+def _successes_needed(tolerance: float) -> int:
+    return max(e_values.successes_needed(tolerance, _SAFETY), _LEAST_SUCCESSES)
 
 
 def _decide(evidence: Evidence, canary: Canary, elapsed: float) -> tuple[Decision, Cause | None]:
@@ -70,7 +82,7 @@ def _decide(evidence: Evidence, canary: Canary, elapsed: float) -> tuple[Decisio
     if evidence.slow_harm.reaches(_HARM):
         return "fail", "slowness"
     if (
-        evidence.canary.succeeded >= max(_LEAST_SUCCESSES, _LEAST_TURNOVERS * evidence.concurrency)
+        evidence.canary.succeeded >= max(_LEAST_SUCCESSES, _LEAST_TURNOVERS * evidence.canary.open)
         and evidence.error_safety.reaches(_SAFETY)
         and evidence.slow_safety.reaches(_SAFETY)
     ):
@@ -85,11 +97,11 @@ def _decide(evidence: Evidence, canary: Canary, elapsed: float) -> tuple[Decisio
 def _is_too_thin(evidence: Evidence, canary: Canary, elapsed: float) -> bool:
     if elapsed < max(_LEAST_RATE_SECONDS, canary.max_seconds / 10):
         return False
-    if evidence.error_harm.reaches(2) or evidence.slow_harm.reaches(2):
+    if evidence.error_harm.reaches(_SUSPECT) or evidence.slow_harm.reaches(_SUSPECT):
         return False  # A failure needs few requests, and giving up might let the version through.
     seen = evidence.canary.requests + evidence.live.requests
     highest_rate = (seen + 3 * math.sqrt(seen) + 3) / elapsed
-    needed = requests_needed(evidence.share, canary.max_error_increase)
+    needed = _successes_needed(canary.max_error_increase)
     if evidence.live.failed:  # Each of those is evidence for the canary.
-        needed = math.ceil(_LEAST_SUCCESSES / evidence.share)
-    return seen + highest_rate * (canary.max_seconds - elapsed) < needed
+        needed = _LEAST_SUCCESSES
+    return (seen + highest_rate * (canary.max_seconds - elapsed)) * evidence.share < needed

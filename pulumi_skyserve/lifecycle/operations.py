@@ -1,4 +1,4 @@
-"""Create, read, update and delete, for a service or a pool."""
+"""Create, update and delete, for a service or a pool."""
 
 import contextlib
 import dataclasses
@@ -12,6 +12,7 @@ from pulumi_skyserve.lifecycle import (
     drift,
     ignore_changes,
     live_checks,
+    refresh,
     replacing,
     rerouting,
     route_drift,
@@ -24,7 +25,7 @@ from pulumi_skyserve.lifecycle.checks.baseline import NoBaselineError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError, OwnershipError
-from pulumi_skyserve.lifecycle.ownership import annotate, backends, orphans, refusals
+from pulumi_skyserve.lifecycle.ownership import annotate, orphans, refusals
 from pulumi_skyserve.lifecycle.ownership.lookup import find_for_create, find_stored
 from pulumi_skyserve.lifecycle.plan import decision, preview, trial
 from pulumi_skyserve.lifecycle.revisions import by_hand, history
@@ -64,41 +65,6 @@ def create(ctx: Context, desired: Desired) -> State:
 def validate(ctx: Context, desired: Desired) -> None:
     """Raise if a create is bound to fail, so that nothing is deleted to make way for it."""
     submit.validate(ctx, ctx.connect(desired.controller), desired)
-
-
-@watching.retried(lambda state: state.desired.options.timeout_seconds)
-def read(ctx: Context, state: State) -> State | None:
-    """Refresh the state. Return None only if the right controller says the service is gone."""
-    was = state.desired
-    controller = ctx.connect(was.controller)
-    listing = ctx.run.listings.take(controller, was.controller, was.kind)
-    orphans.report(ctx, was, listing)
-    live = listing.get(was.name)
-    if live is None or live.hash != state.hash:
-        live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
-    if live is None or live.hash != state.hash:
-        what = "is gone" if live is None else "was removed, and another made under its name"
-        ctx.report.warn(f"drift: the {was.kind} {was.name!r} {what}")
-        _warn_if_no_controller(ctx, controller, was)
-        return route_drift.left_behind(ctx, state)
-    state = route_drift.refreshed(ctx, state, route_drift.read(ctx, state))
-    found = drift.refreshed(state, live)
-    if found.drifted != state.drifted:  # The diff that follows a refresh warns of earlier drift.
-        preview.warn_of_drift(ctx, ignore_changes.apply(found, was)[0])
-    if found.trouble == "broken":
-        ctx.report.warn(f"drift: the {was.kind} is {live.status}")
-    elif live.hold:
-        ctx.report.warn(
-            f"drift: version {live.version} is held back from traffic. If no run is checking it, "
-            "`pulumi up` finishes or undoes it"
-        )
-    elif found.trouble == "unfinished":
-        ctx.report.warn(f"drift: version {live.version} has not rolled out")
-    successor = listing.get(was.fresh_name)
-    if successor and backends.is_owner(ctx, was.owner, successor):
-        ctx.report.warn(f"drift: an unfinished replacement left {successor.name!r} running")
-        return dataclasses.replace(found, trouble="stranded")
-    return found
 
 
 @watching.retried(lambda desired: desired.options.timeout_seconds)
@@ -171,7 +137,7 @@ def delete(ctx: Context, state: State) -> bool:
     preview.pass_on_workspace(ctx, state, was)
     live = find_stored(controller, was.name, was.kind, state.identity, state.hash)
     if live is None:
-        _warn_if_no_controller(ctx, controller, was)
+        refresh.warn_if_no_controller(ctx, controller, was)
         return False
     skipped = f"Skipped the delete: the live {was.kind} {was.name!r}"
     claimant = ctx.run.taken_over.get(live.hash, state.claimant)
@@ -207,11 +173,6 @@ def _try_successor(ctx: Context, controller: Controller, live: Snapshot, state: 
                 raise SkyServeError(str(error)) from None
         else:
             replacing.before_delete(quiet, controller, live, state, old)
-
-
-def _warn_if_no_controller(ctx: Context, controller: Controller, was: Desired) -> None:
-    if caution := controller.why_empty(was.kind):
-        ctx.report.warn(f"{caution}: look for those named {was.name}-*.")
 
 
 def _report_orphans(ctx: Context, controller: Controller, desired: Desired, is_new: bool) -> None:

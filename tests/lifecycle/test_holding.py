@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import conditions, manual_changes, operations, releasing
+from pulumi_skyserve.lifecycle import conditions, manual_changes, refresh, releasing
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
@@ -169,7 +169,7 @@ def test_a_hold_is_no_drift_but_a_refresh_and_a_metric_show_it():
     seen = snapshot(OLD, OLD, HELD, task=hold.holding(TASK, 1, 2, 5000))
     controller = Scripted(lambda _: [seen])
 
-    found = operations.read(controller.ctx, State(desired(), "scripted", "h", "", {"version": 1}))
+    found = refresh.read(controller.ctx, State(desired(), "scripted", "h", "", {"version": 1}))
 
     assert (found.drifted, found.trouble) == (None, "unfinished")
     assert "version 2 is held back from traffic" in controller.report

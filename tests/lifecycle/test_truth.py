@@ -9,7 +9,7 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.errors import RefusedError, UnreachableError
 from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import listings, operations
+from pulumi_skyserve.lifecycle import listings, operations, refresh
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.ownership import orphans
@@ -132,7 +132,7 @@ def test_a_run_takes_one_listing_and_parses_no_task_of_a_quiet_service():
     controller = Scripted(lambda _: asked.append("status") or [quiet])
 
     for _ in range(3):
-        assert operations.read(controller.ctx, STATE).outputs["ready_replicas"] == 2
+        assert refresh.read(controller.ctx, STATE).outputs["ready_replicas"] == 2
         assert preview.plan(controller.ctx, STATE, DESIRED)[0].action is Action.NONE
 
     assert asked == ["status"]
@@ -140,10 +140,10 @@ def test_a_run_takes_one_listing_and_parses_no_task_of_a_quiet_service():
 
 def test_a_listing_is_never_enough_to_forget_a_service():
     answers = iter([[], [snapshot(READY, READY)]])
-    assert operations.read(Scripted(lambda _: next(answers)).ctx, STATE)
+    assert refresh.read(Scripted(lambda _: next(answers)).ctx, STATE)
 
     with pytest.raises(UnreachableError):
-        operations.read(Scripted(lambda _: UnreachableError("no")).ctx, STATE)
+        refresh.read(Scripted(lambda _: UnreachableError("no")).ctx, STATE)
 
 
 def test_a_version_that_a_reserved_one_hides_is_still_repaired():
@@ -216,7 +216,7 @@ def test_orphans_are_told_from_siblings_and_from_other_stacks(recorded, reported
     ctx = Context(report, lambda _: controller, stack=stack)
 
     for _ in range(2):
-        operations.read(ctx, STATE)
+        refresh.read(ctx, STATE)
 
     assert [line.split("'")[1] for line in report.lines] == reported
 

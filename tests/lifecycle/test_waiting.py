@@ -15,7 +15,7 @@ from pulumi_skyserve.client.errors import (
     UnreachableError,
 )
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import conditions, operations, teardown
+from pulumi_skyserve.lifecycle import conditions, operations, refresh, teardown
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
@@ -241,7 +241,7 @@ def test_a_name_that_skypilot_would_confuse_is_not_created(name):
 def test_a_half_done_update_is_neither_drift_nor_a_lost_owner():
     controller = Scripted(lambda _: [snapshot(NEW, NEW, version=3, task=None)])
 
-    found = operations.read(controller.ctx, STATE)
+    found = refresh.read(controller.ctx, STATE)
 
     assert (found.drifted, found.trouble) == (None, "")
 
@@ -254,7 +254,7 @@ def test_a_certificate_that_skypilots_client_sent_again_is_not_drift():
     ours = dataclasses.replace(DESIRED, task=with_tls("content:ours"))
     controller = Scripted(lambda _: [snapshot(NEW, task=with_tls("content:unknown"))])
 
-    assert not operations.read(controller.ctx, dataclasses.replace(STATE, desired=ours)).drifted
+    assert not refresh.read(controller.ctx, dataclasses.replace(STATE, desired=ours)).drifted
 
 
 @pytest.mark.parametrize(("port", "warned"), [(30020, False), (30021, True)])
@@ -269,7 +269,7 @@ def test_an_endpoint_past_the_opened_ports_is_warned_of(port, warned):
 def test_an_unfamiliar_status_is_shown_as_given_and_is_not_ready():
     controller = Scripted(lambda _: [snapshot(NEW, (2, "HIBERNATING"), status="DOZING")])
 
-    outputs = operations.read(controller.ctx, STATE).outputs
+    outputs = refresh.read(controller.ctx, STATE).outputs
 
     assert (outputs["status"], outputs["ready_replicas"]) == ("DOZING", 1)
     assert outputs["replica_info"][1]["status"] == "HIBERNATING"

@@ -17,7 +17,7 @@ from pulumi_skyserve.client import errors
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.client.skypilot.rest import api
 from pulumi_skyserve.client.skypilot.rest.transport import ApiServerController
-from pulumi_skyserve.lifecycle import operations
+from pulumi_skyserve.lifecycle import refresh
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
@@ -389,7 +389,7 @@ def test_a_refresh_keeps_an_endpoint_that_the_server_withholds(server):
     seen = {"version": 1, "endpoint": known}
     recorded = State(Desired("a", controller.address, SERVED), None, "h", "token", seen)
 
-    outputs = operations.read(Context(Report(), lambda _: controller), recorded).outputs
+    outputs = refresh.read(Context(Report(), lambda _: controller), recorded).outputs
 
     assert outputs["endpoint"] == known
 

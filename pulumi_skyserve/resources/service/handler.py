@@ -1,11 +1,14 @@
-"""`Service` and `Pool`, which share one lifecycle."""
+"""`Service` and `Pool`, which share one lifecycle.
+
+`operations` is imported late, since a preview and a refresh need none of the rollout's code.
+"""
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.lifecycle import ignore_changes, operations, route_removal, unreachable
+from pulumi_skyserve.lifecycle import ignore_changes, refresh, route_removal, unreachable
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
@@ -70,6 +73,8 @@ class ServiceHandler(base.Handler[StoredState]):
                     plan = preview.creation(desired)
                 _announce(quiet, checked, plan)
                 if replaced and replaced.delete_first and at.deploys:
+                    from pulumi_skyserve.lifecycle import operations
+
                     operations.validate(quiet, desired)
         return checked
 
@@ -109,6 +114,8 @@ class ServiceHandler(base.Handler[StoredState]):
             _announce(quiet, new, description)
             deletes_first = diff.delete_first or new.place.options.delete_first
             if diff.replaces and deletes_first and ctx.run.deploys.is_set():
+                from pulumi_skyserve.lifecycle import operations
+
                 operations.validate(quiet, asked)
         return diff
 
@@ -117,6 +124,8 @@ class ServiceHandler(base.Handler[StoredState]):
         with self._redacting(ctx, None, new) as quiet:
             desired = self._desired(None, new)
             with self._keeping_partial_state(new, desired):
+                from pulumi_skyserve.lifecycle import operations
+
                 state = operations.create(quiet, _with_timeout(desired, new, "create"))
             return desired.name, self.outputs_of(state, new, desired)
 
@@ -125,7 +134,7 @@ class ServiceHandler(base.Handler[StoredState]):
         ctx.run.refreshed.add(old.checked.place.urn)
         with ctx.redacting(was.secret_values) as quiet, reporting_moves(quiet, was, old.checked):
             timed = _with_timeout(was.desired, old.checked, "read")
-            state = operations.read(quiet, dataclasses.replace(was, desired=timed))
+            state = refresh.read(quiet, dataclasses.replace(was, desired=timed))
             if state is None:
                 forced_replacement.note_gone(ctx, old.checked.place.urn)
                 return None
@@ -140,6 +149,8 @@ class ServiceHandler(base.Handler[StoredState]):
         with self._redacting(ctx, old, new) as quiet:
             asked = self._desired(old, new)
             with self._keeping_partial_state(new, asked):
+                from pulumi_skyserve.lifecycle import operations
+
                 state = operations.update(quiet, old.state, _with_timeout(asked, new, "update"))
             return self.outputs_of(state, new, asked)
 
@@ -148,6 +159,8 @@ class ServiceHandler(base.Handler[StoredState]):
         state = dataclasses.replace(old.state, desired=desired)
         with ctx.redacting(state.secret_values) as quiet:
             with unreachable.service(quiet, state):
+                from pulumi_skyserve.lifecycle import operations
+
                 if operations.delete(quiet, state):
                     saving = cost.of_delete(desired, state.live_task, _prices(old.checked))
                     if saving:

@@ -15,6 +15,7 @@ from pulumi_skyserve.cli import (
     status,
     summary,
     teardown,
+    usage,
     validate,
     versions,
 )
@@ -53,5 +54,6 @@ for _command in (
     exporter.exporter,
     daemon.controller,
     gateway.gateway,
+    usage.usage,
 ):
     main.add_command(_command)

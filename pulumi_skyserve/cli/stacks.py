@@ -60,6 +60,14 @@ class Stack:
         return found
 
     @functools.cached_property
+    def gateways(self) -> list[str]:
+        """The addresses of its own gateways, and of those that its services and keys are on."""
+        found = _gateways(self._deployment)
+        if not all(isinstance(each, str) for each in found):
+            found = _gateways(self._export("--show-secrets"))
+        return found
+
+    @functools.cached_property
     def config(self) -> dict[str, str]:
         """The `skyserve:` keys, without that prefix."""
         entries = self._json("config", "--json")
@@ -149,6 +157,19 @@ def _services(deployment: stack_state.Deployment) -> list[Recorded]:
         kind = estimates.KINDS.get(resource["type"])
         if kind and not resource.get("delete") and outputs.keys() >= {"name", "controller"}:
             found.append(Recorded(resource["urn"].split("::", 3)[3], kind, outputs))
+    return found
+
+
+def _gateways(deployment: stack_state.Deployment) -> list[Any]:
+    """An address that is still encrypted is a map."""
+    found: list[Any] = []
+    for resource in deployment.get("resources") or ():
+        package, _, kind = resource["type"].rpartition(":")
+        if package in ("skyserve:index", "pulumi-python:dynamic/skyserve"):
+            outputs = _decrypted(as_map(resource.get("outputs")))
+            given = outputs.get("address" if kind == "Gateway" else "gateways") or []
+            listed = given if isinstance(given, list) else [given]
+            found += _decrypted({str(n): each for n, each in enumerate(listed)}).values()
     return found
 
 

@@ -33,6 +33,8 @@ class Folder:
         self.bootstrap = self.root / "envoy.json"
         #: One line of JSON for each request.
         self.access_log = self.root / "access.log"
+        #: What `gateway.usage` has made of those lines.
+        self.usage = self.root / "usage" / "records.db"
         self.agent_log = self.root / "agent.log"
         self.envoy_log = self.root / "envoy.log"
         self.supervisor_pid = self.root / "supervisor.pid"

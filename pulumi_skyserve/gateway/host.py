@@ -20,6 +20,7 @@ from pulumi_skyserve.gateway import launcher, protocol, records
 from pulumi_skyserve.gateway.envoy import binary
 from pulumi_skyserve.gateway.errors import GoneError
 from pulumi_skyserve.gateway.folder import Folder
+from pulumi_skyserve.gateway.usage import answers as usage
 from pulumi_skyserve.home import Home, make_private
 from pulumi_skyserve.model.gateway import Key, RouteStatus, ServiceRoute
 from pulumi_skyserve.task.errors import printable
@@ -51,6 +52,8 @@ def handle(home: Home, name: str, request: protocol.Request[Any]) -> object:
         _require(folder)
         if isinstance(request, protocol.Delete):
             return _delete(folder, request)
+        if isinstance(request, usage.Request):
+            return usage.answer(folder, request)
         if not launcher.is_started(folder):
             with contextlib.suppress(_NeedsAgentError):
                 return _while_stopped(folder, request)

@@ -10,7 +10,7 @@ from pathlib import Path
 from pulumi_skyserve import log_writer
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import protocol
-from pulumi_skyserve.gateway.agent import load, requests
+from pulumi_skyserve.gateway.agent import load, requests, usage
 from pulumi_skyserve.gateway.agent.following import Followers
 from pulumi_skyserve.gateway.agent.routing import Routing
 from pulumi_skyserve.gateway.folder import Folder
@@ -35,6 +35,7 @@ async def run(folder: Folder) -> None:
         _keep_envoy_running(routing, followers),
         _release_backends(routing),
         load.run(routing),
+        usage.run(routing),
         _bound_logs(folder),
     )
 

@@ -1,0 +1,1 @@
+"""A gateway's usage records: who sent which requests, and which replicas ran meanwhile."""

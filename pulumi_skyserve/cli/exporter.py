@@ -36,6 +36,13 @@ _SOURCE_SEPARATOR = re.compile(r"=(?=https?://)", re.IGNORECASE)
     help="Watch this service or pool. Repeatable. Default: all.",
 )
 @click.option(
+    "--gateway",
+    "gateways",
+    multiple=True,
+    metavar="ADDRESS",
+    help="Watch this gateway, besides those that the services name. Repeatable.",
+)
+@click.option(
     "--gpu-source",
     "sources",
     multiple=True,
@@ -59,6 +66,7 @@ def exporter(
     listen: str,
     scope: lookup.Scope,
     services: tuple[str, ...],
+    gateways: tuple[str, ...],
     sources: tuple[str, ...],
     gpu_prices: tuple[str, ...],
     price_catalog: str | None,
@@ -77,8 +85,11 @@ def exporter(
     config = dict(scope.stack.config if scope.stack else {})
     config |= present({"gpu_prices": _gpu_prices(gpu_prices), "price_catalog": price_catalog})
     names = tuple(each.name for each in watched)
+    gateways += tuple(where for each in watched for where in each.options().gateways)
     server.serve(
-        settings.Settings(addresses.pop(), names, host, port, _sources(sources), prices=config)
+        settings.Settings(
+            addresses.pop(), names, host, port, _sources(sources), prices=config, gateways=gateways
+        )
     )
 
 

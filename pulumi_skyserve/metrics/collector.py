@@ -16,11 +16,11 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.about import VERSION
 from pulumi_skyserve.client.errors import NeverStartedError
 from pulumi_skyserve.client.interface import Controller, MetricsSource
-from pulumi_skyserve.metrics import costs, polling, status
+from pulumi_skyserve.metrics import costs, gateways, polling, status
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.pricing.prices import Prices
 
-#: How long a scrape waits for a price catalog to download.
+#: How long a scrape waits for a price catalog to download, or for a gateway that is new.
 _PRICING_SECONDS = 2
 _KINDS: tuple[tasks.Kind, ...] = ("service", "pool")
 
@@ -29,7 +29,11 @@ class Collector:
     """A prometheus-client collector. With no `services` it watches every service and pool."""
 
     def __init__(
-        self, controller: Controller, services: Sequence[str] = (), prices: Prices | None = None
+        self,
+        controller: Controller,
+        services: Sequence[str] = (),
+        prices: Prices | None = None,
+        gateway_addresses: Sequence[str] = (),
     ) -> None:
         self._controller = controller
         self._names = sorted(set(services))
@@ -47,10 +51,11 @@ class Collector:
         )
         self._snapshots: list[Snapshot] = []
         self._costs = polling.Poller("the prices", self._price)
+        self._gateways = gateways.Gateways(str(controller.address), self._names, gateway_addresses)
 
     def collect(self, seconds: float = polling.DEADLINE_SECONDS) -> list[Metric]:
         started = time.monotonic()
-        polling.refresh([self._services, self._pools, self._own], seconds)
+        polling.refresh([self._services, self._pools, self._own, *self._gateways.pollers], seconds)
         services, pools = self._services.current, self._pools.current
         up = exposition.gauge("controller_up", "1 if the controller answered.", "controller")
         # With half of a listing, the other half's services would look deleted.
@@ -67,8 +72,10 @@ class Collector:
             found += status.describe(seen.values(), self._controller.capabilities.provisions)
             found += _for_services(seen, self._own.current or "")
             self._snapshots, left = list(seen.values()), started + seconds - time.monotonic()
-            polling.refresh([self._costs], min(left, _PRICING_SECONDS))
+            new = self._gateways.find(services)
+            polling.refresh([self._costs, *new], min(left, _PRICING_SECONDS))
             found += self._costs.current or []
+        found += self._gateways.collect()
         duration = exposition.gauge("scrape_duration_seconds", "Time taken to collect all this.")
         duration.add_metric([], time.monotonic() - started)
         return [*found, duration]

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 _SERVICE = 'service=~"$service"'
+_SERVICE_OR_NONE = 'service=~"$service|"'
 _CLUSTER = 'cluster=~"$cluster"'
 
 
@@ -43,6 +44,12 @@ def _quantile(percent: int, buckets: str, *by: str) -> str:
     return f"histogram_quantile({percent / 100}, {_rate(buckets, ', '.join(['le', *by]))})"
 
 
+def _at_gateways(name: str, by: str) -> str:
+    """A request that reached no service has no such label, and is shown with every choice."""
+    series = f"skyserve_gateway_{name}{{{_SERVICE_OR_NONE}}}"
+    return f"sum by ({by}) (max without (instance) (rate({series}[$__rate_interval])))"
+
+
 NEW_VERSIONS = f"{_of('service_version')} != {_of('service_version')} offset 1m"
 
 _SERVICES = {
@@ -76,6 +83,10 @@ _SOURCES_UP = f"skyserve_gpu_source_up{{{_CLUSTER}}}"
 #: A watch lasts until something changes, so its time says nothing.
 _CALLS = 'skyserve_controller_request_duration_seconds_bucket{method!="Watch"}'
 _LAG = _quantile(99, "skyserve_controller_event_loop_lag_seconds_bucket")
+_OUTCOMES = f"{_at_gateways('requests_total', 'model, version, outcome')} > 0"
+_KEYS_REQUESTS = f"{_at_gateways('requests_total', 'key, model, outcome')} > 0"
+_KEYS_TOKENS = _at_gateways("tokens_total", "key, model, kind")
+_KEYS_UNKNOWN = _at_gateways("unknown_token_requests_total", "key, model")
 _FRESHNESS = {
     "{{instance}} scrape": "skyserve_scrape_duration_seconds",
     "{{instance}} status": "skyserve_status_age_seconds",
@@ -87,6 +98,7 @@ _LOCAL = "Only the local controller measures this."
 _LOCAL_TRAFFIC = "SkyPilot's load balancer counts nothing. See the model servers' rows."
 _NO_SERVER = "No replica gives a known model server's metrics. See Replicas scraped."
 _UNCOUNTED = "No requests, or the server doesn't count them, as llama.cpp doesn't."
+_NO_GATEWAY = "No request has come through a gateway of these services."
 _NO_SOURCE = "The exporter has no gpu_sources, or they have no DCGM series."
 
 ROWS = {
@@ -103,6 +115,54 @@ ROWS = {
             "GPUs held",
             {"{{service}} {{accelerator}}": _GPUS_HELD},
             "No replica has a GPU from SkyPilot.",
+        ),
+    ],
+    "Gateways: versions side by side": [
+        Panel(
+            "Gateway requests by version",
+            _by_version("gateway_requests:rate2m"),
+            _NO_GATEWAY,
+            "reqps",
+        ),
+        Panel(
+            "Gateway error ratio by version",
+            _by_version("gateway_error_ratio:rate2m"),
+            _NO_GATEWAY,
+            "percentunit",
+        ),
+        Panel(
+            "Time to first byte by version, p90",
+            _by_version("gateway_first_byte_seconds:p90"),
+            _NO_GATEWAY,
+            "s",
+        ),
+        Panel(
+            "Outcomes by version",
+            {"{{model}} v{{version}} {{outcome}}": _OUTCOMES},
+            _NO_GATEWAY,
+            "reqps",
+        ),
+    ],
+    "Gateways: keys": [
+        Panel(
+            "Gateways up",
+            {"{{gateway}}": "skyserve_gateway_up"},
+            "These services have no gateway.",
+            "bool_yes_no",
+            "stat",
+        ),
+        Panel(
+            "Requests by key",
+            {"{{key}} {{model}} {{outcome}}": _KEYS_REQUESTS},
+            _NO_GATEWAY,
+            "reqps",
+        ),
+        Panel("Tokens a second by key", {"{{key}} {{model}} {{kind}}": _KEYS_TOKENS}, _NO_GATEWAY),
+        Panel(
+            "Requests with unknown tokens",
+            {"{{key}} {{model}}": _KEYS_UNKNOWN},
+            _NO_GATEWAY,
+            "reqps",
         ),
     ],
     "Model servers: traffic": [

@@ -17,6 +17,7 @@ _CONTROLLER_LOG = f"`pulumi-skyserve logs {_NAME} --target controller`"
 _VERSION = f"Version {{{{ $labels.version }}}} of {_NAME}"
 _ON_CONTROLLER = "--controller {{ $labels.controller }}"
 _FIRST_TOKEN = "skyserve:first_token_seconds:p95"
+_FIRST_BYTE = "skyserve:gateway_first_byte_seconds:p90"
 #: A global interval over a minute would miss memory peaks, and leave a rate too few samples.
 _INTERVAL = "15s"
 
@@ -195,6 +196,35 @@ ALERTS = (
         f"{_VERSION} can't be scraped, so the alerts on its traffic are blind. Prometheus's "
         f"targets page says why. `pulumi-skyserve get {_NAME} {_ON_CONTROLLER}` shows the "
         "server's flags.",
+    ),
+    Alert(
+        "SkyServeGatewayDown",
+        "critical",
+        "5m",
+        "skyserve_gateway_up == 0",
+        "A gateway is stopped, or can't be reached.",
+        "{{ $labels.gateway }} may serve nobody. Run `pulumi-skyserve gateway status` on its "
+        "machine. `pulumi up --refresh` starts it again.",
+    ),
+    Alert(
+        "SkyServeGatewayErrorRateHigh",
+        "warning",
+        "10m",
+        "sum by (model) (skyserve:gateway_errors:rate2m) "
+        "/ sum by (model) (skyserve:gateway_requests:rate2m) > 0.05",
+        "Over 5% of a model's requests fail at its gateways.",
+        "{{ $value | humanizePercentage }} of the requests for {{ $labels.model }} get a 5xx or a "
+        "broken stream. Run `pulumi-skyserve gateway status` on a gateway's machine.",
+    ),
+    Alert(
+        "SkyServeGatewayVersionSlower",
+        "warning",
+        "10m",
+        f"{_FIRST_BYTE} > 0.5 and {_FIRST_BYTE} > ignoring (version) group_left 1.5 * min "
+        f"without (version) ({_FIRST_BYTE})",
+        "A version is slower than another that serves beside it.",
+        f"{_VERSION} takes over 1.5 times as long to a first byte as another version. Run "
+        f"`pulumi-skyserve history {_NAME} {_ON_CONTROLLER}` to see what changed.",
     ),
     Alert(
         "SkyServeGpuSourceDown",

@@ -1,4 +1,4 @@
-"""Recording rules that give the model servers' own metrics one set of names.
+"""Recording rules that give the model servers' own metrics one set of names, and sum the gateways'.
 
 Each rule lists the servers' names for one quantity. A version gets the first that it exports.
 `docs/metrics.md` says where each name comes from.
@@ -91,6 +91,16 @@ def _percentiles(measure: str, histograms: Iterable[str]) -> dict[str, str]:
     }
 
 
+def _at_gateways(name: str, by: str = _BY) -> str:
+    """Two exporters may watch one gateway, and it must count once."""
+    return f"sum by (model, {by}) (max without (instance) (rate(skyserve_gateway_{name}[2m])))"
+
+
+#: A request that the gateway refused, or that its client left, says nothing of a version.
+_ANSWERED = _at_gateways('requests_total{outcome!~"refused|cancelled"}')
+_FAILED = _at_gateways('requests_total{outcome=~"server_error|broken"}')
+_FIRST_BYTES = _at_gateways("first_byte_seconds_bucket", f"{_BY}, le")
+
 #: In the order in which they are evaluated.
 RULES = {
     "skyserve:replicas_scraped:sum": _sum("up"),
@@ -110,4 +120,10 @@ RULES = {
         f"max by ({_BY}) (skyserve_cost_dollars_per_hour) * 1000000 "
         "/ (3600 * skyserve:output_tokens:rate2m > 0)"
     ),
+    "skyserve:gateway_requests:rate2m": _ANSWERED,
+    "skyserve:gateway_errors:rate2m": _FAILED,
+    "skyserve:gateway_error_ratio:rate2m": (
+        "skyserve:gateway_errors:rate2m / (skyserve:gateway_requests:rate2m > 0)"
+    ),
+    "skyserve:gateway_first_byte_seconds:p90": f"histogram_quantile(0.9, {_FIRST_BYTES}) >= 0",
 }

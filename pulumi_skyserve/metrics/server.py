@@ -39,7 +39,8 @@ def serve(settings: Settings, wanted: Callable[[], bool] = lambda: True) -> None
     logging.getLogger("aiohttp.server").addFilter(_is_safe_to_log)
     with contextlib.closing(connect.connect(settings.controller, start=False)) as controller:
         federation = Federation(settings.gpu_sources)
-        collector = Collector(controller, settings.services, Prices.read(settings.prices))
+        prices = Prices.read(settings.prices)
+        collector = Collector(controller, settings.services, prices, settings.gateways)
         discovery = Discovery(controller, settings.services)
         app = web.Application()
         app.router.add_get("/", _index)

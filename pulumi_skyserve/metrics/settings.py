@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.model import address
+from pulumi_skyserve.model import address, gateway
 from pulumi_skyserve.pricing.prices import Prices
 
 HOST = "127.0.0.1"
@@ -38,6 +38,8 @@ class Settings:
     secret_sources: tuple[str, ...] = ()
     #: The config that `Prices.read` takes.
     prices: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: Gateways to watch, besides those that the services' annotations name.
+    gateways: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (_HOST_NAME.fullmatch(self.host) or _as_ip(self.host)):
@@ -47,6 +49,8 @@ class Settings:
             )
         for name in self.services:
             _check_name("services", name)
+        for each in self.gateways:
+            gateway.parse_address(each)
         for name, url in self.gpu_sources.items():
             _check_source(name, url)
 
@@ -82,6 +86,8 @@ class Settings:
         words += ["--controller", str(self.controller)]
         for name in self.services:
             words += ["--service", name]
+        for each in self.gateways:
+            words += ["--gateway", each]
         private = self.private_sources
         for name, url in sorted(self.gpu_sources.items()):
             words += ["--gpu-source", name if name in private else f"{name}={url}"]

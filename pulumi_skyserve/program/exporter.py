@@ -64,6 +64,9 @@ class MetricsExporter(types.MetricsExporterOutputs, pulumi.ComponentResource):
             if arguments.get("controller") is None and resources:
                 places = pulumi.Output.all(*(each.controller for each in resources))
                 arguments["controller"] = places.apply(lambda found: _the_one(resource_name, found))
+            routed = [vars(each)["gateways"] for each in resources if "gateways" in vars(each)]
+            if arguments.get("gateways") is None and routed:
+                arguments["gateways"] = pulumi.Output.all(*routed).apply(_merged)
         child = self._child_class(
             resource_name,
             pulumi.ResourceOptions(parent=self, **{n: getattr(opts, n) for n in _HANDED_DOWN}),
@@ -75,6 +78,10 @@ class MetricsExporter(types.MetricsExporterOutputs, pulumi.ComponentResource):
         }
         vars(self).update(outputs)
         self.register_outputs(outputs)
+
+
+def _merged(lists: Sequence[Sequence[str] | None]) -> list[str]:
+    return sorted({address for each in lists for address in each or ()})
 
 
 def _the_one(resource_name: str, controllers: Sequence[str]) -> str:

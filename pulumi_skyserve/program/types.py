@@ -235,6 +235,7 @@ class ReplicaOutputs:
 
 class MetricsExporterArgs(TypedDict, total=False):
     controller: Input[str] | None
+    gateways: Input[Sequence["GatewayOutputs | Input[str]"]] | None
     host: Input[str] | None
     port: Input[int] | None
     gpu_sources: Input[Mapping[str, Input[str]]] | None

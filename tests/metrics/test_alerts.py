@@ -54,7 +54,26 @@ def first_tokens(version, quick, slow, limit=0.4):
     return {served(name, version, le=edge): values for edge, values in edges.items()}
 
 
+def ended(outcome, version=2, instance="a"):
+    labels = {**AT_GATEWAY, "version": version, "instance": instance}
+    return of("gateway_requests_total", **labels, outcome=outcome)
+
+
+def counted(each_minute):
+    return " ".join(map(str, itertools.accumulate(each_minute)))
+
+
+def first_bytes(version, quick, slow):
+    both = counted(map(sum, zip(quick, slow, strict=True)))
+    labels = {**AT_GATEWAY, "version": version}
+    return {
+        of("gateway_first_byte_seconds_bucket", **labels, le=edge): values
+        for edge, values in {0.5: counted(quick), 2.5: both, "+Inf": both}.items()
+    }
+
+
 VERSION = {**LLM, "controller": "local", "version": "2"}
+AT_GATEWAY = {**VERSION, "model": "chat"}
 CALM, TROUBLED = [60] * 10 + [0] * 90 + [60] * 31, [0] * 10 + [60] * 90 + [0] * 31
 #: Version 1 serves until minute 10, and version 2 from the start.
 RELEASE = {served("up", 1): "1+0x9 stale", served("up"): steady(1)}
@@ -194,6 +213,38 @@ STORIES = [
         30,
     ),
     Story("ReplicaMetricsDown", {served("up"): steady(0)}, None),
+    Story(
+        "GatewayDown",
+        {'skyserve_gateway_up{gateway="local/front"}': trouble(1, 0)},
+        {"gateway": "local/front"},
+    ),
+    Story(  # A second exporter sees the good requests too, and they count once.
+        "GatewayErrorRateHigh",
+        {
+            ended("ok"): "0+60x130",
+            ended("ok", instance="b"): "0+60x130",
+            ended("broken"): counted(TROUBLED),
+        },
+        {"model": "chat"},
+        25,
+    ),
+    Story(
+        "GatewayErrorRateHigh",
+        {ended(each): "0+60x130" for each in ("ok", "cancelled", "refused", "client_error")}
+        | {ended("broken"): steady(0)},
+        None,
+    ),
+    Story(
+        "GatewayVersionSlower",
+        first_bytes(1, [60] * 131, [0] * 131) | first_bytes(2, CALM, TROUBLED),
+        AT_GATEWAY,
+        25,
+    ),
+    Story(
+        "GatewayVersionSlower",
+        first_bytes(1, CALM, TROUBLED) | first_bytes(2, CALM, TROUBLED),
+        None,
+    ),
     Story(
         "GpuSourceDown",
         {'skyserve_gpu_source_up{cluster="east"}': trouble(1, 0)},

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from pulumi_skyserve.client.local import launcher
-from pulumi_skyserve.metrics import costs, grafana, prometheus, recording_rules, status
+from pulumi_skyserve.metrics import costs, gateways, grafana, prometheus, recording_rules, status
 from pulumi_skyserve.metrics.settings import Settings
 from pulumi_skyserve.pricing.prices import Prices
 from tests.conformance import driving
@@ -28,6 +28,10 @@ DCGM_FI_PROF_GR_ENGINE_ACTIVE{gpu="0"} 0.5
 ELSEWHERE = {
     *("skyserve_gpus_held", "skyserve_oldest_starting_replica_timestamp_seconds"),
     *("skyserve_cost_dollars_per_hour", "skyserve_replicas_unpriced"),
+}
+#: `test_gateways.py` checks these against a real gateway.
+OF_GATEWAYS = {
+    family.name + "_total" * (family.type == "counter") for family in gateways.describe({}, "", ())
 }
 
 
@@ -48,7 +52,7 @@ def dashboard_queries():
 def metric_names(expression):
     bare = re.sub(r"\{[^}]*\}|\[\w+\]|\b(by|without|ignoring|on) \([^)]*\)|\w+\(", " ", expression)
     return set(re.findall(r"\b[A-Za-z][\w:]*", bare)) - {
-        *("sum", "max", "avg", "count", "and", "or", "unless", "offset", "group_left")
+        *("sum", "min", "max", "avg", "count", "and", "or", "unless", "offset", "group_left")
     }
 
 
@@ -110,7 +114,8 @@ def check_queries(server, pages):
     declared = [*status.describe([], provisions=True), *costs.describe([], "", Prices("off"))]
     assert {family.name for family in declared} >= ELSEWHERE
     exported = {sample.name for page in pages for sample in page.samples} | ELSEWHERE | {"up"}
-    exported |= recording_rules.RULES.keys()
+    exported |= recording_rules.RULES.keys() | OF_GATEWAYS
+    exported.add("skyserve_gateway_first_byte_seconds_bucket")
     for expression in [*dashboard_queries(), *(alert.expression for alert in prometheus.ALERTS)]:
         helpers.query(server, expression)
         assert set() < metric_names(expression) <= exported, expression
@@ -118,7 +123,11 @@ def check_queries(server, pages):
 
 def check_manual(pages):
     text = "".join(page.text for page in pages)
-    exported = {*re.findall(r"^# TYPE (skyserve_\w+)", text, re.MULTILINE), *ELSEWHERE}
+    exported = {
+        *re.findall(r"^# TYPE (skyserve_\w+)", text, re.MULTILINE),
+        *ELSEWHERE,
+        *OF_GATEWAYS,
+    }
     manual = (ROOT / "docs/metrics.md").read_text()
     assert set(re.findall(r"^\| `(skyserve_\w+)`", manual, re.MULTILINE)) == exported
     assert set(re.findall(r"`(skyserve:\w+:\w+)`", manual)) == recording_rules.RULES.keys()

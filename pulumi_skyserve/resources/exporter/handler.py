@@ -30,7 +30,7 @@ from pulumi_skyserve.resources.exporter.inputs import ExporterInputs
 from pulumi_skyserve.resources.state_format import Checked
 from pulumi_skyserve.task.document import Key, as_map, without
 
-_COMPARED = ("controller", "services", "host", "port", "gpu_sources", "prices")
+_COMPARED = ("controller", "services", "gateways", "host", "port", "gpu_sources", "prices")
 _INPUT_OF = {"prices": state_format.PLACE}
 
 
@@ -163,6 +163,12 @@ def _resolve(checked: Checked, was: _Desired | None) -> tuple[_Desired, list[str
     if was and "services" in unknown and _could_equal(given["services"], was.settings.services):
         services = was.settings.services
         unknown.remove("services")
+    # `command` is no secret, so a secret address is left to the services' annotations.
+    is_secret = any(key[0] == "gateways" for key in checked.place.wrapped)
+    gateways = () if is_secret else tuple(sorted(set(args.gateways)))
+    if was and was.settings.gateways and "gateways" in unknown:
+        gateways = was.settings.gateways
+        unknown.remove("gateways")
     wrapped = [key[1:] for key in checked.place.wrapped if key[0] == "gpu_sources"]
     default = was.settings.controller if was else address.LOCAL
     settings = Settings(
@@ -173,6 +179,7 @@ def _resolve(checked: Checked, was: _Desired | None) -> tuple[_Desired, list[str
         gpu_sources=args.gpu_sources,
         secret_sources=tuple(n for n in sorted(args.gpu_sources) if {(), (n,)} & set(wrapped)),
         prices=checked.place.config,
+        gateways=gateways,
     )
     run = settings.controller == address.LOCAL if args.run is None else args.run
     return _Desired(settings, run, checked.place.owner, checked.place.urn), unknown

@@ -16,6 +16,8 @@ class ExporterInputs:
     """`local`, `grpc://host:port`, `ssh://host` or `https://host`. By default, the stack's."""
     services: tuple[str, ...] = ()
     """The names of the services and pools to watch. By default, all that the controller has."""
+    gateways: tuple[str, ...] = ()
+    """The gateways to watch, or their addresses. By default, those of `services`."""
     host: str = settings.HOST
     """The address to listen on. `0.0.0.0` means every interface."""
     port: Annotated[int, Meta(ge=1, le=65535)] = settings.PORT

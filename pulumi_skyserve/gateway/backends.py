@@ -30,6 +30,8 @@ class Service:
     endpoint: Backend | None = None
     #: The request rate at which it scales to its most replicas; 0 if it doesn't scale on that.
     full_rate: float = 0
+    #: The replicas that are not ready yet, which includes held ones. Only a canary sends to them.
+    starting: tuple[Backend, ...] = ()
 
     def backends(self, via: str) -> list[Backend]:
         """A load balancer with no replica is left out, so that the next priority takes over."""
@@ -56,6 +58,10 @@ def choose(seen: Snapshot, routed: Collection[int]) -> list[ReplicaRow]:
         or (row.replica_id in routed and row.version > newest)
     ]
     return chosen or [row for row in ready if not _has_failed(seen, row.version)]
+
+
+def starting(seen: Snapshot) -> list[ReplicaRow]:
+    return [row for row in seen.replicas if row.status == statuses.STARTING and row.endpoint]
 
 
 def _has_failed(seen: Snapshot, version: int) -> bool:

@@ -12,11 +12,12 @@ from concurrent import futures
 from typing import TypeVar
 
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.gateway import protocol, transport
+from pulumi_skyserve.gateway import forwards, protocol, transport
 from pulumi_skyserve.gateway.errors import GoneError, joined
 from pulumi_skyserve.model import gateway
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.gateway import GatewayAddress, Key, RouteStatus, ServiceRoute
+from pulumi_skyserve.model.lease import Batch, Cursor, Lease
 
 Result = TypeVar("Result")
 
@@ -75,6 +76,20 @@ class Gateway:
         with contextlib.suppress(GoneError):
             return self.call(protocol.RemoveRoute(token))
         return []
+
+    def renew_lease(self, lease: Lease, since: Cursor = (0, 0)) -> Batch:
+        """Begin or prolong a canary's share, and report on its requests. It is never stored."""
+        return self.call(protocol.RenewLease(lease, since))
+
+    def end_lease(self, lease: Lease) -> None:
+        """The canary gets no new request after this. `observe` counts its open ones."""
+        self.call(protocol.EndLease(lease))
+
+    def route_to(self, endpoint: str) -> str:
+        """A URL on this machine's loopback that leads to a replica, by the gateway's machine."""
+        if self.address.host.scheme == "ssh":
+            return forwards.over_ssh(self.address.host, endpoint)
+        return forwards.over_socket(self.call(protocol.OpenTunnel()), endpoint)
 
     def put_key(self, key: Key) -> None:
         self.call(protocol.PutKey(key))

@@ -16,6 +16,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway.errors import GoneError
 from pulumi_skyserve.gateway.records import Owner, Settings, Summary
 from pulumi_skyserve.model.gateway import Key, RouteStatus, ServiceRoute
+from pulumi_skyserve.model.lease import Batch, Cursor, Lease
 
 Reply = TypeVar("Reply")
 
@@ -94,6 +95,22 @@ class Observe(Request[RouteStatus | None]):
 class RemoveRoute(Request[list[str]]):
     token: str
     reply = list[str]
+
+
+class RenewLease(Request[Batch]):
+    lease: Lease
+    since: Cursor
+    reply = Batch
+
+
+class EndLease(Request[None]):
+    lease: Lease
+
+
+class OpenTunnel(Request[str]):
+    """The reply is the path of the agent's socket for connections to replicas."""
+
+    reply = str
 
 
 class PutKey(Request[None]):

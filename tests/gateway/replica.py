@@ -2,6 +2,7 @@
 
 Variables: LABEL names it. With API_KEY it wants that bearer token. TRACE names a file that records
 each request but the probes. While the file `FLAGS/fail-<replica id>` exists it answers 500.
+It answers 500 to the fraction FAILING of requests, and takes DELAY seconds over each.
 A stream with `?until=NAME` lasts until `FLAGS/NAME` does.
 """
 
@@ -9,6 +10,7 @@ import base64
 import hashlib
 import json
 import os
+import random
 import time
 import urllib.parse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,6 +19,7 @@ from pathlib import Path
 LABEL, KEY = os.environ.get("LABEL"), os.environ.get("API_KEY")
 REPLICA = int(os.environ["SKYPILOT_SERVE_REPLICA_ID"])
 FLAGS = Path(os.environ["FLAGS"])
+FAILING, DELAY = (float(os.environ.get(name, "0")) for name in ("FAILING", "DELAY"))
 USAGE = {"prompt_tokens": 11, "completion_tokens": 3, "total_tokens": 14}
 
 
@@ -34,7 +37,8 @@ class Handler(BaseHTTPRequestHandler):
                 trace.write(json.dumps([LABEL, url.path, dict(self.headers)]) + "\n")
         if KEY and self.headers["Authorization"] != f"Bearer {KEY}":
             return self.reply(403, "wrong backend key")
-        if (FLAGS / f"fail-{REPLICA}").exists():
+        time.sleep(DELAY)
+        if (FLAGS / f"fail-{REPLICA}").exists() or random.random() < FAILING:
             return self.reply(500, "broken")
         if url.path == "/drop":
             self.close_connection = True

@@ -26,6 +26,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 #: A backend's address and port. None stands for the requests that found no backend.
 Place = tuple[str, int] | None
+#: By cluster and place. A canary brings clusters that come and go.
+Totals = dict[tuple[str, Place], int]
 
 
 def shares(group: Sequence[config.Member], new: Mapping[Place, int]) -> list[int]:
@@ -53,7 +55,7 @@ def paced(count: int, full_rate: float) -> tuple[int, int]:
 
 
 async def run(routing: Routing) -> None:
-    totals: dict[str, dict[Place, int]] = {}
+    totals: dict[str, Totals] = {}
     owed: collections.Counter[str] = collections.Counter()
     connector = aiohttp.TCPConnector(ssl=False, limit=0, limit_per_host=64, keepalive_timeout=1)
     async with aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as session:
@@ -69,34 +71,35 @@ async def run(routing: Routing) -> None:
                         events.spawn(_send(session, service.endpoint.url))
 
 
-async def _new_requests(
-    routing: Routing, totals: dict[str, dict[Place, int]]
-) -> collections.Counter[str]:
+async def _new_requests(routing: Routing, totals: dict[str, Totals]) -> collections.Counter[str]:
     """Count the requests since `totals`, by service, and bring that up to date."""
     found: collections.Counter[str] = collections.Counter()
     for model, group in config.members(routing.stored, routing.services).items():
         before = totals.pop(model, None)
         if any(routing.service(entry).full_rate for entry, _ in group):
             totals[model] = now = await _totals(routing, model)
-            counts = shares(group, _increase(before or now, now))
+            counted = [
+                (e, [*ready, *routing.service(e).starting] if ready else []) for e, ready in group
+            ]
+            counts = shares(counted, _increase(before or now, now))
             found.update({e.route.service_id: n for (e, _), n in zip(group, counts, strict=True)})
     return found
 
 
-async def _totals(routing: Routing, model: str) -> dict[Place, int]:
+async def _totals(routing: Routing, model: str) -> Totals:
     cluster = config.cluster_name(model)
-    found: dict[Place, int] = {None: await routing.admin.unserved(cluster)}
-    for place, requests in (await routing.admin.requests(cluster)).items():
-        found[place] = requests.total
+    found: Totals = {(cluster, None): await routing.admin.unserved(cluster)}
+    for where, requests in (await routing.admin.requests(cluster)).items():
+        found[where] = requests.total
     return found
 
 
-def _increase(before: Mapping[Place, int], after: Mapping[Place, int]) -> dict[Place, int]:
+def _increase(before: Totals, after: Totals) -> dict[Place, int]:
     """A count that has fallen has begun again, with a new Envoy or a backend that came back."""
-    return {
-        place: total - (was if (was := before.get(place, 0)) <= total else 0)
-        for place, total in after.items()
-    }
+    found: collections.Counter[Place] = collections.Counter()
+    for where, total in after.items():
+        found[where[1]] += total - (was if (was := before.get(where, 0)) <= total else 0)
+    return found
 
 
 async def _send(session: aiohttp.ClientSession, endpoint: str) -> None:

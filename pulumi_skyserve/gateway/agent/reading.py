@@ -87,15 +87,16 @@ class Reader:
         except ControllerError as error:
             return Reading(None, str(error))
         routed = {each.replica_id for each in was.replicas}
-        earlier = {each.url: each.ip for each in (*was.replicas, was.endpoint) if each}
-        replicas = [
-            _resolve(row.endpoint or "", earlier, row.version, row.replica_id)
-            for row in backends.choose(seen, routed)
-        ]
+        known = (*was.replicas, *was.starting, was.endpoint)
+        earlier = {each.url: each.ip for each in known if each}
+        replicas, starting = (
+            tuple(_resolve(r.endpoint or "", earlier, r.version, r.replica_id) for r in rows)
+            for rows in (backends.choose(seen, routed), backends.starting(seen))
+        )
         task, rate = self._task(seen), _UNKNOWN_RATE if seen.withheld else was.full_rate
         endpoint = _resolve(seen.endpoint, earlier) if seen.endpoint else None
         service = Service(
-            seen.version, tuple(replicas), endpoint, _full_rate(task) if task else rate
+            seen.version, replicas, endpoint, _full_rate(task) if task else rate, starting
         )
         keys = _keys_of_renumbered(entry, was, service)
         key = task.secrets.get(entry.route.options.backend_key or "") if task else None

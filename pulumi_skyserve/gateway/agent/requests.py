@@ -7,7 +7,7 @@ from typing import Any
 
 from pulumi_skyserve.client.errors import RefusedError
 from pulumi_skyserve.gateway import protocol, records
-from pulumi_skyserve.gateway.agent import reach
+from pulumi_skyserve.gateway.agent import leases, reach, tunnel
 from pulumi_skyserve.gateway.agent.following import Followers
 from pulumi_skyserve.gateway.agent.routing import Routing
 from pulumi_skyserve.model.gateway import RouteStatus, ServiceRoute
@@ -21,6 +21,7 @@ class Handler:
     def __init__(self, routing: Routing, followers: Followers) -> None:
         self.routing, self._followers = routing, followers
         self._reach = reach.Reach()
+        self._leases, self._tunnel = leases.Leases(routing), tunnel.Tunnel(routing.folder)
 
     async def handle(self, request: protocol.Request[Any]) -> object:
         routing = self.routing
@@ -43,6 +44,14 @@ class Handler:
                 losing = records.losing_access(routing.stored, token)
                 await routing.remove(lambda stored: records.without_route(stored, token))
                 return losing
+            case protocol.RenewLease(lease, since):
+                if not self._leases.is_granted(lease):
+                    await self._catch_up(lease.new)
+                return await self._leases.renew(lease, since)
+            case protocol.EndLease(lease):
+                await self._leases.end(lease)
+            case protocol.OpenTunnel():
+                return str(await self._tunnel.open())
             case protocol.PutKey(key):
                 await routing.change(lambda stored: records.with_key(stored, key))
             case protocol.RemoveKey(token):

@@ -14,9 +14,11 @@ import psutil
 from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import folder as folders
+from pulumi_skyserve.gateway import shares
 from pulumi_skyserve.gateway.backends import Backend, Service
 from pulumi_skyserve.gateway.envoy import config
 from pulumi_skyserve.gateway.envoy.admin import Admin
+from pulumi_skyserve.gateway.envoy.canary_logs import CanaryLogs
 from pulumi_skyserve.gateway.envoy.discovery import Discovery
 from pulumi_skyserve.gateway.envoy.process import Envoy
 from pulumi_skyserve.gateway.records import Stored, StoredRoute
@@ -51,6 +53,9 @@ class Routing:
         #: The backends that Envoy routes to, and those too at which it may have requests open.
         self._routed: set[Use] = set()
         self._used = set(self._remembered.used)
+        #: The canaries' leases, by the token of the route whose requests each one shares.
+        self.grants: dict[str, shares.Grant] = {}
+        self.canary_logs = CanaryLogs(folder.access_log.parent)
         self._changing = asyncio.Lock()
         self._is_closing_port = False
         self._publish()
@@ -77,7 +82,11 @@ class Routing:
             self.stored = self._good
             self._publish()
             if await self.admin.is_listening():
-                await self._confirm()
+                await self.confirm()
+
+    def share(self, grants: dict[str, shares.Grant]) -> None:
+        self.grants = grants
+        self._publish()
 
     def learn(self, services: dict[str, Service], edit: Callable[[Stored], Stored]) -> None:
         """Take in what a controller has said, even during a change. `edit` adds backend keys."""
@@ -112,8 +121,9 @@ class Routing:
         found: collections.Counter[int] = collections.Counter()
         if routed and self.envoy.is_running:
             requests = await self.admin.requests(config.cluster_name(entry.route.model))
-            for place in routed.keys() & requests.keys():
-                found[routed[place]] += requests[place].open
+            for (_, place), counts in requests.items():
+                if place in routed:
+                    found[routed[place]] += counts.open
         if left:
             connections = await asyncio.to_thread(self.envoy.connections)
             for place, version in left.items():
@@ -139,24 +149,23 @@ class Routing:
             await self.discovery.settled(_CONFIRM_SECONDS)
             self._is_closing_port = False
         self._publish()
-        await self._confirm()
+        await self.confirm()
 
-    async def _confirm(self) -> None:
+    async def confirm(self) -> None:
         if problem := await self.problem(_CONFIRM_SECONDS):
             raise (RefusedError if self.discovery.rejected else ControllerError)(f"{problem}.")
 
     def _publish(self) -> None:
-        self._routed = {
-            (entry.route.service_id, backend)
-            for group in config.members(self.stored, self.services).values()
-            for entry, backends in group
-            for backend in backends
-        }
+        grants, members = self.grants.values(), list[shares.Member]()
+        for group in config.members(self.stored, self.services).values():
+            parts = shares.of_model(group, grants, self.stored, self.services)
+            members += [each.member for each in parts] or group
+        self._routed = {(e.route.service_id, each) for e, backends in members for each in backends}
         self._used |= self._routed
         self._remember()
         if not self._is_closing_port:
             log = self.folder.access_log
-            self.discovery.publish(config.resources(self.stored, self.services, log))
+            self.discovery.publish(config.resources(self.stored, self.services, log, grants))
 
     def _save(self, stored: Stored) -> None:
         self.folder.save(stored)

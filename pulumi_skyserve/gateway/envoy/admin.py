@@ -39,16 +39,16 @@ class Admin:
             return next((each["details"] for each in errors if each.get("details")), "")
         return ""
 
-    async def requests(self, cluster: str) -> dict[tuple[str, int], Requests]:
-        """The requests of each backend that a cluster has now, by its address and port."""
+    async def requests(self, cluster: str) -> dict[tuple[str, tuple[str, int]], Requests]:
+        """The requests in the clusters whose names begin so, by cluster, and address and port."""
         found = {}
-        reply = await self._json("/clusters", format="json", filter=cluster)
+        reply = await self._json("/clusters", format="json", filter=f"{cluster}.*")
         for each in reply.get("cluster_statuses", ()):
             for host in each.get("host_statuses", ()):
                 where = host["address"]["socket_address"]
                 stats = {stat["name"]: int(stat.get("value", 0)) for stat in host["stats"]}
                 counts = Requests(stats["rq_active"], stats["rq_total"])
-                found[where["address"], where["port_value"]] = counts
+                found[each["name"], (where["address"], where["port_value"])] = counts
         return found
 
     async def unserved(self, cluster: str) -> int:

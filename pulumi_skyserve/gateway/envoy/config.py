@@ -3,31 +3,40 @@
 Each model is one cluster, in which each service is a locality with its priority and weight. So a
 change of replicas, or a switch between services, is one update of one cluster's endpoints. Keys and
 limits are filters that are updated by themselves, since a change to the listener drains it.
+
+While a model has a canary, each of its shares has a cluster too. That has the share's replicas at
+the first priority, and the model's others behind them, for a request that can't connect.
 """
 
 import collections
+import dataclasses
 import hashlib
 import re
 import ssl
 import urllib.parse
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import certifi
 
+from pulumi_skyserve.gateway import shares
 from pulumi_skyserve.gateway.backends import Backend, Service
 from pulumi_skyserve.gateway.envoy import listener, scripts
+from pulumi_skyserve.gateway.envoy.canary_logs import CanaryLogs
 from pulumi_skyserve.gateway.envoy.vocabulary import AGENT, NAMESPACE, Json, from_agent, typed
 from pulumi_skyserve.gateway.records import Stored, StoredRoute
+from pulumi_skyserve.gateway.shares import Grant, Share
 from pulumi_skyserve.task.document import digest
 
 #: A kind of resource as Envoy asks for it, and its name if Envoy asks by name.
 Subject = tuple[str, str]
-Member = tuple[StoredRoute, Sequence[Backend]]
+Member = shares.Member
 
 LISTENERS: Subject = ("listeners", "")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+#: The priority of a share's own replicas. No route can have it.
+_PREFERRED = -1
 _NO_LIMIT = 1_000_000
 _UNLIMITED = {
     "thresholds": [
@@ -71,19 +80,29 @@ def bootstrap(admin_socket: Path, discovery_socket: Path, max_connections: int) 
 
 
 def resources(
-    stored: Stored, services: Mapping[str, Service], access_log: Path
+    stored: Stored,
+    services: Mapping[str, Service],
+    access_log: Path,
+    grants: Collection[Grant] = (),
 ) -> dict[Subject, list[Json]]:
     """Everything that Envoy asks for. `services` is by `ServiceRoute.service_id`."""
-    found: dict[Subject, list[Json]] = {LISTENERS: [listener.listener(stored.settings, access_log)]}
+    logs = CanaryLogs(access_log.parent)
+    found = {LISTENERS: [listener.listener(stored.settings, access_log, logs.ends)]}
     clusters = found["clusters", ""] = []
+    divided = {}
     for model, group in sorted(members(stored, services).items()):
-        cluster = _cluster(model, group)
-        name = cluster["eds_cluster_config"]["service_name"]
-        clusters.append(cluster)
-        found["endpoints", name] = [_endpoints(name, group)]
+        parts = shares.of_model(group, grants, stored, services)
+        if parts:
+            divided[model] = [_drawn(model, group, each, parts) for each in parts]
+        for cluster, backends in _clusters(model, group, parts):
+            name = cluster["eds_cluster_config"]["service_name"]
+            clusters.append(cluster)
+            found["endpoints", name] = [_endpoints(name, backends)]
+    canary = scripts.canary(divided, logs.beginnings) if divided else ""
     keys = list(stored.keys.values())
     models = {model: cluster_name(model) for model in sorted(stored.models)}
-    for name, config in listener.dynamic_filters(scripts.tables(keys, models), keys).items():
+    filters = listener.dynamic_filters(scripts.tables(keys, models), keys, canary)
+    for name, config in filters.items():
         extension = typed("config.core.v3.TypedExtensionConfig", name=name, typed_config=config)
         found["extension_configs", name] = [extension]
     return found
@@ -101,10 +120,48 @@ def members(stored: Stored, services: Mapping[str, Service]) -> dict[str, list[M
 
 
 def cluster_name(model: str) -> str:
+    """The names of its shares' clusters begin with this one."""
     return f"model-{digest(model)[:16]}"
 
 
-def _cluster(model: str, group: Sequence[Member]) -> Json:
+def _share_cluster_name(model: str, group: Sequence[Member], share: Share) -> str:
+    if len(group) == 1 and not share.is_canary:
+        return cluster_name(model)
+    side = "canary" if share.is_canary else "live"
+    return f"{cluster_name(model)}-{side}-{digest(share.member[0].route.service_id)[:16]}"
+
+
+def _drawn(model: str, group: Sequence[Member], share: Share, parts: Sequence[Share]) -> Json:
+    """A share as `canary.lua` takes it."""
+    grants = [share.grant] if share.grant else [each.grant for each in parts if each.grant]
+    return {
+        "fraction": share.fraction,
+        "cluster": _share_cluster_name(model, group, share),
+        "renewed_at": max(each.renewed_at for each in grants),
+        "lease": share.grant.lease.id if share.grant else False,
+        "side": "canary" if share.is_canary else "live",
+    }
+
+
+def _clusters(
+    model: str, group: Sequence[Member], parts: Sequence[Share]
+) -> list[tuple[Json, Sequence[Member]]]:
+    found = [(_cluster(cluster_name(model), group), group)]
+    for share in parts:
+        name, (entry, backends) = _share_cluster_name(model, group, share), share.member
+        if name == cluster_name(model):
+            continue
+        options = dataclasses.replace(entry.route.options, priority=_PREFERRED)
+        first = dataclasses.replace(entry, route=dataclasses.replace(entry.route, options=options))
+        ordered = [(first, backends), *(each for each in group if each != share.member)]
+        cluster = _cluster(name, ordered)
+        if share.is_canary:  # Ejection would hide a bad one.
+            del cluster["outlier_detection"]
+        found.append((cluster, ordered))
+    return found
+
+
+def _cluster(name: str, group: Sequence[Member]) -> Json:
     secure = [(entry, each) for entry, backends in group for each in backends if _is_secure(each)]
     sockets = {digest(tls := _tls(entry, each)): tls for entry, each in secure}
     least_request = typed(
@@ -121,16 +178,16 @@ def _cluster(model: str, group: Sequence[Member]) -> Json:
     )
     return typed(
         "config.cluster.v3.Cluster",
-        name=cluster_name(model),
+        name=name,
         type="EDS",
         # The name changes with the sockets, so an endpoint can't arrive before its TLS settings.
         eds_cluster_config={
-            "service_name": f"{cluster_name(model)}-{digest(sorted(sockets))[:8]}",
+            "service_name": f"{name}-{digest(sorted(sockets))[:8]}",
             "eds_config": from_agent(),
         },
         transport_socket_matches=[
-            {"name": name, "match": {"tls": name}, "transport_socket": tls}
-            for name, tls in sockets.items()
+            {"name": key, "match": {"tls": key}, "transport_socket": tls}
+            for key, tls in sockets.items()
         ],
         connect_timeout="3s",
         upstream_connection_options={
@@ -164,7 +221,7 @@ def _endpoints(name: str, group: Sequence[Member]) -> Json:
             "locality": {"zone": digest(entry.route.service_id)[:16]},
             "priority": ranks.index(entry.route.options.priority),
             "load_balancing_weight": entry.route.options.weight,
-            "lb_endpoints": [_endpoint(entry, each) for each in backends],
+            "lb_endpoints": [_endpoint(entry, each, ranks[0]) for each in backends],
         }
         for entry, backends in group
     ]
@@ -177,7 +234,7 @@ def _endpoints(name: str, group: Sequence[Member]) -> Json:
     )
 
 
-def _endpoint(entry: StoredRoute, backend: Backend) -> Json:
+def _endpoint(entry: StoredRoute, backend: Backend, first_priority: int) -> Json:
     url, key = urllib.parse.urlsplit(backend.url), entry.backend_key(backend.version)
     facts: dict[str, Any] = {
         "controller": entry.route.controller,
@@ -187,6 +244,8 @@ def _endpoint(entry: StoredRoute, backend: Backend) -> Json:
     }
     if backend.replica_id:
         facts |= {"version": backend.version, "replica": backend.replica_id}
+    if first_priority == _PREFERRED:
+        facts["is_fallback"] = entry.route.options.priority != _PREFERRED
     metadata = {NAMESPACE: facts}
     if _is_secure(backend):
         metadata["envoy.transport_socket_match"] = {"tls": digest(_tls(entry, backend))}

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from pulumi_skyserve.gateway.envoy import scripts
+from pulumi_skyserve.gateway.envoy import canary_logs, scripts
 from pulumi_skyserve.gateway.envoy.vocabulary import NAMESPACE, Json, from_agent, typed
 from pulumi_skyserve.gateway.records import Settings
 from pulumi_skyserve.model.gateway import Key
@@ -39,8 +39,8 @@ _ERRORS = {
 }
 
 
-def listener(settings: Settings, access_log: Path) -> Json:
-    manager = {"name": "http", "typed_config": _connection_manager(access_log)}
+def listener(settings: Settings, access_log: Path, canary_log: Path) -> Json:
+    manager = {"name": "http", "typed_config": _connection_manager(access_log, canary_log)}
     chain: Json = {"filters": [manager]}
     if settings.certificate:
         pair = {
@@ -66,8 +66,8 @@ def listener(settings: Settings, access_log: Path) -> Json:
     )
 
 
-def dynamic_filters(tables: str, keys: Sequence[Key]) -> dict[str, Json]:
-    """The filters that change with the keys and the models, by name."""
+def dynamic_filters(tables: str, keys: Sequence[Key], canary: str) -> dict[str, Json]:
+    """The filters that change with the keys, the models and the canaries, by name."""
     limits = [
         {
             "entries": [{"key": "limit", "value": key.digest}],
@@ -93,15 +93,13 @@ def dynamic_filters(tables: str, keys: Sequence[Key]) -> dict[str, Json]:
             always_consume_default_token_bucket=False,
             token_bucket=_bucket(2**32 - 1),
         ),
+        "canary": _lua(canary) if canary else typed(_LUA),  # With no script, no Lua is run.
     }
 
 
-def _connection_manager(access_log: Path) -> Json:
-    log = typed(
-        "extensions.access_loggers.file.v3.FileAccessLog",
-        path=str(access_log),
-        log_format={"json_format": LOG_FIELDS},
-    )
+def _connection_manager(access_log: Path, canary_log: Path) -> Json:
+    lease = {"filter": NAMESPACE, "path": [{"key": "lease"}], "value": {"present_match": True}}
+    has_lease = {"metadata_filter": {"matcher": lease, "match_if_key_not_found": False}}
     return typed(
         "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
         stat_prefix="gateway",
@@ -117,8 +115,20 @@ def _connection_manager(access_log: Path) -> Json:
         local_reply_config={
             "mappers": [_error(status, *about) for status, about in _ERRORS.items()]
         },
-        access_log=[{"name": "envoy.access_loggers.file", "typed_config": log}],
+        access_log=[
+            _log(access_log, LOG_FIELDS),
+            _log(canary_log, canary_logs.END_FIELDS) | {"filter": has_lease},
+        ],
     )
+
+
+def _log(path: Path, fields: Json) -> Json:
+    log = typed(
+        "extensions.access_loggers.file.v3.FileAccessLog",
+        path=str(path),
+        log_format={"json_format": fields},
+    )
+    return {"name": "envoy.access_loggers.file", "typed_config": log}
 
 
 def _filters() -> list[Json]:
@@ -141,6 +151,7 @@ def _filters() -> list[Json]:
         {"name": "read_model", "typed_config": read_model},
         _dynamic("route", _LUA),
         _dynamic("limit", _RATE_LIMIT),
+        _dynamic("canary", _LUA),
         {"name": "tokens", "typed_config": _lua(scripts.source("tokens"))},
         {"name": "envoy.filters.http.router", "typed_config": router},
     ]
@@ -173,10 +184,31 @@ def _upstream_filters() -> list[Json]:
 
 
 def _routes() -> Json:
+    script = typed(
+        "extensions.router.cluster_specifiers.lua.v3.LuaConfig",
+        source_code={"inline_string": scripts.share_cluster()},
+        default_cluster="none",
+    )
+    specifier = {"extension": {"name": "share_cluster", "typed_config": script}}
+    has_share = {"headers": [{"name": scripts.SHARE_HEADER, "present_match": True}]}
+    routes = [
+        # A request that can't connect to a canary goes to the live version at its next attempt.
+        _route(has_share, {"inline_cluster_specifier_plugin": specifier}, attempts_per_priority=1),
+        _route({}, {"cluster_header": scripts.CLUSTER_HEADER}, attempts_per_priority=3),
+    ]
+    ours = [scripts.CLUSTER_HEADER, scripts.SHARE_HEADER]
+    return {
+        "internal_only_headers": ours,
+        "request_headers_to_remove": [*ours, "authorization", "x-api-key"],
+        "virtual_hosts": [{"name": "gateway", "domains": ["*"], "routes": routes}],
+    }
+
+
+def _route(match: Json, cluster: Json, attempts_per_priority: int) -> Json:
     other_hosts = typed("extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate")
     next_priority = typed(
         "extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig",
-        update_frequency=3,
+        update_frequency=attempts_per_priority,
     )
     retries = {
         "retry_on": "connect-failure,reset-before-request",  # The replica can't have begun it.
@@ -186,20 +218,10 @@ def _routes() -> Json:
         "host_selection_retry_max_attempts": 5,
         "retry_priority": {"name": "previous_priorities", "typed_config": next_priority},
     }
-    route = {
-        "match": {"prefix": "/"},
-        "request_body_buffer_limit": scripts.BODY_BYTES,
-        "route": {
-            "cluster_header": scripts.CLUSTER_HEADER,
-            "timeout": "0s",
-            "auto_host_rewrite": True,
-            "retry_policy": retries,
-        },
-    }
     return {
-        "internal_only_headers": [scripts.CLUSTER_HEADER],
-        "request_headers_to_remove": [scripts.CLUSTER_HEADER, "authorization", "x-api-key"],
-        "virtual_hosts": [{"name": "gateway", "domains": ["*"], "routes": [route]}],
+        "match": {"prefix": "/", **match},
+        "request_body_buffer_limit": scripts.BODY_BYTES,
+        "route": {**cluster, "timeout": "0s", "auto_host_rewrite": True, "retry_policy": retries},
     }
 
 

@@ -18,7 +18,8 @@ _OPTIONS = (
     "--disable-hot-restart",
     # Envoy would log each poll that finds no agent.
     *("--log-level", "warning", "--component-log-level", "config:error"),
-    *("--file-flush-interval-msec", "500"),
+    # A canary's failures are counted only once they have been written.
+    *("--file-flush-interval-msec", "100"),
     # After a new certificate or port, old connections end with their requests, or after a day.
     *("--drain-strategy", "immediate", "--drain-time-s", "86400"),
 )

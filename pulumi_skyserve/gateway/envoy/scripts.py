@@ -5,11 +5,14 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
+from pathlib import Path
 
 from pulumi_skyserve.model.gateway import MODEL_BYTES, Key
+from pulumi_skyserve.model.lease import LEASE_SECONDS
 
 BODY_BYTES = 32 << 20
-CLUSTER_HEADER = "x-skyserve-cluster"
+#: These name the model's cluster, and that of the share which a request has drawn.
+CLUSTER_HEADER, SHARE_HEADER = "x-skyserve-cluster", "x-skyserve-share"
 
 
 @functools.cache
@@ -43,6 +46,24 @@ def tables(keys: Sequence[Key], clusters: Mapping[str, str]) -> str:
         "MODEL_BYTES": MODEL_BYTES,
         "CLUSTER_HEADER": CLUSTER_HEADER,
     }
+    return _declared(values)
+
+
+def canary(shares: Mapping[str, Sequence[Mapping[str, object]]], beginnings: Path) -> str:
+    """The script that divides each of these models' requests among its shares."""
+    values = {"SHARES": shares, "BEGINNINGS": str(beginnings), "LEASE_SECONDS": LEASE_SECONDS}
+    return _headers() + _declared(values) + source("canary")
+
+
+def share_cluster() -> str:
+    return _headers() + source("share_cluster")
+
+
+def _headers() -> str:
+    return _declared({"CLUSTER_HEADER": CLUSTER_HEADER, "SHARE_HEADER": SHARE_HEADER})
+
+
+def _declared(values: Mapping[str, object]) -> str:
     return "".join(f"local {name} = {literal(value)}\n" for name, value in values.items())
 
 
@@ -50,6 +71,8 @@ def literal(value: object) -> str:
     """A value as Lua source. Text stays text, whatever is in it."""
     if isinstance(value, dict):
         return "{" + ",".join(f"[{literal(k)}]={literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "{" + ",".join(map(literal, value)) + "}"
     if isinstance(value, str):
         escaped = re.sub(rb"[^\w ./:-]", lambda byte: b"\\%03d" % byte[0][0], value.encode())
         return f'"{escaped.decode()}"'

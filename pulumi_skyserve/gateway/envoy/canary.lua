@@ -1,0 +1,56 @@
+-- Draws each request's share, and notes when a canary's requests begin and get their first byte.
+-- It comes after every refusal of the gateway's own, and after the body has arrived.
+
+local log = io.open(BEGINNINGS, "a")
+local seed, count = 0, 0
+do -- Every worker, and every renewal, would otherwise draw the same numbers.
+  local random = assert(io.open("/dev/urandom", "rb"))
+  for _, byte in ipairs({ random:read(6):byte(1, 6) }) do seed = seed * 256 + byte end
+  random:close()
+  math.randomseed(seed)
+end
+
+local function note(handle, lease, id, event)
+  if not log then return end
+  local form = '{"lease":"%s","id":"%s","event":"%s","at_ms":%.0f}\n'
+  log:write(form:format(lease, id, event, handle:timestamp()))
+  log:flush()
+end
+
+local function draw(shares)
+  local left = math.random()
+  for _, share in ipairs(shares) do
+    left = left - share.fraction
+    if left < 0 then return share end
+  end
+end
+
+function envoy_on_request(handle)
+  local metadata = handle:streamInfo():dynamicMetadata()
+  local share = draw(SHARES[metadata:get("skyserve").model] or {})
+  -- The lapse is judged here, since the agent may be dead too. The clock may also be set back.
+  if not share or math.abs(handle:timestamp() / 1000 - share.renewed_at) > LEASE_SECONDS then
+    return
+  end
+  local headers = handle:headers()
+  if share.cluster ~= headers:get(CLUSTER_HEADER) then headers:replace(SHARE_HEADER, share.cluster) end
+  if not share.lease then return end
+
+  count = count + 1
+  local id = ("%.0f-%d"):format(seed, count)
+  metadata:set("skyserve", "lease", share.lease)
+  metadata:set("skyserve", "id", id)
+  metadata:set("skyserve", "cluster", share.cluster)
+  note(handle, share.lease, id, share.side)
+end
+
+function envoy_on_response(handle)
+  local facts = handle:streamInfo():dynamicMetadata():get("skyserve") or {}
+  if not facts.lease then return end
+  if handle:headers():get(":status") == "101" then
+    return note(handle, facts.lease, facts.id, "first_byte")
+  end
+  for chunk in handle:bodyChunks() do
+    if chunk:length() > 0 then return note(handle, facts.lease, facts.id, "first_byte") end
+  end
+end

@@ -1,0 +1,3 @@
+name: gateway
+runtime: python
+description: A chat model and an embedding model, behind one address and one key

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import balancer, holding, idle, pulumi_runs, rollout, scrape, status
+from benchmarks import balancer, gateway, holding, idle, pulumi_runs, rollout, scrape, status
 from benchmarks.harness import scratch_home
 
 BENCHMARKS = {
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "holding": holding.added_time,
     "balancer": balancer.against_nginx,
     "balancer-lab": balancer.against_skyserve,
+    "gateway": gateway.against_skyserve,
     "busy": balancer.while_busy,
     "killed": balancer.after_a_kill,
     "workdir": pulumi_runs.large_workdir,

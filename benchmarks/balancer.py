@@ -60,7 +60,7 @@ def against_skyserve(folder: Path) -> None:
 
 def while_busy(folder: Path) -> None:
     """The p99 of one service, while another's 10 MB log is read and its 6,000 files are copied."""
-    _require_tools()
+    require_tools()
     fast = Engine().up(**FAST, name="fast")
     for number in range(6000):
         file = folder / "app" / str(number % 60) / f"{number}.txt"
@@ -127,7 +127,7 @@ def after_a_kill(_: Path) -> None:
     report("the longest of five, against importing its code", max(gaps), max(starts), "s")
 
 
-def _require_tools() -> None:
+def require_tools() -> None:
     if not nginx.PROGRAM or not shutil.which("wrk"):
         sys.exit("This benchmark needs wrk and nginx. Install them, and run it again.")
 
@@ -136,7 +136,7 @@ def _compare(
     folder: Path, other: str, serve: Callable[..., contextlib.AbstractContextManager[str]]
 ) -> None:
     """`serve` takes a program, a name and our replica's URL, and yields the other's endpoint."""
-    _require_tools()
+    require_tools()
 
     @contextlib.contextmanager
     def routes(program: dict[str, object], name: str) -> Iterator[list[str]]:
@@ -148,7 +148,7 @@ def _compare(
     with routes(FAST, "fast") as urls:
         for method, script in SCRIPTS.items():
             (file := folder / f"{method}.lua").write_text(script)
-            rates = [[_rate(url, file) for url in urls[:2]] for _ in range(ROUNDS)]
+            rates = [[rate(url, file) for url in urls[:2]] for _ in range(ROUNDS)]
             medians = map(statistics.median, zip(*rates, strict=True))
             report(f"rate of {method}s, against {other}", *medians, "/s")
     with routes(QUICK, "streaming") as urls:
@@ -163,7 +163,7 @@ def _behind_nginx(folder: Path, replica: str) -> Iterator[str]:
         yield f"http://127.0.0.1:{port}"
 
 
-def _rate(url: str, script: Path) -> float:
+def rate(url: str, script: Path) -> float:
     text = subprocess.check_output(["wrk", "-t1", "-c16", "-d4s", "-s", script, url], text=True)
     assert "Non-2xx" not in text and "Socket errors" not in text, text
     return float(re.search(r"Requests/sec: +([\d.]+)", text)[1])

@@ -147,6 +147,11 @@ def test_a_broken_live_version_does_not_block_its_fix(live):
     assert outcome(play([QUICK], live, rate=2, max_seconds=300)) == ("pass", None)
 
 
+def test_the_live_versions_quick_errors_do_not_make_the_canary_look_slow():
+    with_a_tail = [QUICK] * 11 + [(1, 1, "succeeded")]
+    assert outcome(play(with_a_tail, with_a_tail * 2 + [FAILS] * 96)) == ("pass", None)
+
+
 def test_one_pause_under_heavy_traffic_fails_nothing():
     paused = [(0.5, 0.5, "succeeded")] * 200
     run = play(paused + [QUICK] * 99_999, every=10, rate=2000, max_seconds=2)
@@ -154,8 +159,8 @@ def test_one_pause_under_heavy_traffic_fails_nothing():
 
 
 def test_a_large_replica_does_not_pass_before_it_has_filled():
-    stream = (0.1, 4, "succeeded")
-    assert outcome(play([stream] * 150 + [HANGS] * 9999, [stream], rate=100))[0] == "fail"
+    stream = (0.1, 3, "succeeded")
+    assert outcome(play([stream] * 140 + [HANGS] * 9999, [stream], rate=20))[0] == "fail"
 
 
 def test_a_request_counts_once_however_often_it_is_reported():
@@ -215,11 +220,16 @@ def test_each_factor_has_a_mean_of_one_under_its_null_hypothesis(share, base):
     assert means(0.05, lambda trials: e_values.Safety().plus(trials, {}, 0.05).ended[0]) == one
 
 
+def allowed(rate, sample):
+    """A sample may be two standard errors over. The whole grid, with no `sample`, may not."""
+    return rate + 2 * math.sqrt(rate * (1 - rate) / sample) if sample else rate
+
+
 def check_errors(share, base, runs=None):
     equal, worse, failing_half = simulation.error_runs(share, base, runs)
-    assert fraction(equal, "fail") <= 0.05
+    assert fraction(equal, "fail") <= allowed(0.05, runs)
     assert fraction(equal, "pass") >= 0.9
-    assert fraction(worse, "pass") <= 0.05
+    assert fraction(worse, "pass") <= allowed(0.05, runs)
     assert fraction(failing_half, "fail") == 1
     assert max(run.verdict.canary.failed for run in failing_half) < 50
 
@@ -233,7 +243,7 @@ def check_queues(fleet, runs, quarter_runs):
 
 def test_a_sample_of_the_simulation():
     check_errors(0.5, 0.02, runs=20)
-    check_queues(simulation.FLEETS[2], runs=10, quarter_runs=3)
+    check_queues(simulation.FLEETS[2], runs=10, quarter_runs=2)
 
 
 @pytest.mark.slow

@@ -4,11 +4,13 @@
 import json
 import os
 import re
+import types
 from concurrent import futures
 
 import httpx
 import pytest
 
+from pulumi_skyserve.cli import lookup, usage
 from pulumi_skyserve.gateway import launcher
 from pulumi_skyserve.gateway.usage import ingest, store
 from pulumi_skyserve.gateway.usage.records import ReadCounters
@@ -111,11 +113,11 @@ def test_a_stacks_gateways_share_one_bill_and_its_exporter_finds_them(stack, gat
 
     shell = {"cwd": stack.folder, "env": {**os.environ, **stack.env}}
 
-    def usage():
+    def both():
         found = machine.command_json("usage", "--stack", "dev", **shell)["services"]
         return found and sum(key["requests"] for key in found[0]["keys"]) == 2 and found
 
-    (chat,) = wait_until(usage)
+    (chat,) = wait_until(both)
     (key,) = chat["keys"]
     assert (key["key"], key["prompt_tokens"]) == ("search", 14)
     assert chat["dollars"] == pytest.approx(chat["replica_seconds"])
@@ -143,3 +145,25 @@ def test_usage_over_ssh(far, stack, run):
     assert (found["key"], found["requests"]) == ("search", 1)
     stack.destroy()
     assert [each for each in far.home.root.rglob("*") if each.is_file()] == []
+
+
+@pytest.mark.lab
+@pytest.mark.wide
+def test_skypilots_replicas_are_billed_for_their_machines(lab, front, service):
+    resources = {"ports": 8080, "accelerators": "L4"}
+    chat = service("billed", controller=lab.address("grpc"), resources=resources)
+    stack = types.SimpleNamespace(recorded=[], config={"gpu_prices": '{"L4": 3600}'})
+
+    def billed():
+        bill = usage._read([front.address], 0, lookup.Scope(None, stack))
+        found = usage.as_data(bill)["services"]
+        return found and found[0]["keys"] and found[0]["dollars"] and found
+
+    try:
+        front.put_route(chat.route("chat"))
+        wait_until(lambda: front.serves("chat"))
+        (found,) = wait_until(billed)
+    finally:
+        chat.engine.destroy()
+    assert found["dollars"] == pytest.approx(found["replica_seconds"])
+    assert found["keys"][0]["dollars"] >= 1

@@ -219,7 +219,8 @@ def _failed_launches(seen: Snapshot, goal: Goal) -> Failed | None:
     launched = sum(row.live and row.status not in WITHOUT_MACHINE for row in rows)
     if len(failed) < _FAILED_LAUNCHES + launched or launched >= wanted_count(seen, goal.task):
         return None
-    return Failed(f"{len(failed)} launches of a {noun(seen)} failed", failed[0])
+    why = f": {failed[0].detail}" if failed[0].detail else ""
+    return Failed(f"{len(failed)} launches of a {noun(seen)} failed{why}", failed[0])
 
 
 def describe_status(row: ReplicaRow) -> str:

@@ -11,7 +11,7 @@ from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import RolloutError
 from pulumi_skyserve.lifecycle.ownership import lookup
-from pulumi_skyserve.lifecycle.plan import cost, decision, describe, preview, sizes
+from pulumi_skyserve.lifecycle.plan import cost, decision, describe, gpu_fit, preview, sizes
 from pulumi_skyserve.lifecycle.revisions import content, history
 from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.lifecycle.rollout import loop, prepare
@@ -167,7 +167,7 @@ def _announce(rollout: Rollout, prices: Prices) -> None:
     priced = cost.priced(described, prices)
     with ctx.redacting(live.stored.secret_values if live else ()) as quiet:
         quiet.report.info(priced.text)
-        for warning in priced.warnings:
+        for warning in [*priced.warnings, *gpu_fit.warnings(described.transition)]:
             quiet.report.warn(warning)
 
 

@@ -1,8 +1,10 @@
 """The parts of a task that only some controllers can honour."""
 
+import os
 import posixpath
 from collections.abc import Iterator
 
+from pulumi_skyserve.model import gpus
 from pulumi_skyserve.task.document import Key
 from pulumi_skyserve.task.errors import spell
 from pulumi_skyserve.task.normal import mounts
@@ -97,6 +99,8 @@ def wants_machines(task: Task) -> list[str]:
 def idle_on_one_machine(task: Task) -> list[str]:
     """The keys that the local controller accepts, though they mean nothing without a cloud."""
     asked = {name for candidate in task.candidates for name in candidate} - {"ports"}
+    if gpus.wanted(task) and gpus.usable(os.environ):
+        asked.discard("accelerators")
     idle = [f"resources.{name}" for name in sorted(asked)] + task.scaling.spot_settings
     if task.load_balancing_policy == "instance_aware_least_load":
         idle.append("the accelerator weights of instance_aware_least_load")

@@ -12,6 +12,7 @@ from pulumi_skyserve.controller.process.group import LaunchSpec
 from pulumi_skyserve.controller.store.folder import ServiceFolder
 from pulumi_skyserve.controller.store.records import JobRecord, ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
+from pulumi_skyserve.model import gpus
 
 
 def build(
@@ -28,6 +29,7 @@ def build(
     _copy_sources(files, task, cwd)
 
     machine, own = variables.of_machine(version, cwd.parent), variables.of_task(version, replica)
+    own |= gpus.variables(gpus.of_replica(folder))
     run, banner = rewrite.script(task.run or "", replica.port), ""
     if task.port is not None:
         moved = rewrite.variables(task.envs, replica.port)
@@ -74,7 +76,7 @@ def job_spec(
     cwd = _workdir(files.shell_safe_replica(worker.replica_id))
     machine = variables.of_machine(version, cwd.parent)
     own = variables.of_task(version, worker) | variables.of_run(version.task)
-    own |= variables.of_job(job)
+    own |= variables.of_job(job) | gpus.variables(gpus.of_replica(files.replica(worker.replica_id)))
     script = shlex.join(["exec", sys.executable, "-u", str(source)])
     command = shell.command(source.with_suffix(".sh"), script, cwd, own, machine["PATH"])
     return LaunchSpec([("the command", command)], cwd, machine | own, secrets)

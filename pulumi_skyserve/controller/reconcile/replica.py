@@ -17,15 +17,17 @@ from pulumi_skyserve.controller.store.records import ReplicaRecord
 from pulumi_skyserve.controller.store.stored_version import Version
 from pulumi_skyserve.controller.telemetry import ServiceMetrics
 from pulumi_skyserve.log_writer import Writer
-from pulumi_skyserve.model import statuses
+from pulumi_skyserve.model import gpus, statuses
 from pulumi_skyserve.redaction.redactor import Redactor
 
 #: A retired replica has this long to finish its requests, or the stream timeout if that is longer.
-DRAIN_SECONDS = 120
+DRAIN_SECONDS = 600
 #: A process has this long between SIGTERM and SIGKILL.
 GRACE_SECONDS = 10
 #: A replica that is already warm has this long to pass a new version's probe.
 _REQUALIFY_SECONDS = 10
+_GPU_POLL_SECONDS = 0.25
+_NO_GPU = "no GPU is free; in an update, max_unavailable makes room"
 
 
 class Parent(Protocol):
@@ -188,6 +190,7 @@ class Replica:
             self._fail_on_conflict(conflict)
             return
         try:
+            await self._take_gpus()
             with self._runtime.metrics.operation_seconds.labels("launch").time():
                 spec = await asyncio.to_thread(
                     replica_home.build, files, self.version, self.record, self._rewrite, secrets
@@ -196,6 +199,20 @@ class Replica:
                     await asyncio.to_thread(self.group.spawn, spec)
         except (OSError, ValueError) as error:
             self._fail(statuses.FAILED_PROVISION, f"it could not be launched: {error}")
+
+    async def _take_gpus(self) -> None:
+        """Wait until enough devices are free, unless the task or the machine has none."""
+        count = gpus.wanted(self.version.task)
+        devices = gpus.usable(self.version.record.environment) if count else []
+        if devices and count > len(devices):
+            raise ValueError(f"it asks for {count:g} GPUs, and this machine has {len(devices)}")
+        while devices and self.live:
+            if shares := gpus.choose(count, devices, gpus.in_use(self._runtime.home)):
+                gpus.assign(self._service.files.replica(self.id), shares)
+                self.update(status=statuses.PROVISIONING, detail="")
+                return
+            self.update(status=statuses.PENDING, detail=_NO_GPU)
+            await events.wait(self._ending, _GPU_POLL_SECONDS)
 
     def _on_progress(self) -> None:
         alive, progress = self.group.alive(), self.group.progress()

@@ -12,7 +12,15 @@ from pulumi_skyserve.lifecycle import ignore_changes, refresh, route_removal, un
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.lifecycle.plan import changes, cost, decision, describe, preview, replacement
+from pulumi_skyserve.lifecycle.plan import (
+    changes,
+    cost,
+    decision,
+    describe,
+    gpu_fit,
+    preview,
+    replacement,
+)
 from pulumi_skyserve.lifecycle.state import State
 from pulumi_skyserve.model import effects
 from pulumi_skyserve.pricing.prices import Prices
@@ -266,6 +274,6 @@ def _announce(ctx: Context, checked: Checked, description: describe.Description)
     if ctx.run.announced.get(checked.place.urn) == plan:
         return
     ctx.run.announced[checked.place.urn] = plan
-    for warning in plan.warnings:
+    for warning in [*plan.warnings, *gpu_fit.warnings(description.transition)]:
         ctx.report.warn(warning)
     ctx.report.info(plan.text)

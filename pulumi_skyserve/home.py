@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import hashlib
 import os
 import re
@@ -58,7 +59,8 @@ class Home:
 
     def is_claimed(self, port: int) -> bool:
         """Whether a gateway routes to the local replica on this port, or has requests there."""
-        return any(self.gateways.glob(f"*/claims/{port}"))
+        claims = self.gateways.glob(f"*/claims/{port}")
+        return any(_is_locked(claim.parents[1] / "envoy.pid") for claim in claims)
 
     def link(self) -> None:
         """Create the link `shell_safe_root` if it is missing. The system may clear /tmp."""
@@ -116,3 +118,13 @@ def make_private(folder: Path) -> None:
         raise SkyServeError(
             f"Can't use {folder}: {error.strerror}. Set SKYSERVE_HOME to a folder you can write."
         ) from None
+
+
+def _is_locked(pid_file: Path) -> bool:
+    """Envoy holds its file's lock while it runs. One that was killed leaves its claims behind."""
+    with contextlib.suppress(FileNotFoundError), open(pid_file) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

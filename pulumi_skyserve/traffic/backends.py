@@ -72,6 +72,8 @@ class Backend:
         self.active = 0
         #: When the daemon was last told that a connection to the replica failed.
         self.suspected_at = 0.0
+        #: Whether its last reply was a 5xx, and the rotation's turn when it was last chosen.
+        self.is_failing, self.chosen_at = False, 0
         self._capacity = capacity
         #: The idle connections, each with the time at which it became idle. The newest is last.
         self._spare: list[tuple[Upstream, float]] = []
@@ -129,8 +131,14 @@ class Rotation:
         candidates = [b for b in self.backends if b not in tried] if tried else self.backends
         if len(candidates) <= 1:
             return candidates[0] if candidates else None
+        self._turn += 1
         if self._least_load:
+            # One that fails at once is never busy, so it waits until the others have had a turn.
+            rested = self._turn - len(candidates)
+            due = [b for b in candidates if not b.is_failing or b.chosen_at <= rested]
+            candidates = due or candidates
             least = min([backend.active for backend in candidates])
             candidates = [backend for backend in candidates if backend.active == least]
-        self._turn += 1
-        return candidates[self._turn % len(candidates)]
+        chosen = candidates[self._turn % len(candidates)]
+        chosen.chosen_at = self._turn
+        return chosen

@@ -59,13 +59,16 @@ class Routing:
         self, request: heads.Request, status: int, seconds: float, backend: Backend | None
     ) -> None:
         self.counts.add_request(request.method, status, seconds)
+        if backend:
+            backend.is_failing = status >= 500
         where = f"replica {backend.target.replica_id}" if backend else "no replica"
         path = heads.printable(request.path)
         self.log.write(f"{request.method} {path} {status} {seconds:.3f}s {where}")
 
     def report_demand(self, always: bool = False) -> None:
         requests = self.requests.count(time.monotonic())
-        demand = messages.Demand(self._route.port, requests, self._waiting > 0)
+        is_open = any(backend.active for backend in self._backends.values())
+        demand = messages.Demand(self._route.port, requests, self._waiting > 0, is_open)
         if always or demand != self._demand:
             self._demand = demand
             self._report(demand)

@@ -17,8 +17,8 @@ from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.outputs import ReplicaInfo
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
-#: SkyPilot lets a terminated replica finish its requests for this long.
-_DRAIN_SECONDS = 120
+#: The longest that a controller lets a terminated replica finish its requests.
+_DRAIN_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ import sys
 import typing
 from typing import Any, Literal
 
+from pulumi_skyserve.model.canary import Canary
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.gateway import Route
 from pulumi_skyserve.model.options import Options
@@ -62,6 +63,7 @@ NAMED = (
     Check,
     Model,
     Route,
+    Canary,
 )
 #: The types whose classes are written by hand, with the arguments that those classes declare.
 BY_HAND = {"Replica": ("service", "taken"), "MetricsExporter": ("services",)}

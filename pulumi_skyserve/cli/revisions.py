@@ -1,5 +1,6 @@
 """`get` and `history`, which show a service's task and its revisions."""
 
+import dataclasses
 import datetime
 import itertools
 from typing import Any
@@ -10,12 +11,14 @@ from pulumi_skyserve import task as tasks
 from pulumi_skyserve.cli import common, lookup, terminal
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import live_task, manual_changes
-from pulumi_skyserve.lifecycle.plan import changes
+from pulumi_skyserve.lifecycle.plan import canary_plan, changes
 from pulumi_skyserve.lifecycle.revisions import content, masking, targets
 from pulumi_skyserve.lifecycle.revisions import history as histories
 from pulumi_skyserve.model import capabilities, effects
+from pulumi_skyserve.model.check_result import CanaryResult, SideResult
 from pulumi_skyserve.model.revision import Revision
 from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.replies.verdicts import duration
 from pulumi_skyserve.task.errors import printable, spell
 
 _COLUMNS = ("VERSION", "ID", "STATUS", "SENT", "BY", "COMMIT", "CHECKS", "CHANGED")
@@ -73,6 +76,9 @@ def history(name: str, as_json: bool, scope: lookup.Scope) -> None:
         return
     if entries:
         terminal.print_table(_COLUMNS, [_row(entry) for entry in entries])
+    for each in passed:
+        if each.canary:
+            click.echo(f"Version {each.version or each.id}: {_canary(each.canary)}.")
     if revisions.pending:
         why = "is held back from traffic" if seen.stored.hold else "has not been seen to pass"
         click.echo(f"Version {seen.version}, the newest, {why}.")
@@ -103,8 +109,21 @@ def _entry(
         "checks": [{"name": r.name, "seconds": r.seconds} for r in revision.results]
         if revision.checked
         else None,
+        "canary": revision.canary and dataclasses.asdict(revision.canary),
         "changed": changed,
     }
+
+
+def _canary(result: CanaryResult) -> str:
+    def side(each: SideResult) -> str:
+        p90 = "" if each.p90_seconds is None else f", p90 {duration(each.p90_seconds)}"
+        return f"{each.failed:,} of {each.requests:,} failed{p90}"
+
+    what = "passed" if result.passed else "was undecided"
+    return (
+        f"its canary {what} after {result.seconds:.0f} s at {canary_plan.percent(result.share)} "
+        f"(canary: {side(result.canary)}; live: {side(result.live)})"
+    )
 
 
 def _row(entry: dict[str, Any]) -> list[object]:

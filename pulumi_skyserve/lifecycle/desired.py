@@ -111,7 +111,7 @@ class Desired:
         most = self.task.scaling.most
         at_once = self.options.max_unavailable
         waves = math.ceil(most / at_once) if 0 < at_once < most else 1
-        if self.options.holds and (self.options.trial or not self.keeps_replicas):
+        if self.options.holds and (self.options.holds_few or not self.keeps_replicas):
             waves += 1
         return self.options.timeout_seconds or waves * (wave + self.options.settle_seconds)
 

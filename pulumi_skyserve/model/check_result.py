@@ -1,4 +1,4 @@
-"""What is kept of a check that a version passed."""
+"""What is kept of the checks and the canary that a version passed."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -20,3 +20,21 @@ class CheckResult:
     vectors: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     #: It tells apart checks that differ only in a header's value, which `request` hides.
     variant: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class SideResult:
+    requests: int = 0
+    failed: int = 0
+    #: Of the time to the first byte.
+    p90_seconds: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class CanaryResult:
+    #: False if it was undecided, and was let through.
+    passed: bool = False
+    share: float = 0
+    seconds: float = 0
+    canary: SideResult = SideResult()
+    live: SideResult = SideResult()

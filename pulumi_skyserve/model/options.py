@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.model.canary import Canary
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.gateway import Route
 
@@ -58,22 +59,30 @@ class ServiceOptions(Options):
     """The addresses of the gateways that route to it. Python also takes the `Gateway`s."""
     route: Route = dataclasses.field(default_factory=Route)
     """How those gateways route to it."""
+    canary: Canary | None = None
+    """Give a new version a share of real traffic through the gateways, and judge it by that."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.trial and self.checks_run == "after_traffic":
+        holder = "trial" if self.trial else "canary" if self.canary else ""
+        if holder and self.checks_run == "after_traffic":
             raise SkyServeError(
-                "trial: a trial comes before traffic, but checks_run is 'after_traffic'. "
-                "Remove one of the two."
+                f"{holder}: a {holder} comes before the version takes all traffic, "
+                "but checks_run is 'after_traffic'. Remove one of the two."
             )
-        if not self.wait and (self.trial or self.checks_run == "before_traffic"):
+        if not self.wait and (holder or self.checks_run == "before_traffic"):
             raise SkyServeError(
-                f"{'trial' if self.trial else 'checks_run'}: only a run that waits can hold a "
-                "version back and then release it. Remove this, or `wait=False`."
+                f"{holder or 'checks_run'}: only a run that waits can hold a version back and "
+                "then release it. Remove this, or `wait=False`."
             )
 
     @property
     def holds(self) -> bool:
         """Whether new replicas must be held and checked before they take traffic."""
         checks_first = bool(self.checks) and self.checks_run != "after_traffic"
-        return self.wait and (self.trial or checks_first)
+        return self.wait and (self.trial or checks_first or self.canary is not None)
+
+    @property
+    def holds_few(self) -> bool:
+        """Whether most new replicas are launched only once the held ones have passed."""
+        return self.trial or (self.canary is not None and not self.checks)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import msgspec
 
 from pulumi_skyserve import task as tasks
-from pulumi_skyserve.model.check_result import CheckResult
+from pulumi_skyserve.model.check_result import CanaryResult, CheckResult
 
 KEPT = 10
 #: The limit on a packed history. SkyPilot's status repeats the annotation, which makes 64 KiB.
@@ -48,6 +48,7 @@ class Revision:
     #: A run saw it pass, and could record that. If not, its replicas have to show it.
     seen: bool = False
     results: tuple[CheckResult, ...] = ()
+    canary: CanaryResult | None = None
     #: Its last version came from `rollback`.
     from_rollback: bool = False
     #: Someone has run `rollback` to get away from it.

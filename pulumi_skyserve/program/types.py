@@ -102,6 +102,14 @@ class Route(TypedDict, total=False):
     backend_key: Input[str]
 
 
+class Canary(TypedDict, total=False):
+    share: Input[float]
+    max_error_increase: Input[float]
+    max_slowdown: Input[float]
+    max_seconds: Input[float]
+    undecided: Input[Literal["fail", "pass"]]
+
+
 class ReplicaInfo(TypedDict):
     replica_id: int
     version: int
@@ -158,6 +166,7 @@ class ServiceArgs(_SharedArgs, total=False):
     checks_run: Input[Literal["auto", "before_traffic", "after_traffic"]] | None
     gateways: Input[Sequence["GatewayOutputs | Input[str]"]] | None
     route: Input[Route] | None
+    canary: Input[Canary] | None
     readiness_probe: Input[str | ReadinessProbe] | None
     replicas: Input[int] | None
     replica_policy: Input[ReplicaPolicy] | None
@@ -319,6 +328,7 @@ class ProviderArgs(TypedDict, total=False):
 __all__ = [
     "ApiKey",
     "ApiKeyArgs",
+    "Canary",
     "Check",
     "Gateway",
     "GatewayArgs",

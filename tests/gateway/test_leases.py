@@ -95,6 +95,7 @@ def test_each_request_is_reported_and_nothing_hides_a_bad_canary(held, front):
     (held.service.flags / f"fail-{held.row.replica_id}").touch()
     failures = [front.ask("chat").status_code for _ in range(100)].count(500)
     assert failures > 25  # It would be 5 with ejection.
+    assert held.renew() and len(held.first_bytes) == 100 - failures
     assert held.outcomes() == {(True, "failed"): failures, (False, "succeeded"): 100 - failures}
 
     front.end_lease(held.lease)

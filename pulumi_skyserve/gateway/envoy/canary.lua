@@ -47,10 +47,12 @@ end
 function envoy_on_response(handle)
   local facts = handle:streamInfo():dynamicMetadata():get("skyserve") or {}
   if not facts.lease then return end
-  if handle:headers():get(":status") == "101" then
-    return note(handle, facts.lease, facts.id, "first_byte")
+  local status = tonumber(handle:headers():get(":status"))
+  if status >= 400 then return end -- An error is no answer, however quick.
+  if status ~= 101 then
+    for chunk in handle:bodyChunks() do
+      if chunk:length() > 0 then break end
+    end
   end
-  for chunk in handle:bodyChunks() do
-    if chunk:length() > 0 then return note(handle, facts.lease, facts.id, "first_byte") end
-  end
+  note(handle, facts.lease, facts.id, "first_byte")
 end

@@ -73,6 +73,10 @@ def _cost_lines(change: Transition, config: Prices) -> tuple[str, list[str]]:
             f"{money.monthly_change(was, after.span)} a month",
             f"peak {money.dollars(peak)}/h",
         ]
+    if change.canary and after.span:
+        tried = estimate.of(hold.holding(change.new.task, change.tried), prices).peak or 0
+        extra = money.dollars(tried * change.canary.max_seconds / 3600)
+        parts.append(f"the canary adds at most {extra}")
     if unpriced:
         parts.append(f"partly unknown, as {unpriced}")
     assumptions = dict.fromkeys(text for each in both for text in each.assumptions)

@@ -73,7 +73,14 @@ def update(plan: Plan, old: State, asked: Desired, live: Snapshot | None = None)
             f"{_names(plan.unknown)}: Pulumi doesn't know yet, as another resource supplies it. "
             "If it turns out the same, it changes nothing"
         )
-    return dataclasses.replace(_update(plan, old, new), details=details)
+    found = _update(plan, old, new)
+    warnings = found.warnings
+    if found.transition.canary:
+        from pulumi_skyserve.lifecycle.plan import canary_plan  # Most programs have no canary.
+
+        details += canary_plan.lines(found.transition)
+        warnings = [*warnings, *canary_plan.warnings(found.transition)]
+    return dataclasses.replace(found, details=details, warnings=warnings)
 
 
 def drift(state: State) -> list[tasks.Key]:
@@ -82,7 +89,9 @@ def drift(state: State) -> list[tasks.Key]:
 
 
 def _update(plan: Plan, old: State, new: Desired) -> Description:
-    change = Transition(old.live_task, new)
+    serving = old.serving_task or old.live_task
+    differs = plan.action is not Action.STATE_ONLY and not effects.same_replicas(serving, new.task)
+    change = Transition(old.live_task, new, differs=differs or bool(plan.uncertain))
     if plan.action is Action.REPLACE_SERVICE:
         return _replacement_with_outage_warning(plan, old, change)
     if plan.action is Action.STATE_ONLY:
@@ -107,7 +116,9 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
         summary = f"back to the last good task: {_changes(plan, old, new)}; {survivors} kept"
         change = Transition(new.task, new)  # Its replicas run already.
     else:
-        change = Transition(old.live_task, new, "replicas", plan.cannot_keep, plan.leftover)
+        change = dataclasses.replace(
+            change, overlap="replicas", unheld=plan.cannot_keep, leftover=plan.leftover
+        )
         summary = _rolling(plan, old, change)
     if old.drifted and plan.changed:
         summary += "; overwrites " + ("an unfinished update" if old.trouble else "drift")
@@ -174,6 +185,7 @@ def _held_steps(change: Transition) -> str:
     checks = [str(check) for check in new.options.checks]
     parts = [f"hold {counted(count, 'replica')} back from traffic"]
     parts.append(f"check {_names(checks)}" if checks else "wait for its probe")
+    parts += ["run the canary"] if change.canary else []
     if not new.task.scaling.most:
         parts.append("end it")
     elif not new.keeps_replicas:

@@ -1,10 +1,17 @@
 """Whether to hold a new version back from traffic, with how many replicas and for how long."""
 
+import math
+
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.model import effects, statuses
+from pulumi_skyserve.model.canary import Canary
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
+
+_DRAIN_SECONDS = 600
+#: Allows for rounding, so that a share of 0.1 beside nine replicas fills one.
+_TOLERANCE = 1e-6
 
 
 def count(desired: Desired, wanted: int) -> int:
@@ -15,14 +22,31 @@ def count(desired: Desired, wanted: int) -> int:
     may_hold = options.wait and options.checks_run != "after_traffic" and not exposes_keys
     if not options.holds and (wanted or not may_hold or desired.kind == "pool"):
         return 0
-    if options.trial or not desired.keeps_replicas:  # Replicas that can't be kept are thrown away.
-        wanted = 1
-    return max(1, scaling.num_overprovision, min(wanted, options.max_unavailable or wanted))
+    # Replicas that can't be kept are thrown away.
+    needed = 1 if options.holds_few or not desired.keeps_replicas else wanted
+    if options.canary:
+        needed = max(needed, canary_replicas(options.canary, wanted))
+    most = _may_end(desired, wanted) if options.max_unavailable else wanted
+    return max(1, scaling.num_overprovision, min(needed, wanted, most))
+
+
+def room(desired: Desired, held: int, live: Snapshot | None) -> int:
+    """How many old replicas may be ended to make room for the held ones."""
+    return min(held, _may_end(desired, len(live.serving) if live else 0))
+
+
+def _may_end(desired: Desired, live_count: int) -> int:
+    """A canary needs a live replica to be compared with."""
+    options = desired.options
+    if options.canary:
+        return min(options.max_unavailable, max(0, live_count - 1))
+    return options.max_unavailable
 
 
 def for_create(desired: Desired) -> int:
     """A create has no traffic yet, so hold only for a trial or to have a replica at all."""
     least = desired.task.scaling.least
+    desired = desired.with_options(canary=None)
     return count(desired, least) if desired.options.trial or not least else 0
 
 
@@ -48,7 +72,30 @@ def lifetime(desired: Desired, live: Snapshot | None) -> float:
     """How long a held replica may last, plus the time that an earlier run's hold allowed."""
     earlier = live.hold.seconds if live and live.hold else 0
     checks = sum(2 * (each.rounds + 1) * each.limit_seconds for each in desired.options.checks)
+    if canary := desired.options.canary:
+        checks += canary.max_seconds + drain_seconds(desired)
     return earlier + desired.timeout_seconds + desired.task.probe.initial_delay_seconds + checks
+
+
+def drain_seconds(desired: Desired) -> float:
+    """How long a canary's open requests are waited for."""
+    return desired.options.timeout_seconds or _DRAIN_SECONDS
+
+
+def canary_share(canary: Canary, live: int) -> float:
+    """By default, what loads one new replica as each of the `live` ones is."""
+    return canary.share or 1 / (max(1, live) + 1)
+
+
+def canary_load(canary: Canary, live: int) -> float:
+    """The canary's traffic, as a multiple of one live replica's."""
+    share = canary_share(canary, live)
+    return max(1, live) * share / (1 - share)
+
+
+def canary_replicas(canary: Canary, live: int) -> int:
+    """As many as the share fills. With more, a version that has lost capacity would pass."""
+    return max(1, math.floor(canary_load(canary, live) + _TOLERANCE))
 
 
 def has_served(row: ReplicaRow) -> bool:

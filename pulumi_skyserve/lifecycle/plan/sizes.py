@@ -9,6 +9,7 @@ from pulumi_skyserve.lifecycle import counts
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.model import hold
+from pulumi_skyserve.model.canary import Canary
 
 #: While any of these is unknown, so is the number of machines or GPUs. `()` is the whole task.
 _SIZING = ((), ("service", "replicas"), ("pool",), ("resources",), ("num_nodes",))
@@ -25,6 +26,8 @@ class Transition:
     unheld: bool = False
     #: An unfinished update's task, whose replicas shut down while the first new ones launch.
     leftover: tasks.Task | None = None
+    #: The new task differs in its replicas from the one that serves, so a `canary` applies.
+    differs: bool = False
 
     @property
     def is_known(self) -> bool:
@@ -37,7 +40,23 @@ class Transition:
             return hold_size.for_create(self.new)
         if self.overlap != "replicas" or self.unheld:
             return 0
-        return hold_size.count(self.new, self.new.task.scaling.least)
+        return self._held_in_update
+
+    @property
+    def canary(self) -> Canary | None:
+        return self.new.options.canary if self.differs else None
+
+    @property
+    def tried(self) -> int:
+        """How many new replicas run while the canary does."""
+        scaling = self.new.task.scaling
+        return max(1, scaling.most) if self.overlap == "service" else self._held_in_update
+
+    @property
+    def _held_in_update(self) -> int:
+        new = self.new.with_options(canary=self.canary)
+        new = new.with_options(trial=True) if self.overlap == "trial" else new
+        return hold_size.count(new, new.task.scaling.least)
 
     @property
     def makes_room(self) -> bool:
@@ -53,7 +72,11 @@ class Transition:
         task = counts.awake(new.task) if launches and not new.task.scaling.most else new.task
         if self.overlap == "trial":
             alone = [] if self.makes_room else old
-            return [*([each] for each in old), [*alone, hold.holding(task, 1)], [task]]
+            return [
+                *([each] for each in old),
+                [*alone, hold.holding(task, self.tried if self.canary else 1)],
+                [task],
+            ]
         # A held replica that can't be kept is still shutting down while the others launch.
         is_discarded = self.held and not new.keeps_replicas and new.task.scaling.most
         spare = [hold.holding(new.task, self.held)] if is_discarded else []

@@ -6,7 +6,8 @@ from pulumi_skyserve.lifecycle.desired import Desired
 def is_needed(new: Desired) -> bool:
     """After the delete there is no way back, so a run that would roll back tries beforehand."""
     options = new.options
-    return options.wait and options.on_failure == "rollback" and not new.unknown
+    is_guarded = options.on_failure == "rollback" or options.canary is not None
+    return options.wait and is_guarded and not new.unknown
 
 
 def holds(new: Desired) -> bool:

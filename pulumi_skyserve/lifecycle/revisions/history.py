@@ -170,6 +170,7 @@ def _confirmed(revision: Revision, known: Revision | None) -> Revision:
     return dataclasses.replace(
         with_results(revision, [*known.results, *revision.results]),
         checked=True,
+        canary=revision.canary or known.canary,
         instead_of=() if is_accepted else revision.instead_of,
     )
 

@@ -1,13 +1,14 @@
 """The loop that runs the steps of every create, update, rollback and manual change."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import conditions, watching
 from pulumi_skyserve.lifecycle.conditions import Done, Failed, Waiting
 from pulumi_skyserve.lifecycle.errors import CancelledError
-from pulumi_skyserve.lifecycle.rollout import planner
+from pulumi_skyserve.lifecycle.rollout import canary_rules, planner
 from pulumi_skyserve.lifecycle.rollout.steps import hold, send
 from pulumi_skyserve.lifecycle.rollout.steps.base import (
     Baselines,
@@ -25,6 +26,12 @@ def roll_out(rollout: Rollout, first: send.First, baselines: Baselines = ()) -> 
     progress = run(rollout, planner.for_rollout(rollout, first), start)
     if not isinstance(progress.error, hold.HoldAbandonedError):
         return progress
+    if canary_rules.in_update(rollout):
+        error = SkyServeError(
+            f"canary: the version can't be held back, as {progress.error}. A canary needs replicas "
+            "that this machine or a gateway's can reach, and that don't serve yet."
+        )
+        return dataclasses.replace(progress, error=error)
     if rollout.desired.options.holds:
         rollout.ctx.report.warn(f"The version takes traffic before it is tried: {progress.error}.")
     steps = planner.for_version(rollout, send.release_after(first))
@@ -32,15 +39,15 @@ def roll_out(rollout: Rollout, first: send.First, baselines: Baselines = ()) -> 
 
 
 def run(rollout: Rollout, steps: Iterable[Step], progress: Progress) -> Progress:
-    """Run the steps in order. If one fails, undo those before it, unless the run is cancelled."""
+    """Run the steps in order. If one fails, undo those before it. A cancellation undoes few."""
     desired, done = rollout.desired, list[Step]()
     watch = watching.Watch(rollout.ctx, rollout.controller, desired.name, desired.kind)
     for step in steps:
         if not progress.error and step.is_needed(rollout, progress):
             progress = _run_step(rollout, watch, step, progress)
             done += [] if progress.error else [step]
-    if progress.error and not isinstance(progress.error, CancelledError):
-        for step in reversed(done):
+    for step in reversed(done) if progress.error else ():
+        if step.undoes_if_cancelled or not isinstance(progress.error, CancelledError):
             step.undo(rollout, progress)
     return progress
 
@@ -53,7 +60,7 @@ def _run_step(rollout: Rollout, watch: watching.Watch, step: Step, progress: Pro
         clock_zero = ctx.now() - progress.waited
         deadline = clock_zero + rollout.desired.timeout_seconds
         while isinstance(step, WaitStep):
-            seen = watch.look(deadline)
+            seen = watch.look(deadline if step.counts_against_timeout else math.inf)
             if seen is None or seen.hash != progress.seen.hash:
                 raise error_for(rollout, progress, "failed", _sentence(conditions.REMOVED))
             seen, waited = seen.reached_at(progress.seen.endpoint), ctx.now() - clock_zero

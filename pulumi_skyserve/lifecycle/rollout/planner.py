@@ -5,7 +5,9 @@ import dataclasses
 from pulumi_skyserve.lifecycle import conditions
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import hold_size
+from pulumi_skyserve.lifecycle.rollout import canary_rules
 from pulumi_skyserve.lifecycle.rollout.steps import (
+    canary,
     check,
     gateways,
     hold,
@@ -22,12 +24,18 @@ _LEAST_DRAIN = 5
 
 
 def for_rollout(rollout: Rollout, first: send.First) -> list[Step]:
-    desired, live, held = rollout.desired, rollout.live, 0
+    desired, live, held = _as_held(rollout), rollout.live, 0
+    # A version that is resumed may yet be held, if it went out with no canary.
+    owes_canary = canary_rules.in_update(rollout) and not canary_rules.was_passed(rollout)
     if live is None:
         held = hold_size.for_create(desired)
-    elif isinstance(first, send.Update) and not rollout.proven:
+    elif owes_canary or (isinstance(first, send.Update) and not rollout.proven):
         held = hold_size.for_update(desired, live, rollout.stable)
     found = [gateways.FindRoutes(), gateways.WaitFollowed()] if rollout.gateways else []
+    if held and desired.options.canary:
+        found.append(canary.RequireTraffic())
+    elif owes_canary:
+        found.append(canary.RefuseUnheld())
     return [*found, *_before_any_change(rollout, first), *for_version(rollout, first, held)]
 
 
@@ -39,6 +47,12 @@ def for_routes(rollout: Rollout) -> list[Step]:
 def for_version(rollout: Rollout, first: send.First, held: int = 0) -> list[Step]:
     """The steps that bring the desired task into service, with `held` replicas checked first."""
     return [*_until_passed(rollout, first, held), *_taking_traffic(rollout)]
+
+
+def _as_held(rollout: Rollout) -> Desired:
+    """Only a canary that is due has a part in the hold."""
+    desired = rollout.desired
+    return desired if canary_rules.in_update(rollout) else desired.with_options(canary=None)
 
 
 def _taking_traffic(rollout: Rollout) -> list[Step]:
@@ -53,6 +67,7 @@ def _taking_traffic(rollout: Rollout) -> list[Step]:
         gateways.MatchCount(),
         gateways.WaitResized(0, 0),
         gateways.WaitReached(),
+        *(canary.steps() if canary_rules.in_replacement(rollout) else []),
         gateways.Switch(),
         gateways.WaitMeasured(),
         send.RestoreCount(),
@@ -73,8 +88,9 @@ def _until_passed(rollout: Rollout, first: send.First, held: int) -> list[Step]:
         hold.Hold(held),
         leftovers.EndLeftovers(),
         *([leftovers.WaitGone()] if is_crowded else []),
-        hold.WaitHeld(min(options.max_unavailable, held)),
+        hold.WaitHeld(hold_size.room(desired, held, rollout.live)),
         *map(check.CheckHeld, options.checks),
+        *(canary.steps() if canary_rules.in_update(rollout) else []),
         hold.WaitHeld(0),  # Don't release a version that has crashed or been superseded meanwhile.
     ]
     if rollout.trial_only:

@@ -43,6 +43,11 @@ def update(
         desired = desired.with_options(gateways=routed.gateways, route=routed.route)
     stable, task = revisions.stable, way_back.stable_task(revisions, live, state, desired)
     carried, annotation = _history(revisions, desired), live.stored.annotation
+    pending = revisions.pending
+    if pending and pending.canary and carried.newest and pending.id == carried.newest.id:
+        carried = History(
+            dataclasses.replace(carried.newest, canary=pending.canary), carried.earlier
+        )
     rollout = Rollout(
         ctx, controller, desired, annotation.owner, annotation.token, carried, live, revisions, task
     )

@@ -102,7 +102,7 @@ def _older_secrets(old: Desired, new: Desired) -> list[str]:
 def _rollout_back(failed: Rollout, progress: Progress, live: Snapshot, old: Desired) -> Rollout:
     # The timeout that just ran out may have been set short for a quick failure.
     target = old.with_options(
-        checks=(), trial=False, settle_seconds=0, timeout_seconds=None, wait=True
+        checks=(), trial=False, canary=None, settle_seconds=0, timeout_seconds=None, wait=True
     )
     target = target.with_options(gateways=failed.routed.gateways, route=failed.routed.route)
     task = counts.with_autoscaler_of(target.task, live.stored.task or target.task)

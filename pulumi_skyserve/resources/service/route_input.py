@@ -1,4 +1,4 @@
-"""Completing and checking a service's `gateways` and `route`."""
+"""Completing and checking a service's `gateways`, `route` and `canary`."""
 
 import dataclasses
 from collections.abc import Collection
@@ -29,6 +29,8 @@ def validate(
     route, name = options.route, options.route.backend_key
     if not options.gateways and "gateways" not in unknown and route != gateway.Route():
         raise SkyServeError("route: it says how gateways route, so it needs `gateways`.")
+    if options.canary:
+        _validate_canary(options, task, unknown)
     if name is not None and name not in task.secrets and not {"secrets", "task_file"} & {*unknown}:
         raise SkyServeError(
             "route.backend_key: should be the name of one of the task's `secrets` that has a "
@@ -38,3 +40,22 @@ def validate(
     where = UNKNOWN if "controller" in unknown else str(controller)
     for each in options.gateways:
         gateway.check_route(gateway.parse_address(each), where, route, keys)
+
+
+def _validate_canary(options: ServiceOptions, task: tasks.Task, unknown: Collection[str]) -> None:
+    if not options.gateways and "gateways" not in unknown:
+        raise SkyServeError(
+            "canary: only a gateway can send a version a share of the traffic. Declare a "
+            "`Gateway` and pass it in `gateways`, or remove `canary`."
+        )
+    if options.route.via == "endpoint":
+        raise SkyServeError(
+            "canary: the endpoint leads to no held replica, so it needs `route.via` to be "
+            "'replicas'. Put the gateway where it can reach them, or remove `canary`."
+        )
+    is_sized = not {"replicas", "replica_policy", "task_file"} & {*unknown}
+    if options.max_unavailable and task.scaling.most == 1 and is_sized:
+        raise SkyServeError(
+            "canary: it needs a live replica beside it, but max_unavailable would end the only "
+            "one. Run two replicas, or remove one of the two settings."
+        )

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.client.interface import Controller
@@ -19,11 +19,14 @@ from pulumi_skyserve.lifecycle.plan import unfinished
 from pulumi_skyserve.lifecycle.revisions.history import Revisions
 from pulumi_skyserve.model import gateway
 from pulumi_skyserve.model.check import Check
-from pulumi_skyserve.model.check_result import CheckResult
+from pulumi_skyserve.model.check_result import CanaryResult, CheckResult
 from pulumi_skyserve.model.gateway import RouteStatus
 from pulumi_skyserve.model.options import ServiceOptions
 from pulumi_skyserve.model.revision import History
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
+
+if TYPE_CHECKING:
+    from pulumi_skyserve.lifecycle.canary.analysis import Analysis
 
 Baselines = tuple[tuple[Check, Baseline], ...]
 
@@ -61,6 +64,8 @@ class Rollout:
     routed: ServiceOptions = dataclasses.field(default_factory=ServiceOptions)
     #: The token of the route to put once the version has passed. Without one, none is put.
     route_token: str = ""
+    #: The gateway through which replicas have answered, or "" if they did directly, once known.
+    ways: list[str] = dataclasses.field(default_factory=list, compare=False)
 
     @property
     def gateways(self) -> list[str]:
@@ -106,6 +111,12 @@ class Progress:
     #: What is amiss at a gateway, and what `waited` was when that began.
     fault: str = ""
     fault_since: float = 0
+    #: The canary once it has begun, and its result if the version may go live.
+    canary: "Analysis | None" = None
+    canary_result: CanaryResult | None = None
+    #: Once it is over: what `waited` is when its share is surely zero, and its open requests.
+    lapses_at: float | None = None
+    open_requests: int = 0
     #: Why the rollout stopped, if it did not finish.
     error: SkyServeError | None = None
 
@@ -128,6 +139,8 @@ class Progress:
 
 class Step:
     """An action. It fails by raising a `SkyServeError`."""
+
+    undoes_if_cancelled: ClassVar[bool] = False
 
     def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
         return True
@@ -159,4 +172,5 @@ def error_for(rollout: Rollout, progress: Progress, what: str, failed: Failed) -
     subject = f"Version {goal.version} of {name!r}" if goal else f"The live {name!r}"
     log = watching.log_tail(rollout.ctx, rollout.controller, progress.last_seen, failed.row)
     held = "\nIt was held back, so it got no traffic." if goal and goal.held else ""
+    held = "\nIt got only the canary's share of the traffic." if held and progress.canary else held
     return RolloutError(f"{subject} {what}: {failed.text}{log}{held}", reversible=failed.reversible)

@@ -9,7 +9,7 @@ from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.client.interface import Polled
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import conditions
-from pulumi_skyserve.lifecycle.checks.replies import ConnectFailure
+from pulumi_skyserve.lifecycle.checks.replies import ConnectFailure, NoReply
 from pulumi_skyserve.lifecycle.conditions import (
     Done,
     Failed,
@@ -22,7 +22,7 @@ from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.lifecycle.rollout.steps import max_unavailable, send, targets
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, WaitStep
 from pulumi_skyserve.model import hold, statuses
-from pulumi_skyserve.model.snapshot import Snapshot
+from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
 #: Held replicas are probed this often at first. The pause grows with the wait.
 _FIRST_PROBES_SECONDS = 0.05
@@ -53,7 +53,7 @@ class Hold(Step):
             beneath = hold_size.serving(live, rollout.stable)
         lifetime = hold_size.lifetime(desired, live)
         task = hold.holding(desired.task, self.count, target, lifetime, beneath)
-        room = min(desired.options.max_unavailable, self.count)
+        room = hold_size.room(desired, self.count, live)
         held = dataclasses.replace(desired, task=task).with_options(max_unavailable=room)
         # A rolling update would end the old replicas that are over the held count.
         progress = send.version(rollout, progress, held, "blue_green")
@@ -165,9 +165,12 @@ def _require_reach(rollout: Rollout, live: Snapshot) -> None:
 
 def _probe(rollout: Rollout, progress: Progress) -> Progress:
     rows, probes = conditions.held_rows(progress.seen, progress.goal), dict(progress.probes)
-    replicas = [targets.replica(rollout, row) for row in rows]
+
+    def probe(row: ReplicaRow) -> NoReply | None:
+        return targets.replica(rollout, row).probe(progress.goal.task)
+
     with futures.ThreadPoolExecutor(_PROBES_AT_ONCE) as threads:
-        faults = list(threads.map(lambda target: target.probe(progress.goal.task), replicas))
+        faults = list(threads.map(probe, rows))
     now = rollout.ctx.now()
     for row, fault in zip(rows, faults, strict=True):
         history = probes.get(row.replica_id, ProbeHistory(now))
@@ -193,6 +196,6 @@ def _out_of_reach(progress: Progress) -> str | None:
 
 def _must_reach(cause: str) -> str:
     return (
-        f"checks_run is 'before_traffic', but {cause}. Run Pulumi where the replicas can be "
-        "reached, use an ssh:// controller, or set checks_run to 'after_traffic'"
+        f"checks_run is 'before_traffic', but {cause}. Run Pulumi or a gateway where the replicas "
+        "can be reached, use an ssh:// controller, or set checks_run to 'after_traffic'"
     )

@@ -37,6 +37,7 @@ def _so_far(rollout: Rollout, progress: Progress) -> tuple[Revision, tuple[Revis
     assert newest is not None
     asked = [baseline.result for _, baseline in progress.baselines]
     stable = tuple(history.with_results(each, asked) for each in earlier[:1])
+    newest = dataclasses.replace(newest, canary=progress.canary_result or newest.canary)
     return history.with_results(newest, progress.results), (*stable, *earlier[1:])
 
 
@@ -55,9 +56,9 @@ def _has_evidence(rollout: Rollout, progress: Progress, newest: Revision) -> boo
 
 def _is_news(newest: Revision, stored: Revision | None) -> bool:
     if stored is None:
-        return bool(newest.results)
+        return bool(newest.results or newest.canary)
     before, after = (
-        (each.checked, each.instead_of, {(r.name, r.request) for r in each.results})
+        (each.checked, each.instead_of, each.canary, {(r.name, r.request) for r in each.results})
         for each in (stored, newest)
     )
     return before != after or (stored.from_rollback and not stored.seen)

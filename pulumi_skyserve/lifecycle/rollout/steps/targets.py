@@ -8,7 +8,7 @@ from urllib import parse
 
 from pulumi_skyserve.client.errors import ControllerError
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.lifecycle import conditions
+from pulumi_skyserve.lifecycle import conditions, gateway_calls
 from pulumi_skyserve.lifecycle.checks.target import Target
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.rollout.steps.base import Rollout
@@ -21,9 +21,14 @@ _PRIVATE_NETWORKS = [ipaddress.ip_network(each) for each in (*_PRIVATE, "::1/128
 
 
 def replica(rollout: Rollout, row: ReplicaRow) -> Target:
+    """Go to it directly, or through a gateway. The first way that answers serves for them all."""
     assert row.endpoint
-    url = rollout.controller.route_to(row.endpoint)
-    refuse_keys_in_clear(rollout.desired, url)
+    if rollout.gateways and not rollout.ways:
+        _find_way(rollout, row.endpoint)
+    way = next(iter(rollout.ways), "")
+    url = _url(rollout, way, row.endpoint)
+    # A gateway's machine may be as far from the replicas as this one.
+    refuse_keys_in_clear(rollout.desired, row.endpoint if way else url)
     return Target(rollout.ctx, url)
 
 
@@ -77,6 +82,32 @@ def refuse_keys_in_clear(desired: Desired, url: str) -> None:
             f"a public address, such as {host}. Use an ssh:// controller, or set checks_run to "
             "'after_traffic' to check through the endpoint. 'before_traffic' accepts the risk."
         )
+
+
+def _url(rollout: Rollout, gateway: str, endpoint: str) -> str:
+    if not gateway:
+        return rollout.controller.route_to(endpoint)
+    found, failures = gateway_calls.on_each([gateway], lambda each: each.route_to(endpoint))
+    if failures:
+        raise ControllerError(f"Gateway {gateway}: {failures[gateway]}")
+    return found[gateway]
+
+
+def _find_way(rollout: Rollout, endpoint: str) -> None:
+    ctx, path = rollout.ctx, (rollout.stable or rollout.desired.task).probe.path
+
+    def answers(way: str) -> bool:
+        with contextlib.suppress(ControllerError):
+            return Target(ctx, _url(rollout, way, endpoint)).answers(path)
+        return False
+
+    way = next(filter(answers, ("", *rollout.gateways)), None)
+    if way and answers(""):  # The replica has only just begun to listen.
+        way = ""
+    if way is not None:
+        rollout.ways.append(way)
+    if way and ctx.run.is_first((rollout.desired.name, way)):
+        ctx.report.info(f"reaching the replicas through the gateway {way}")
 
 
 def _stable_versions(rollout: Rollout, seen: Snapshot) -> set[int]:

@@ -7,6 +7,7 @@ import pytest
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import client
+from pulumi_skyserve.lifecycle.checks.target import Target
 from tests.cli.conftest import run  # noqa: F401
 from tests.gateway import helpers
 from tests.gateway.canaries import LENIENT, Clients
@@ -141,6 +142,34 @@ def test_with_nothing_to_compare_the_run_fails_before_any_change(chat, front):
         chat.up("second", replica_policy=asleep, canary={})
     chat.up("second", replica_policy=asleep, canary={"undecided": "pass"})
     assert "goes live with no verdict" in chat.engine.report
+
+
+@wide
+def test_a_version_that_cannot_be_held_never_goes_out_unjudged(chat, front, monkeypatch):
+    chat.up("first")
+    monkeypatch.setattr(Target, "answers", lambda *_: False)
+    with pytest.raises(SkyServeError, match="canary: the version can't be held back"):
+        chat.up("second", canary={})
+    assert front.describe().routes[0].version == 1
+
+
+@wide
+@pytest.mark.parametrize("next_task", ["the same", "another"])
+def test_a_replacement_that_a_run_left_still_needs_its_canary(chat, front, monkeypatch, next_task):
+    def dying(*_):
+        raise KeyboardInterrupt
+
+    chat.up("first")
+    moved = {"load_balancing_policy": "round_robin", "canary": LENIENT, **failing(chat)}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(client.Gateway, "renew_lease", dying)
+        chat.up("bad", **moved)
+
+    moved |= {"triggers": [1]} if next_task == "another" else {}
+    with Clients(front.client) as clients:
+        with pytest.raises(SkyServeError, match="fails more requests"):
+            chat.up("bad", **moved)
+        assert labels(clients.next(30)) == {"first"}
 
 
 @wide

@@ -11,11 +11,10 @@ def in_update(rollout: Rollout) -> bool:
     live, stable, task = rollout.live, rollout.revisions.stable, rollout.desired.task
     if not rollout.desired.options.canary or live is None or rollout.proven:
         return False
-    if stable is None:  # Nothing was seen to pass, so go by what serves.
+    if stable is None or stable.inherited:  # None of its own has passed, so go by what serves.
         is_ours = live.stored.task and effects.same_replicas(live.stored.task, task)
         return any(not is_ours or row.version < live.version for row in live.serving)
-    is_same = rollout.stable and effects.same_replicas(rollout.stable, task)
-    return not (stable.inherited or is_same)
+    return not (rollout.stable and effects.same_replicas(rollout.stable, task))
 
 
 def in_replacement(rollout: Rollout) -> bool:

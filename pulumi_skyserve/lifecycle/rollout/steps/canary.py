@@ -36,6 +36,11 @@ def steps() -> list[Step]:
 class RequireTraffic(Step):
     """Before anything changes, see that the canary could get a share of something."""
 
+    def is_needed(self, rollout: Rollout, progress: Progress) -> bool:
+        """A replacement that a run left unfinished gets its share from the service before it."""
+        stable = rollout.revisions.stable
+        return not (stable and stable.inherited)
+
     def start(self, rollout: Rollout, progress: Progress) -> Progress:
         if not any(progress.routes.values()):
             raise SkyServeError(

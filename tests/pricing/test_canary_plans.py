@@ -4,7 +4,7 @@
 import pytest
 
 from pulumi_skyserve.lifecycle.canary.verdict import requests_needed
-from tests.pricing.test_plans import BASE, plan  # noqa: F401
+from tests.pricing.test_plans import BASE, plan, policy  # noqa: F401
 
 ROUTED = BASE | {"replicas": 9, "gateways": ["local/front-1"]}
 NEW = {"run": "other", "canary": {}}
@@ -30,6 +30,10 @@ def test_it_gives_the_share_the_time_the_cost_and_the_requests(plan):
         ({"checks": [{"path": "/"}]}, ["hold 9 replicas", "go to 1 new replica", "at most $9.00"]),
         ({"canary": {"max_seconds": 90}}, ["at most 90 s", "at most $0.05"]),
         ({"max_unavailable": 1, "canary": {"share": 0.5}}, ["8 times a live one's load"]),
+        (
+            policy(max_replicas=12, target_qps_per_replica=1) | {"checks": [{"path": "/"}]},
+            ["when beside 9 live ones", "at most $12.00"],
+        ),
         ({"load_balancing_policy": "round_robin"}, ["replace the service", "at most $9.00"]),
     ],
 )

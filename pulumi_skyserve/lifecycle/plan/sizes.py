@@ -40,7 +40,7 @@ class Transition:
             return hold_size.for_create(self.new)
         if self.overlap != "replicas" or self.unheld:
             return 0
-        return self._held_in_update
+        return self._held_in_update(self.new.task.scaling.least)
 
     @property
     def canary(self) -> Canary | None:
@@ -48,15 +48,14 @@ class Transition:
 
     @property
     def tried(self) -> int:
-        """How many new replicas run while the canary does."""
-        scaling = self.new.task.scaling
-        return max(1, scaling.most) if self.overlap == "service" else self._held_in_update
+        """How many new replicas run at most while the canary does."""
+        most = self.new.task.scaling.most
+        return max(1, most) if self.overlap == "service" else self._held_in_update(most)
 
-    @property
-    def _held_in_update(self) -> int:
+    def _held_in_update(self, wanted: int) -> int:
         new = self.new.with_options(canary=self.canary)
         new = new.with_options(trial=True) if self.overlap == "trial" else new
-        return hold_size.count(new, new.task.scaling.least)
+        return hold_size.count(new, wanted)
 
     @property
     def makes_room(self) -> bool:

@@ -69,6 +69,19 @@ def test_it_goes_with_a_trial_and_with_max_unavailable(chat, front, options):
 
 
 @wide
+def test_a_canary_that_hangs_is_stopped_before_any_of_its_requests_ends(chat, front):
+    chat.up("first")
+    hanging = {"LABEL": "bad", "FLAGS": str(chat.flags), "DELAY": "40"}
+    with concurrent.futures.ThreadPoolExecutor() as pool, Clients(front.client, 120, 1) as clients:
+        rollout = pool.submit(chat.up, "bad", envs=hanging, canary=LENIENT | {"share": 0.2})
+        wait_until(lambda: any("open requests" in e for e in chat.engine.report.progress_lines))
+        assert clients.counts.keys() == {"first"}
+        with pytest.raises(SkyServeError, match=r"(?s)is slower.*Rolled back"):
+            rollout.result()
+    assert clients.counts.keys() == {"first", "bad"}
+
+
+@wide
 def test_several_gateways_report_together_and_one_may_fall_silent(chat, front, second, tmp_path):
     chat = Chat(tmp_path, front, second)
     chat.up("first")

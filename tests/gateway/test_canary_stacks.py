@@ -17,6 +17,7 @@ from tests.gateway import helpers
 from tests.gateway.canaries import LENIENT, Clients, Team
 from tests.gateway.namespace import Namespace
 from tests.lab import sshd
+from tests.native.helpers import NATIVE
 from tests.stacks import scenarios
 from tests.support import machine, wait_until
 
@@ -93,6 +94,18 @@ def test_real_traffic_stops_bad_versions_and_lets_a_good_one_out(stack, controll
     newest, first = json.loads(scenarios.command(stack, "history", *arguments).stdout)
     assert newest["canary"]["passed"] and newest["canary"]["canary"]["requests"] >= 20
     assert first["canary"] is None
+    stack.destroy()
+
+
+@slow
+@wide
+def test_the_plugin_runs_a_canary_with_every_default(stack):
+    stack.module = NATIVE
+    team = Team(stack, {}, controller="local", canary={})
+    team.up("first")
+    with Clients(team.client) as clients:
+        assert "fails more requests" in team.up("failing", ok=False, envs={"FAILING": "0.5"})
+    assert 0 < clients.counts[500] < 50
     stack.destroy()
 
 

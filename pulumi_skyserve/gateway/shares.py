@@ -48,10 +48,23 @@ def of_model(
         own = options.weight / total if backends and options.priority == first else 0
         if grant and (canary := canary_of(grant.lease, stored, services)):
             found.append(Share(canary, own * grant.lease.share, grant, is_canary=True))
-            found.append(Share((entry, backends), own * (1 - grant.lease.share), grant))
+            found += _live_shares((entry, backends), own, grant)
         else:
             found.append(Share((entry, backends), own))
     return found if any(each.is_canary for each in found) else []
+
+
+def _live_shares(live: Member, own: float, grant: Grant) -> list[Share]:
+    """Every gateway takes the same replicas for the baseline, and another if one is lost."""
+    (entry, backends), lease = live, grant.lease
+    if not lease.baseline:
+        return [Share(live, own * (1 - lease.share), grant)]
+    ordered = sorted(backends, key=lambda each: each.replica_id)
+    baseline, others = ordered[: lease.baseline], ordered[lease.baseline :] or ordered
+    return [
+        Share((entry, baseline), own * lease.share, grant),
+        Share((entry, others), own * (1 - 2 * lease.share)),
+    ]
 
 
 def canary_of(lease: Lease, stored: Stored, services: Mapping[str, Service]) -> Member | None:

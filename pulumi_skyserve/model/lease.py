@@ -19,6 +19,13 @@ class Lease:
     new: str
     version: int
     replica_ids: tuple[int, ...]
+    #: How many live replicas get an equal share, to be compared with. 0 compares with them all.
+    baseline: int = 0
+
+    @property
+    def chance(self) -> float:
+        """The chance that a reported request had of going to the canary."""
+        return 0.5 if self.baseline else self.share
 
 
 @dataclasses.dataclass(frozen=True)

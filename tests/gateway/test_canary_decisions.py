@@ -11,6 +11,7 @@ from pulumi_skyserve.gateway import records, shares
 from pulumi_skyserve.gateway.backends import Backend, Service
 from pulumi_skyserve.gateway.envoy import canary_logs
 from pulumi_skyserve.lifecycle.canary import analysis, observations
+from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.model.canary import Canary
 from pulumi_skyserve.model.gateway import Route, ServiceRoute
 from pulumi_skyserve.model.lease import Batch, Began, Ended, Lease
@@ -70,6 +71,18 @@ def test_a_canary_takes_its_share_of_one_service_and_nothing_of_the_others(seed)
     assert shares.of_model(group, [renumbered], stored, services) == []
 
 
+@pytest.mark.parametrize("live", range(1, 30))
+def test_a_baseline_is_as_large_as_the_canary_and_adds_to_no_live_replicas_load(live):
+    for settings in [Canary(), *(Canary(share=percent / 100) for percent in range(1, 100))]:
+        share = hold_size.canary_share(settings, live)
+        used = min(live, hold_size.canary_replicas(settings, live))
+        baseline = hold_size.baseline_replicas(share, live, used)
+        assert baseline or settings.share or live == 1
+        if baseline:
+            assert baseline == used
+            assert max(share / baseline, (1 - 2 * share) / (live - baseline)) < 1.001 / live
+
+
 @pytest.mark.parametrize(
     ("changes", "outcome"),
     [
@@ -78,6 +91,7 @@ def test_a_canary_takes_its_share_of_one_service_and_nothing_of_the_others(seed)
         ({"flags": "UPE"}, "failed"),
         ({"attempts": 2}, "failed"),
         ({"is_fallback": True}, "failed"),
+        ({"is_fallback": True, "side": "live"}, "left"),
         ({"status": 0, "flags": "DC"}, "left"),
         ({"status": 500, "flags": "DC"}, "failed"),
         ({"status": 101, "flags": "DC"}, "succeeded"),
@@ -86,7 +100,8 @@ def test_a_canary_takes_its_share_of_one_service_and_nothing_of_the_others(seed)
 )
 def test_how_a_request_ended(changes, outcome):
     facts = {"drawn": "a", "cluster": "a", "is_fallback": None, "status": 200, "flags": "-"}
-    end = canary_logs.End("l", "i", **facts | {"attempts": 1} | changes, start_ms=0, duration_ms=0)
+    facts |= {"side": "canary", "attempts": 1, "start_ms": 0, "duration_ms": 0}
+    end = canary_logs.End("l", "i", **facts | changes)
     assert canary_logs.outcome(end) == outcome
 
 

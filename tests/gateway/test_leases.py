@@ -28,11 +28,12 @@ def paused(pid):
 class Held:
     """The service `chat`, whose second version is held, and what a gateway reports of its lease."""
 
-    def __init__(self, front, service):
-        self.front, self.service = front, service("chat", secrets={"API_KEY": "old-key"})
+    def __init__(self, front, service, **options):
+        self.front = front
+        self.service = service("chat", secrets={"API_KEY": "old-key"}, **options)
         route = self.service.route(backend_key="API_KEY")
         front.put_route(route, {1: "old-key"})
-        stay = {"checks": [{"command": ["false"]}], "on_failure": "keep"}
+        stay = options | {"checks": [{"command": ["false"]}], "on_failure": "keep", "trial": True}
         with pytest.raises(SkyServeError, match="stay held"):
             self.service.up("new", secrets={"API_KEY": "new-key"}, **stay)
         [self.row] = [each for each in self.service.live().replicas if each.version == 2]
@@ -101,6 +102,22 @@ def test_each_request_is_reported_and_nothing_hides_a_bad_canary(held, front):
     front.end_lease(held.lease)
     assert set(front.labels("chat", 30)) == {"chat"}
     assert not any(each.stat().st_size for each in front.folder.root.glob("canary-begin*"))
+
+
+def test_a_baseline_gets_the_canarys_share_and_its_loss_excuses_nothing(front, service):
+    held = Held(front, service, replicas=3)
+    held.lease = dataclasses.replace(held.lease, baseline=1)
+    held.begin(share=0.25)
+
+    replies = [front.ask("chat").json() for _ in range(400)]
+    counts = collections.Counter(each["replica"] for each in replies)
+    assert counts.keys() == {1, 2, 3, 4} and min(counts.values()) > 50
+    assert held.outcomes() == {(True, "succeeded"): counts[4], (False, "succeeded"): counts[1]}
+
+    with paused(front.pids()["agent"]):
+        machine.kill(next(each["pid"] for each in replies if each["replica"] == 1))
+        assert set(front.labels("chat", 60)) == {"chat", "new"}
+    assert held.outcomes().keys() == {(True, "succeeded"), (False, "left")}
 
 
 @pytest.mark.wide

@@ -12,6 +12,7 @@ import statistics
 from typing import NamedTuple
 
 from pulumi_skyserve.lifecycle.canary import verdict
+from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.model.canary import Canary, Observation
 
 SEED = "published"
@@ -100,14 +101,23 @@ class Queues:
     of_default_share: float = 1
 
     @property
-    def share(self):
+    def of_all(self):
         return self.of_default_share / (self.live_replicas + 1)
+
+    @property
+    def baseline(self):
+        return hold_size.baseline_replicas(self.of_all, self.live_replicas, 1)
+
+    @property
+    def share(self):
+        """Of the requests that are compared. Those that miss a baseline's replica play no part."""
+        return 0.5 if self.baseline else self.of_all
 
     def requests(self, rng):
         held = [Replica(round(self.slots * self.slots_left), self.speed)]
-        live = [Replica(self.slots, 1) for _ in range(self.live_replicas)]
+        live = [Replica(self.slots, 1) for _ in range(self.baseline or self.live_replicas)]
         rate = self.load * self.slots * (self.live_replicas + 1) / WORK_SECONDS
-        for began, to_canary in arrivals(rng, rate, self.share):
+        for began, to_canary in arrivals(rng, rate * self.of_all / self.share, self.share):
             replica = min(held if to_canary else live, key=lambda each: each.open_at(began))
             work = rng.expovariate(1 / WORK_SECONDS) / replica.speed
             wait = replica.take(began, work)
@@ -175,11 +185,10 @@ FLEETS = [
     Queues(0.7, live_replicas=1, slots=4, streams=True),
     Queues(0.7, live_replicas=3, slots=16, streams=True),
     Queues(0.7, live_replicas=9, slots=4, streams=False),
-    Queues(0.7, live_replicas=9, slots=16, streams=True),
+    Queues(0.7, live_replicas=9, slots=4, streams=True),
+    Queues(0.7, live_replicas=9, slots=2, streams=True),
+    Queues(0.7, live_replicas=9, slots=4, streams=True, of_default_share=0.5),
 ]
-#: The live replicas share their load and a lone canary can't, so an equal one really is slower.
-FEW_SLOTS = Queues(0.7, live_replicas=9, slots=4, streams=True)
-FEW_SLOTS_HALF_SHARE = dataclasses.replace(FEW_SLOTS, of_default_share=0.5)
 
 
 def _median_requests(runs, decision):
@@ -215,8 +224,8 @@ def main():
         "70% load: p90 ratio | failed | undecided | 80% load: p90 ratio | failed | undecided",
         "quarter: passed | undecided | median seconds",
     )
-    for fleet in (*FLEETS, FEW_SLOTS, FEW_SLOTS_HALF_SHARE):
-        cells = [fleet.live_replicas, fleet.slots, fleet.streams, f"{fleet.share:.0%}"]
+    for fleet in FLEETS:
+        cells = [fleet.live_replicas, fleet.slots, fleet.streams, f"{fleet.of_all:.0%}"]
         for scenario in (fleet, dataclasses.replace(fleet, load=0.8)):
             runs = simulate(scenario, QUEUE_RUNS)
             cells += [f"{true_slowdown(scenario):.1f}", _count(runs, "fail")]

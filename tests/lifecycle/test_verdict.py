@@ -267,6 +267,6 @@ def test_errors_over_the_whole_grid(share, base):
 
 @pytest.mark.slow
 @pytest.mark.wide
-@pytest.mark.parametrize("fleet", [*simulation.FLEETS, simulation.FEW_SLOTS_HALF_SHARE], ids=str)
+@pytest.mark.parametrize("fleet", simulation.FLEETS, ids=str)
 def test_queues_in_every_fleet(fleet):
     check_queues(fleet, simulation.QUEUE_RUNS, quarter_runs=25)

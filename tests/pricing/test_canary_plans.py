@@ -18,7 +18,7 @@ def test_it_gives_the_share_the_time_the_cost_and_the_requests(plan):
     )
     assert (
         "canary: 10% of the requests go to 1 new replica, for at most 30 min; a pass needs about "
-        f"{requests_needed(0.1, 0.05):,} requests in all"
+        f"{5 * requests_needed(0.5, 0.05):,} requests in all"  # A fifth of them are compared.
     ) in found.details
     assert "the canary adds at most $1.00" in found.text
 

@@ -40,6 +40,7 @@ function envoy_on_request(handle)
   local id = ("%.0f-%d"):format(seed, count)
   metadata:set("skyserve", "lease", share.lease)
   metadata:set("skyserve", "id", id)
+  metadata:set("skyserve", "side", share.side)
   metadata:set("skyserve", "cluster", share.cluster)
   note(handle, share.lease, id, share.side)
 end

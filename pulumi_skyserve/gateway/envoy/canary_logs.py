@@ -17,7 +17,7 @@ from pulumi_skyserve.model.canary import Outcome
 from pulumi_skyserve.model.lease import Batch, Began, Cursor, Ended
 
 END_FIELDS = {
-    **{name: f"%DYNAMIC_METADATA({NAMESPACE}:{name})%" for name in ("lease", "id")},
+    **{name: f"%DYNAMIC_METADATA({NAMESPACE}:{name})%" for name in ("lease", "id", "side")},
     "drawn": f"%DYNAMIC_METADATA({NAMESPACE}:cluster)%",
     "cluster": "%UPSTREAM_CLUSTER%",
     "is_fallback": f"%UPSTREAM_METADATA({NAMESPACE}:is_fallback)%",
@@ -42,6 +42,7 @@ class _Beginning(_Line):
 
 
 class End(_Line):
+    side: str
     drawn: str
     cluster: str | None
     is_fallback: bool | None
@@ -60,6 +61,8 @@ def outcome(end: End) -> Outcome:
     flags = set(end.flags.split(",")) - {_NO_FLAG}
     if end.cluster != end.drawn:
         return "left"  # It went to neither side, so it says nothing of them.
+    if end.is_fallback and end.side == "live":
+        return "left"  # Or the loss of a baseline's replica would excuse a bad canary.
     if end.attempts > 1 or end.is_fallback or end.status >= _FIRST_ERROR:
         return "failed"
     if end.status == _UPGRADED or not flags:  # Either end may close a WebSocket.

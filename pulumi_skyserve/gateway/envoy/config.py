@@ -125,9 +125,9 @@ def cluster_name(model: str) -> str:
 
 
 def _share_cluster_name(model: str, group: Sequence[Member], share: Share) -> str:
-    if len(group) == 1 and not share.is_canary:
+    if [share.member] == list(group):
         return cluster_name(model)
-    side = "canary" if share.is_canary else "live"
+    side = "canary" if share.is_canary else "live" if share.grant else "others"
     return f"{cluster_name(model)}-{side}-{digest(share.member[0].route.service_id)[:16]}"
 
 
@@ -153,7 +153,10 @@ def _clusters(
             continue
         options = dataclasses.replace(entry.route.options, priority=_PREFERRED)
         first = dataclasses.replace(entry, route=dataclasses.replace(entry.route, options=options))
-        ordered = [(first, backends), *(each for each in group if each != share.member)]
+        ordered = [(first, backends)]
+        for other, theirs in group:
+            if left := [each for each in theirs if each not in backends]:
+                ordered.append((other, left))
         cluster = _cluster(name, ordered)
         if share.is_canary:  # Ejection would hide a bad one.
             del cluster["outlier_detection"]

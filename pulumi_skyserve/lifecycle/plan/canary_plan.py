@@ -15,12 +15,14 @@ def lines(change: Transition) -> list[str]:
         return [f"canary: for at most {_time(canary.max_seconds)}; its size is not known yet"]
     live = _live_count(change)
     share, used = hold_size.canary_share(canary, live), _used(change)
+    needed = requests_needed(share, canary.max_error_increase)
+    if hold_size.baseline_replicas(share, live, used):
+        needed = round(requests_needed(0.5, canary.max_error_increase) / (2 * share))
     beside = "" if is_fixed(change.new.task) else f" (when beside {counted(live, 'live one')})"
     return [
         f"canary: {percent(share)} of the requests go to "
         f"{counted(used, 'new replica')}{beside}, for at most "
-        f"{_time(canary.max_seconds)}; a pass needs about "
-        f"{requests_needed(share, canary.max_error_increase):,} requests in all"
+        f"{_time(canary.max_seconds)}; a pass needs about {needed:,} requests in all"
     ]
 
 

@@ -98,5 +98,15 @@ def canary_replicas(canary: Canary, live: int) -> int:
     return max(1, math.floor(canary_load(canary, live) + _TOLERANCE))
 
 
+def baseline_replicas(share: float, live: int, used: int) -> int:
+    """How many live replicas to compare the canary's `used` ones with. 0 stands for all.
+
+    Replicas that share a queue absorb each other's bursts, so fewer look slower at the same load.
+    So the two sides are made alike, unless that would add to any live replica's load.
+    """
+    fits = live * share - _TOLERANCE <= used <= 2 * live * share + _TOLERANCE
+    return used if fits and used < live and share < 0.5 else 0
+
+
 def has_served(row: ReplicaRow) -> bool:
     return row.status in (statuses.READY, statuses.NOT_READY)

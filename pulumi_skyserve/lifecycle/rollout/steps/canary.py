@@ -90,8 +90,9 @@ class Start(Step):
             return dataclasses.replace(progress, canary_result=CanaryResult())
         ids = tuple(row.replica_id for row in rows[: hold_size.canary_replicas(settings, live)])
         share, name = hold_size.canary_share(settings, live), uuid.uuid4().hex[:12]
+        baseline = hold_size.baseline_replicas(share, live, len(ids))
         leases = {
-            address: Lease(name, old, share, new, goal.version, ids)
+            address: Lease(name, old, share, new, goal.version, ids, baseline)
             for address, (old, new) in _live_routes(progress).items()
         }
         began = Analysis.of(settings, rollout.ctx.now(), leases)

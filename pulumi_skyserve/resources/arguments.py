@@ -15,7 +15,7 @@ from pulumi_skyserve.task.errors import nearest, spell
 Inputs = TypeVar("Inputs")
 
 _TYPES = {"array": "list", "object": "map", "str": "string", "int": "integer", "float": "number"}
-_BOUNDS = {">": "greater than", ">=": "at least", "<=": "at most"}
+_BOUNDS = {">": "greater than", ">=": "at least", "<": "less than", "<=": "at most"}
 
 
 def validate(declared: type[Inputs], given: Mapping[str, Any], skip: Any = ()) -> Inputs:

@@ -31,6 +31,8 @@ LEASE = Lease("one", "0", 0.25, "0", 2, (9,))
         ({"checks_run": "after_traffic"}, "canary: .*Remove one of the two"),
         ({"max_unavailable": 1}, "canary: .*Run two replicas"),
         ({"canary": {"share": 0}}, "canary.share"),
+        ({"canary": {"share": 10}}, "canary.share.* less than 1"),
+        ({"canary": {"max_error_increase": 5}}, "canary.max_error_increase.* less than 1"),
         ({"canary": {"shares": 0.1}}, "shares"),
     ],
 )

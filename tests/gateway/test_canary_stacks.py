@@ -25,8 +25,9 @@ pytestmark = pytest.mark.usefixtures("gateways")
 slow, wide, in_lab = pytest.mark.slow, pytest.mark.wide, pytest.mark.lab
 
 
-def on(*transports):
-    marks = {each: [slow if each == "local" else in_lab, wide] for each in transports}
+def on(*transports, in_ci=""):
+    marks = {each: [slow if each == "local" else in_lab] for each in transports}
+    marks |= {each: [*marks[each], wide] for each in transports if each != in_ci}
     cases = [pytest.param(each, marks=marks[each]) for each in transports]
     return pytest.mark.parametrize("controller", cases, indirect=True)
 
@@ -61,7 +62,7 @@ def sshd_port(lab, stack, tmp_path):
     helpers.purge_all(home)
 
 
-@on("local", "http", "grpc")
+@on("local", "http", "grpc", in_ci="grpc")
 def test_real_traffic_stops_bad_versions_and_lets_a_good_one_out(stack, controller):
     team = Team(stack, {}, controller=controller, canary=LENIENT)
     assert "canary" not in team.up("first").replace("canary: {", "")
@@ -101,11 +102,14 @@ def test_real_traffic_stops_bad_versions_and_lets_a_good_one_out(stack, controll
 @wide
 def test_the_plugin_runs_a_canary_with_every_default(stack):
     stack.module = NATIVE
-    team = Team(stack, {}, controller="local", canary={})
+    team = Team(stack, {}, controller="local", canary={}, replicas=3)
     team.up("first")
     with Clients(team.client) as clients:
         assert "fails more requests" in team.up("failing", ok=False, envs={"FAILING": "0.5"})
     assert 0 < clients.counts[500] < 50
+    with Clients(team.client) as clients:
+        assert "the canary passed" in team.up("good")
+    assert clients.counts.keys() == {"first", "good"}
     stack.destroy()
 
 

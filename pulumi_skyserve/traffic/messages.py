@@ -103,8 +103,6 @@ class Demand(_Message):
     port: int
     requests: int
     waiting: bool = msgspec.field(name="held")
-    #: A replica is answering a request, which may have begun before that minute.
-    is_open: bool = False
 
 
 class Suspect(_Message):

@@ -66,9 +66,9 @@ class Routing:
         self.log.write(f"{request.method} {path} {status} {seconds:.3f}s {where}")
 
     def report_demand(self, always: bool = False) -> None:
-        requests = self.requests.count(time.monotonic())
         is_open = any(backend.active for backend in self._backends.values())
-        demand = messages.Demand(self._route.port, requests, self._waiting > 0, is_open)
+        requests = self.requests.count(time.monotonic()) or int(is_open)  # A long stream is load.
+        demand = messages.Demand(self._route.port, requests, self._waiting > 0)
         if always or demand != self._demand:
             self._demand = demand
             self._report(demand)

@@ -166,7 +166,7 @@ def test_each_operation_waits_out_an_outage_for_its_timeout(verb, timeout, limit
     arguments = {"create": [desired], "update": [state, desired]}.get(verb, [state])
 
     with pytest.raises(SkyServeError, match="HTTP 503"):
-        getattr(operations, verb)(controller.ctx, *arguments)
+        getattr(refresh if verb == "read" else operations, verb)(controller.ctx, *arguments)
 
     assert controller.time == pytest.approx(limit, abs=10)
     assert f"of {limit} s): HTTP 503" in controller.report.progress_lines[-1]

@@ -20,8 +20,8 @@ def count_after_hold(hold: Hold, before: int | None, released: bool) -> int:
     return hold.target if released or before is None else before
 
 
-def desired_replicas(task: tasks.Task, requests: int, in_use: bool) -> int:
-    """Return the desired count. `requests` is the last minute's; `in_use` means one is open."""
+def desired_replicas(task: tasks.Task, requests: int, waiting: bool) -> int:
+    """Return the desired count. `requests` is the last minute's, and some may be `waiting`."""
     per_replica = task.scaling.target_qps_per_replica
     if isinstance(per_replica, dict):  # One machine has one kind of accelerator, whichever it is.
         per_replica = max(per_replica.values(), default=0)
@@ -31,7 +31,7 @@ def desired_replicas(task: tasks.Task, requests: int, in_use: bool) -> int:
         desired = math.ceil(requests / WINDOW_SECONDS / per_replica)
     else:
         desired = task.scaling.max_replicas
-    return clip(task, max(desired, 1) if in_use else desired)
+    return clip(task, max(desired, 1) if waiting else desired)
 
 
 def desired_workers(task: tasks.Task, target: int, pending: int, running: int) -> int:

@@ -287,8 +287,7 @@ class Service:
 
     def _desired_count(self, task: tasks.Task) -> int:
         if not self.is_pool:
-            in_use = self._demand.waiting or self._demand.is_open
-            return autoscale.desired_replicas(task, self._demand.requests, in_use)
+            return autoscale.desired_replicas(task, self._demand.requests, self._demand.waiting)
         return autoscale.desired_workers(task, self.record.target, *self._queue.load(self.name))
 
     def _scale_to(self, target: int) -> None:

@@ -94,17 +94,18 @@ def test_the_declared_dependencies_are_those_that_the_source_imports(dist):
 
 def test_the_wheel_runs_the_main_job_at_the_lowest_bounds(dist, home, tmp_path, monkeypatch):
     wheel = dist[1]
+    needed = [each for each in requirements(wheel) if "extra" not in str(each.marker)]
     # Named beside the wheel, as uv takes the lowest of what is asked for directly. A seeded venv
     # has a `packaging` already.
-    install = ["--resolution=lowest-direct", "--reinstall", wheel, *requirements(wheel)]
+    install = ["--resolution=lowest-direct", "--reinstall", wheel, *needed]
     stack, versions = clean_stack(tmp_path, monkeypatch, tools.python(OLDEST_PYTHON), *install)
     bounds = {
         canonicalize_name(each.name): Version(bound.version)
-        for each in requirements(wheel)
+        for each in needed
         for bound in each.specifier
         if bound.operator == ">="
     }
-    assert len(bounds) == len(requirements(wheel))
+    assert len(bounds) == len(needed)
     assert {name: versions[name] for name in bounds} == bounds
 
     scenarios.prepare(stack)

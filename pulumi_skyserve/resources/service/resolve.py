@@ -160,11 +160,6 @@ def split_unknown(kind: tasks.Kind, given: Properties) -> tuple[Properties, Unkn
 def _with_consequences(unknown: Unknown, task: tasks.Task) -> Unknown:
     """Add the keys into which an unknown variable was substituted, and those of unknown files."""
     found = dict(unknown)
-    if found.pop(PINS, None) is not None:
-        # The list of pins follows from whichever argument they wait for.
-        cause = next((name for name in found if name != FILES), PINS)
-        places = (effects.PINS, *references.movable(task.document))
-        found[cause] = (*found.get(cause, ()), *places, *_filled_late(task))
     if name := next((name for name in (*_VARIABLES, "model") if name in unknown), None):
         found[name] += tuple(_filled_late(task))
     if found.pop(FILES, None) is not None:
@@ -173,6 +168,11 @@ def _with_consequences(unknown: Unknown, task: tasks.Task) -> Unknown:
             if not any(key[: len(prefix)] == prefix for prefix in covered):
                 argument = task_arguments.argument_at(key)[0]
                 found[argument] = (*found.get(argument, ()), key)
+    if found.pop(PINS, None) is not None:
+        # The list of pins follows from whichever argument they wait for.
+        cause = next(iter(found), PINS)
+        places = (effects.PINS, *references.movable(task.document))
+        found[cause] = (*found.get(cause, ()), *places, *_filled_late(task))
     return found
 
 

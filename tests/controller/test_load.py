@@ -41,6 +41,7 @@ def test_an_open_stream_keeps_a_service_from_scaling_to_zero(engine, local):
     wait_until(lambda: not ready())
 
 
+@pytest.mark.slow
 @pytest.mark.wide
 def test_a_stream_of_150_s_ends_whole_in_an_update(engine):
     made = engine.up(**QUICK, envs={"LABEL": "old"})

@@ -1,1 +1,1 @@
-"""Each figure in docs/performance.md, beside its baseline. Run `make bench`."""
+"""Each figure in docs/reference/performance.md, beside its baseline. Run `make bench`."""

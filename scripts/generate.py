@@ -14,13 +14,13 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def main() -> None:
     package = schema.build("pulumi_skyserve_sdk")
-    controllers = (ROOT / "docs/controllers.md").read_text(encoding="utf-8")
+    controllers = (ROOT / "docs/reference/controllers.md").read_text(encoding="utf-8")
     generated = {
         "pulumi_skyserve/task/declared.py": generate_python.declared(),
         "pulumi_skyserve/program/types.py": generate_python.types(),
         "schema.json": json.dumps(package, indent=2) + "\n",
-        "docs/reference.md": generate_reference.reference(package),
-        "docs/controllers.md": generate_reference.with_capabilities(controllers),
+        "docs/reference/resources.md": generate_reference.reference(package),
+        "docs/reference/controllers.md": generate_reference.with_capabilities(controllers),
     }
     for name, text in generated.items():
         if "--check" not in sys.argv:

@@ -6,7 +6,7 @@ import (
 	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
 	"github.com/pulumi/pulumi/sdk/v3/go/pulumi/config"
 
-	// `pulumi package add` makes this SDK. See "Other languages" in docs/plugin.md.
+	// `pulumi package add` makes this SDK. See "Other languages" in docs/reference/plugin.md.
 	"example.com/pulumi-skyserve/sdk/go/skyserve"
 )
 

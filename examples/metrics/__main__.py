@@ -1,4 +1,7 @@
-"""A service on the local controller, with metrics, alerts and a dashboard. See docs/metrics.md."""
+"""A service on the local controller, with metrics, alerts and a dashboard.
+
+See docs/reference/metrics.md.
+"""
 
 import pulumi
 

@@ -1,5 +1,5 @@
 import * as pulumi from "@pulumi/pulumi";
-// `pulumi package add` makes this SDK. See "Other languages" in docs/plugin.md.
+// `pulumi package add` makes this SDK. See "Other languages" in docs/reference/plugin.md.
 import * as skyserve from "pulumi-skyserve";
 
 const greeting = new pulumi.Config().get("greeting") ?? "Hello from TypeScript";

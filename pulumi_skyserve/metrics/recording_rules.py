@@ -1,7 +1,7 @@
 """Recording rules that give the model servers' own metrics one set of names, and sum the gateways'.
 
 Each rule lists the servers' names for one quantity. A version gets the first that it exports.
-`docs/metrics.md` says where each name comes from.
+`docs/reference/metrics.md` says where each name comes from.
 """
 
 import re

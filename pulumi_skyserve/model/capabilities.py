@@ -1,6 +1,6 @@
 """What each kind of controller can do. The address decides it, so a preview needs no call.
 
-The fields' docstrings are the rows of the table in `docs/controllers.md`.
+The fields' docstrings are the rows of the table in `docs/reference/controllers.md`.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""The largest inputs that are accepted. `docs/task-files.md` states them for users."""
+"""The largest inputs that are accepted. `docs/reference/task-files.md` states them for users."""
 
 FILE_BYTES = 1 << 20
 DEPTH = 64

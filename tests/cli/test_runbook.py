@@ -12,7 +12,9 @@ from tests.cli.test_stacks import PROGRAM, prod  # noqa: F401
 from tests.stacks.test_skypilot import over
 from tests.support import ROOT, machine, traffic, wait_until
 
-BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/runbook.md").read_text(), re.DOTALL)
+BLOCKS = re.findall(
+    r"```sh\n(.*?)```", (ROOT / "docs/guides/handle-an-incident.md").read_text(), re.DOTALL
+)
 NAMES = (
     *("rollback", "history", "revert", "hotfix"),
     *("look", "restart", "deploy", "scale up", "rotate", "bill", "scale down", "down"),

@@ -1,4 +1,4 @@
-"""Real SkyPilot with no cloud, confined to this machine. See docs/lab.md."""
+"""Real SkyPilot with no cloud, confined to this machine. See docs/contributing/lab.md."""
 
 from tests.lab.lab import TRANSPORTS, Lab
 

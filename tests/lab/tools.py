@@ -16,7 +16,9 @@ class MissingError(RuntimeError):
 def require(*names: str) -> None:
     missing = [name for name in names if not shutil.which(name, path=SEARCH_PATH)]
     if missing:
-        raise MissingError(f"The lab needs these programs: {', '.join(missing)}. See docs/lab.md.")
+        raise MissingError(
+            f"The lab needs these programs: {', '.join(missing)}. See docs/contributing/lab.md."
+        )
 
 
 def path(name: str) -> str:

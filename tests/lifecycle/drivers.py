@@ -428,7 +428,8 @@ def interrupt(stack, words, number, when, orphans, delay=0, group=False):
             (os.killpg if group else os.kill)(process.pid, number)
         text, _ = process.communicate(timeout=300)
     if process.returncode == -signal.SIGKILL:
-        # Pulumi's file backend empties these before it writes them. See docs/interruptions.md.
+        # Pulumi's file backend empties these before it writes them.
+        # See docs/reference/interruptions.md.
         for attributes in (stack.folder.parent / "state").rglob("*.attrs"):
             if not attributes.stat().st_size:
                 attributes.unlink()

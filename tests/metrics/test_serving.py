@@ -128,7 +128,7 @@ def check_manual(pages):
         *ELSEWHERE,
         *OF_GATEWAYS,
     }
-    manual = (ROOT / "docs/metrics.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     assert set(re.findall(r"^\| `(skyserve_\w+)`", manual, re.MULTILINE)) == exported
     assert set(re.findall(r"`(skyserve:\w+:\w+)`", manual)) == recording_rules.RULES.keys()
     alerts = re.findall(r"^\| `(SkyServe\w+)` \| (\w+) \| (\w+) \|", manual, re.MULTILINE)

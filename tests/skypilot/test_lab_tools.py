@@ -20,4 +20,6 @@ def test_the_lab_names_all_missing_programs_in_one_line(tmp_path, options, missi
     command = [sys.executable, "-c", WITHOUT_TOOLS, tmp_path, *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 1
-    assert done.stderr == f"The lab needs these programs: {missing}. See docs/lab.md.\n"
+    assert (
+        done.stderr == f"The lab needs these programs: {missing}. See docs/contributing/lab.md.\n"
+    )

@@ -80,7 +80,8 @@ def assert_released_as_held(stack, transport, text, launches):
 
 def assert_undisturbed(load, transport, labels):
     assert set(load.labels) == set(load.streamed) == labels
-    assert transport == "http" or not load.failures  # See "SkyPilot's races" in docs/lab.md.
+    # See "SkyPilot's races" in docs/contributing/lab.md.
+    assert transport == "http" or not load.failures
 
 
 @over("http", wide=["grpc", "ssh"], group="holding", local=True)

@@ -172,7 +172,7 @@ def test_a_killed_create_is_found_by_the_command_in_the_docs(either, local, orph
     interrupt(either, UP, signal.SIGKILL, lambda: len(names()) == 2, orphans)
     either.destroy()  # The state has no resource of ours, so Pulumi calls no provider.
 
-    docs = (ROOT / "docs/interruptions.md").read_text()
+    docs = (ROOT / "docs/reference/interruptions.md").read_text()
     (words,) = re.findall(r"^pulumi-skyserve (status --stack STACK)$", docs, re.MULTILINE)
     found = scenarios.command(either, *words.replace("STACK", "dev").split())
     assert {line.split()[0] for line in found.stdout.splitlines()[1:3]} == {"lost", "kept"}

@@ -93,7 +93,8 @@ def serving(stack, name):
 def assert_undisturbed(load, transport, labels):
     assert set(load.labels) == labels
     print(f"{len(load.labels)} plain replies; failed: {load.failures}")
-    assert transport == "http" or not load.failures  # See "SkyPilot's races" in docs/lab.md.
+    # See "SkyPilot's races" in docs/contributing/lab.md.
+    assert transport == "http" or not load.failures
 
 
 @over("grpc", wide=["ssh", "http"], group="way-back", local=True)

@@ -1,4 +1,4 @@
-"""Whether a canary has passed, with no I/O. `docs/canary-verdict.md` gives the method.
+"""Whether a canary has passed, with no I/O. `docs/reference/canary-verdict.md` gives the method.
 
 evidence = fold(Evidence(), batch, canary)  # And so on, for each batch.
 verdict = judge(evidence, canary, elapsed_seconds)

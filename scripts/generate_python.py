@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pulumi_skyserve.model.canary import Canary
 from pulumi_skyserve.model.check import Check
-from pulumi_skyserve.model.gateway import Route
+from pulumi_skyserve.model.gateway import Affinity, Route
 from pulumi_skyserve.model.options import Options
 from pulumi_skyserve.model.outputs import ReplicaInfo, SharedOutputs
 from pulumi_skyserve.native import config
@@ -62,6 +62,7 @@ NAMED = (
     keys.Tls,
     Check,
     Model,
+    Affinity,
     Route,
     Canary,
 )

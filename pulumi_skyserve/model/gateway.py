@@ -10,10 +10,27 @@ from msgspec import Meta
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model import address
+from pulumi_skyserve.model.scaling import Scaling
 
 #: The longest name of a model, in bytes.
 MODEL_BYTES = 200
+_HEADER = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,200}")
 _NAME = re.compile(r"[a-z][a-z0-9-]{0,62}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Affinity:
+    """Requests with the same value of a header go to one replica."""
+
+    header: str
+    """The header's name, such as `x-session-id`."""
+
+    def __post_init__(self) -> None:
+        if not _HEADER.fullmatch(self.header):
+            raise SkyServeError(
+                "route.affinity.header: should be a header's name, such as x-session-id, with no "
+                "colon or value."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +47,17 @@ class Route:
     """Its share among services of one model and priority."""
     backend_key: str | None = None
     """The name of the task's secret that replicas get as their bearer token."""
+    wait_seconds: Annotated[float, Meta(ge=0, le=3000)] = 120
+    """How long a request waits for a replica when there is none."""
+    affinity: Literal["prefix"] | Affinity | None = None
+    """Send related requests to one replica: by their conversation, or by `{"header": NAME}`."""
+
+    def __post_init__(self) -> None:
+        if self.affinity and self.via == "endpoint":
+            raise SkyServeError(
+                "route.affinity: with `via` set to 'endpoint', SkyServe's load balancer chooses "
+                "the replica. Remove one of the two."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +89,11 @@ class ServiceRoute:
     backend: str = ""
     #: The PEM of the endpoint's certificate, if it has `tls`. Without it, a public CA must vouch.
     certificate: str = dataclasses.field(default="", repr=False)
+    scaling: Scaling | None = None
+    #: With `scaling`, the `target_qps_per_replica` that the program's task had, if any.
+    target_qps: float = 0
+    #: With a schedule and several gateways, the URL of each by its name, this one included.
+    peers: tuple[tuple[str, str], ...] = ()
 
     @property
     def model(self) -> str:

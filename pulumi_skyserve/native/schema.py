@@ -79,8 +79,12 @@ class _Types:
         }
 
     def of(self, hint: Any, name: str) -> Json:
-        choices = [self._one(choice, name) for choice in reflection.choices(hint)]
-        return choices[0] if len(choices) == 1 else {"oneOf": choices}
+        choices = reflection.choices(hint)
+        if len(choices) == 1:
+            return self._one(choices[0], name)
+        # An enum is named after its property, and a map beside it may have that name.
+        plain = [str if typing.get_origin(each) is Literal else each for each in choices]
+        return {"oneOf": [self._one(each, name) for each in plain]}
 
     def _one(self, hint: Any, name: str) -> Json:
         origin, members = typing.get_origin(hint), typing.get_args(hint)

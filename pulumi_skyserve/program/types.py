@@ -94,12 +94,18 @@ class Model(TypedDict, total=False):
     revision: Input[str]
 
 
+class Affinity(TypedDict, total=False):
+    header: Input[str]
+
+
 class Route(TypedDict, total=False):
     model: Input[str]
     via: Input[Literal["replicas", "endpoint"]]
     priority: Input[int]
     weight: Input[int]
     backend_key: Input[str]
+    wait_seconds: Input[float]
+    affinity: Input[Literal["prefix"] | Affinity]
 
 
 class Canary(TypedDict, total=False):
@@ -326,6 +332,7 @@ class ProviderArgs(TypedDict, total=False):
 
 
 __all__ = [
+    "Affinity",
     "ApiKey",
     "ApiKeyArgs",
     "Canary",

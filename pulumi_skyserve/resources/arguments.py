@@ -46,12 +46,13 @@ def _refuse_unknown_names(declared: Any, given: Mapping[str, Any], key: tuple[st
             raise SkyServeError(
                 f"{spell((*key, name))}: is not an argument of this resource. {fix}"
             )
-        inner = next(iter(typing.get_args(fields[name])), fields[name])  # As in `X | None`.
+        members = typing.get_args(fields[name]) or [fields[name]]  # As in `X | None`.
+        inner = next(filter(dataclasses.is_dataclass, members), None)
         items = (
             {(str(i),): v for i, v in enumerate(value)} if isinstance(value, list) else {(): value}
         )
         for index, item in items.items():
-            if isinstance(item, dict) and dataclasses.is_dataclass(inner):
+            if isinstance(item, dict) and inner:
                 _refuse_unknown_names(inner, item, (*key, name, *index))
 
 
@@ -67,6 +68,16 @@ def _expectation(declared: type, key: tuple[str, ...], problem: str) -> str:
         return f"be a valid {_TYPES.get(match[1], match[1])}"
     hint: Any = declared
     for name in key:
-        hint = typing.get_type_hints(hint)[name]
-    *others, last = map(repr, typing.get_args(hint))
+        record = next(filter(dataclasses.is_dataclass, (hint, *typing.get_args(hint))))
+        hint = typing.get_type_hints(record)[name]
+    *others, last = _alternatives(hint)
     return f"be {', '.join(others)} or {last}"
+
+
+def _alternatives(hint: Any) -> list[str]:
+    """The words that an argument may be, and the map that it may be in their place."""
+    if dataclasses.is_dataclass(hint):
+        return [f"a map with `{dataclasses.fields(hint)[0].name}`"]
+    if isinstance(hint, str):
+        return [repr(hint)]
+    return [word for member in typing.get_args(hint) for word in _alternatives(member)]

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(CURDIR)/.tools/pulumi/bin:$(PATH)
 
-.PHONY: setup envoy pulumi demo test test-slow test-wide test-all tools lint generate lock lab bench
+.PHONY: setup envoy pulumi demo test test-slow test-wide test-all tools lint docs generate lock lab bench
 
 setup: .venv/.installed
 	@"$(BIN)/python" scripts/get_pulumi.py >&2
@@ -50,6 +50,10 @@ lint: .venv/.installed
 	"$(BIN)/lint-imports"
 	"$(BIN)/python" scripts/generate_protos.py --check
 	"$(BIN)/python" scripts/generate.py --check
+
+# The site, in dist/site. A broken link or anchor fails it.
+docs: .venv/.installed
+	NO_MKDOCS_2_WARNING=1 "$(BIN)/mkdocs" build $(ARGS)
 
 generate: .venv/.installed
 	"$(BIN)/python" scripts/generate_protos.py

@@ -45,6 +45,7 @@ class Folder:
         self.agent_socket = socket_path(self.root / "agent.sock")
         self.admin_socket = socket_path(self.root / "admin.sock")
         self.discovery_socket = socket_path(self.root / "xds.sock")
+        self.waiting_socket = socket_path(self.root / "waiting.sock")
 
     @classmethod
     def new(cls, home: Home, resource_name: str) -> "Folder":

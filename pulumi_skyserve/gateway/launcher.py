@@ -65,7 +65,8 @@ def stop(folder: Folder) -> None:
     for each in (folder.supervisor_pid, folder.agent_pid, folder.envoy_pid):
         pid_files.end(each)
     shutil.rmtree(folder.claims, ignore_errors=True)
-    for each in (folder.agent_socket, folder.admin_socket, folder.discovery_socket):
+    sockets = folder.agent_socket, folder.admin_socket, folder.discovery_socket
+    for each in (*sockets, folder.waiting_socket):
         each.unlink(missing_ok=True)
 
 

@@ -8,8 +8,9 @@ import pytest
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import backends, protocol, records
-from pulumi_skyserve.gateway.agent import load
+from pulumi_skyserve.gateway.agent import load, waiting
 from pulumi_skyserve.gateway.backends import Backend
+from pulumi_skyserve.gateway.envoy import config, refusals
 from pulumi_skyserve.model import gateway, statuses
 from pulumi_skyserve.model.gateway import Key, Route, ServiceRoute
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
@@ -150,3 +151,32 @@ def test_no_record_shows_a_secret():
     stored = records.with_route(EMPTY, route("a"), {1: "hunter2"}, standby=False)
     assert "hunter2" not in repr(dataclasses.replace(stored, settings=settings))
     assert b"hunter2" not in msgspec.json.encode(settings.summary())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_waiting_stay_within_their_bounds_and_no_key_takes_the_last_of_the_room(seed):
+    draw, tickets = random.Random(seed), []
+    for _ in range(1000):
+        size = draw.choice([0, 1000, draw.randint(0, 32 << 20)])
+        new = waiting.Ticket("cluster", draw.choice("aaaabbc"), size)
+        if waiting.has_room(tickets, new):
+            tickets.append(new)
+        if tickets and draw.random() < 0.05:
+            tickets.pop(draw.randrange(len(tickets)))
+    assert 100 < len(tickets) < waiting.MOST_REQUESTS
+    assert sum(each.body_bytes for each in tickets) < waiting.MOST_BYTES
+    assert waiting.has_room(tickets, waiting.Ticket("cluster", "newcomer", 0))
+
+
+def test_a_request_waits_for_the_longest_of_its_services_and_only_while_none_has_a_replica():
+    def left(*backends, waited=0.0, models=None):
+        routes = [route("a", wait_seconds=10), route("b", wait_seconds=30, priority=1)]
+        group = list(zip(map(records.StoredRoute, routes), [[], backends], strict=True))
+        rules = waiting.Rules.of({"chat": group}, [Key("owner", "t", "k", "digest", models)])
+        return rules.seconds_left(
+            waiting.Ticket(config.cluster_name("chat"), "digest", 0, 5), waited
+        )
+
+    assert (left(), left(waited=20), left(waited=25)) == (25, 5, refusals.NO_REPLICA)
+    assert left(Backend("", "ip", 1), waited=25) == 0
+    assert left(models=("other",)) == refusals.NO_MODEL

@@ -97,7 +97,7 @@ def test_a_switch_moves_the_traffic_and_lets_requests_end(front, service):
 
 def test_a_later_service_of_the_same_name_gets_nothing(front, service):
     chat = service("chat")
-    front.put_route(chat.route())
+    front.put_route(chat.route(wait_seconds=0))
     chat.engine.destroy()
     chat.up("stranger")
     assert "no longer on local" in front.observe("chat").problem
@@ -146,7 +146,7 @@ def test_via_the_endpoint_with_its_own_certificate(front, service, tmp_path):
 def test_a_task_that_scales_on_requests_still_does(front, service):
     policy = {"min_replicas": 0, "max_replicas": 2, "target_qps_per_replica": 0.5}
     chat = service("chat", replica_policy=policy | {"upscale_delay_seconds": 0})
-    front.put_route(chat.route(backend_key="API_KEY"), {1: "backend-key"})
+    front.put_route(chat.route(backend_key="API_KEY", wait_seconds=0), {1: "backend-key"})
     assert not chat.live().target
     wait_until(lambda: front.serves("chat"))
     wait_until(lambda: front.serves("chat") and chat.live().ready_count == 2, timeout=120)

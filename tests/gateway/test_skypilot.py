@@ -41,7 +41,7 @@ def test_holds_updates_and_an_outage_fail_no_request(lab, front, service, transp
             wait_until(lambda: "401" in front.observe(chat.name).problem)
             # The server hides the task from this account, so the gateway can't read its secret.
             front.configure(Settings(credentials={controller: lab.service_account("gateway")[1]}))
-        route = chat.route("chat", backend_key="API_KEY")
+        route = chat.route("chat", backend_key="API_KEY", wait_seconds=0)
         front.put_route(route, {1: "first-key"})
         wait_until(lambda: front.serves("chat"))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pulumi_skyserve import log_writer
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import protocol
-from pulumi_skyserve.gateway.agent import load, requests, usage
+from pulumi_skyserve.gateway.agent import load, peer_load, requests, usage
 from pulumi_skyserve.gateway.agent.following import Followers
 from pulumi_skyserve.gateway.agent.routing import Routing
 from pulumi_skyserve.gateway.folder import Folder
@@ -27,7 +27,8 @@ async def run(folder: Folder) -> None:
     folder.prepare()
     routing = Routing(folder)
     followers = Followers(routing)
-    await routing.discovery.serve(folder.discovery_socket)
+    await routing.waiting_room.serve(folder.waiting_socket)
+    await routing.discovery.serve(folder.discovery_socket, [peer_load.route(routing)])
     answer = functools.partial(_answer, requests.Handler(routing, followers))
     await asyncio.start_unix_server(answer, folder.agent_socket, limit=_REQUEST_BYTES)
     await asyncio.gather(

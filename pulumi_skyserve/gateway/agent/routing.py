@@ -15,6 +15,8 @@ from pulumi_skyserve.client.errors import ControllerError, RefusedError
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import folder as folders
 from pulumi_skyserve.gateway import shares
+from pulumi_skyserve.gateway.agent.waiting import Rules
+from pulumi_skyserve.gateway.agent.waiting_room import WaitingRoom
 from pulumi_skyserve.gateway.backends import Backend, Service
 from pulumi_skyserve.gateway.envoy import config
 from pulumi_skyserve.gateway.envoy.admin import Admin
@@ -47,6 +49,9 @@ class Routing:
         self.stored = self._good = folder.load()
         self.envoy, self.admin = Envoy(folder), Admin(folder.admin_socket)
         self.discovery = Discovery()
+        self.waiting_room = WaitingRoom(self.discovery)
+        #: What other gateways are told of each route's load, by its token.
+        self.loads: dict[str, float] = {}
         self._remembered = _recall(folder)
         #: By `ServiceRoute.service_id`.
         self.services = dict(self._remembered.services)
@@ -62,6 +67,10 @@ class Routing:
 
     def service(self, entry: StoredRoute) -> Service:
         return self.services.get(entry.route.service_id, Service())
+
+    def waiting(self, model: str) -> int:
+        """How many requests are waiting for the model's first replica."""
+        return self.waiting_room.count(config.cluster_name(model))
 
     async def change(self, edit: Callable[[Stored], Stored]) -> None:
         """Store a change once Envoy has accepted it. Otherwise go back to the last good records."""
@@ -157,15 +166,17 @@ class Routing:
 
     def _publish(self) -> None:
         grants, members = self.grants.values(), list[shares.Member]()
-        for group in config.members(self.stored, self.services).values():
+        groups = config.members(self.stored, self.services)
+        for group in groups.values():
             parts = shares.of_model(group, grants, self.stored, self.services)
             members += [each.member for each in parts] or group
         self._routed = {(e.route.service_id, each) for e, backends in members for each in backends}
         self._used |= self._routed
         self._remember()
         if not self._is_closing_port:
-            log = self.folder.access_log
-            self.discovery.publish(config.resources(self.stored, self.services, log, grants))
+            paths = self.folder.access_log, self.folder.waiting_socket
+            self.discovery.publish(config.resources(self.stored, self.services, *paths, grants))
+            self.waiting_room.follow(Rules.of(groups, self.stored.keys.values()))
 
     def _save(self, stored: Stored) -> None:
         self.folder.save(stored)

@@ -3,6 +3,7 @@
 Each model is one cluster, in which each service is a locality with its priority and weight. So a
 change of replicas, or a switch between services, is one update of one cluster's endpoints. Keys and
 limits are filters that are updated by themselves, since a change to the listener drains it.
+A model with no replica has the agent for its one endpoint, where its requests wait.
 
 While a model has a canary, each of its shares has a cluster too. That has the share's replicas at
 the first priority, and the model's others behind them, for a request that can't connect.
@@ -55,7 +56,7 @@ def bootstrap(admin_socket: Path, discovery_socket: Path, max_connections: int) 
         max_active_downstream_connections=max_connections,
     )
     monitor = "envoy.resource_monitors.global_downstream_max_connections"
-    kept = [{"suffix": "upstream_cx_none_healthy"}, {"prefix": "server."}]
+    kept = [{"prefix": "server."}]
     return {
         "node": {"id": "gateway", "cluster": "gateway"},
         "admin": {"address": {"pipe": {"path": str(admin_socket), "mode": 0o600}}},
@@ -83,6 +84,7 @@ def resources(
     stored: Stored,
     services: Mapping[str, Service],
     access_log: Path,
+    waiting_socket: Path,
     grants: Collection[Grant] = (),
 ) -> dict[Subject, list[Json]]:
     """Everything that Envoy asks for. `services` is by `ServiceRoute.service_id`."""
@@ -97,11 +99,13 @@ def resources(
         for cluster, backends in _clusters(model, group, parts):
             name = cluster["eds_cluster_config"]["service_name"]
             clusters.append(cluster)
-            found["endpoints", name] = [_endpoints(name, backends)]
+            localities = _localities(backends) or [_waiting_room(model, waiting_socket)]
+            found["endpoints", name] = [_endpoints(name, localities)]
     canary = scripts.canary(divided, logs.beginnings) if divided else ""
     keys = list(stored.keys.values())
     models = {model: cluster_name(model) for model in sorted(stored.models)}
-    filters = listener.dynamic_filters(scripts.tables(keys, models), keys, canary)
+    peers = scripts.peers(token for token, each in stored.routes.items() if each.route.peers)
+    filters = listener.dynamic_filters(scripts.tables(keys, models), peers, keys, canary)
     for name, config in filters.items():
         extension = typed("config.core.v3.TypedExtensionConfig", name=name, typed_config=config)
         found["extension_configs", name] = [extension]
@@ -179,6 +183,8 @@ def _cluster(name: str, group: Sequence[Member]) -> Json:
         common_http_protocol_options={"idle_timeout": "1s"},
         explicit_http_config={"http_protocol_options": {}},
     )
+    if any(entry.route.options.via == "endpoint" for entry, _ in group):
+        http["http_filters"] = listener.upstream_filters(has_balancer=True)  # For the router's.
     return typed(
         "config.cluster.v3.Cluster",
         name=name,
@@ -217,17 +223,30 @@ def _cluster(name: str, group: Sequence[Member]) -> Json:
     )
 
 
-def _endpoints(name: str, group: Sequence[Member]) -> Json:
-    ranks = sorted({entry.route.options.priority for entry, _ in group})  # Envoy allows no gaps.
-    localities = [
+def _localities(group: Sequence[Member]) -> list[Json]:
+    """The first priority is never empty, since Envoy's workers take an update one at a time."""
+    serving = [(entry, backends) for entry, backends in group if backends]
+    ranks = sorted({entry.route.options.priority for entry, _ in serving})  # Envoy allows no gaps.
+    return [
         {
             "locality": {"zone": digest(entry.route.service_id)[:16]},
             "priority": ranks.index(entry.route.options.priority),
             "load_balancing_weight": entry.route.options.weight,
             "lb_endpoints": [_endpoint(entry, each, ranks[0]) for each in backends],
         }
-        for entry, backends in group
+        for entry, backends in serving
     ]
+
+
+def _waiting_room(model: str, socket: Path) -> Json:
+    endpoint = {
+        "endpoint": {"address": {"pipe": {"path": str(socket)}}, "hostname": AGENT},
+        "metadata": {"filter_metadata": {NAMESPACE: {"path": cluster_name(model)}}},
+    }
+    return {"locality": {"zone": AGENT}, "load_balancing_weight": 1, "lb_endpoints": [endpoint]}
+
+
+def _endpoints(name: str, localities: Sequence[Json]) -> Json:
     return typed(
         "config.endpoint.v3.ClusterLoadAssignment",
         cluster_name=name,

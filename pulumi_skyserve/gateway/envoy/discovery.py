@@ -9,7 +9,7 @@ import asyncio
 import collections
 import contextlib
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -53,8 +53,10 @@ class Discovery:
         self._refusals: collections.Counter[tuple[Subject, str]] = collections.Counter()
         self._published, self._polled = _Signal(), _Signal()
 
-    async def serve(self, socket: Path) -> None:
+    async def serve(self, socket: Path, others: Iterable[web.RouteDef]) -> None:
+        """`others` are what else Envoy asks the agent for."""
         app = web.Application()
+        app.add_routes(others)
         app.router.add_post("/v3/discovery:{kind}", self._answer)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
         await runner.setup()

@@ -1,11 +1,16 @@
 """The listener: the filters that a request passes, Envoy's own errors, and the access log."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from pulumi_skyserve.gateway.envoy import canary_logs, scripts
-from pulumi_skyserve.gateway.envoy.vocabulary import NAMESPACE, Json, from_agent, typed
+from pulumi_skyserve.gateway.envoy import canary_logs, refusals, scripts
+from pulumi_skyserve.gateway.envoy.vocabulary import (
+    NAMESPACE,
+    RETRY_HEADER,
+    Json,
+    from_agent,
+    typed,
+)
 from pulumi_skyserve.gateway.records import Settings
 from pulumi_skyserve.model.gateway import Key
 
@@ -32,11 +37,7 @@ LOG_FIELDS = {
 _LUA = "extensions.filters.http.lua.v3.Lua"
 _RATE_LIMIT = "extensions.filters.http.local_ratelimit.v3.LocalRateLimit"
 #: Envoy's own replies, by the least status that each is for. The scripts write their 401 and 404.
-_ERRORS = {
-    500: ("server_error", "model_unavailable", "No replica of this model answered. Try again."),
-    429: ("rate_limit_error", "rate_limit_exceeded", "This key is over its requests per minute."),
-    413: ("invalid_request_error", "request_too_large", "A request may have at most 32 MiB."),
-}
+_ERRORS = {500: refusals.NO_ANSWER, 429: refusals.OVER_LIMIT, 413: refusals.TOO_LARGE}
 
 
 def listener(settings: Settings, access_log: Path, canary_log: Path) -> Json:
@@ -66,7 +67,7 @@ def listener(settings: Settings, access_log: Path, canary_log: Path) -> Json:
     )
 
 
-def dynamic_filters(tables: str, keys: Sequence[Key], canary: str) -> dict[str, Json]:
+def dynamic_filters(tables: str, peers: str, keys: Sequence[Key], canary: str) -> dict[str, Json]:
     """The filters that change with the keys, the models and the canaries, by name."""
     limits = [
         {
@@ -79,7 +80,7 @@ def dynamic_filters(tables: str, keys: Sequence[Key], canary: str) -> dict[str, 
     always = {"default_value": {"numerator": 100}}
     digest = {"key": NAMESPACE, "path": [{"key": "digest"}]}
     return {
-        "authenticate": _lua(tables + scripts.source("sha256", "replies", "authenticate")),
+        "authenticate": _lua(tables + peers + scripts.source("sha256", "replies", "authenticate")),
         "route": _lua(tables + scripts.source("replies", "route")),
         "limit": typed(
             _RATE_LIMIT,
@@ -98,8 +99,6 @@ def dynamic_filters(tables: str, keys: Sequence[Key], canary: str) -> dict[str, 
 
 
 def _connection_manager(access_log: Path, canary_log: Path) -> Json:
-    lease = {"filter": NAMESPACE, "path": [{"key": "lease"}], "value": {"present_match": True}}
-    has_lease = {"metadata_filter": {"matcher": lease, "match_if_key_not_found": False}}
     return typed(
         "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
         stat_prefix="gateway",
@@ -113,13 +112,19 @@ def _connection_manager(access_log: Path, canary_log: Path) -> Json:
         http_filters=_filters(),
         route_config=_routes(),
         local_reply_config={
-            "mappers": [_error(status, *about) for status, about in _ERRORS.items()]
+            "mappers": [_error(status, refusal) for status, refusal in _ERRORS.items()]
         },
         access_log=[
-            _log(access_log, LOG_FIELDS),
-            _log(canary_log, canary_logs.END_FIELDS) | {"filter": has_lease},
+            _log(access_log, LOG_FIELDS) | {"filter": _has("is_peer", is_wanted=False)},
+            _log(canary_log, canary_logs.END_FIELDS) | {"filter": _has("lease", is_wanted=True)},
         ],
     )
+
+
+def _has(key: str, *, is_wanted: bool) -> Json:
+    """Log only the requests that have this metadata, or only those that don't."""
+    matcher = {"filter": NAMESPACE, "path": [{"key": key}], "value": {"present_match": is_wanted}}
+    return {"metadata_filter": {"matcher": matcher, "match_if_key_not_found": not is_wanted}}
 
 
 def _log(path: Path, fields: Json) -> Json:
@@ -144,7 +149,7 @@ def _filters() -> list[Json]:
     router = typed(
         "extensions.filters.http.router.v3.Router",
         suppress_envoy_headers=True,
-        upstream_http_filters=_upstream_filters(),
+        upstream_http_filters=upstream_filters(has_balancer=False),
     )
     return [
         _dynamic("authenticate", _LUA),
@@ -157,7 +162,7 @@ def _filters() -> list[Json]:
     ]
 
 
-def _upstream_filters() -> list[Json]:
+def upstream_filters(*, has_balancer: bool) -> list[Json]:
     """These run for each attempt, once its replica is chosen."""
 
     def header(name: str, value: str) -> Json:
@@ -176,9 +181,11 @@ def _upstream_filters() -> list[Json]:
         mutations={"request_mutations": mutations},
     )
     codec = typed("extensions.filters.http.upstream_codec.v3.UpstreamCodec")
+    balancer = {"name": "empty_balancer", "typed_config": _lua(scripts.empty_balancer())}
     return [
         {"name": "backend", "typed_config": mutate},
         {"name": "path", "typed_config": _lua(scripts.source("path"))},
+        *([balancer] if has_balancer else []),
         {"name": "envoy.filters.http.upstream_codec", "typed_config": codec},
     ]
 
@@ -200,6 +207,7 @@ def _routes() -> Json:
     return {
         "internal_only_headers": ours,
         "request_headers_to_remove": [*ours, "authorization", "x-api-key"],
+        "response_headers_to_remove": [RETRY_HEADER],
         "virtual_hosts": [{"name": "gateway", "domains": ["*"], "routes": routes}],
     }
 
@@ -211,9 +219,12 @@ def _route(match: Json, cluster: Json, attempts_per_priority: int) -> Json:
         update_frequency=attempts_per_priority,
     )
     retries = {
-        "retry_on": "connect-failure,reset-before-request",  # The replica can't have begun it.
+        # In each case, no replica can have begun it.
+        "retry_on": "connect-failure,reset-before-request,retriable-headers",
+        "retriable_headers": [{"name": RETRY_HEADER, "present_match": True}],
         "num_retries": 8,
         "retry_back_off": {"base_interval": "0.01s", "max_interval": "0.25s"},
+        "rate_limited_retry_back_off": {"reset_headers": [{"name": RETRY_HEADER}]},
         "retry_host_predicate": [{"name": "previous_hosts", "typed_config": other_hosts}],
         "host_selection_retry_max_attempts": 5,
         "retry_priority": {"name": "previous_priorities", "typed_config": next_priority},
@@ -225,15 +236,17 @@ def _route(match: Json, cluster: Json, attempts_per_priority: int) -> Json:
     }
 
 
-def _error(status: int, kind: str, code: str, message: str) -> Json:
+def _error(status: int, refusal: refusals.Refusal) -> Json:
     value = {"default_value": status, "runtime_key": f"status_{status}"}
     comparison = {"op": "GE" if status == 500 else "EQ", "value": value}
-    body = json.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}})
+    headers = dict(refusal.headers)
+    content_type = headers.pop("content-type")
     return {
         "filter": {"status_code_filter": {"comparison": comparison}},
+        "headers_to_add": [{"header": {"key": k, "value": v}} for k, v in headers.items()],
         "body_format_override": {
-            "text_format_source": {"inline_string": body},
-            "content_type": "application/json",
+            "text_format_source": {"inline_string": refusal.body},
+            "content_type": content_type,
         },
     }
 

@@ -27,15 +27,10 @@ local function split(key, text)
   return name, rest
 end
 
-local function refuse_model(handle)
-  refuse(handle, "404", "model_not_found", "This key has no such model. /v1/models lists its "
-    .. "models. Name one as `model` in a JSON body, or begin the path with /models/NAME/.")
-end
-
 function envoy_on_request(handle)
   local facts = handle:streamInfo():dynamicMetadata():get("skyserve") or {}
   local key = KEYS[facts.digest]
-  if not key then return refuse_key(handle) end
+  if not key then return refuse(handle, NO_KEY) end
 
   local headers, name = handle:headers(), facts.asked
   local path, query = (headers:get(":path") or ""):match("^([^?]*)(.*)$")
@@ -46,7 +41,7 @@ function envoy_on_request(handle)
     if name == "" then return reply(handle, "200", list(key)) end
     if allows(key, name) then return reply(handle, "200", MODELS[name].json) end
   end
-  if not allows(key, name) then return refuse_model(handle) end
+  if not allows(key, name) then return refuse(handle, NO_MODEL) end
 
   local metadata = handle:streamInfo():dynamicMetadata()
   metadata:set("skyserve", "model", name)
@@ -54,5 +49,7 @@ function envoy_on_request(handle)
   headers:replace(CLUSTER_HEADER, MODELS[name].cluster)
   -- Envoy refuses a body that outgrows its buffer, but lets the last piece go past the limit.
   local body = not headers:get("upgrade") and handle:body()
-  if body and body:length() > BODY_BYTES then reply(handle, "413", "") end
+  if not body then return end
+  if body:length() > BODY_BYTES then return reply(handle, "413", "") end
+  handle:streamInfo():dynamicMetadata():set("skyserve", "bytes", body:length())
 end

@@ -3,11 +3,13 @@
 import functools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
-from pulumi_skyserve.model.gateway import MODEL_BYTES, Key
+from pulumi_skyserve.gateway.envoy import refusals
+from pulumi_skyserve.gateway.envoy.vocabulary import AGENT, LOAD_PATH, RETRY_HEADER
+from pulumi_skyserve.model.gateway import MODEL_BYTES, Key, key_digest
 from pulumi_skyserve.model.lease import LEASE_SECONDS
 
 BODY_BYTES = 32 << 20
@@ -45,8 +47,16 @@ def tables(keys: Sequence[Key], clusters: Mapping[str, str]) -> str:
         "BODY_BYTES": BODY_BYTES,
         "MODEL_BYTES": MODEL_BYTES,
         "CLUSTER_HEADER": CLUSTER_HEADER,
+        "NO_KEY": _refusal(refusals.NO_KEY),
+        "NO_MODEL": _refusal(refusals.NO_MODEL),
     }
     return _declared(values)
+
+
+def peers(tokens: Iterable[str]) -> str:
+    """Declare the routes whose load other gateways may ask for, by their tokens' digests."""
+    digests = dict.fromkeys(sorted(map(key_digest, tokens)), True)
+    return _declared({"PEERS": digests, "LOAD_PATH": LOAD_PATH, "AGENT": AGENT})
 
 
 def canary(shares: Mapping[str, Sequence[Mapping[str, object]]], beginnings: Path) -> str:
@@ -57,6 +67,15 @@ def canary(shares: Mapping[str, Sequence[Mapping[str, object]]], beginnings: Pat
 
 def share_cluster() -> str:
     return _headers() + source("share_cluster")
+
+
+def empty_balancer() -> str:
+    values = {"RETRY_HEADER": RETRY_HEADER, "RETRY_AFTER": str(refusals.RETRY_AFTER_SECONDS)}
+    return _declared(values) + source("empty_balancer")
+
+
+def _refusal(refusal: refusals.Refusal) -> dict[str, object]:
+    return {"headers": {":status": str(refusal.status), **refusal.headers}, "body": refusal.body}
 
 
 def _headers() -> str:

@@ -8,6 +8,10 @@ Json = dict[str, Any]
 AGENT = "agent"
 #: Where our filters and endpoints keep their metadata. The Lua scripts name it too.
 NAMESPACE = "skyserve"
+#: Where one gateway asks another for a route's load.
+LOAD_PATH = "/pulumi-skyserve/load"
+#: An answer with this header has Envoy send the request again, after as many seconds as it says.
+RETRY_HEADER = "x-skyserve-retry"
 
 
 def typed(message: str, /, **fields: Any) -> Json:

@@ -11,6 +11,7 @@ from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.gateway import Affinity, Route
 from pulumi_skyserve.model.options import Options
 from pulumi_skyserve.model.outputs import ReplicaInfo, SharedOutputs
+from pulumi_skyserve.model.scaling import Scaling, ScheduleWindow
 from pulumi_skyserve.native import config
 from pulumi_skyserve.resources import catalog, reflection
 from pulumi_skyserve.resources.service.inputs import Keys, Model, SharedInputs, Variable
@@ -65,6 +66,8 @@ NAMED = (
     Affinity,
     Route,
     Canary,
+    ScheduleWindow,
+    Scaling,
 )
 #: The types whose classes are written by hand, with the arguments that those classes declare.
 BY_HAND = {"Replica": ("service", "taken"), "MetricsExporter": ("services",)}

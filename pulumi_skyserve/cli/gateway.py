@@ -99,7 +99,9 @@ def _status(folder: "Folder") -> dict[str, Any]:
             **msgspec.to_builtins(each.route.options),
             "standby": each.standby,
             "replicas": each.routed,
-            "problem": each.problem,
+            "problem": each.problem or (each.signal.problem if each.signal else ""),
+            "scaling": msgspec.to_builtins(each.route.scaling),
+            "holds_schedule": bool(each.signal and each.signal.holds_schedule),
         }
         for each in seen.routes
     ]
@@ -124,7 +126,7 @@ def _print_status(found: dict[str, Any]) -> None:
     routes = [
         [
             *(each[name] for name in ("model", "service", "controller", "priority", "weight")),
-            "standby" if each["standby"] else _by_version(each["replicas"]),
+            "standby" if each["standby"] else _replicas(each),
             "" if found["problem"] else each["problem"],
         ]
         for each in found["routes"]
@@ -147,5 +149,6 @@ def _print_status(found: dict[str, Any]) -> None:
             terminal.print_table(headings, rows)
 
 
-def _by_version(counts: dict[int, int]) -> str:
-    return ", ".join(f"{count} of version {version}" for version, count in sorted(counts.items()))
+def _replicas(route: dict[str, Any]) -> str:
+    parts = [f"{n} of version {version}" for version, n in sorted(route["replicas"].items())]
+    return ", ".join([*parts, "holds the schedule"] if route["holds_schedule"] else parts)

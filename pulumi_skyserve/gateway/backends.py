@@ -32,6 +32,8 @@ class Service:
     full_rate: float = 0
     #: The replicas that are not ready yet, which includes held ones. Only a canary sends to them.
     starting: tuple[Backend, ...] = ()
+    #: Its `target_qps_per_replica`; 0 if it has none, or the server hides its task.
+    target_qps: float = 0
 
     def backends(self, via: str) -> list[Backend]:
         """A load balancer with no replica is left out, so that the next priority takes over."""

@@ -7,13 +7,17 @@ gateway is started by any call but `describe` and the removals. Calls raise
 """
 
 import contextlib
+import ipaddress
+import socket
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent import futures
 from typing import TypeVar
 
+from pulumi_skyserve.client.skypilot.ssh import sessions
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import forwards, protocol, transport
 from pulumi_skyserve.gateway.errors import GoneError, joined
+from pulumi_skyserve.gateway.records import Summary
 from pulumi_skyserve.model import gateway
 from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.gateway import GatewayAddress, Key, RouteStatus, ServiceRoute
@@ -98,6 +102,15 @@ class Gateway:
         """A key or a gateway that is gone is no error."""
         with contextlib.suppress(GoneError):
             self.call(protocol.RemoveKey(token))
+
+
+def url(host: Address, live: Summary) -> str:
+    """A gateway that listens on every interface goes by its machine's name."""
+    name, port = str(live.listen).rsplit(":", 1)
+    if ipaddress.ip_address(live.listen.host).is_unspecified:
+        name = sessions.real_host(host) if host.scheme == "ssh" else socket.gethostname()
+    scheme, usual = ("https", "443") if live.tls else ("http", "80")
+    return f"{scheme}://{name}" + ("" if port == usual else f":{port}")
 
 
 def check_host(host: Address) -> None:

@@ -33,8 +33,11 @@ def on_each(
 
 
 def contents(each: Gateway) -> Contents:
+    from pulumi_skyserve.gateway import client
+
     described = each.describe()
-    return Contents(described.routes, described.keys)
+    url = client.url(each.address.host, described.settings)
+    return Contents(described.routes, described.keys, url)
 
 
 class SharedContents(background.Calls[str, Contents]):

@@ -17,7 +17,8 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 def is_due(old: State, new: Desired) -> bool:
     before, after = (
-        (each.options.gateways, each.options.route, each.owner) for each in (old.desired, new)
+        (d.options.gateways, d.options.route, d.options.scaling, d.signalled_qps, d.owner)
+        for d in (old.desired, new)
     )
     return bool(before[0] or after[0]) and (before != after or bool(old.unrouted))
 

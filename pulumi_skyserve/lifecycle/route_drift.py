@@ -5,7 +5,7 @@ import dataclasses
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.listings import QUICK_STATUS_SECONDS
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model.gateway import Contents
+from pulumi_skyserve.model.gateway import Contents, ServiceRoute, peers
 
 #: A preview waits no longer for a gateway than for a controller. A refresh or an `up` waits this.
 _SECONDS = 30
@@ -25,7 +25,7 @@ def refreshed(ctx: Context, state: State, found: dict[str, Contents]) -> State:
     unrouted = {each for each in state.unrouted if each not in found}
     for address, contents in found.items():
         status = contents.route(state.token)
-        if not status or status.standby or status.route.options != state.desired.options.route:
+        if not status or status.standby or _differs(status.route, state, found):
             unrouted.add(address)
             what = (
                 "is missing" if not status else "gets no traffic" if status.standby else "differs"
@@ -34,6 +34,14 @@ def refreshed(ctx: Context, state: State, found: dict[str, Contents]) -> State:
         elif status.problem:
             ctx.warn_once(f"{address} routes as it last did, since {status.problem}", state.token)
     return dataclasses.replace(state, unrouted=tuple(sorted(unrouted)))
+
+
+def _differs(route: ServiceRoute, state: State, found: dict[str, Contents]) -> bool:
+    """A route also differs once another of its gateways has moved to another port."""
+    options = state.desired.options
+    urls = {address: each.url for address, each in found.items() if each.url}
+    moved = set(peers(options.scaling, urls)) - set(route.peers)
+    return bool(moved) or (route.options, route.scaling) != (options.route, options.scaling)
 
 
 def left_behind(ctx: Context, state: State) -> State | None:

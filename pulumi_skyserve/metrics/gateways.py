@@ -1,6 +1,7 @@
 """The metrics of the gateways that route to the watched services."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import threading
@@ -10,7 +11,7 @@ from prometheus_client.metrics_core import HistogramMetricFamily, Metric
 
 from pulumi_skyserve import exposition
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.gateway import client
+from pulumi_skyserve.gateway import client, protocol
 from pulumi_skyserve.gateway.usage import records
 from pulumi_skyserve.metrics import polling
 from pulumi_skyserve.model import gateway
@@ -19,21 +20,36 @@ from pulumi_skyserve.model.snapshot import Snapshot
 _LABELS = ("gateway", "controller", "service", "model", "version", "key")
 
 
+@dataclasses.dataclass(frozen=True)
+class _Pollers:
+    """The counters are read from files, so an agent that hangs doesn't hold them up."""
+
+    counters: polling.Poller[records.Counters]
+    description: polling.Poller[protocol.Description]
+
+    @classmethod
+    def of(cls, where: gateway.GatewayAddress) -> "_Pollers":
+        each = client.Gateway(where)
+        read = functools.partial(each.call, records.ReadCounters())
+        routes = polling.Poller(f"the routes of the gateway {where}", each.describe)
+        return cls(polling.Poller(f"the gateway {where}", read), routes)
+
+
 class Gateways:
     """They serve on while the controller is down, so those that it last named are kept."""
 
     def __init__(self, controller: str, services: Collection[str], given: Iterable[str]) -> None:
         self._controller, self._services = controller, services
         self._given = list(map(gateway.parse_address, given))
-        self._pollers: dict[gateway.GatewayAddress, polling.Poller[records.Counters]] = {}
+        self._pollers: dict[gateway.GatewayAddress, _Pollers] = {}
         self._lock = threading.Lock()
         self.find([])
 
     @property
-    def pollers(self) -> list[polling.Poller[records.Counters]]:
-        return list(self._pollers.values())
+    def pollers(self) -> list[polling.Poller[Any]]:
+        return [p for each in self._pollers.values() for p in (each.counters, each.description)]
 
-    def find(self, snapshots: Iterable[Snapshot]) -> list[polling.Poller[records.Counters]]:
+    def find(self, snapshots: Iterable[Snapshot]) -> list[polling.Poller[Any]]:
         """Watch the gateways that these services name, and return the pollers that are new.
 
         On a shared controller anyone can write an annotation, and so name a host to log in to. So
@@ -46,12 +62,28 @@ class Gateways:
                     named += map(gateway.parse_address, seen.stored.annotation.gateways)
         with self._lock:
             old, by_name = self._pollers, {each.name: each for each in (*named, *self._given)}
-            self._pollers = {each: old.get(each) or _poller(each) for each in by_name.values()}
-            return [poller for each, poller in self._pollers.items() if each not in old]
+            before = self.pollers
+            self._pollers = {each: old.get(each) or _Pollers.of(each) for each in by_name.values()}
+            return [each for each in self.pollers if each not in before]
 
     def collect(self) -> list[Metric]:
-        found = {str(where): poller.current for where, poller in self._pollers.items()}
-        return describe(found, self._controller, self._services)
+        pollers = self._pollers
+        found = {str(where): each.counters.current for where, each in pollers.items()}
+        routes = [each.description for each in pollers.values()]
+        current = self._routes(each.current for each in routes)
+        earlier = self._routes(each.last for each in routes if each.current is None)
+        heard = signals.describe(current, earlier)
+        return [*describe(found, self._controller, self._services), heard]
+
+    def _routes(self, found: Iterable[protocol.Description | None]) -> list[gateway.RouteStatus]:
+        """Those that take traffic to the watched services."""
+        return [
+            each
+            for description in filter(None, found)
+            for each in description.routes
+            if each.route.controller == self._controller and not each.standby
+            if not self._services or each.route.service in self._services
+        ]
 
 
 def describe(
@@ -79,11 +111,6 @@ def describe(
                 unknown.add_metric(labels, counts.unknown_tokens)
                 first_byte.add_metric(labels, _buckets(counts), counts.first_byte_ms / 1000)
     return [up, requests, tokens, unknown, first_byte]
-
-
-def _poller(where: gateway.GatewayAddress) -> polling.Poller[records.Counters]:
-    read = functools.partial(client.Gateway(where).call, records.ReadCounters())
-    return polling.Poller(f"the gateway {where}", read)
 
 
 def _watched(

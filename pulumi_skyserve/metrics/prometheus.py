@@ -207,6 +207,16 @@ ALERTS = (
         "machine. `pulumi up --refresh` starts it again.",
     ),
     Alert(
+        "SkyServeScalingSignalLost",
+        "critical",
+        "5m",
+        "skyserve_scaling_signal_up == 0",
+        "A service's autoscaler is not told of its load.",
+        f"{_NAME} will shrink to its min_replicas, or overshoot if its gateways can't reach each "
+        "other. Run `pulumi-skyserve gateway status` on each gateway's machine. Meanwhile, "
+        f"`pulumi-skyserve scale {_NAME} COUNT` keeps a count.",
+    ),
+    Alert(
         "SkyServeGatewayErrorRateHigh",
         "warning",
         "10m",

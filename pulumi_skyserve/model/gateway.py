@@ -90,7 +90,7 @@ class ServiceRoute:
     #: The PEM of the endpoint's certificate, if it has `tls`. Without it, a public CA must vouch.
     certificate: str = dataclasses.field(default="", repr=False)
     scaling: Scaling | None = None
-    #: With `scaling`, the `target_qps_per_replica` that the program's task had, if any.
+    #: With `scaling`, the task's `target_qps_per_replica`, in case the server hides the task.
     target_qps: float = 0
     #: With a schedule and several gateways, the URL of each by its name, this one included.
     peers: tuple[tuple[str, str], ...] = ()
@@ -103,6 +103,16 @@ class ServiceRoute:
     def service_id(self) -> str:
         """Identifies the service itself, which may pass from one creation to the next."""
         return f"{self.controller} {self.service} {self.hash}"
+
+
+@dataclasses.dataclass(frozen=True)
+class SignalStatus:
+    """How a gateway is doing at telling a service's autoscaler of the load."""
+
+    #: Why the autoscaler doesn't hear it, if it doesn't.
+    problem: str = ""
+    #: This is the gateway that adds what the schedule needs now.
+    holds_schedule: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +136,10 @@ class RouteStatus:
     #: For each version, a replica that the gateway can't connect to, with the cause. The endpoint
     #: counts as version 0. Only `observe` fills this in.
     unreachable: dict[int, str] = dataclasses.field(default_factory=dict)
+    #: Each of `route.peers` that it can't reach, with the cause. Only `observe` fills this in.
+    unreachable_peers: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: None unless the route takes traffic, and the service is known to autoscale.
+    signal: SignalStatus | None = None
 
     @property
     def routed(self) -> dict[int, int]:
@@ -158,6 +172,8 @@ class Contents:
 
     routes: Sequence[RouteStatus] = ()
     keys: Sequence[Key] = ()
+    #: What its clients call.
+    url: str = ""
 
     def route(self, token: str) -> RouteStatus | None:
         return next((each for each in self.routes if each.route.token == token), None)
@@ -222,6 +238,12 @@ def dropped(old: Iterable[str], new: Iterable[str]) -> list[str]:
     """The addresses that are in `old` alone. A gateway keeps its name if its host is respelled."""
     names = {each.rpartition("/")[2] for each in new}
     return [each for each in old if each.rpartition("/")[2] not in names]
+
+
+def peers(scaling: Scaling | None, urls: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    """The `ServiceRoute.peers` of a service, from the URL at each of its gateways' addresses."""
+    named = sorted((address.rpartition("/")[2], url) for address, url in urls.items())
+    return tuple(named) if scaling and scaling.schedule and len(named) > 1 else ()
 
 
 def parse_host(text: str) -> address.Address:

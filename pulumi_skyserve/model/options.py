@@ -9,6 +9,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.model.canary import Canary
 from pulumi_skyserve.model.check import Check
 from pulumi_skyserve.model.gateway import Route
+from pulumi_skyserve.model.scaling import Scaling
 
 UpdateMode = Literal["auto", "rolling", "blue_green"]
 
@@ -61,6 +62,8 @@ class ServiceOptions(Options):
     """How those gateways route to it."""
     canary: Canary | None = None
     """Give a new version a share of real traffic through the gateways, and judge it by that."""
+    scaling: Scaling | None = None
+    """Have the gateways scale it on its open requests, by a schedule, or both."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

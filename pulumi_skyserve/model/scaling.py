@@ -1,4 +1,4 @@
-"""Scaling on open requests and by a schedule. This module does no I/O but read time zones."""
+"""Scaling on open requests and by a schedule. This module reads only the time zones."""
 
 import dataclasses
 import datetime
@@ -9,9 +9,11 @@ from typing import Annotated
 from msgspec import Meta
 
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.task.errors import nearest
 
-#: The `target_qps_per_replica` of a task with `scaling`. Gateways send this rate for each replica.
-TARGET_QPS = 1.0
+#: The `target_qps_per_replica` that `scaling` gives a task that has none. The odd value tells it
+#: from a target of the user's own, by which the rate of real requests would count too.
+SUPPLIED_QPS = 1.0001
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_MINUTES = 24 * 60
@@ -85,6 +87,14 @@ class Scaling:
 
     def _at_minute(self, minute: int) -> int:
         return max((each.min_replicas for each in self.schedule if each.covers(minute)), default=0)
+
+
+def check_timezone(name: str) -> None:
+    known = zoneinfo.available_timezones() - {"localtime"}  # Each machine has its own of that.
+    if name not in known:
+        guess = nearest(name, known)
+        fix = f"Did you mean {guess}?" if guess else "Use one such as Europe/Berlin."
+        raise SkyServeError(f"scaling.timezone: should be the IANA name of a time zone. {fix}")
 
 
 def _minutes(text: str, key: str) -> int:

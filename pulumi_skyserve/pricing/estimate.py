@@ -5,6 +5,7 @@ import dataclasses
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.pricing.money import Span
 from pulumi_skyserve.pricing.prices import Prices
+from pulumi_skyserve.task.views import Scaling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,8 +23,9 @@ class Estimate:
     unpriced: tuple[str, ...] = ()
 
 
-def of(task: tasks.Task, prices: Prices) -> Estimate:
-    scaling = task.scaling
+def of(task: tasks.Task, prices: Prices, counts: Scaling | None = None) -> Estimate:
+    """With `counts`, those are priced in place of the task's own."""
+    scaling = counts or task.scaling
     is_spot = any(candidate.get("use_spot") for candidate in task.candidates)
     falls_back = is_spot and (scaling.base_on_demand or scaling.dynamic_on_demand)
     primary = prices.quote(task, is_spot)

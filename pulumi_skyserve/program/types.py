@@ -116,6 +116,19 @@ class Canary(TypedDict, total=False):
     undecided: Input[Literal["fail", "pass"]]
 
 
+class ScheduleWindow(TypedDict, total=False):
+    min_replicas: Input[int]
+    days: Input[str]
+    start: Input[str]
+    end: Input[str]
+
+
+class Scaling(TypedDict, total=False):
+    target_concurrency: Input[float]
+    schedule: Input[Sequence[Input[ScheduleWindow]]]
+    timezone: Input[str]
+
+
 class ReplicaInfo(TypedDict):
     replica_id: int
     version: int
@@ -173,6 +186,7 @@ class ServiceArgs(_SharedArgs, total=False):
     gateways: Input[Sequence["GatewayOutputs | Input[str]"]] | None
     route: Input[Route] | None
     canary: Input[Canary] | None
+    scaling: Input[Scaling] | None
     readiness_probe: Input[str | ReadinessProbe] | None
     replicas: Input[int] | None
     replica_policy: Input[ReplicaPolicy] | None
@@ -348,6 +362,8 @@ __all__ = [
     "ReplicaPolicy",
     "Resources",
     "Route",
+    "Scaling",
+    "ScheduleWindow",
     "Service",
     "ServiceArgs",
     "Tls",

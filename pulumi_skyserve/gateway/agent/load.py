@@ -1,108 +1,120 @@
-"""Tells SkyServe's autoscaler of the requests that went straight to the replicas.
+"""Tells SkyServe's autoscaler of the load that went straight to the replicas, and of schedules.
 
-It counts only those that reach its own load balancer, so that gets a cheap one for each real one.
-They carry no secret, and a replica answers 404.
+It counts only the requests that reach its own load balancer, so that gets cheap ones. They carry no
+secret, and a replica answers 404.
 """
 
 import asyncio
-import collections
 import contextlib
-import math
-from collections.abc import Mapping, Sequence
+import time
 
 import aiohttp
 
 from pulumi_skyserve import events
 from pulumi_skyserve.client.errors import ControllerError
+from pulumi_skyserve.gateway import signal
+from pulumi_skyserve.gateway.agent import demand, peers, reach
 from pulumi_skyserve.gateway.agent.routing import Routing
 from pulumi_skyserve.gateway.backends import Service
-from pulumi_skyserve.gateway.envoy import config
+from pulumi_skyserve.model.gateway import ServiceRoute, SignalStatus
 
 PATH = "/pulumi-skyserve-load"
 _TICK_SECONDS = 2
-#: The autoscaler counts the requests of this long.
-_WINDOW_SECONDS = 60
-_TIMEOUT = aiohttp.ClientTimeout(total=10)
+#: An endpoint that is sent nothing is tried this often, with a connection that it doesn't count.
+_PROBE_SECONDS = 10
+_TIMEOUT = aiohttp.ClientTimeout(connect=3, sock_read=5)
 
-#: A backend's address and port. None stands for the requests that found no backend.
-Place = tuple[str, int] | None
-#: By cluster and place. A canary brings clusters that come and go.
-Totals = dict[tuple[str, Place], int]
+#: By `ServiceRoute.token`.
+_senders: dict[str, "_Sender"] = {}
 
 
-def shares(group: Sequence[config.Member], new: Mapping[Place, int]) -> list[int]:
-    """How many of a model's new requests each of its services should be told of.
-
-    One with no replica is told of one, to wake it, if any request found none of a better priority.
-    """
-    served = [sum(new.get((each.ip, each.port), 0) for each in backends) for _, backends in group]
-    priorities = [entry.route.options.priority for entry, _ in group]
-    found = []
-    for (entry, backends), own, priority in zip(group, served, priorities, strict=True):
-        passed_on = sum(n for n, other in zip(served, priorities, strict=True) if other >= priority)
-        if not backends:
-            found.append(min(1, passed_on + new.get(None, 0)))
-        else:
-            found.append(own if entry.route.options.via == "replicas" else 0)
-    return found
-
-
-def paced(count: int, full_rate: float) -> tuple[int, int]:
-    """Split a count into what to send now, and what later. A higher rate would change nothing."""
-    count = min(count, math.ceil(full_rate * _WINDOW_SECONDS))
-    now = min(count, math.ceil(2 * full_rate * _TICK_SECONDS))
-    return now, count - now
+def status(token: str) -> SignalStatus | None:
+    sender = _senders.get(token)
+    return SignalStatus(sender.problem, sender.holds_schedule) if sender else None
 
 
 async def run(routing: Routing) -> None:
-    totals: dict[str, Totals] = {}
-    owed: collections.Counter[str] = collections.Counter()
-    connector = aiohttp.TCPConnector(ssl=False, limit=0, limit_per_host=64, keepalive_timeout=1)
+    traffic = demand.Demand(routing)
+    connector = aiohttp.TCPConnector(ssl=False, limit=0, limit_per_host=256, keepalive_timeout=1)
     async with aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as session:
         while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            with contextlib.suppress(ControllerError):  # Envoy is restarting.
-                owed += await _new_requests(routing, totals)
-            for name, count in list(owed.items()):
-                service = routing.services.get(name, Service())
-                now, owed[name] = paced(count, service.full_rate)
-                if service.endpoint:
-                    for _ in range(now):
-                        events.spawn(_send(session, service.endpoint.url))
+            await asyncio.gather(asyncio.sleep(_TICK_SECONDS), _tick(routing, traffic, session))
 
 
-async def _new_requests(routing: Routing, totals: dict[str, Totals]) -> collections.Counter[str]:
-    """Count the requests since `totals`, by service, and bring that up to date."""
-    found: collections.Counter[str] = collections.Counter()
-    for model, group in config.members(routing.stored, routing.services).items():
-        before = totals.pop(model, None)
-        if any(routing.service(entry).full_rate for entry, _ in group):
-            totals[model] = now = await _totals(routing, model)
-            counted = [
-                (e, [*ready, *routing.service(e).starting] if ready else []) for e, ready in group
-            ]
-            counts = shares(counted, _increase(before or now, now))
-            found.update({e.route.service_id: n for (e, _), n in zip(group, counts, strict=True)})
-    return found
+async def _tick(routing: Routing, traffic: demand.Demand, session: aiohttp.ClientSession) -> None:
+    try:
+        samples = await traffic.read()
+    except ControllerError:  # Envoy is restarting.
+        return
+    entries = {
+        token: entry
+        for token, entry in routing.stored.routes.items()
+        if token in samples and routing.service(entry).full_rate
+    }
+    for token in _senders.keys() - entries.keys():
+        del _senders[token]
+    steps = [
+        _senders.setdefault(token, _Sender(session, routing.folder.name)).step(
+            entry.route, routing.service(entry), samples[token]
+        )
+        for token, entry in entries.items()
+    ]
+    await asyncio.gather(*steps)
+    routing.loads = {t: each.signal.load for t, each in _senders.items() if not each.problem}
 
 
-async def _totals(routing: Routing, model: str) -> Totals:
-    cluster = config.cluster_name(model)
-    found: Totals = {(cluster, None): await routing.admin.unserved(cluster)}
-    for where, requests in (await routing.admin.requests(cluster)).items():
-        found[where] = requests.total
-    return found
+class _Sender:
+    def __init__(self, session: aiohttp.ClientSession, gateway: str) -> None:
+        self.signal, self.problem, self.holds_schedule = signal.Signal(), "", False
+        self._session, self._gateway = session, gateway
+        self._tried_at = -float(_PROBE_SECONDS)
+        self._unanswered_since: float | None = None
 
+    async def step(self, route: ServiceRoute, service: Service, sample: signal.Sample) -> None:
+        scheduled = route.scaling.scheduled(time.time()) if route.scaling else 0
+        answers = await peers.ask(self._session, route, self._gateway) if scheduled else {}
+        alive = {name: each.load for name, each in answers.items() if each.load is not None}
+        self.holds_schedule = bool(scheduled) and all(self._gateway < name for name in alive)
+        targets = signal.Targets(
+            service.target_qps or route.target_qps or 1,
+            service.full_rate,
+            route.scaling.target_concurrency if route.scaling else None,
+        )
+        floor = min(scheduled, round(targets.full_rate / targets.qps)) if self.holds_schedule else 0
+        count = self.signal.step(sample, targets, floor, sum(alive.values()))
+        if service.endpoint is None:
+            self.problem = "the controller gives no endpoint"
+            return
+        for number in range(count):  # A burst would make the count of each minute waver.
+            events.spawn(self._send(service, delay=number * _TICK_SECONDS / count))
+        if not count and time.monotonic() > self._tried_at + _PROBE_SECONDS:
+            events.spawn(self._probe(service))
 
-def _increase(before: Totals, after: Totals) -> dict[Place, int]:
-    """A count that has fallen has begun again, with a new Envoy or a backend that came back."""
-    found: collections.Counter[Place] = collections.Counter()
-    for where, total in after.items():
-        found[where[1]] += total - (was if (was := before.get(where, 0)) <= total else 0)
-    return found
+    async def _send(self, service: Service, delay: float) -> None:
+        assert service.endpoint
+        await asyncio.sleep(delay)
+        self._tried_at, url = time.monotonic(), service.endpoint.url
+        try:
+            async with self._session.get(url.rstrip("/") + PATH, allow_redirects=False) as response:
+                self.problem, self._unanswered_since = "", None
+                with contextlib.suppress(aiohttp.ClientError):
+                    await response.content.read(1 << 16)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            self.problem = f"the endpoint at {url} takes no connection"
+            self.signal.undelivered()
+        except aiohttp.ClientError:
+            self._note_no_answer(service, url)
 
+    def _note_no_answer(self, service: Service, url: str) -> None:
+        """A load balancer counts a request even if it then keeps it waiting for a replica."""
+        now = time.monotonic()
+        self._unanswered_since = (self._unanswered_since or now) if service.replicas else now
+        is_stuck = now - self._unanswered_since > signal.WINDOW_SECONDS
+        self.problem = f"the endpoint at {url} answers no request" if is_stuck else ""
 
-async def _send(session: aiohttp.ClientSession, endpoint: str) -> None:
-    with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
-        async with session.get(endpoint.rstrip("/") + PATH, allow_redirects=False) as response:
-            await response.content.read(1 << 16)
+    async def _probe(self, service: Service) -> None:
+        assert service.endpoint
+        self._tried_at = time.monotonic()
+        fault = await reach.fault(service.endpoint)
+        self.problem = fault and f"the endpoint at {service.endpoint.url} takes no connection"
+        self._unanswered_since = None

@@ -28,9 +28,9 @@ class Reach:
             faults |= {} if service.endpoint else {0: "the endpoint: the controller gives none"}
         reached = self._reached.get(route.token, set()).intersection(needed)
         untried = [each for each in needed if each not in reached]
-        for each, fault in zip(untried, await asyncio.gather(*map(_fault, untried)), strict=True):
-            faults |= {each.version: f"{_label(each)}: {fault}"} if fault else {}
-            reached |= set() if fault else {each}
+        for each, why in zip(untried, await asyncio.gather(*map(fault, untried)), strict=True):
+            faults |= {each.version: f"{_label(each)}: {why}"} if why else {}
+            reached |= set() if why else {each}
         self._reached = {t: each for t, each in self._reached.items() if t in stored.routes}
         self._reached[route.token] = reached
         return faults | _shadowed(entry, stored, services)
@@ -50,7 +50,7 @@ def _shadowed(
     }
 
 
-async def _fault(backend: Backend) -> str:
+async def fault(backend: Backend) -> str:
     if not backend.ip:
         return "its name doesn't resolve"
     try:

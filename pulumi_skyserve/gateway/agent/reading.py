@@ -93,11 +93,13 @@ class Reader:
             tuple(_resolve(r.endpoint or "", earlier, r.version, r.replica_id) for r in rows)
             for rows in (backends.choose(seen, routed), backends.starting(seen))
         )
-        task, rate = self._task(seen), _UNKNOWN_RATE if seen.withheld else was.full_rate
+        task = self._task(seen)
+        rate, target = (_UNKNOWN_RATE, 0) if seen.withheld else (was.full_rate, was.target_qps)
+        if task:
+            target = _target_qps(task)
+            rate = target * task.scaling.max_replicas
         endpoint = _resolve(seen.endpoint, earlier) if seen.endpoint else None
-        service = Service(
-            seen.version, replicas, endpoint, _full_rate(task) if task else rate, starting
-        )
+        service = Service(seen.version, replicas, endpoint, rate, starting, target)
         keys = _keys_of_renumbered(entry, was, service)
         key = task.secrets.get(entry.route.options.backend_key or "") if task else None
         if key and key.isprintable():
@@ -137,11 +139,11 @@ def _keys_of_renumbered(entry: StoredRoute, was: Service, now: Service) -> dict[
     }
 
 
-def _full_rate(task: tasks.Task) -> float:
+def _target_qps(task: tasks.Task) -> float:
     scaling, target = task.scaling, task.scaling.target_qps_per_replica
     if not target or scaling.min_replicas == scaling.max_replicas:
         return 0
-    return scaling.max_replicas * (max(target.values()) if isinstance(target, dict) else target)
+    return max(target.values()) if isinstance(target, dict) else target
 
 
 def _resolve(

@@ -7,9 +7,10 @@ from typing import Any
 
 from pulumi_skyserve.client.errors import RefusedError
 from pulumi_skyserve.gateway import protocol, records
-from pulumi_skyserve.gateway.agent import leases, reach, tunnel
+from pulumi_skyserve.gateway.agent import leases, load, peers, reach, tunnel
 from pulumi_skyserve.gateway.agent.following import Followers
 from pulumi_skyserve.gateway.agent.routing import Routing
+from pulumi_skyserve.model import scaling
 from pulumi_skyserve.model.gateway import RouteStatus, ServiceRoute
 from pulumi_skyserve.task.errors import printable
 
@@ -32,6 +33,8 @@ class Handler:
                 await routing.change(lambda stored: _configured(stored, request))
                 return await self._describe()
             case protocol.PutRoute(route, keys, standby):
+                if route.scaling:  # This machine may know fewer zones than the one that asks.
+                    scaling.check_timezone(route.scaling.timezone)
                 await self._refuse_unreachable_way(route)
                 await routing.change(lambda s: records.with_route(s, route, keys, standby))
                 await self._catch_up(route.token)
@@ -91,11 +94,14 @@ class Handler:
         if (entry := stored.routes.get(token)) is None:
             return None
         status = self._status(entry, problem)
-        open_requests, unreachable = await asyncio.gather(
+        open_requests, unreachable, unheard = await asyncio.gather(
             self.routing.open_requests(entry),
             self._reach.faults(entry, stored, self.routing.services),
+            peers.faults(entry.route, self.routing.folder.name),
         )
-        return dataclasses.replace(status, open_requests=open_requests, unreachable=unreachable)
+        return dataclasses.replace(
+            status, open_requests=open_requests, unreachable=unreachable, unreachable_peers=unheard
+        )
 
     def _status(self, entry: records.StoredRoute, envoy_problem: str) -> RouteStatus:
         service = self.routing.service(entry)
@@ -107,6 +113,7 @@ class Handler:
             ready=dict(collections.Counter(each.version for each in replicas)),
             live=not envoy_problem and self.routing.discovery.is_live,
             problem=envoy_problem or self._followers.problem(entry.route),
+            signal=load.status(entry.route.token),
         )
 
 

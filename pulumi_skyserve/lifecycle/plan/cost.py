@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.desired import Desired
-from pulumi_skyserve.lifecycle.plan import sizes
+from pulumi_skyserve.lifecycle.plan import schedule, sizes
 from pulumi_skyserve.lifecycle.plan.describe import Description
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.model import hold
@@ -36,10 +36,12 @@ def at_minimum(desired: Desired, config: Prices) -> float | None:
 
 
 def of_delete(was: Desired, live: tasks.Task, config: Prices) -> str | None:
-    span = estimate.of(live, _on_controller(was, config)).span
-    if span is None:
+    prices = _on_controller(was, config)
+    span = estimate.of(live, prices).span
+    mean = schedule.mean_cost(live, was.options.scaling, prices)
+    if span is None or mean is None:
         return None
-    saved = money.monthly_change(span, money.Span())
+    saved = money.monthly_change(mean, money.Span())
     return f"delete: {money.change(span, money.Span())}, {saved} a month"
 
 
@@ -69,10 +71,7 @@ def _cost_lines(change: Transition, config: Prices) -> tuple[str, list[str]]:
     parts = []
     if was and after.span:
         peak = _peak(change, lambda task: estimate.of(task, prices).peak or 0)
-        parts += [
-            f"{money.monthly_change(was, after.span)} a month",
-            f"peak {money.dollars(peak)}/h",
-        ]
+        parts += [_monthly(change, prices), f"peak {money.dollars(peak)}/h"]
     if change.canary and after.span:
         tried = estimate.of(hold.holding(change.new.task, change.tried), prices).peak or 0
         extra = money.dollars(tried * change.canary.max_seconds / 3600)
@@ -82,6 +81,16 @@ def _cost_lines(change: Transition, config: Prices) -> tuple[str, list[str]]:
     assumptions = dict.fromkeys(text for each in both for text in each.assumptions)
     lines = [f"cost: {'; '.join(parts)}", f"assumed: {'; '.join(assumptions)}; {_LEFT_OUT}"]
     return money.change(was, after.span), lines
+
+
+def _monthly(change: Transition, prices: Prices) -> str:
+    was, now = change.scaling_before, change.new.options.scaling
+    before = schedule.mean_cost(change.before, was, prices) if change.before else None
+    after = schedule.mean_cost(change.new.task, now, prices)
+    text = f"{money.monthly_change(before or money.Span(), after or money.Span())} a month"
+    return (
+        f"{text}, by the schedule" if any(each and each.schedule for each in (was, now)) else text
+    )
 
 
 def _peak(change: Transition, measure: Callable[[tasks.Task], float]) -> float:

@@ -11,6 +11,7 @@ from pulumi_skyserve.lifecycle.plan import (
     pin_changes,
     risks,
     route_changes,
+    schedule,
     sizes,
     task_files,
     trial,
@@ -58,9 +59,8 @@ def creation(new: Desired) -> Description:
     if new.unknown:
         summary += f"; this may change with {_names(new.unknown)}"
     pins = map(Redactor(new.secret_values).text, pin_changes.of_create(new.task))
-    return Description(
-        summary, risks.caveats(change), change, [*pins, *route_changes.of_create(new)]
-    )
+    details = [*pins, *route_changes.of_create(new), *schedule.lines(new)]
+    return Description(summary, [*risks.caveats(change), *schedule.warnings(new)], change, details)
 
 
 def update(plan: Plan, old: State, asked: Desired, live: Snapshot | None = None) -> Description:
@@ -74,13 +74,16 @@ def update(plan: Plan, old: State, asked: Desired, live: Snapshot | None = None)
             "If it turns out the same, it changes nothing"
         )
     found = _update(plan, old, new)
-    warnings = found.warnings
+    warnings = [*found.warnings, *schedule.warnings(new)]
+    if schedule.lines(new) != schedule.lines(old.desired):
+        details += schedule.lines(new)
     if found.transition.canary:
         from pulumi_skyserve.lifecycle.plan import canary_plan  # Most programs have no canary.
 
         details += canary_plan.lines(found.transition)
         warnings = [*warnings, *canary_plan.warnings(found.transition)]
-    return dataclasses.replace(found, details=details, warnings=warnings)
+    change = dataclasses.replace(found.transition, scaling_before=old.desired.options.scaling)
+    return Description(found.summary, warnings, change, details)
 
 
 def drift(state: State) -> list[tasks.Key]:
@@ -95,7 +98,7 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
     if plan.action is Action.REPLACE_SERVICE:
         return _replacement_with_outage_warning(plan, old, change)
     if plan.action is Action.STATE_ONLY:
-        what = "routes" if {"gateways", "route"} & {*plan.settings} else "state"
+        what = "routes" if {"gateways", "route", "scaling"} & {*plan.settings} else "state"
         summary = f"{what} only, no new version: {_reasons(plan.settings, plan.unknown)}"
         if plan.checks:
             summary += f"; the live service must pass {_names(map(str, plan.checks))}"

@@ -10,6 +10,7 @@ from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.plan import hold_size
 from pulumi_skyserve.model import hold
 from pulumi_skyserve.model.canary import Canary
+from pulumi_skyserve.model.scaling import Scaling
 
 #: While any of these is unknown, so is the number of machines or GPUs. `()` is the whole task.
 _SIZING = ((), ("service", "replicas"), ("pool",), ("resources",), ("num_nodes",))
@@ -28,6 +29,8 @@ class Transition:
     leftover: tasks.Task | None = None
     #: The new task differs in its replicas from the one that serves, so a `canary` applies.
     differs: bool = False
+    #: The `scaling` that the live task has.
+    scaling_before: Scaling | None = None
 
     @property
     def is_known(self) -> bool:

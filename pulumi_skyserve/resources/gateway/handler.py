@@ -176,7 +176,7 @@ def _owner(ctx: Context, name: str, token: str) -> Owner:
 
 
 def _state(urn: str, host: Address, seen: protocol.Description) -> _State:
-    address, url = gateway.GatewayAddress(host, seen.name), settings.url(host, seen.settings)
+    address, url = gateway.GatewayAddress(host, seen.name), client.url(host, seen.settings)
     return _State(urn, str(address), url, seen.owner, seen.settings, seen.problem)
 
 

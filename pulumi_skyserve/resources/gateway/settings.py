@@ -3,12 +3,10 @@
 import contextlib
 import ipaddress
 import re
-import socket
 import ssl
 from pathlib import Path
 from typing import Any
 
-from pulumi_skyserve.client.skypilot.ssh import sessions
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway.records import Listen, Settings, Summary
 from pulumi_skyserve.model import address
@@ -51,15 +49,6 @@ def as_arguments(host: address.Address, live: Summary) -> dict[str, Any]:
     if live.tls:
         return found | {"tls": live.tls_paths}
     return found if live.listen.is_loopback else found | {"plain_http": True}
-
-
-def url(host: address.Address, live: Summary) -> str:
-    """A gateway that listens on every interface goes by its machine's name."""
-    name, port = str(live.listen).rsplit(":", 1)
-    if ipaddress.ip_address(live.listen.host).is_unspecified:
-        name = sessions.real_host(host) if host.scheme == "ssh" else socket.gethostname()
-    scheme, usual = ("https", "443") if live.tls else ("http", "80")
-    return f"{scheme}://{name}" + ("" if port == usual else f":{port}")
 
 
 def _listen(text: str | None) -> Listen:

@@ -15,6 +15,7 @@ from pulumi_skyserve.resources.service import (
     error_origin,
     files_input,
     resolve,
+    scaling_input,
     task_arguments,
 )
 from pulumi_skyserve.resources.service.files_input import FILES
@@ -64,7 +65,7 @@ def compose(
     ):
         with naming_sources():
             if not has_unknown(named):
-                tasks.parse(merged, origin)
+                tasks.parse(scaling_input.with_target(merged, named), origin)
             resolve.validated_task(kind, checked.arguments)
         for warning in warnings:
             ctx.report.warn(warning)

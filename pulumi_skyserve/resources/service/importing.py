@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from pulumi_skyserve import task as tasks
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import gateway_calls, importing
@@ -17,11 +19,19 @@ from pulumi_skyserve.model.gateway import Route
 from pulumi_skyserve.redaction.redactor import Redactor
 from pulumi_skyserve.resources import naming, paths, references, secret_properties
 from pulumi_skyserve.resources.contract import ProgramInfo, Properties
-from pulumi_skyserve.resources.service import check_inputs, resolve, task_arguments
+from pulumi_skyserve.resources.service import check_inputs, resolve, scaling_input, task_arguments
 from pulumi_skyserve.resources.service.files_input import FILES
 from pulumi_skyserve.resources.service.handler import ServiceHandler
 from pulumi_skyserve.resources.state_format import Checked, Place
-from pulumi_skyserve.task.document import as_map, canonical, leaves, replaced, strings, without
+from pulumi_skyserve.task.document import (
+    as_map,
+    canonical,
+    leaves,
+    present,
+    replaced,
+    strings,
+    without,
+)
 from pulumi_skyserve.task.errors import spell
 
 #: An import runs no program, so its organization is unknown. Self-managed backends use this.
@@ -52,7 +62,7 @@ def discover(ctx: Context, handler: ServiceHandler, import_id: str, at: ProgramI
     with ctx.redacting(found.live.stored.secret_values) as quiet:
         given, rest = task_arguments.split(kind, found.with_paths)
         given |= {"name": name} | ({"controller": controller} if controller else {})
-        given |= _routed(quiet, found)
+        given = scaling_input.without_supplied_target(given | _routed(quiet, found))
         given, printed, hidden = _without_secrets(given, rest, found)
         for key in _unprintable(printed):
             rest = replaced(rest, key, tasks.value_at(given, key))
@@ -107,7 +117,7 @@ def fill_references(
 
 
 def _routed(ctx: Context, found: importing.Found) -> Properties:
-    """The `gateways` and `route` of a service whose resource has lost its state."""
+    """The `gateways`, `route` and `scaling` of a service whose resource has lost its state."""
     annotation = found.live.stored.annotation
     contents, failures = gateway_calls.on_each(annotation.gateways, gateway_calls.contents)
     for gateway, error in failures.items():
@@ -115,8 +125,14 @@ def _routed(ctx: Context, found: importing.Found) -> Properties:
     routes = {k: status for k, each in contents.items() if (status := each.route(annotation.token))}
     if not routes:
         return {}
-    options, usual = vars(next(iter(routes.values())).route.options), vars(Route())
-    return {"gateways": list(routes), "route": {k: v for k, v in options.items() if v != usual[k]}}
+    route, usual = next(iter(routes.values())).route, vars(Route())
+    options = {name: value for name, value in _plain(route.options).items() if value != usual[name]}
+    scaling = {"scaling": _plain(route.scaling)} if route.scaling else {}
+    return {"gateways": list(routes), "route": options, **scaling}
+
+
+def _plain(options: object) -> Properties:
+    return present(json.loads(msgspec.json.encode(options)))
 
 
 def _how_to_set(name: str) -> str:

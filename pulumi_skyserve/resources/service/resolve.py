@@ -18,6 +18,7 @@ from pulumi_skyserve.resources.service import (
     inputs,
     pins_input,
     route_input,
+    scaling_input,
     task_arguments,
 )
 from pulumi_skyserve.resources.service.files_input import FILES
@@ -68,6 +69,7 @@ def desired(
     options = route_input.completed(_options(args), task, place.urn)
     if validate:
         route_input.validate(options, task, controller, unknown)
+        scaling_input.validate(options, task, [*unknown, *(key[0] for key in place.ignored if key)])
 
     inline_files_kib = files_input.inline_files_kib(place)
     found = {} if given.get(FILES) == UNKNOWN else _files(task, given, inline_files_kib)
@@ -110,6 +112,7 @@ def unvalidated_task(kind: tasks.Kind, given: Properties) -> tasks.Task:
 def _joined(kind: tasks.Kind, given: Properties) -> tasks.Document:
     """The task so far. A map of variables that is unknown as a whole may set any that is used."""
     document = _with_model(task_arguments.join(kind, split_unknown(kind, given)[0]), given)
+    document = scaling_input.with_target(document, given)
     for name in _VARIABLES:
         if given.get(name) == UNKNOWN:
             used = variables.used(document) - variables.values_of(document).keys()

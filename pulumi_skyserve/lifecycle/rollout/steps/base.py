@@ -105,6 +105,8 @@ class Progress:
     #: The service's route, if any, on each gateway that answers. The others are `silent`.
     routes: Mapping[str, RouteStatus | None] = dataclasses.field(default_factory=dict)
     silent: tuple[str, ...] = ()
+    #: What the clients of each gateway that answered call.
+    urls: Mapping[str, str] = dataclasses.field(default_factory=dict)
     #: Once routes have been put: what `routes` was before, and the routes that they replace.
     routes_before: Mapping[str, RouteStatus | None] = dataclasses.field(default_factory=dict)
     replaced: Mapping[str, list[RouteStatus]] = dataclasses.field(default_factory=dict)

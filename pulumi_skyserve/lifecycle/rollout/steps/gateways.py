@@ -9,6 +9,7 @@ from pulumi_skyserve.lifecycle.conditions import Done, Failed, Outcome, Waiting
 from pulumi_skyserve.lifecycle.gateway_calls import Gateway
 from pulumi_skyserve.lifecycle.rollout.steps import send, targets, wait
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step, WaitStep
+from pulumi_skyserve.model import gateway
 from pulumi_skyserve.model.gateway import RouteStatus, ServiceRoute
 
 #: A gateway's fault fails a rollout once it has lasted this long, or the controller's lag.
@@ -37,7 +38,8 @@ class FindRoutes(Step):
             address: contents.route_to(controller, live.name, live.hash) if live else None
             for address, contents in found.items()
         }
-        return _without(rollout, dataclasses.replace(progress, routes=routes), failures)
+        urls = {address: contents.url for address, contents in found.items()}
+        return _without(rollout, dataclasses.replace(progress, routes=routes, urls=urls), failures)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -207,7 +209,20 @@ def _wanted(rollout: Rollout, progress: Progress) -> ServiceRoute:
         workspace=seen.stored.annotation.workspace,
         backend=stack.backend if stack else "",
         certificate=path.read_text(encoding="utf-8", errors="replace") if path else "",
+        scaling=desired.options.scaling,
+        target_qps=desired.signalled_qps,
+        peers=gateway.peers(desired.options.scaling, _urls(rollout, progress)),
     )
+
+
+def _urls(rollout: Rollout, progress: Progress) -> dict[str, str]:
+    """The URL of each of the service's gateways. The others remember that of a silent one."""
+    earlier = dict(peer for each in progress.routes.values() if each for peer in each.route.peers)
+    found = {
+        address: progress.urls.get(address) or earlier.get(address.rpartition("/")[2], "")
+        for address in rollout.desired.options.gateways
+    }
+    return {address: url for address, url in found.items() if url}
 
 
 def _due(rollout: Rollout, progress: Progress) -> dict[str, RouteStatus | None]:
@@ -223,11 +238,14 @@ def _due(rollout: Rollout, progress: Progress) -> dict[str, RouteStatus | None]:
 
 def _new_ways(rollout: Rollout, progress: Progress) -> list[str]:
     """Any other change to a route must go through even while the service is down."""
-    via = rollout.desired.options.route.via
+    wanted = _wanted(rollout, progress)
     return [
         address
         for address, was in progress.routes_before.items()
-        if was is None or was.standby or was.route.options.via != via
+        if was is None
+        or was.standby
+        or was.route.options.via != wanted.options.via
+        or was.route.peers != wanted.peers
     ]
 
 
@@ -264,9 +282,21 @@ def _observed(rollout: Rollout, progress: Progress, must_reach: Collection[str])
             # An old replica that is out of reach must not block the version that replaces it.
             causes = [status.unreachable.get(each) for each in (progress.seen.version, 0)]
             faults += [f"{address} can't reach {cause}" for cause in causes if cause]
+            faults += _unheard(status, address, found) if address in progress.routes_before else []
     routes = {**progress.routes, **{address: each for address, each in found.items() if each}}
     since = progress.fault_since if progress.fault else progress.waited
     return dataclasses.replace(progress, routes=routes, fault="; ".join(faults), fault_since=since)
+
+
+def _unheard(status: RouteStatus, address: str, alive: Collection[str]) -> list[str]:
+    """Two gateways that can't reach each other would each add what the schedule needs."""
+    names = {each.rpartition("/")[2] for each in alive}
+    return [
+        f"{address} can't reach the gateway {name}, as {why}. Gateways that share a schedule must "
+        "each `listen` where the others reach it"
+        for name, why in status.unreachable_peers.items()
+        if name in names
+    ]
 
 
 def _fault(rollout: Rollout, progress: Progress) -> Waiting | Failed | None:

@@ -1,0 +1,58 @@
+"""Asks a service's other gateways for their load, so that only one of them adds a schedule's."""
+
+import asyncio
+import dataclasses
+from typing import Annotated
+
+import aiohttp
+import msgspec
+
+from pulumi_skyserve.model.gateway import ServiceRoute
+
+_PATH = "/pulumi-skyserve/load"
+_TIMEOUT = aiohttp.ClientTimeout(total=1.5)
+
+
+class _Reply(msgspec.Struct):
+    load: Annotated[float, msgspec.Meta(ge=0)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    #: None unless that gateway's own signal is getting through.
+    load: float | None = None
+    #: Why no gateway with this route was reached, if none was.
+    fault: str = ""
+
+
+async def ask(session: aiohttp.ClientSession, route: ServiceRoute, me: str) -> dict[str, Answer]:
+    """The answer of each other gateway, by its name."""
+    others = {name: url for name, url in route.peers if name != me}
+    answers = await asyncio.gather(*(_ask(session, url, route.token) for url in others.values()))
+    return dict(zip(others, answers, strict=True))
+
+
+async def faults(route: ServiceRoute, me: str) -> dict[str, str]:
+    """As `RouteStatus.unreachable_peers`."""
+    async with aiohttp.ClientSession() as session:
+        answers = await ask(session, route, me)
+    return {name: each.fault for name, each in answers.items() if each.fault}
+
+
+async def _ask(session: aiohttp.ClientSession, url: str, token: str) -> Answer:
+    """The certificate is for the name that clients use, so it isn't checked. Nothing is secret."""
+    try:
+        async with session.get(
+            url + _PATH,
+            headers={"x-api-key": token},
+            timeout=_TIMEOUT,
+            ssl=False,
+            allow_redirects=False,
+        ) as response:
+            if response.status == 503:
+                return Answer()
+            return Answer(msgspec.json.decode(await response.content.read(1024), type=_Reply).load)
+    except (aiohttp.ClientError, asyncio.TimeoutError):
+        return Answer(fault=f"nothing answers at {url}")
+    except msgspec.DecodeError:
+        return Answer(fault=f"what answers at {url} doesn't have this route")

@@ -6,6 +6,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from prometheus_client.metrics_core import HistogramMetricFamily, Metric
 
@@ -13,7 +14,7 @@ from pulumi_skyserve import exposition
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import client, protocol
 from pulumi_skyserve.gateway.usage import records
-from pulumi_skyserve.metrics import polling
+from pulumi_skyserve.metrics import polling, signals
 from pulumi_skyserve.model import gateway
 from pulumi_skyserve.model.snapshot import Snapshot
 

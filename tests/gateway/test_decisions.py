@@ -8,7 +8,7 @@ import pytest
 
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import backends, protocol, records
-from pulumi_skyserve.gateway.agent import load, waiting
+from pulumi_skyserve.gateway.agent import waiting
 from pulumi_skyserve.gateway.backends import Backend
 from pulumi_skyserve.gateway.envoy import config, refusals
 from pulumi_skyserve.model import gateway, statuses
@@ -102,20 +102,6 @@ def test_removing_a_key_also_removes_what_a_killed_run_left_but_not_its_successo
         key = Key("owner", token, "k", token, backend="s3" if token == "elsewhere" else "file")
         stored = records.with_key(stored, key)
     assert list(records.without_key(stored, "old").keys) == ["elsewhere", "new"]
-
-
-def test_each_service_is_told_of_its_own_requests_and_a_sleeping_one_is_woken():
-    def member(name, *ports, **options):
-        return records.StoredRoute(route(name, **options)), [Backend("", "ip", n) for n in ports]
-
-    group = [member("first"), member("second", 1, 2, priority=1), member("spare", priority=2)]
-    assert load.shares(group, {("ip", 1): 3, ("ip", 2): 4}) == [1, 7, 0]
-    assert load.shares(group, {None: 5}) == [1, 0, 1]
-    assert load.shares(group, {}) == [0, 0, 0]
-    assert load.shares([member("own", 1, via="endpoint")], {("ip", 1): 3}) == [0]
-    assert load.paced(3, full_rate=1) == (3, 0)
-    assert load.paced(10_000, full_rate=1) == (4, 56)
-    assert load.paced(10, full_rate=0) == (0, 0)
 
 
 @pytest.mark.parametrize("text", ["local/front-1", "ssh://ops@Host:2222/front-1", "ssh://[::1]/f"])

@@ -218,6 +218,7 @@ STORIES = [
         {'skyserve_gateway_up{gateway="local/front"}': trouble(1, 0)},
         {"gateway": "local/front"},
     ),
+    Story("ScalingSignalLost", {of("scaling_signal_up"): trouble(1, 0)}, LLM),
     Story(  # A second exporter sees the good requests too, and they count once.
         "GatewayErrorRateHigh",
         {

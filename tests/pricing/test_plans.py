@@ -223,3 +223,28 @@ def test_what_is_let_through_stays_under_the_ceiling_and_advice_fits(plan, had, 
         plan(change, base)
     if advised := re.search(r"at most (\d+) replica", str(refusal.value)):
         plan(change | {"replicas": int(advised[1])}, base)
+
+
+OFFICE = [{"days": "mon-fri", "start": "08:00", "end": "20:00", "min_replicas": 4}]
+SCALED = BASE | policy(min_replicas=1, max_replicas=5) | {"gateways": ["local/front-1"]}
+
+
+def test_a_month_is_priced_by_the_schedule(plan):
+    busy = SCALED | {"scaling": {"target_concurrency": 8}}
+    # Three more replicas at $2.00, for 60 hours of 168, in a month of 730.
+    added = plan({"scaling": {"target_concurrency": 8, "schedule": OFFICE}}, busy)
+    assert added.summary == "routes only, no new version: scaling changed; $2.00–$10.00/h"
+    assert "cost: +$0 to +$1,564 a month, by the schedule; peak $10.00/h" in added.details
+    assert (
+        "schedule: each week, at least 4 replicas for 60 h, 1 replica for 108 h (UTC)"
+        in added.details
+    )
+
+    alone = plan(SCALED | {"scaling": {"schedule": OFFICE}}, base=None)
+    assert "cost: +$3,024 a month, by the schedule; peak $10.00/h" in alone.details
+
+
+def test_a_schedule_is_priced_within_the_tasks_limits(plan):
+    found = plan(SCALED | {"scaling": {"schedule": [{"min_replicas": 9}]}}, base=None)
+    assert "cost: +$7,300 a month, by the schedule; peak $10.00/h" in found.details
+    assert "the schedule asks for 9 replicas, but gets 5, which is max_replicas" in found.warnings

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pulumi_skyserve import task as tasks
+from pulumi_skyserve.client.errors import UnreachableError
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.program import properties
@@ -29,7 +30,12 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 def check(arguments, olds=None, kind="service", ignore=(), **setting):
     at = ProgramInfo(URN, options=ResourceOptions(ignore_changes=ignore), **setting)
-    return catalog.handler(kind.title()).check(Context(Report()), stored(olds or {}), arguments, at)
+    ctx = Context(Report(), no_controller)
+    return catalog.handler(kind.title()).check(ctx, stored(olds or {}), arguments, at)
+
+
+def no_controller(where):
+    raise UnreachableError(f"{where} does not answer.")
 
 
 def through_the_engine(value):

@@ -8,6 +8,7 @@ import os
 import re
 import stat
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
@@ -59,8 +60,14 @@ class Home:
 
     def is_claimed(self, port: int) -> bool:
         """Whether a gateway routes to the local replica on this port, or has requests there."""
-        claims = self.gateways.glob(f"*/claims/{port}")
-        return any(_is_locked(claim.parents[1] / "envoy.pid") for claim in claims)
+        for claim in self.gateways.glob(f"*/claims/{port}"):  # A killed Envoy leaves its claims.
+            with (
+                contextlib.suppress(FileNotFoundError),
+                open(claim.parents[1] / "envoy.pid") as file,
+            ):
+                if is_locked(file):
+                    return True
+        return False
 
     def link(self) -> None:
         """Create the link `shell_safe_root` if it is missing. The system may clear /tmp."""
@@ -120,11 +127,10 @@ def make_private(folder: Path) -> None:
         ) from None
 
 
-def _is_locked(pid_file: Path) -> bool:
-    """Envoy holds its file's lock while it runs. One that was killed leaves its claims behind."""
-    with contextlib.suppress(FileNotFoundError), open(pid_file) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+def is_locked(pid_file: IO[str]) -> bool:
+    """Whether a pid file's process still runs. Each holds its file's lock until it ends."""
+    try:
+        fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
     return False

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from pulumi_skyserve import processes
+from pulumi_skyserve import home, processes
 from pulumi_skyserve.errors import SkyServeError
 
 _STOP_SECONDS = 15
@@ -31,9 +31,7 @@ def take(path: Path) -> int:
 def holder(path: Path) -> psutil.Process | None:
     with contextlib.suppress(FileNotFoundError, ValueError, psutil.Error), open(path) as file:
         process = psutil.Process(int(file.read()))
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if home.is_locked(file):
             # For an instant, a new holder's file has the old pid, which may be anyone's by now.
             is_ours = any("gateway" in word for word in process.cmdline())
             return process if is_ours else None

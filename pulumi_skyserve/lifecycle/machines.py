@@ -58,8 +58,7 @@ def clusters(seen: Snapshot, provisions: bool) -> list[Cluster]:
     for row in seen.replicas:
         if described := _described(row):
             found.append(Cluster(row, described))
-        # On SkyPilot only a cluster has a launch time, which a failed clean-up keeps.
-        elif (row.launched_at or row.resources) and (provisions or not row.failed):
+        elif row.has_machines(provisions):
             found.append(Cluster(row, newest() if row.version == seen.version else None))
     return found
 

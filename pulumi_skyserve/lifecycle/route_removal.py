@@ -12,8 +12,6 @@ from pulumi_skyserve.model.gateway import Route
 from pulumi_skyserve.model.snapshot import Snapshot
 from pulumi_skyserve.task.errors import printable
 
-#: How long a delete waits for open requests, unless its `timeout_seconds` says otherwise.
-DRAIN_SECONDS = 600
 _POLL_SECONDS = 0.5
 _MOST_KEYS = 10
 
@@ -32,7 +30,7 @@ def drain(ctx: Context, state: State) -> None:
     serving, failures = gateway_calls.on_each(options.gateways, stop)
     stopped = [address for address in serving if serving[address]]
     _raise_unless_forgotten(ctx, state, failures)
-    deadline = ctx.now() + (options.timeout_seconds or DRAIN_SECONDS)
+    deadline = ctx.now() + options.drain_seconds
     while True:
         found, _ = gateway_calls.on_each(stopped, lambda each: each.observe(token))
         count = sum(sum(status.open_requests.values()) for status in found.values() if status)

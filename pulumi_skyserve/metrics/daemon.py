@@ -19,7 +19,7 @@ import psutil
 from pulumi_skyserve import processes
 from pulumi_skyserve.client.skypilot import credentials
 from pulumi_skyserve.errors import SkyServeError
-from pulumi_skyserve.home import Home
+from pulumi_skyserve.home import Home, is_locked
 from pulumi_skyserve.metrics.settings import Settings
 from pulumi_skyserve.model import sky_config
 from pulumi_skyserve.pricing.prices import Prices
@@ -117,9 +117,7 @@ def _read_pid_file(path: Path) -> Instance | None:
         fields = json.load(file)
         # This comes before the lock is tried, so that psutil won't signal a reused pid.
         process = psutil.Process(fields["pid"])
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if is_locked(file):
             return Instance(process, fields["token"], fields["fingerprint"])
     path.unlink(missing_ok=True)
     return None

@@ -57,6 +57,8 @@ class Capabilities:
     """Seconds that its status or its load balancer may lag behind a change"""
     provision_seconds: float = 1800
     """Seconds that a rollout's default timeout allows for machines and `setup`"""
+    drain_seconds: float = 120
+    """Seconds that a replica may take to finish its requests before it is ended"""
     teardown_seconds: float = 1200
     """Seconds that a teardown may take"""
     last_open_port: int | None = 30020
@@ -79,6 +81,7 @@ LOCAL = Capabilities(
     routes_at_once=True,
     lag_seconds=0,
     provision_seconds=600,
+    drain_seconds=600,
     teardown_seconds=120,
     last_open_port=None,
 )

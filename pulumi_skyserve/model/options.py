@@ -80,6 +80,11 @@ class ServiceOptions(Options):
             )
 
     @property
+    def drain_seconds(self) -> float:
+        """How long to wait for the requests open at a gateway, after a canary or in a delete."""
+        return self.timeout_seconds or 600
+
+    @property
     def holds(self) -> bool:
         """Whether new replicas must be held and checked before they take traffic."""
         checks_first = bool(self.checks) and self.checks_run != "after_traffic"

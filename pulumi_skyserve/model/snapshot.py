@@ -49,6 +49,10 @@ class ReplicaRow:
         """Whether it is not known to be on its way out. An unfamiliar status counts as live."""
         return not self.failed and self.status not in (statuses.SHUTTING_DOWN, statuses.PREEMPTED)
 
+    def has_machines(self, provisions: bool) -> bool:
+        """On SkyPilot only a cluster has a launch time, which a failed clean-up keeps."""
+        return bool(self.launched_at or self.resources) and (provisions or not self.failed)
+
 
 @dataclasses.dataclass(frozen=True)
 class Stored:

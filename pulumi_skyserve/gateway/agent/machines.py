@@ -46,7 +46,7 @@ class Reader(reading.Reader):
         known, found = self._sizes[route.service_id], []
         self._sizes[route.service_id] = sizes = {}
         for row in seen.replicas:
-            if (row.launched_at or row.resources) and (provisions or not row.failed):
+            if row.has_machines(provisions):
                 size = known.get(row.replica_id) or (
                     _size(seen) if row.version == seen.version else ""
                 )

@@ -9,7 +9,6 @@ from pulumi_skyserve.model import effects, statuses
 from pulumi_skyserve.model.canary import Canary
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
-_DRAIN_SECONDS = 600
 #: Allows for rounding, so that a share of 0.1 beside nine replicas fills one.
 _TOLERANCE = 1e-6
 
@@ -78,8 +77,8 @@ def lifetime(desired: Desired, live: Snapshot | None) -> float:
 
 
 def drain_seconds(desired: Desired) -> float:
-    """How long a canary's open requests are waited for."""
-    return desired.options.timeout_seconds or _DRAIN_SECONDS
+    """How long to wait for the requests that are open at a gateway, after a canary or a delete."""
+    return desired.options.drain_seconds
 
 
 def canary_share(canary: Canary, live: int) -> float:

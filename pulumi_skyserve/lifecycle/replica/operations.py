@@ -17,9 +17,6 @@ from pulumi_skyserve.model.address import Address
 from pulumi_skyserve.model.outputs import ReplicaInfo
 from pulumi_skyserve.model.snapshot import ReplicaRow, Snapshot
 
-#: The longest that a controller lets a terminated replica finish its requests.
-_DRAIN_SECONDS = 600
-
 
 @dataclasses.dataclass(frozen=True)
 class ReplicaSpec:
@@ -124,7 +121,7 @@ def terminate(
     _ask(controller, seen, row, purge)
     attachment, limit = (
         Attachment.on(seen, row),
-        controller.capabilities.teardown_seconds + _DRAIN_SECONDS,
+        controller.capabilities.teardown_seconds + controller.capabilities.drain_seconds,
     )
     ctx.report.progress(f"replica {row.replica_id} is shutting down")
     for now in watching.Watch(ctx, controller, seen.name, seen.kind).until(ctx.now() + limit):

@@ -31,7 +31,10 @@ def stop(replicas: bool, as_json: bool) -> None:
     if replicas and home.database.exists():
         launcher.ensure_running(home)  # Only the daemon knows which replicas it left running.
     was = launcher.stop(home, replicas)
-    _print_status(as_json)
+    if was and not as_json:
+        click.echo(f"The controller in {home.root} has stopped.")
+    else:
+        _print_status(as_json)
     if was and was.replicas and not replicas:
         click.echo(
             f"{was.replicas} replica(s) keep running, and the next start takes them back. "

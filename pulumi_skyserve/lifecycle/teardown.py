@@ -148,7 +148,10 @@ def _await_gone(
             break
         if seen.status != statuses.SHUTTING_DOWN and ctx.now() - started > _START_SECONDS:
             break
-        ctx.report.progress(f"shutting down: {len(seen.replicas)} {conditions.noun(seen)}s left")
+        left = len(seen.replicas)
+        ctx.report.progress(
+            f"shutting down: {left} {conditions.noun(seen)}{'s' * (left != 1)} left"
+        )
     return seen
 
 

@@ -311,7 +311,7 @@ def test_the_route_takes_the_models_name_and_previews_before_its_gateway_exists(
     assert "route: the model 'org/model' on local/front" in engine.report
 
     engine.preview(**QUICK, gateways=[UNKNOWN], route={"weight": 2})
-    assert "this may change with gateways" in engine.report
+    assert "a gateway whose address will be known during `up`" in engine.report
 
 
 @slow

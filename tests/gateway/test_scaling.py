@@ -119,7 +119,7 @@ def test_scaling_changes_with_no_version_and_is_put_back_and_imported(chat, fron
     route = {"affinity": {"header": "x-session"}}
 
     chat.up("first", scaling=ALWAYS, route=route)
-    assert "routes only, no new version: route, scaling changed" in chat.engine.report.text
+    assert "routes only, no new version: route, scaling changed" in chat.engine.report
     assert chat.engine.outputs["version"] == 1
     assert front.describe().routes[0].route.scaling.scheduled(0) == 3
 
@@ -131,7 +131,7 @@ def test_scaling_changes_with_no_version_and_is_put_back_and_imported(chat, fron
     assert (second.address.name, f"http://{listen}") in front.describe().routes[0].route.peers
     assert not chat.preview("first", scaling=ALWAYS, route=route).changed
 
-    at = ProgramInfo("urn:pulumi:dev::tests::skyserve:index:Service::chat", "org")
+    at = ProgramInfo("urn:pulumi:dev::tests::skyserve:index:Service::chat", config={"owner": "org"})
     engine, name = Engine(), chat.engine.outputs["name"]
     found = importing.discover(engine._run(), engine.handler, name, at).inputs
     assert (found["replica_policy"], found["route"]["affinity"]) == (policy, route["affinity"])

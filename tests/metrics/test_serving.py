@@ -31,7 +31,8 @@ ELSEWHERE = {
 }
 #: `test_gateways.py` checks these against a real gateway.
 OF_GATEWAYS = {
-    family.name + "_total" * (family.type == "counter") for family in gateways.describe({}, "", ())
+    family.name + "_total" * (family.type == "counter")
+    for family in gateways.Gateways("local", (), ()).collect()
 }
 
 

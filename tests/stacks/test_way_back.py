@@ -203,7 +203,9 @@ def test_a_rollback_from_anywhere_keeps_the_new_secret_and_holds(stack, transpor
         assert "LABEL: a" in shown and "TOKEN: '[secret]'" in shown
         assert "rolled back" in runner.run("history", name)
 
-        assert f"left with `pulumi-skyserve rollback {name}`" in stack.up("--refresh", ok=False)
+        assert "That stays until you fix the program's task" in stack.preview()
+        text = stack.up("--refresh", ok=False)
+        assert f"left with `pulumi-skyserve rollback {name}`" in text and "overwrites" not in text
         assert serving(stack, name) == {("a", "a", key)}
         declare(stack, services, "c", key)
         stack.up()

@@ -7,9 +7,9 @@ from typing import Annotated
 import aiohttp
 import msgspec
 
+from pulumi_skyserve.gateway.envoy.vocabulary import LOAD_PATH
 from pulumi_skyserve.model.gateway import ServiceRoute
 
-_PATH = "/pulumi-skyserve/load"
 _TIMEOUT = aiohttp.ClientTimeout(total=1.5)
 
 
@@ -43,7 +43,7 @@ async def _ask(session: aiohttp.ClientSession, url: str, token: str) -> Answer:
     """The certificate is for the name that clients use, so it isn't checked. Nothing is secret."""
     try:
         async with session.get(
-            url + _PATH,
+            url + LOAD_PATH,
             headers={"x-api-key": token},
             timeout=_TIMEOUT,
             ssl=False,

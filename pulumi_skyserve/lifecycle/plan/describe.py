@@ -56,8 +56,8 @@ def creation(new: Desired) -> Description:
         summary += f": {counted(size(new.task), noun(new.task))}"
         summary += f"; peak {gpus}" if gpus else ""
         summary += _held_steps(change)
-    if new.unknown:
-        summary += f"; this may change with {_names(new.unknown)}"
+    if unknown := [name for name in new.unknown if name != "gateways"]:
+        summary += f"; this may change with {_names(unknown)}"
     pins = map(Redactor(new.secret_values).text, pin_changes.of_create(new.task))
     details = [*pins, *route_changes.of_create(new), *schedule.lines(new)]
     return Description(summary, [*risks.caveats(change), *schedule.warnings(new)], change, details)
@@ -110,7 +110,7 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
     if plan.action is Action.RESUME and old.trouble == "unchecked":
         summary = "its version was sent with wait=False: this run waits for it, and checks it"
     elif plan.action is Action.RESUME:
-        summary = "the controller has this task already: its rollout is seen through, or retried"
+        summary = "the controller already has this task: this run waits for it, or retries it"
     elif plan.action is Action.KEEP_REPLICAS:
         summary = (
             f"{_changes(plan, old, new)}: {_kept(old.live_task, change)}; {sizes.peak(change)}"

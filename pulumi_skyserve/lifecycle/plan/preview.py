@@ -53,15 +53,16 @@ def pass_on(ctx: Context, old: State, heir: Desired) -> None:
 
 
 def plan(
-    ctx: Context, state: State, asked: Desired, *, refuses: bool = True
+    ctx: Context, state: State, asked: Desired, *, is_update: bool = True
 ) -> tuple[Plan, describe.Description | None]:
     """Return the plan for an update, and its description unless it would do nothing.
 
-    With `refuses`, raise what the update would raise before its first change.
+    It raises what the update would raise before its first change. The diff that ends a refresh is
+    no update, so it neither raises nor warns of what one would overwrite.
     """
     state, asked = ignore_changes.apply(state, asked)
     warn_of_drift(ctx, state)
-    gateways = route_drift.read(ctx, state, is_preview=refuses and not ctx.run.deploys.is_set())
+    gateways = route_drift.read(ctx, state, is_preview=is_update and not ctx.run.deploys.is_set())
     state = route_drift.refreshed(ctx, state, gateways)
     basis, planned = state, decision.decide(state, asked)
     replaces = planned.action is Action.REPLACE_SERVICE
@@ -88,11 +89,11 @@ def plan(
             return Plan(Action.RESUME), describe.Description(
                 "this update will fail", [warning], idle
             )
-    if disturbed and live and live.hash == state.hash and not drift.is_left_by_a_run(state, live):
-        found, _ = ignore_changes.apply(drift.refreshed(state, live), asked)
-        _warn_of_changes_by_hand(ctx, found, asked, planned)
-    if refuses and live and live.hash == state.hash and planned.action > Action.RESUME:
-        _refuse(ctx, live, basis, decision.keep_identity(basis, asked), planned)
+    if is_update and live and live.hash == state.hash:
+        if disturbed and not drift.is_left_by_a_run(state, live):
+            _warn_of_changes_by_hand(ctx, live, state, asked, planned)
+        if planned.action > Action.RESUME:
+            _refuse(ctx, live, basis, decision.keep_identity(basis, asked), planned)
     asked = asked.with_options(wait=asked.options.wait or planned.must_wait)
     launches = planned.action is Action.REPLACE_REPLICAS
     if live and basis.trouble and (launches or planned.none_passed):
@@ -163,10 +164,15 @@ def _after_unfinished_update(
     )
 
 
-def _warn_of_changes_by_hand(ctx: Context, found: State, asked: Desired, planned: Plan) -> None:
+def _warn_of_changes_by_hand(
+    ctx: Context, live: Snapshot, state: State, asked: Desired, planned: Plan
+) -> None:
+    found, _ = ignore_changes.apply(drift.refreshed(state, live), asked)
     if planned.action <= Action.STATE_ONLY:
-        keys = describe.drift(found)
+        keys, stable = describe.drift(found), history.for_program(live, found, asked).stable
         text = "the live task differs in {}. That stays; `pulumi up --refresh` would undo it"
+        if stable and stable.instead_of:
+            text = "it was rolled back by hand in {}. That stays until you fix the program's task"
     else:
         overwritten = decision.changed_keys(found.live_task, asked)
         keys = [key for key in describe.drift(found) if key in overwritten]

@@ -17,7 +17,7 @@ def of(plan: Plan, old: State, change: Transition) -> list[str]:
     if not new.options.wait:
         risks.append("no rollback, and no checks until the next `up`: wait is False")
     elif not new.owner:
-        risks.append("no rollback: a change by hand stays, even if it fails")
+        risks.append("if this fails, it is not undone automatically")
     elif new.options.on_failure == "keep":
         risks.append("no rollback: on_failure is 'keep'")
     elif plan.none_passed:

@@ -10,6 +10,8 @@ from pulumi_skyserve.model.gateway import Contents, dropped
 
 def of_create(new: Desired) -> list[str]:
     options = new.options
+    if "gateways" in new.unknown:
+        return ["route: on a gateway whose address will be known during `up`"]
     if not options.gateways or "route" in new.unknown:
         return []
     return [f"route: the model {options.route.model!r} on {', '.join(options.gateways)}"]

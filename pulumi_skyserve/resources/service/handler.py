@@ -108,7 +108,7 @@ class ServiceHandler(base.Handler[StoredState]):
                 owned = dataclasses.replace(state.desired, owner=asked.owner)
                 state = dataclasses.replace(state, desired=owned)
             is_refresh = new.place.urn in ctx.run.refreshed
-            plan, description = preview.plan(quiet, state, asked, refuses=not is_refresh)
+            plan, description = preview.plan(quiet, state, asked, is_update=not is_refresh)
             if description is None:
                 return Diff()
             diff = diffs.of(plan, state, asked, new)

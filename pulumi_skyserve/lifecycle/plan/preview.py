@@ -90,10 +90,10 @@ def plan(
                 "this update will fail", [warning], idle
             )
     if is_update and live and live.hash == state.hash:
-        if disturbed and not drift.is_left_by_a_run(state, live):
-            _warn_of_changes_by_hand(ctx, live, state, asked, planned)
         if planned.action > Action.RESUME:
             _refuse(ctx, live, basis, decision.keep_identity(basis, asked), planned)
+        if disturbed and not drift.is_left_by_a_run(state, live):
+            _warn_of_changes_by_hand(ctx, live, state, asked, planned)
     asked = asked.with_options(wait=asked.options.wait or planned.must_wait)
     launches = planned.action is Action.REPLACE_REPLICAS
     if live and basis.trouble and (launches or planned.none_passed):

@@ -45,10 +45,11 @@ def of(task: tasks.Task, prices: Prices, counts: Scaling | None = None) -> Estim
     all_preempted = (scaling.most - scaling.max_replicas, scaling.max_replicas)
     dearest = [most, all_preempted] if scaling.dynamic_on_demand else [most]
     likely = (primary.likely or 0) * least[0] + (fallback.likely or 0) * least[1]
+    stand_ins = scaling.fallback_replicas if prices.rented else 0
     return Estimate(
         span=Span(total(*least).low, max(total(*counts).high for counts in dearest)),
         at_minimum=round(likely * task.num_nodes, 6),
-        peak=total(most[0], most[1] + scaling.fallback_replicas).high,
+        peak=total(most[0], most[1] + stand_ins).high,
         assumptions=tuple(dict.fromkeys([*primary.assumptions, *fallback.assumptions])),
         unpriced=unpriced,
     )

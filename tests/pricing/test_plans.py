@@ -248,3 +248,9 @@ def test_a_schedule_is_priced_within_the_tasks_limits(plan):
     found = plan(SCALED | {"scaling": {"schedule": [{"min_replicas": 9}]}}, base=None)
     assert "cost: +$7,300 a month, by the schedule; peak $10.00/h" in found.details
     assert "the schedule asks for 9 replicas, but gets 5, which is max_replicas" in found.warnings
+
+
+def test_the_local_controller_runs_no_stand_in_for_a_spot_replica_and_none_is_priced(plan):
+    spot = {"resources": {"accelerators": "H100", "use_spot": True}, "controller": "local"}
+    found = plan(spot | policy(dynamic_ondemand_fallback=True), base=None)
+    assert "peak 2 × H100" in found.summary and "peak $6.00/h" in found.text

@@ -108,7 +108,10 @@ def test_a_service_made_by_hand_needs_adopt_which_makes_no_version(stack):
     stack.service(task_file="llm.yaml", name="llm")
     assert "adopt=True" in stack.up(ok=False)
 
+    stack.service(task_file="llm.yaml", name="llm", adopt=True, envs={"NEW": "1"})
+    assert "adopt the live service 'llm'; rolling update: envs.NEW changed" in stack.preview()
     stack.service(task_file="llm.yaml", name="llm", adopt=True, triggers=["any"])
+    assert "adopt the live service 'llm': its task is the same" in stack.preview()
     stack.up()
     assert stack.outputs()["version"] == 1
     stack.service(task_file="llm.yaml", name="llm", adopt=True, triggers=["any"], replicas=3)

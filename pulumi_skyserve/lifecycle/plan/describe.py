@@ -193,6 +193,8 @@ def _held_steps(change: Transition) -> str:
         parts.append("end it")
     elif not new.keeps_replicas:
         parts.append(f"discard it ({task_files.why_never_kept(new)}), and launch them all")
+    elif not new.task.scaling.least and change.before is None:
+        parts.append("release, and let it sleep until a request comes")
     elif count < new.task.scaling.most:
         parts.append("release, and launch the rest")
     else:

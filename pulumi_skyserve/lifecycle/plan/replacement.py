@@ -1,4 +1,4 @@
-"""The plan for a replacement that Pulumi asks for, whether or not the task has changed.
+"""The plan for a replacement that Pulumi asks for, and for an adoption.
 
 Pulumi doesn't give the new resource the old one's state, so this starts from the live service.
 """
@@ -11,7 +11,15 @@ from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
 from pulumi_skyserve.lifecycle.ownership import refusals
-from pulumi_skyserve.lifecycle.plan import changes, decision, describe, risks, sizes, task_files
+from pulumi_skyserve.lifecycle.plan import (
+    changes,
+    decision,
+    describe,
+    preview,
+    risks,
+    sizes,
+    task_files,
+)
 from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.describe import Description
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
@@ -46,6 +54,25 @@ def plan(ctx: Context, new: Desired, delete_first: bool, outage_if: str) -> Desc
             f"possible outage: the old {new.kind} is deleted before the new one starts, {outage_if}"
         )
     return found
+
+
+def adoption(ctx: Context, new: Desired) -> Description:
+    """Describe a create with `adopt`, which takes over the live service if there is one."""
+    live = None if _PLACING & new.unknown.keys() else predecessor(ctx, new)
+    if live is None or live.name != new.name or live.stored.task is None:
+        found = preview.creation(new)
+        found.details.append(f"adopt: if a {new.kind} has this name by then, it is taken over")
+        return found
+    if refusal := refusals.refusal_to_take(live, new):
+        return Description("this adoption will fail", [refusal], Transition(new.task, new))
+    new = drift.to_send(new, new.task, live)
+    old, lead = _state(live, new), f"adopt the live {new.kind} {new.name!r}"
+    planned = decision.decide(old, new)
+    if planned.action <= Action.RESUME:
+        summary = f"{lead}: its task is the same, so nothing restarts"
+        return Description(summary, [], Transition(old.live_task, new))
+    found = describe.update(planned, old, new, live)
+    return dataclasses.replace(found, summary=f"{lead}; {found.summary}")
 
 
 def predecessor(ctx: Context, new: Desired, *, patient: bool = False) -> Snapshot | None:

@@ -32,6 +32,7 @@ def lines(new: Desired) -> list[str]:
         f"{counted(least + new.task.scaling.num_overprovision, 'replica')} for "
         f"{round(fraction * _WEEK_HOURS, 1):g} h"
         for (least, _), fraction in sorted(_ranges(new.task, scaling).items(), reverse=True)
+        if least
     ]
     return [f"schedule: each week, at least {', '.join(parts)} ({scaling.timezone})"]
 

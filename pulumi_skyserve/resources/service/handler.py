@@ -77,6 +77,8 @@ class ServiceHandler(base.Handler[StoredState]):
                     plan = replacement.plan(
                         quiet, desired, replaced.delete_first, replaced.outage_if
                     )
+                elif desired.options.adopt:
+                    plan = replacement.adoption(quiet, desired)
                 else:
                     plan = preview.creation(desired)
                 _announce(quiet, checked, plan)

@@ -45,3 +45,5 @@ class Observation:
     """Without a first byte, how long it has waited, or had when it ended."""
     outcome: Outcome = "open"
     """`left` means that the client went away."""
+    conversation: str = ""
+    """With `affinity`, what it was assigned with. It is the same on every gateway."""

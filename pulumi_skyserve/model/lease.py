@@ -34,6 +34,8 @@ class Began:
     #: In Unix time by the gateway's clock, as are the other times here.
     at: float
     to_canary: bool
+    #: As in `Observation`.
+    conversation: str = ""
 
 
 @dataclasses.dataclass(frozen=True)

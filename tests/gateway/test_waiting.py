@@ -25,8 +25,10 @@ def held(front, model, stat="rq_active"):
     transport = httpx.HTTPTransport(uds=str(front.folder.admin_socket))
     with httpx.Client(transport=transport) as admin:
         query = {"format": "json", "filter": config.cluster_name(model)}
-        [cluster] = admin.get("http://envoy/clusters", params=query).json()["cluster_statuses"]
-    hosts = [each for each in cluster["host_statuses"] if "pipe" in each["address"]]
+        clusters = admin.get("http://envoy/clusters", params=query).json()["cluster_statuses"]
+    hosts = [
+        h for each in clusters for h in each.get("host_statuses", ()) if "pipe" in h["address"]
+    ]
     return sum(int(s.get("value", 0)) for each in hosts for s in each["stats"] if s["name"] == stat)
 
 

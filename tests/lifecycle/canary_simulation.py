@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import heapq
 import itertools
+import math
 import random
 import statistics
 from typing import NamedTuple
@@ -28,6 +29,7 @@ class Request(NamedTuple):
     """In seconds since it began, as `duration` is. Infinite if it has none."""
     duration: float
     outcome: str = "succeeded"
+    conversation: str = ""
 
 
 class Run(NamedTuple):
@@ -44,10 +46,10 @@ def batches(requests, share):
             active.append((str(following[0]), following[1]))
             following = next(upcoming, None)
         batch = []
-        for key, (began, to_canary, first_byte, duration, ending) in active:
+        for key, (began, to_canary, first_byte, duration, ending, conversation) in active:
             age, outcome = (now - began, "open") if now - began < duration else (duration, ending)
             times = (first_byte, 0) if first_byte <= age else (None, age)
-            batch.append(Observation(key, began, to_canary, share, *times, outcome))
+            batch.append(Observation(key, began, to_canary, share, *times, outcome, conversation))
         active = [pair for pair, seen in zip(active, batch, strict=True) if seen.outcome == "open"]
         yield now, batch
 
@@ -124,6 +126,51 @@ class Queues:
             yield Request(began, to_canary, wait + work * (0.1 if self.streams else 1), wait + work)
 
 
+@dataclasses.dataclass(frozen=True)
+class Chats:
+    """Users under `affinity`, each in one conversation after another of about eight turns."""
+
+    base: float = 0
+    increase: float = 0
+    later_increase: float = 0
+    """A further rise in the canary's errors, from a conversation's third turn on."""
+    stuck_users: int = 0
+    """Each of these has one conversation that fails at every turn, and tries it each second."""
+    cold_slowdown: float = 1
+    """How much later the canary answers its first turn of a conversation that began before it."""
+    later_slowdown: float = 1
+    """How much later it answers from a conversation's second turn on, as with no prefix cache."""
+    is_named: bool = True
+    """Whether the verdict is told which requests are of one conversation."""
+    users: int = 20
+    share = 0.5
+
+    def requests(self, rng):
+        users = [self._user(rng, name) for name in range(self.users)]
+        users += [self._stuck(rng, name) for name in range(self.stuck_users)]
+        for each in heapq.merge(*users):
+            yield each if self.is_named else each._replace(conversation="")
+
+    def _user(self, rng, name):
+        now = 0
+        for number in itertools.count():
+            to_canary = rng.random() < self.share
+            for turn in range(rng.randint(1, 15)):
+                now += rng.expovariate(1 / 3)
+                increase = self.increase + self.later_increase * (turn >= 2)
+                outcome = (
+                    "failed" if rng.random() < self.base + increase * to_canary else "succeeded"
+                )
+                slowdown = self.later_slowdown if turn else 1 if number else self.cold_slowdown
+                time = rng.expovariate(10) * (slowdown if to_canary else 1)
+                yield Request(now, to_canary, time, time + 1, outcome, f"{name} {number}")
+
+    def _stuck(self, rng, name):
+        to_canary = rng.random() < self.share
+        for now in itertools.count():
+            yield Request(now, to_canary, math.inf, 0.01, "failed", f"stuck {name}")
+
+
 class Replica:
     def __init__(self, slots, speed):
         self.free_at, self.speed, self.ends = [0] * slots, speed, []
@@ -189,6 +236,18 @@ FLEETS = [
     Queues(0.7, live_replicas=9, slots=2, streams=True),
     Queues(0.7, live_replicas=9, slots=4, streams=True, of_default_share=0.5),
 ]
+CHATS = [
+    Chats(),
+    Chats(base=0.02),
+    Chats(stuck_users=1),
+    Chats(stuck_users=1, is_named=False),
+    Chats(cold_slowdown=20, users=200),
+    Chats(increase=0.05),
+    Chats(base=0.02, increase=0.05),
+    Chats(increase=0.05, stuck_users=1),
+    Chats(later_increase=0.1),
+    Chats(later_slowdown=4),
+]
 
 
 def _median_requests(runs, decision):
@@ -233,6 +292,16 @@ def main():
         runs = quarter_runs(fleet)
         cells += [_count(runs, "pass"), _count(runs, "undecided")]
         _row(*cells, round(statistics.median(run.seconds for run in runs)))
+    print()
+    conversations()
+
+
+def conversations():
+    _row("conversations | failed | passed | undecided | median conversations")
+    for scenario in CHATS:
+        runs = simulate(scenario, 100)
+        counts = [_count(runs, decision) for decision in ("fail", "pass", "undecided")]
+        _row(scenario, *counts, statistics.median(run.verdict.conversations for run in runs))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import pytest
 from pulumi_skyserve.lifecycle.canary import e_values, latency, verdict
 from pulumi_skyserve.model.canary import Canary, Observation
 from tests.lifecycle import canary_simulation as simulation
-from tests.lifecycle.canary_simulation import Request, fraction
+from tests.lifecycle.canary_simulation import Chats, Request, fraction
 
 QUICK = (0.1, 0.2, "succeeded")
 FAILS = (0.01, 0.01, "failed")
@@ -270,3 +270,32 @@ def test_errors_over_the_whole_grid(share, base):
 @pytest.mark.parametrize("fleet", simulation.FLEETS, ids=str)
 def test_queues_in_every_fleet(fleet):
     check_queues(fleet, simulation.QUEUE_RUNS, quarter_runs=25)
+
+
+def decisions(scenario, runs=6):
+    return {run.verdict.decision for run in simulation.simulate(scenario, runs)}
+
+
+def test_one_conversation_that_fails_at_every_turn_cannot_fail_an_equal_version():
+    assert decisions(Chats(stuck_users=1)) == {"pass"}
+    assert "fail" in decisions(Chats(stuck_users=1, is_named=False))
+
+
+def test_a_cold_cache_for_conversations_under_way_does_not_fail_an_equal_version():
+    assert decisions(Chats(cold_slowdown=20, users=200), runs=2) == {"pass"}
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [Chats(increase=0.05, stuck_users=1), Chats(later_increase=0.1), Chats(later_slowdown=4)],
+    ids=["errors", "later-errors", "later-slowness"],
+)
+def test_a_worse_version_fails_by_conversations_too(scenario):
+    assert decisions(scenario, runs=4) == {"fail"}
+
+
+def test_two_conversations_pass_no_version_however_many_turns_they_have():
+    turns = (Request(n / 10, n % 2 == 0, *QUICK, str(n % 2)) for n in itertools.count())
+    run = simulation.play(turns, 0.5)
+    assert outcome(run) == ("undecided", "thin_traffic")
+    assert str(run.verdict).endswith("conversations: 2)")

@@ -26,6 +26,7 @@ def test_it_gives_the_share_the_time_the_cost_and_the_requests(plan):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
+        ({"route": {"affinity": "prefix"}}, ["10% of the conversations", "conversations in all"]),
         ({"canary": {"share": 0.25}}, ["hold 3 replicas", "go to 3 new replicas", "at most $3.00"]),
         ({"checks": [{"path": "/"}]}, ["hold 9 replicas", "go to 1 new replica", "at most $9.00"]),
         ({"canary": {"max_seconds": 90}}, ["at most 90 s", "at most $0.05"]),

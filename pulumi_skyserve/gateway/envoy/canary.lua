@@ -10,29 +10,32 @@ do -- Every worker, and every renewal, would otherwise draw the same numbers.
   math.randomseed(seed)
 end
 
-local function note(handle, lease, id, event)
+local function note(handle, lease, id, event, conversation)
   if not log then return end
-  local form = '{"lease":"%s","id":"%s","event":"%s","at_ms":%.0f}\n'
-  log:write(form:format(lease, id, event, handle:timestamp()))
+  local form = '{"lease":"%s","id":"%s","event":"%s","at_ms":%.0f,"conversation":"%s"}\n'
+  log:write(form:format(lease, id, event, handle:timestamp(), conversation or ""))
   log:flush()
 end
 
-local function draw(shares)
-  local left = math.random()
-  for _, share in ipairs(shares) do
+-- All of a conversation's requests draw the same number, which is also its name in the log.
+local function draw(model, conversation)
+  local name = conversation and sha256(model.salt .. conversation):sub(1, 13)
+  local left = name and tonumber("0x" .. name) / 16 ^ 13 or math.random()
+  for _, share in ipairs(model.shares) do
     left = left - share.fraction
-    if left < 0 then return share end
+    if left < 0 then return share, name end
   end
 end
 
 function envoy_on_request(handle)
-  local metadata = handle:streamInfo():dynamicMetadata()
-  local share = draw(SHARES[metadata:get("skyserve").model] or {})
+  local metadata, headers = handle:streamInfo():dynamicMetadata(), handle:headers()
+  local model = SHARES[metadata:get("skyserve").model]
+  if not model then return end
+  local share, conversation = draw(model, headers:get(CONVERSATION_HEADER))
   -- The lapse is judged here, since the agent may be dead too. The clock may also be set back.
   if not share or math.abs(handle:timestamp() / 1000 - share.renewed_at) > LEASE_SECONDS then
     return
   end
-  local headers = handle:headers()
   if share.cluster ~= headers:get(CLUSTER_HEADER) then headers:replace(SHARE_HEADER, share.cluster) end
   if not share.lease then return end
 
@@ -42,7 +45,7 @@ function envoy_on_request(handle)
   metadata:set("skyserve", "id", id)
   metadata:set("skyserve", "side", share.side)
   metadata:set("skyserve", "cluster", share.cluster)
-  note(handle, share.lease, id, share.side)
+  note(handle, share.lease, id, share.side, conversation)
 end
 
 function envoy_on_response(handle)

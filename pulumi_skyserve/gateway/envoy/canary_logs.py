@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from pulumi_skyserve.gateway.envoy.vocabulary import NAMESPACE
+from pulumi_skyserve.gateway.envoy.vocabulary import HASHED_FIRST, NAMESPACE
 from pulumi_skyserve.model.canary import Outcome
 from pulumi_skyserve.model.lease import Batch, Began, Cursor, Ended
 
@@ -39,6 +39,7 @@ class _Line(msgspec.Struct):
 class _Beginning(_Line):
     event: Literal["canary", "live", "first_byte"]
     at_ms: int
+    conversation: str = ""
 
 
 class End(_Line):
@@ -59,7 +60,7 @@ Line = TypeVar("Line", bound=_Line)
 def outcome(end: End) -> Outcome:
     """A request that its own side did not take at once has failed, though a retry saved it."""
     flags = set(end.flags.split(",")) - {_NO_FLAG}
-    if end.cluster != end.drawn:
+    if end.cluster not in (end.drawn, end.drawn + HASHED_FIRST):
         return "left"  # It went to neither side, so it says nothing of them.
     if end.is_fallback and end.side == "live":
         return "left"  # Or the loss of a baseline's replica would excuse a bad canary.
@@ -92,7 +93,8 @@ class CanaryLogs:
             if each.event == "first_byte":
                 batch.first_bytes[each.id] = each.at_ms / 1000
             else:
-                batch.began.append(Began(each.id, each.at_ms / 1000, each.event == "canary"))
+                to_canary = each.event == "canary"
+                batch.began.append(Began(each.id, each.at_ms / 1000, to_canary, each.conversation))
         for end in ends:
             batch.ended[end.id] = Ended((end.start_ms + end.duration_ms) / 1000, outcome(end))
         return batch

@@ -23,7 +23,7 @@ import certifi
 
 from pulumi_skyserve.gateway import shares
 from pulumi_skyserve.gateway.backends import Backend, Service
-from pulumi_skyserve.gateway.envoy import listener, scripts
+from pulumi_skyserve.gateway.envoy import affinity, listener, scripts
 from pulumi_skyserve.gateway.envoy.canary_logs import CanaryLogs
 from pulumi_skyserve.gateway.envoy.vocabulary import AGENT, NAMESPACE, Json, from_agent, typed
 from pulumi_skyserve.gateway.records import Stored, StoredRoute
@@ -56,7 +56,7 @@ def bootstrap(admin_socket: Path, discovery_socket: Path, max_connections: int) 
         max_active_downstream_connections=max_connections,
     )
     monitor = "envoy.resource_monitors.global_downstream_max_connections"
-    kept = [{"prefix": "server."}]
+    kept = [{"suffix": "upstream_rq_active"}, {"prefix": "server."}]  # Hashing bounds load by it.
     return {
         "node": {"id": "gateway", "cluster": "gateway"},
         "admin": {"address": {"pipe": {"path": str(admin_socket), "mode": 0o600}}},
@@ -91,21 +91,28 @@ def resources(
     logs = CanaryLogs(access_log.parent)
     found = {LISTENERS: [listener.listener(stored.settings, access_log, logs.ends)]}
     clusters = found["clusters", ""] = []
-    divided = {}
+    divided, affinities = {}, {}
     for model, group in sorted(members(stored, services).items()):
         parts = shares.of_model(group, grants, stored, services)
         if parts:
-            divided[model] = [_drawn(model, group, each, parts) for each in parts]
+            divided[model] = _draw(model, group, parts)
+        if kind := affinity.of_model(group):
+            affinities[model] = kind
         for cluster, backends in _clusters(model, group, parts):
-            name = cluster["eds_cluster_config"]["service_name"]
-            clusters.append(cluster)
-            localities = _localities(backends) or [_waiting_room(model, waiting_socket)]
-            found["endpoints", name] = [_endpoints(name, localities)]
+            localities = _localities(backends)
+            # With no twin, requests wait in the plain cluster, which outlasts a change of affinity.
+            twins = [cluster, affinity.hashed(cluster)] if kind and localities else [cluster]
+            clusters += [*twins, affinity.hashed_first(cluster)] if kind else twins
+            for each in twins:
+                name = each["eds_cluster_config"]["service_name"]
+                endpoints = localities or [_waiting_room(model, waiting_socket)]
+                found["endpoints", name] = [_endpoints(name, endpoints)]
+    hashing = scripts.affinity(affinities) if affinities else ""
     canary = scripts.canary(divided, logs.beginnings) if divided else ""
     keys = list(stored.keys.values())
     models = {model: cluster_name(model) for model in sorted(stored.models)}
     peers = scripts.peers(token for token, each in stored.routes.items() if each.route.peers)
-    filters = listener.dynamic_filters(scripts.tables(keys, models), peers, keys, canary)
+    filters = listener.dynamic_filters(scripts.tables(keys, models), peers, keys, hashing, canary)
     for name, config in filters.items():
         extension = typed("config.core.v3.TypedExtensionConfig", name=name, typed_config=config)
         found["extension_configs", name] = [extension]
@@ -133,6 +140,13 @@ def _share_cluster_name(model: str, group: Sequence[Member], share: Share) -> st
         return cluster_name(model)
     side = "canary" if share.is_canary else "live" if share.grant else "others"
     return f"{cluster_name(model)}-{side}-{digest(share.member[0].route.service_id)[:16]}"
+
+
+def _draw(model: str, group: Sequence[Member], parts: Sequence[Share]) -> Json:
+    """The salt is the same on every gateway, and another for each canary."""
+    leases = sorted({each.grant.lease.id for each in parts if each.grant})
+    drawn = [_drawn(model, group, each, parts) for each in parts]
+    return {"salt": digest(leases)[:16], "shares": drawn}
 
 
 def _drawn(model: str, group: Sequence[Member], share: Share, parts: Sequence[Share]) -> Json:

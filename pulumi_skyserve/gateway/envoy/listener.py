@@ -34,6 +34,8 @@ LOG_FIELDS = {
     },
 }
 
+RETRIES = 8
+
 _LUA = "extensions.filters.http.lua.v3.Lua"
 _RATE_LIMIT = "extensions.filters.http.local_ratelimit.v3.LocalRateLimit"
 #: Envoy's own replies, by the least status that each is for. The scripts write their 401 and 404.
@@ -67,7 +69,9 @@ def listener(settings: Settings, access_log: Path, canary_log: Path) -> Json:
     )
 
 
-def dynamic_filters(tables: str, peers: str, keys: Sequence[Key], canary: str) -> dict[str, Json]:
+def dynamic_filters(
+    tables: str, peers: str, keys: Sequence[Key], affinity: str, canary: str
+) -> dict[str, Json]:
     """The filters that change with the keys, the models and the canaries, by name."""
     limits = [
         {
@@ -94,7 +98,8 @@ def dynamic_filters(tables: str, peers: str, keys: Sequence[Key], canary: str) -
             always_consume_default_token_bucket=False,
             token_bucket=_bucket(2**32 - 1),
         ),
-        "canary": _lua(canary) if canary else typed(_LUA),  # With no script, no Lua is run.
+        "affinity": _lua(affinity),
+        "canary": _lua(canary),
     }
 
 
@@ -156,6 +161,7 @@ def _filters() -> list[Json]:
         {"name": "read_model", "typed_config": read_model},
         _dynamic("route", _LUA),
         _dynamic("limit", _RATE_LIMIT),
+        _dynamic("affinity", _LUA),
         _dynamic("canary", _LUA),
         {"name": "tokens", "typed_config": _lua(scripts.source("tokens"))},
         {"name": "envoy.filters.http.router", "typed_config": router},
@@ -172,6 +178,7 @@ def upstream_filters(*, has_balancer: bool) -> list[Json]:
     # A backend behind an ingress has a path of its own.
     path = f"%UPSTREAM_METADATA({NAMESPACE}:path)%%DYNAMIC_METADATA({NAMESPACE}:path)%"
     mutations = [
+        {"remove": scripts.CONVERSATION_HEADER},
         {"remove": "authorization"},
         header("authorization", f"%UPSTREAM_METADATA({NAMESPACE}:authorization)%"),
         header("x-skyserve-path", path),
@@ -193,19 +200,28 @@ def upstream_filters(*, has_balancer: bool) -> list[Json]:
 def _routes() -> Json:
     script = typed(
         "extensions.router.cluster_specifiers.lua.v3.LuaConfig",
-        source_code={"inline_string": scripts.share_cluster()},
+        source_code={"inline_string": scripts.choose_cluster()},
         default_cluster="none",
     )
-    specifier = {"extension": {"name": "share_cluster", "typed_config": script}}
-    has_share = {"headers": [{"name": scripts.SHARE_HEADER, "present_match": True}]}
+    chosen = {
+        "inline_cluster_specifier_plugin": {
+            "extension": {"name": "choose", "typed_config": script}
+        },
+        "hash_policy": [{"header": {"header_name": scripts.CONVERSATION_HEADER}}],
+    }
+
+    def having(header: str) -> Json:
+        return {"headers": [{"name": header, "present_match": True}]}
+
     routes = [
         # A request that can't connect to a canary goes to the live version at its next attempt.
-        _route(has_share, {"inline_cluster_specifier_plugin": specifier}, attempts_per_priority=1),
+        _route(having(scripts.SHARE_HEADER), chosen, attempts_per_priority=1),
+        _route(having(scripts.CONVERSATION_HEADER), chosen, attempts_per_priority=3),
         _route({}, {"cluster_header": scripts.CLUSTER_HEADER}, attempts_per_priority=3),
     ]
     ours = [scripts.CLUSTER_HEADER, scripts.SHARE_HEADER]
     return {
-        "internal_only_headers": ours,
+        "internal_only_headers": [*ours, scripts.CONVERSATION_HEADER],
         "request_headers_to_remove": [*ours, "authorization", "x-api-key"],
         "response_headers_to_remove": [RETRY_HEADER],
         "virtual_hosts": [{"name": "gateway", "domains": ["*"], "routes": routes}],
@@ -222,7 +238,7 @@ def _route(match: Json, cluster: Json, attempts_per_priority: int) -> Json:
         # In each case, no replica can have begun it.
         "retry_on": "connect-failure,reset-before-request,retriable-headers",
         "retriable_headers": [{"name": RETRY_HEADER, "present_match": True}],
-        "num_retries": 8,
+        "num_retries": RETRIES,
         "retry_back_off": {"base_interval": "0.01s", "max_interval": "0.25s"},
         "rate_limited_retry_back_off": {"reset_headers": [{"name": RETRY_HEADER}]},
         "retry_host_predicate": [{"name": "previous_hosts", "typed_config": other_hosts}],
@@ -257,7 +273,8 @@ def _dynamic(name: str, message: str) -> Json:
 
 
 def _lua(source: str) -> Json:
-    return typed(_LUA, default_source_code={"inline_string": source})
+    """With no script, no Lua is run."""
+    return typed(_LUA, default_source_code={"inline_string": source}) if source else typed(_LUA)
 
 
 def _bucket(per_minute: int) -> Json:

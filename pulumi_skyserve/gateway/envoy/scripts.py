@@ -8,13 +8,21 @@ from importlib import resources
 from pathlib import Path
 
 from pulumi_skyserve.gateway.envoy import refusals
-from pulumi_skyserve.gateway.envoy.vocabulary import AGENT, LOAD_PATH, RETRY_HEADER
-from pulumi_skyserve.model.gateway import MODEL_BYTES, Key, key_digest
+from pulumi_skyserve.gateway.envoy.vocabulary import (
+    AGENT,
+    HASHED,
+    HASHED_FIRST,
+    LOAD_PATH,
+    RETRY_HEADER,
+)
+from pulumi_skyserve.model.gateway import MODEL_BYTES, Affinity, Key, key_digest
 from pulumi_skyserve.model.lease import LEASE_SECONDS
 
 BODY_BYTES = 32 << 20
 #: These name the model's cluster, and that of the share which a request has drawn.
 CLUSTER_HEADER, SHARE_HEADER = "x-skyserve-cluster", "x-skyserve-share"
+#: This has the hash of a request's conversation.
+CONVERSATION_HEADER = "x-skyserve-conversation"
 
 
 @functools.cache
@@ -59,14 +67,25 @@ def peers(tokens: Iterable[str]) -> str:
     return _declared({"PEERS": digests, "LOAD_PATH": LOAD_PATH, "AGENT": AGENT})
 
 
-def canary(shares: Mapping[str, Sequence[Mapping[str, object]]], beginnings: Path) -> str:
+def canary(shares: Mapping[str, Mapping[str, object]], beginnings: Path) -> str:
     """The script that divides each of these models' requests among its shares."""
     values = {"SHARES": shares, "BEGINNINGS": str(beginnings), "LEASE_SECONDS": LEASE_SECONDS}
-    return _headers() + _declared(values) + source("canary")
+    return _headers() + _declared(values) + source("sha256", "canary")
 
 
-def share_cluster() -> str:
-    return _headers() + source("share_cluster")
+def affinity(by_model: Mapping[str, str | Affinity]) -> str:
+    """What it has learned of conversations is lost whenever this text changes."""
+    table = {
+        model: {"header": isinstance(each, Affinity) and each.header.lower()}
+        for model, each in by_model.items()
+    }
+    code = source("json_outline", "conversation", "affinity")
+    return _headers() + _declared({"AFFINITIES": table}) + code
+
+
+def choose_cluster() -> str:
+    suffixes = _declared({"HASHED": HASHED, "HASHED_FIRST": HASHED_FIRST})
+    return _headers() + suffixes + source("choose_cluster")
 
 
 def empty_balancer() -> str:
@@ -79,7 +98,13 @@ def _refusal(refusal: refusals.Refusal) -> dict[str, object]:
 
 
 def _headers() -> str:
-    return _declared({"CLUSTER_HEADER": CLUSTER_HEADER, "SHARE_HEADER": SHARE_HEADER})
+    return _declared(
+        {
+            "CLUSTER_HEADER": CLUSTER_HEADER,
+            "SHARE_HEADER": SHARE_HEADER,
+            "CONVERSATION_HEADER": CONVERSATION_HEADER,
+        }
+    )
 
 
 def _declared(values: Mapping[str, object]) -> str:

@@ -8,6 +8,8 @@ Json = dict[str, Any]
 AGENT = "agent"
 #: Where our filters and endpoints keep their metadata. The Lua scripts name it too.
 NAMESPACE = "skyserve"
+#: What `affinity.py` adds to a cluster's name, for its twin and for the composite of the two.
+HASHED, HASHED_FIRST = "-hashed", "-hashed-first"
 #: Where one gateway asks another for a route's load.
 LOAD_PATH = "/pulumi-skyserve/load"
 #: An answer with this header has Envoy send the request again, after as many seconds as it says.

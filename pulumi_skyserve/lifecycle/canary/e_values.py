@@ -36,11 +36,11 @@ class Harm:
 
     logs: Logs = _ONE
 
-    def plus(self, trials: Mapping[Trial, int], weight: float = 1) -> "Harm":
+    def plus(self, trials: Mapping[Trial, float]) -> "Harm":
         logs = self.logs
-        for trial, count in trials.items():
+        for trial, weight in trials.items():
             if trial.bad:
-                logs = _times(logs, _harm(trial.to_canary, trial.share), count * weight)
+                logs = _times(logs, _harm(trial.to_canary, trial.share), weight)
         return Harm(logs)
 
     def reaches(self, threshold: float) -> bool:

@@ -1,4 +1,4 @@
-"""Folds what gateways report into totals, whose size depends only on the requests still open."""
+"""Folds what gateways report into totals. They grow only with open requests and conversations."""
 
 import collections
 import dataclasses
@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from pulumi_skyserve.lifecycle.canary.e_values import Harm, Safety, Trial
+from pulumi_skyserve.lifecycle.canary.e_values import Harm, Safety
 from pulumi_skyserve.lifecycle.canary.latency import P90, Histogram
+from pulumi_skyserve.lifecycle.canary.trials import Conversations, Trials
 from pulumi_skyserve.model.canary import Canary, Observation
 
 #: The rise in the fraction of slow requests that must be ruled out.
@@ -20,6 +21,9 @@ LEAST_TIMED = 20
 _P90_WAIT_SECONDS = 60
 #: Both are chosen by simulation. A queue's busy period does not grow with a replica's slots.
 _BUNCH_PER_OPEN, _LONGEST_BUNCH = 6, 16
+#: A conversation that began before the canary finds nothing of itself in a new replica's cache. So
+#: for this long, or a tenth of `max_seconds`, a conversation's first request is never slow.
+_WARM_UP_SECONDS = 120
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +62,10 @@ class Evidence:
     error_safety: Safety = dataclasses.field(default_factory=Safety)
     slow_harm: Harm = dataclasses.field(default_factory=Harm)
     slow_safety: Safety = dataclasses.field(default_factory=Safety)
+    error_conversations: Conversations = dataclasses.field(default_factory=Conversations)
+    slow_conversations: Conversations = dataclasses.field(default_factory=Conversations)
+    draws: int = 0
+    """How often a side was drawn: once for each conversation, and for each other request."""
     share: float = 0.5
     """That of the latest report."""
     seconds: float = 0
@@ -84,11 +92,23 @@ def fold(evidence: Evidence, observations: Iterable[Observation], canary: Canary
     )
     seconds = max(evidence.seconds, *(seen.began for seen in requests))
     p90_now = _usable_p90(live, timed, seconds)
+    share = requests[-1].share
+    odds = share / (1 - share)
+    batches = evidence.batches + 1
+    concurrency = evidence.concurrency + (live.open * odds - evidence.concurrency) / batches
+    bunch = _bunch_size(concurrency, per_second=live.requests * odds / max(seconds, 1))
 
-    errors, slowness = _Trials(), _Trials()
-    still_open = {}
+    errors = Trials(evidence.error_conversations, weight=1)
+    slowness = Trials(evidence.slow_conversations, weight=1 / bunch)
+    warm_at = min(_WARM_UP_SECONDS, canary.max_seconds / 10)
+    still_open, draws = {}, evidence.draws
     for seen in requests:
-        live_p90 = evidence.open[seen.id].live_p90 if seen.id in evidence.open else p90_now
+        if seen.id in evidence.open:
+            live_p90 = evidence.open[seen.id].live_p90
+        else:
+            is_draw = errors.is_first(seen)
+            draws += is_draw
+            live_p90 = None if seen.conversation and is_draw and seen.began < warm_at else p90_now
         if seen.outcome == "open":
             errors.add_open(seen)
         elif seen.outcome != "left":
@@ -103,20 +123,18 @@ def fold(evidence: Evidence, observations: Iterable[Observation], canary: Canary
         if seen.outcome == "open":
             still_open[seen.id] = _Open(seen, live_p90)
 
-    share = requests[-1].share
-    odds = share / (1 - share)
-    batches = evidence.batches + 1
-    concurrency = evidence.concurrency + (live.open * odds - evidence.concurrency) / batches
-    bunch = _bunch_size(concurrency, per_second=live.requests * odds / max(seconds, 1))
     return Evidence(
         canary=new,
         live=live,
-        error_harm=evidence.error_harm.plus(errors.ended),
+        error_harm=evidence.error_harm.plus(errors.for_harm),
         error_safety=evidence.error_safety.plus(
             errors.ended, errors.open, canary.max_error_increase
         ),
-        slow_harm=evidence.slow_harm.plus(slowness.ended, weight=1 / bunch),
+        slow_harm=evidence.slow_harm.plus(slowness.for_harm),
         slow_safety=evidence.slow_safety.plus(slowness.ended, slowness.open, SLOW_TOLERANCE),
+        error_conversations=errors.conversations,
+        slow_conversations=slowness.conversations,
+        draws=draws,
         share=share,
         seconds=seconds,
         batches=batches,
@@ -125,21 +143,6 @@ def fold(evidence: Evidence, observations: Iterable[Observation], canary: Canary
         live_times=live_times,
         open=still_open,
     )
-
-
-class _Trials:
-    def __init__(self) -> None:
-        self.ended: collections.Counter[Trial] = collections.Counter()
-        self.open: collections.Counter[Trial] = collections.Counter()
-
-    def add(self, seen: Observation, bad: bool) -> None:
-        if bad or seen.to_canary:  # A good request on the live version moves no e-value.
-            self.ended[Trial(int(seen.began), seen.to_canary, seen.share, bad)] += 1
-
-    def add_open(self, seen: Observation) -> None:
-        """At worst it is bad on the canary, and good on the live version."""
-        if seen.to_canary:
-            self.open[Trial(int(seen.began), True, seen.share, True)] += 1
 
 
 def _side(

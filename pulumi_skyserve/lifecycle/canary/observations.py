@@ -24,7 +24,13 @@ def read(leased: Leased, batch: Batch, elapsed: float) -> tuple[Leased, list[Obs
     requests = dict(leased.open)
     for began in batch.began:
         since_start = max(0, elapsed - (batch.now - began.at))
-        new = Observation(began.id, since_start, began.to_canary, leased.lease.chance)
+        new = Observation(
+            began.id,
+            since_start,
+            began.to_canary,
+            leased.lease.chance,
+            conversation=began.conversation,
+        )
         requests.setdefault(began.id, (began, new))
     found = {key: (began, _updated(began, last, batch)) for key, (began, last) in requests.items()}
     still_open = {key: pair for key, pair in found.items() if pair[1].outcome == "open"}

@@ -50,11 +50,13 @@ class Verdict:
     """Why it failed or is undecided."""
     canary: Side
     live: Side
+    conversations: int = 0
 
     @property
     def counts(self) -> str:
         """Both sides' counts and times, for a progress line."""
-        return f"canary: {self.canary}; live: {self.live}"
+        text = f"canary: {self.canary}; live: {self.live}"
+        return f"{text}; conversations: {self.conversations:,}" if self.conversations else text
 
     def __str__(self) -> str:
         state = "passed" if self.decision == "pass" else "has no verdict yet"
@@ -63,11 +65,13 @@ class Verdict:
 
 def judge(evidence: Evidence, canary: Canary, elapsed_seconds: float) -> Verdict:
     """It may be asked after every batch. The first decision other than `continue` stands."""
-    return Verdict(*_decide(evidence, canary, elapsed_seconds), evidence.canary, evidence.live)
+    decision, cause = _decide(evidence, canary, elapsed_seconds)
+    conversations = len(evidence.error_conversations.first_requests)
+    return Verdict(decision, cause, evidence.canary, evidence.live, conversations)
 
 
 def requests_needed(share: float, max_error_increase: float) -> int:
-    """About how many requests a pass needs, on both sides together, if none fails."""
+    """About how many requests or conversations a pass needs on both sides, if none fails."""
     for_slowness = LEAST_TIMED / (1 - share) + _successes_needed(SLOW_TOLERANCE) / share
     return math.ceil(max(_successes_needed(max_error_increase) / share, for_slowness))
 
@@ -99,7 +103,7 @@ def _is_too_thin(evidence: Evidence, canary: Canary, elapsed: float) -> bool:
         return False
     if evidence.error_harm.reaches(_SUSPECT) or evidence.slow_harm.reaches(_SUSPECT):
         return False  # A failure needs few requests, and giving up might let the version through.
-    seen = evidence.canary.requests + evidence.live.requests
+    seen = evidence.draws
     highest_rate = (seen + 3 * math.sqrt(seen) + 3) / elapsed
     needed = _successes_needed(canary.max_error_increase)
     if evidence.live.failed:  # Each of those is evidence for the canary.

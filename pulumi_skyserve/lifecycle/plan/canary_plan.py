@@ -19,10 +19,11 @@ def lines(change: Transition) -> list[str]:
     if hold_size.baseline_replicas(share, live, used):
         needed = round(requests_needed(0.5, canary.max_error_increase) / (2 * share))
     beside = "" if is_fixed(change.new.task) else f" (when beside {counted(live, 'live one')})"
+    unit = "conversations" if change.new.options.route.affinity else "requests"
     return [
-        f"canary: {percent(share)} of the requests go to "
+        f"canary: {percent(share)} of the {unit} go to "
         f"{counted(used, 'new replica')}{beside}, for at most "
-        f"{_time(canary.max_seconds)}; a pass needs about {needed:,} requests in all"
+        f"{_time(canary.max_seconds)}; a pass needs about {needed:,} {unit} in all"
     ]
 
 

@@ -3,7 +3,17 @@
 import os
 import sys
 
-from benchmarks import balancer, gateway, holding, idle, pulumi_runs, rollout, scrape, status
+from benchmarks import (
+    affinity,
+    balancer,
+    gateway,
+    holding,
+    idle,
+    pulumi_runs,
+    rollout,
+    scrape,
+    status,
+)
 from benchmarks.harness import scratch_home
 
 BENCHMARKS = {
@@ -15,6 +25,7 @@ BENCHMARKS = {
     "balancer": balancer.against_nginx,
     "balancer-lab": balancer.against_skyserve,
     "gateway": gateway.against_skyserve,
+    "affinity": affinity.against_least_load,
     "busy": balancer.while_busy,
     "killed": balancer.after_a_kill,
     "workdir": pulumi_runs.large_workdir,

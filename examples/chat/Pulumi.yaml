@@ -1,3 +1,3 @@
 name: chat
 runtime: python
-description: A chat model whose new versions are compared with the live one
+description: A small chat model behind a gateway, with a check

@@ -6,6 +6,7 @@ resources:
 
 envs:
   SYSTEM_PROMPT: You are a helpful assistant. Answer in one short sentence.
+  MAX_TOKENS: 40
 
 workdir: app
 

@@ -9,17 +9,17 @@ import subprocess
 import pytest
 
 from tests.cli.test_stacks import PROGRAM, prod  # noqa: F401
+from tests.docs import pages
 from tests.stacks.test_skypilot import over
-from tests.support import ROOT, machine, traffic, wait_until
+from tests.support import machine, traffic, wait_until
 
-BLOCKS = re.findall(
-    r"```sh\n(.*?)```", (ROOT / "docs/guides/handle-an-incident.md").read_text(), re.DOTALL
-)
+PAGE = pages.blocks(pages.DOCS / "guides/handle-an-incident.md")
+BLOCKS = [block.text for block in PAGE if block.language == "sh"]
 NAMES = (
     *("rollback", "history", "revert", "hotfix"),
     *("look", "restart", "deploy", "scale up", "rotate", "bill", "scale down", "down"),
 )
-RUNBOOK = dict(zip(NAMES, BLOCKS, strict=True))
+RUNBOOK = dict(zip(NAMES, BLOCKS[3:], strict=True))  # The first three set up a rehearsal.
 
 
 @pytest.fixture

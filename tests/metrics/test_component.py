@@ -1,14 +1,13 @@
 """`MetricsExporter` under the real Pulumi CLI."""
 
-import shutil
-
 import pytest
 
 from pulumi_skyserve.client.local import launcher
+from tests.docs import pages
 from tests.metrics import helpers
 from tests.metrics.helpers import scrape
 from tests.stacks.conftest import either  # noqa: F401
-from tests.support import ROOT, machine, wait_until
+from tests.support import machine, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -56,9 +55,9 @@ def test_it_starts_restarts_recovers_and_stops(stack, home, exporters):
     assert "hunter2" not in stack.transcript
 
 
-def test_the_example(stack, home, exporters):
-    shutil.copy(ROOT / "examples/metrics/__main__.py", stack.folder)
-    stack.run("config", "set", "port", str(helpers.free_port()))
+def test_the_guides_program(stack, home, exporters):
+    program = pages.file("watch-it", "__main__.py")
+    stack.write("__main__.py", program.replace("[web]", f"[web], port={helpers.free_port()}"))
     stack.preview()
     assert launcher.describe(home) is None
 

@@ -10,6 +10,7 @@ import httpx
 import pytest
 import yaml
 
+from tests.docs import pages
 from tests.native.helpers import SECRET, save_schema
 from tests.packaging import tools
 from tests.support import ROOT, machine, traffic
@@ -65,8 +66,9 @@ def life_cycle(stack, run, greeting):
     assert not machine.command_json("status")
 
 
-def test_the_yaml_example(stack):
-    open_example(stack, "yaml")
+def test_the_guides_yaml_program(stack):
+    stack.write("Pulumi.yaml", pages.file("use-another-language", "Pulumi.yaml"))
+    stack.run("stack", "init", stack.name)
 
     life_cycle(stack, lambda verb: getattr(stack, verb)(), "Hello from YAML")
 

@@ -18,7 +18,7 @@ from tests.support.stack import Stack
 
 pytestmark = pytest.mark.slow
 
-WORKFLOWS = ROOT / "examples" / "github-actions"
+WORKFLOWS = ROOT / "examples/pipeline/.github/workflows"
 STACKS = ("staging", "production")
 #: A stand-in for `gh api`, which keeps a pull request's comments in a file.
 GH = """
@@ -102,7 +102,7 @@ def run_job(stack, workflow, name=None, **context):
 
 def test_from_a_pull_request_to_the_nightly_check(home, tmp_path):
     stack = Stack(tmp_path / "repository", name="unused")
-    shutil.copytree(ROOT / "examples" / "environments", stack.folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples/pipeline", stack.folder, dirs_exist_ok=True)
     stack.write("../bin/gh", f"#!{sys.executable}{GH}")
     comments = tmp_path / "comments.json"
     others = [

@@ -24,10 +24,12 @@ class Model:
             for key, tensor in safetensors.deserialize(stored)
         }
 
-    def reply(self, messages: list[dict[str, str]]) -> Iterator[str]:
-        """Yield the text of each likeliest next token, until the model ends its turn."""
+    def prompt(self, messages: list[dict[str, str]]) -> list[int]:
         turns = "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
-        tokens = self.tokenizer.encode(f"{turns}<|im_start|>assistant\n").ids
+        return self.tokenizer.encode(f"{turns}<|im_start|>assistant\n").ids
+
+    def reply(self, tokens: list[int]) -> Iterator[str]:
+        """Yield the text of each likeliest next token, until the model ends its turn."""
         cache, position, decoder = {}, 0, DecodeStream(skip_special_tokens=True)
         while (token := self._next(tokens, position, cache)) != self.config["eos_token_id"]:
             yield decoder.step(self.tokenizer, token) or ""

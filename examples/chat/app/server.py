@@ -16,7 +16,8 @@ from model import Model
 
 MODEL, KEY = os.environ["SKYSERVE_MODEL"], f"Bearer {os.environ['API_KEY']}".encode()
 SYSTEM = {"role": "system", "content": os.environ["SYSTEM_PROMPT"]}
-MAX_TOKENS = 40
+MAX_TOKENS = int(os.environ.get("MAX_TOKENS", "40"))
+MAX_PROMPT_TOKENS = int(os.environ.get("MAX_PROMPT_TOKENS", "2048"))
 
 model = Model(MODEL, os.environ["SKYSERVE_MODEL_REVISION"])
 
@@ -37,15 +38,21 @@ class Handler(BaseHTTPRequestHandler):
         except (KeyError, TypeError, ValueError):
             self.reply(400, {"error": {"message": "Send JSON with a list of `messages`."}})
             return
+        prompt = model.prompt([SYSTEM, *messages])
+        if len(prompt) > MAX_PROMPT_TOKENS:
+            self.reply(400, {"error": {"message": "The prompt is too long."}})
+            return
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
-        pieces = itertools.islice(model.reply([SYSTEM, *messages]), most)
+        pieces = itertools.islice(model.reply(prompt), most)
         if asked.get("stream"):
             self.stream({**head, "object": "chat.completion.chunk"}, pieces, most)
             return
         texts = list(pieces)
         message = {"role": "assistant", "content": "".join(texts)}
         choice = {"index": 0, "message": message, "finish_reason": reason(len(texts), most)}
-        self.reply(200, {**head, "object": "chat.completion", "choices": [choice]})
+        usage = {"prompt_tokens": len(prompt), "completion_tokens": len(texts)}
+        usage["total_tokens"] = len(prompt) + len(texts)
+        self.reply(200, {**head, "object": "chat.completion", "choices": [choice], "usage": usage})
 
     def stream(self, head: dict, pieces: Iterator[str], most: int) -> None:
         def send(delta: dict, finish_reason: str | None = None) -> None:

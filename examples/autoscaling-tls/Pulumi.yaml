@@ -1,3 +1,0 @@
-name: autoscaling-tls
-runtime: python
-description: A service that scales from zero, behind TLS

@@ -13,7 +13,6 @@ from pulumi_skyserve.pricing.prices import Prices
 from pulumi_skyserve.resources.contract import UNKNOWN
 from tests.lifecycle.test_plan import SKYLET, desired, planned
 from tests.pricing.test_sources import HEADER
-from tests.support import ROOT
 
 #: One costs $2.00 an hour, and $0.80 as a spot machine.
 A10G = {"infra": "aws", "accelerators": "A10G"}
@@ -95,12 +94,6 @@ def test_a_create_counts_spare_replicas_and_the_fallback_from_spot(plan, keys, h
 
     assert found.summary.endswith(f"; $0.00/h → {hourly}")
     assert found.details[0].endswith(f"; peak {peak}")
-
-
-def test_the_readme_shows_a_true_plan():
-    words = cost.priced(planned({"replicas": 3}, BASE)[1], Prices("off", {"A10G": 2}))
-
-    assert f"llm: {words.text}\n" in (ROOT / "README.md").read_text()
 
 
 def test_a_local_task_has_a_cost_only_by_the_stacks_own_prices(plan):

@@ -34,6 +34,9 @@ class Service:
     starting: tuple[Backend, ...] = ()
     #: Its `target_qps_per_replica`; 0 if it has none, or the server hides its task.
     target_qps: float = 0
+    upscale_delay_seconds: float = 0
+    #: The count that its autoscaler has chosen. None if that is unknown now, or a hold fixes it.
+    chosen: int | None = None
 
     def backends(self, via: str) -> list[Backend]:
         """A load balancer with no replica is left out, so that the next priority takes over."""

@@ -1,6 +1,7 @@
 """Schedules, and the count that an autoscaler makes of the gateways' signals. Nothing runs."""
 
 import collections
+import dataclasses
 import datetime
 import random
 
@@ -84,19 +85,23 @@ def test_the_week_that_is_priced_is_the_week_that_is_kept(windows):
 class Autoscaler:
     """The local controller's rule, told of the load by some gateways. The first is the holder."""
 
-    def __init__(self, gateways=1, qps=SUPPLIED_QPS, concurrency=None):
+    def __init__(self, gateways=1, qps=SUPPLIED_QPS, concurrency=None, lost=0):
         policy = {"min_replicas": 0, "max_replicas": MOST, "target_qps_per_replica": qps}
         self.task = tasks.Task({"service": {"replica_policy": policy}})
         self.targets = Targets(qps, qps * MOST, concurrency)
         self.signals = [Signal() for _ in range(gateways)]
         self.window = collections.deque(maxlen=60 // TICK)
+        self.lost, self.count = lost, 0
 
     def tick(self, samples, scheduled=0):
         (first, own), *others = zip(self.signals, samples, strict=True)
-        sent = sum(signal.step(sample, self.targets) for signal, sample in others)
-        sent += first.step(own, self.targets, scheduled, sum(each.load for each, _ in others))
-        self.window.append(sent + sum(each.new for each in samples if each.is_counted))
-        return autoscale.desired_replicas(self.task, sum(self.window), waiting=False)
+        targets = dataclasses.replace(self.targets, chosen=self.count)
+        sent = sum(signal.step(sample, targets) for signal, sample in others)
+        sent += first.step(own, targets, scheduled, sum(each.load for each, _ in others))
+        counted = sum(each.new for each in samples if each.is_counted)
+        self.window.append((sent + counted) * (1 - self.lost))
+        self.count = autoscale.desired_replicas(self.task, sum(self.window), waiting=False)
+        return self.count
 
     def counts(self, *samples, scheduled=0):
         """Each count that it wants in five minutes of such samples, after the first minute."""
@@ -121,6 +126,27 @@ def test_a_schedule_holds_through_uneven_traffic_below_it():
     autoscaler, chance = Autoscaler(concurrency=4), random.Random(1)
     ticks = [Sample(TICK, 1, chance.randint(0, 16)) for _ in range(900)] + [Sample(TICK, 0, 0)] * 60
     assert set([autoscaler.tick([each], scheduled=4) for each in ticks][30:]) == {4}
+
+
+@pytest.mark.parametrize(
+    ("lost", "open_", "scheduled", "count"), [(0.05, 0, 30, 30), (0.25, 0, 3, 3), (0.2, 10, 0, 3)]
+)
+def test_the_signal_makes_up_for_requests_that_are_not_counted(lost, open_, scheduled, count):
+    autoscaler, sample = Autoscaler(concurrency=4, lost=lost), Sample(TICK, 0, open_)
+
+    found = {autoscaler.tick([sample], scheduled) for _ in range(600 // TICK)}
+    assert max(found) == count
+    assert autoscaler.counts(sample, scheduled=scheduled) == {count}
+
+    autoscaler.lost = 0
+    autoscaler.counts(sample, scheduled=scheduled)
+    assert autoscaler.counts(sample, scheduled=scheduled) == {count}
+
+
+def test_an_autoscaler_that_waits_out_its_delay_is_sent_no_more():
+    signal, busy = Signal(), Sample(TICK, 0, 21)
+    targets = Targets(1, MOST, concurrency=2, chosen=2, upscale_delay_seconds=300)
+    assert max(signal.step(busy, targets) for _ in range(330 // TICK)) == 21
 
 
 def test_requests_count_only_by_a_target_of_the_tasks_own():

@@ -79,6 +79,8 @@ class _Sender:
             service.target_qps or route.target_qps or 1,
             service.full_rate,
             route.scaling.target_concurrency if route.scaling else None,
+            None if self.problem else service.chosen,
+            service.upscale_delay_seconds,
         )
         floor = min(scheduled, round(targets.full_rate / targets.qps)) if self.holds_schedule else 0
         count = self.signal.step(sample, targets, floor, sum(alive.values()))

@@ -28,7 +28,7 @@ _connecting = threading.Lock()
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    #: None if it is unknown, so that what was known before still holds.
+    #: None if nothing is known of it.
     service: Service | None
     problem: str = ""
     #: The bearer tokens that versions were found to have.
@@ -54,7 +54,7 @@ class Reader:
                 raise UnreachableError(why)
         except SkyServeError as error:
             self.close()  # The next attempt reads the login again.
-            return [Reading(None, str(error))] * len(entries)
+            return [_unknown(known.get(each.route.service_id), error) for each in entries]
         live = {(seen.name, seen.hash): seen for seen in found}
         newest = {(seen.hash, seen.version) for seen in found}
         self._tasks = {each: task for each, task in self._tasks.items() if each in newest}
@@ -85,7 +85,7 @@ class Reader:
         try:
             status.with_replicas(seen)
         except ControllerError as error:
-            return Reading(None, str(error))
+            return _unknown(was, error)
         routed = {each.replica_id for each in was.replicas}
         known = (*was.replicas, *was.starting, was.endpoint)
         earlier = {each.url: each.ip for each in known if each}
@@ -100,6 +100,9 @@ class Reader:
             rate = target * task.scaling.max_replicas
         endpoint = _resolve(seen.endpoint, earlier) if seen.endpoint else None
         service = Service(seen.version, replicas, endpoint, rate, starting, target)
+        if task and entry.route.scaling and not seen.stored.hold:
+            delay = task.scaling.upscale_delay_seconds
+            service = dataclasses.replace(service, upscale_delay_seconds=delay, chosen=seen.target)
         keys = _keys_of_renumbered(entry, was, service)
         key = task.secrets.get(entry.route.options.backend_key or "") if task else None
         if key and key.isprintable():
@@ -112,6 +115,11 @@ class Reader:
             if (seen.hash, seen.version) not in self._tasks and seen.stored.task:
                 self._tasks[seen.hash, seen.version] = seen.stored.task
         return self._tasks.get((seen.hash, seen.version))
+
+
+def _unknown(was: Service | None, error: SkyServeError) -> Reading:
+    """What was known still holds, except for a count that the autoscaler may have changed."""
+    return Reading(was and dataclasses.replace(was, chosen=None), str(error))
 
 
 def _connect(where: address.Address, token: str) -> Controller:

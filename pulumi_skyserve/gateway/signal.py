@@ -111,7 +111,7 @@ class _Gain:
     """
 
     def __init__(self) -> None:
-        self._value, self._chosen = 1.0, 0
+        self._value, self._needed = 1.0, 0
         #: The length of each sample in the last window, and the replicas that it asked for.
         self._window: collections.deque[tuple[float, float]] = collections.deque()
         #: For how long the autoscaler has chosen too few, and the least that was asked meanwhile.
@@ -123,12 +123,15 @@ class _Gain:
             self._window.popleft()
         asked = sum(length * count for length, count in self._window) / WINDOW_SECONDS
         asked, chosen = min(asked, round(targets.full_rate / targets.qps)), targets.chosen or 0
-        if not 0 < chosen < asked or chosen != self._chosen:
-            self._short_seconds, self._least, self._chosen = 0, math.inf, chosen
-            self._value = 1 if chosen > math.ceil(asked) else self._value
-            return self._value
-        self._short_seconds, self._least = self._short_seconds + seconds, min(self._least, asked)
-        if self._short_seconds > targets.upscale_delay_seconds + _LAG_SECONDS:
-            self._value = min(self._value * self._least / chosen, _MOST_GAIN)
-            self._short_seconds, self._least = -WINDOW_SECONDS, math.inf
+        needed = math.ceil(asked)
+        if needed != self._needed or not chosen:
+            self._short_seconds, self._least, self._needed = 0, math.inf, needed
+        if chosen > needed:
+            self._value = 1
+        elif 0 < chosen < needed:
+            self._short_seconds += seconds
+            self._least = min(self._least, asked)
+            if self._short_seconds > targets.upscale_delay_seconds + _LAG_SECONDS:
+                self._value = min(self._value * self._least / chosen, _MOST_GAIN)
+                self._short_seconds, self._least = -WINDOW_SECONDS, math.inf
         return self._value

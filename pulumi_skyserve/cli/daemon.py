@@ -15,7 +15,7 @@ def controller() -> None:
 @controller.command()
 @common.json_option
 def start(as_json: bool) -> None:
-    """Start it, unless it runs already."""
+    """Start the controller, unless it runs already."""
     launcher.ensure_running(Home.current())
     _print_status(as_json)
 
@@ -26,7 +26,7 @@ def start(as_json: bool) -> None:
 )
 @common.json_option
 def stop(replicas: bool, as_json: bool) -> None:
-    """Stop it and its load balancer. Endpoints close until it starts again; services are kept."""
+    """Stop the controller. Services are kept, but their endpoints close until it starts again."""
     home = Home.current()
     if replicas and home.database.exists():
         launcher.ensure_running(home)  # Only the daemon knows which replicas it left running.
@@ -46,7 +46,7 @@ def stop(replicas: bool, as_json: bool) -> None:
 @controller.command()
 @common.json_option
 def status(as_json: bool) -> None:
-    """Say whether it runs."""
+    """Say whether the controller runs."""
     _print_status(as_json)
 
 

@@ -25,7 +25,7 @@ def gateway() -> None:
 @gateway.command()
 @name_argument
 def run(name: str | None) -> None:
-    """Run one in the foreground, as under systemd. One that runs is taken over with no gap."""
+    """Run a gateway in the foreground, as under systemd. If it runs already, take it over."""
     from pulumi_skyserve.gateway import launcher
 
     launcher.become_supervisor(find(name))
@@ -35,7 +35,7 @@ def run(name: str | None) -> None:
 @name_argument
 @click.option("--purge", is_flag=True, help="Also delete it, with every stack's routes and keys.")
 def stop(name: str | None, purge: bool) -> None:
-    """Stop one, and end its open requests. Its routes and keys are kept."""
+    """Stop a gateway, and end its open requests. Its routes and keys are kept."""
     from pulumi_skyserve.gateway import launcher
 
     folder = find(name)
@@ -48,7 +48,7 @@ def stop(name: str | None, purge: bool) -> None:
 @name_argument
 @common.json_option
 def status(name: str | None, as_json: bool) -> None:
-    """Show their routes and keys, and whether they serve."""
+    """Show each gateway's routes and keys, and whether it serves."""
     from pulumi_skyserve.gateway.folder import Folder
 
     found = [_status(each) for each in ([find(name)] if name else Folder.all(Home.current()))]

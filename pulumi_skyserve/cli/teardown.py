@@ -10,7 +10,7 @@ from pulumi_skyserve.lifecycle.replica import operations
 from pulumi_skyserve.task.errors import printable
 
 _purge_option = click.option(
-    "--purge", is_flag=True, help="Erase the records of one that has failed or is stuck."
+    "--purge", is_flag=True, help="Erase the records of what has failed or is stuck."
 )
 
 

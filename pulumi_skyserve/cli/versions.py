@@ -23,7 +23,7 @@ _timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     metavar="SECONDS",
-    help="How long to wait.",
+    help="How long to wait. Default: the probe's initial delay, plus time to provision.",
 )
 _room_option = click.option(
     "--max-unavailable",
@@ -38,7 +38,10 @@ _room_option = click.option(
 @lookup.name_argument
 @task_input.task_options
 @click.option(
-    "--mode", type=click.Choice(["auto", "rolling", "blue_green", "blue-green"]), default="auto"
+    "--mode",
+    type=click.Choice(["auto", "rolling", "blue_green", "blue-green"]),
+    default="auto",
+    help="How replicas are replaced.",
 )
 @_room_option
 @_timeout_option
@@ -73,13 +76,15 @@ def apply(
 @click.command()
 @lookup.name_argument
 @click.argument("count", type=_COUNT)
-@click.option("--max", "most", type=_COUNT, metavar="N", help="The most, if it autoscales.")
+@click.option(
+    "--max", "most", type=_COUNT, metavar="N", help="The maximum count, if it autoscales."
+)
 @_timeout_option
 @lookup.scope_options
 def scale(
     name: str, count: int, most: int | None, timeout: float | None, scope: lookup.Scope
 ) -> None:
-    """Change the count alone. If it autoscales, COUNT is its least. Pulumi sees this as drift."""
+    """Set the replica count, or the minimum if it autoscales. Pulumi sees this as drift."""
     ref = scope.ref(name)
     with terminal.waiting(timeout) as ctx:
         live = ref.require()

@@ -32,9 +32,9 @@ class Options:
     adopt: bool = False
     """Take over a live service or pool of this name that no stack owns."""
     purge: bool = False
-    """On delete, erase the records of one that has failed or is stuck."""
+    """On delete, erase the records of a failed or stuck service. SkyPilot then ends no machine."""
     max_unavailable: Annotated[int, Meta(ge=0, le=_MOST_REPLICAS)] = 0
-    """How many replicas may be out of service in an update or a rollback, to make room."""
+    """How many old replicas may stop before their replacements are ready."""
     max_cost_per_hour: Annotated[float, Meta(ge=0)] | None = None
     """Refuse a plan whose peak costs more dollars an hour than this, or has no known price."""
     max_gpus: Annotated[float, Meta(ge=0)] | None = None

@@ -202,7 +202,7 @@ class ServiceOutputs(_SharedOutputs):
     ready_replicas: Output[int]
     """How many replicas were ready when last seen."""
     revision: Output[str | None]
-    """Names the pins, scripts and files that serve, for another one's `promoted_from`."""
+    """Names the pins, scripts and files that serve, for another service's `promoted_from`."""
     cost_per_hour: Output[float | None]
     """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 
@@ -228,7 +228,7 @@ class PoolOutputs(_SharedOutputs):
     ready_workers: Output[int]
     """How many workers were ready when last seen."""
     revision: Output[str | None]
-    """Names the pins, scripts and files that serve, for another one's `promoted_from`."""
+    """Names the pins, scripts and files that serve, for another service's `promoted_from`."""
     cost_per_hour: Output[float | None]
     """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 

@@ -13,7 +13,7 @@ class ExporterInputs:
     """A Prometheus exporter for one controller, with its scrape jobs, alerts and dashboard."""
 
     controller: str | None = None
-    """`local`, `grpc://host:port`, `ssh://host` or `https://host`. By default, the stack's."""
+    """The address of the controller to watch. By default that of `services`, else the stack's."""
     services: tuple[str, ...] = ()
     """The names of the services and pools to watch. By default, all that the controller has."""
     gateways: tuple[str, ...] = ()

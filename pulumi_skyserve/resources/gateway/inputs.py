@@ -18,7 +18,7 @@ class GatewayInputs:
     plain_http: bool = False
     """Allow listening beyond loopback without `tls`."""
     credentials: dict[str, str] = dataclasses.field(default_factory=dict)
-    """A lasting token for each API server that its services are on, by the server's address."""
+    """A service account's token for each API server that its services are on, by its URL."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -61,13 +61,13 @@ class SharedInputs:
     controller: str | None = None
     """`local`, `grpc://host:port`, `ssh://host` or `https://host`. By default, the stack's."""
     workspace: str | None = None
-    """The SkyPilot workspace. By default the stack's, else that of `sky` when it is created."""
+    """The SkyPilot workspace. By default `skyserve:workspace`, else the active one of `sky`."""
     triggers: Any = None
-    """Any values. A change replaces the replicas, and renews the pins."""
+    """Any value. Change it to replace the replicas and to look the pins up again."""
     model: Model | None = None
     """The model that replicas load, which is pinned to a commit."""
     promoted_from: str | None = None
-    """Another one's `revision`. Its pins are used, and other scripts or files are refused."""
+    """Another service's `revision`. This one uses its pins, and must have its scripts and files."""
 
 
 @dataclasses.dataclass(frozen=True)

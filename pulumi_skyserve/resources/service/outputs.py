@@ -8,7 +8,7 @@ from pulumi_skyserve.model import outputs as seen
 @dataclasses.dataclass(frozen=True)
 class Derived:
     revision: str | None = None
-    """Names the pins, scripts and files that serve, for another one's `promoted_from`."""
+    """Names the pins, scripts and files that serve, for another service's `promoted_from`."""
     cost_per_hour: float | None = None
     """Dollars an hour at the minimum count, as of the last update. Null if the price is unknown."""
 

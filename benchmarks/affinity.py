@@ -33,7 +33,7 @@ Message = dict[str, str]
 
 def against_least_load(folder: Path) -> None:
     """The time to the first token in conversations, and the load with one hot prefix."""
-    model = tiny_model.write(folder / "model.gguf", width=256, layers=4, context=16_384)
+    model = tiny_model.write(folder / "model.gguf", width=128, layers=1, context=16_384)
     serve = shlex.join([str(tools.llama_server()), "--model", str(model), "--offline"])
     run = f"exec {serve} --threads 1 --chat-template chatml --host 127.0.0.1 --port $SKYSERVE_PORT"
     system = _message("system", SYSTEM_TOKENS)

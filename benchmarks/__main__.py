@@ -6,6 +6,7 @@ import sys
 from benchmarks import (
     affinity,
     balancer,
+    day,
     gateway,
     holding,
     idle,
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "balancer-lab": balancer.against_skyserve,
     "gateway": gateway.against_skyserve,
     "affinity": affinity.against_least_load,
+    "day": day.replayed,
     "busy": balancer.while_busy,
     "killed": balancer.after_a_kill,
     "workdir": pulumi_runs.large_workdir,

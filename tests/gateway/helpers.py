@@ -15,6 +15,7 @@ import trustme
 
 from pulumi_skyserve.client import connect
 from pulumi_skyserve.gateway import client, launcher, protocol, records
+from pulumi_skyserve.gateway.envoy import config
 from pulumi_skyserve.gateway.folder import Folder
 from pulumi_skyserve.model import address
 from pulumi_skyserve.model.gateway import GatewayAddress, Key, Route, ServiceRoute, key_digest
@@ -114,6 +115,19 @@ class Front(client.Gateway):
 
     def pids(self):
         return launcher.pids(self.folder)
+
+    def waiting(self, model, stat="rq_active"):
+        """How many of a model's requests Envoy has at the agent."""
+        transport = httpx.HTTPTransport(uds=str(self.folder.admin_socket))
+        with httpx.Client(transport=transport) as admin:
+            query = {"format": "json", "filter": config.cluster_name(model)}
+            clusters = admin.get("http://envoy/clusters", params=query).json()["cluster_statuses"]
+        hosts = [
+            h for each in clusters for h in each.get("host_statuses", ()) if "pipe" in h["address"]
+        ]
+        return sum(
+            int(s.get("value", 0)) for each in hosts for s in each["stats"] if s["name"] == stat
+        )
 
     def log(self, enough):
         """The access log's lines, once `enough` is true of them."""

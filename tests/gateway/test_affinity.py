@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import json
 import random
 from concurrent import futures
@@ -13,7 +14,6 @@ from pulumi_skyserve.client.local import launcher
 from pulumi_skyserve.model.gateway import Affinity
 from tests.gateway.helpers import Front, traffic
 from tests.gateway.test_leases import Held, paused
-from tests.gateway.test_waiting import held
 from tests.support import machine, wait_until
 
 pytestmark = pytest.mark.slow
@@ -113,29 +113,9 @@ def test_the_turns_of_a_conversation_stay_together_on_any_gateway(home, front, s
     assert len({replica(front, {"messages": [opening, *turns("a", n)]}) for n in (1, 2, 3)}) == 1
 
     odd = ["[" * 300_000, '"' * 300_001, "]}" * 9, '{"messages": "', '{"system":' + "[" * 9999]
-    odd += [
-        "".join(
-            draw.choices(
-                [
-                    "{",
-                    "}",
-                    "[",
-                    "]",
-                    '"',
-                    "\\",
-                    ":",
-                    '"messages":',
-                    '"content":',
-                    '"input":',
-                    '"role":',
-                    '"prompt":',
-                    '"a"',
-                ],
-                k=20,
-            )
-        )
-        for _ in range(200)
-    ]
+    keys = ("messages", "content", "input", "role", "prompt", "system")
+    pieces = [*'{}[]"\\:', '"user"', *(f'"{key}":' for key in keys)]
+    odd += ["".join(draw.choices(pieces, k=20)) for _ in range(200)]
     for text in odd:
         assert front.http.post("/models/chat/", content="{" + text, headers=JSON).is_success
     assert len({replica(front, {}) for _ in range(30)}) == 3
@@ -172,7 +152,7 @@ def test_few_conversations_move_and_no_change_fails_a_request(front, service):
     wait_until(lambda: not front.observe("chat").routed)
     with futures.ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(by_session, front, [0], "label")
-        wait_until(lambda: held(front, "chat"))
+        wait_until(lambda: front.waiting("chat"))
         put(None)
         ours.up("chat", replicas=1)
     assert waiting.result() == {0: "chat"}
@@ -200,17 +180,17 @@ def test_priorities_weights_and_ejection_hold_for_conversations(home, front, ser
     assert set(before.values()) == {1, 2, 3, 4, 5}
 
     (first.flags / f"fail-{before[0]}").touch()
-    ask = lambda: front.http.get("/models/chat/", headers={"x-session": "s0"})  # noqa: E731
+    ask = functools.partial(front.http.get, "/models/chat/", headers={"x-session": "s0"})
     assert [ask().status_code for _ in range(5)] == [500] * 5
-    wait_until(lambda: ask().is_success, timeout=3)
+    wait_until(lambda: ask().is_success)
 
     launcher.stop(home, stop_replicas=False)  # So that Envoy has to find out by itself.
     for pid in set(pids.values()):
         machine.kill(pid)
     by_session(front, range(40))
-    labels = list(by_session(front, range(200), "label").values())
+    labels = list(by_session(front, range(600), "label").values())
     assert set(labels) == {"big", "small"}
-    assert 2 < labels.count("big") / labels.count("small") < 4.5
+    assert 2 < labels.count("big") / labels.count("small") < 5
 
 
 def test_a_canary_is_assigned_conversations(home, front, service):

@@ -2,6 +2,7 @@
 # ruff: noqa: F811 - fixtures are imported
 
 import concurrent.futures
+import itertools
 
 import pytest
 
@@ -65,6 +66,28 @@ def test_it_goes_with_a_trial_and_with_max_unavailable(chat, front, options):
         assert "the canary passed" in chat.engine.report
         assert labels(clients.next(20)) == {"second"}
     assert clients.counts[500] == failures < 50
+    assert clients.counts.keys() <= {"first", "bad", "second", 500}
+
+
+@wide
+def test_with_affinity_it_is_judged_by_conversations(chat, front):
+    options = {"route": {"affinity": {"header": "x-session"}}, "canary": LENIENT}
+    chat.up("first", **options)
+    turns = itertools.count()
+
+    def talking():
+        def name(request):
+            request.headers["x-session"] = str(next(turns) // 3)
+
+        http = front.client()
+        http.event_hooks = {"request": [name]}
+        return http
+
+    with Clients(talking) as clients:
+        with pytest.raises(SkyServeError, match=r"(?s)fails more.*conversations: .*Rolled back"):
+            chat.up("bad", **failing(chat), **options)
+        chat.up("second", **options)
+        assert "the canary passed" in chat.engine.report
     assert clients.counts.keys() <= {"first", "bad", "second", 500}
 
 

@@ -6,30 +6,16 @@ import socket
 from concurrent import futures
 
 import aiohttp
-import httpx
 import pytest
 
 from pulumi_skyserve import processes
 from pulumi_skyserve.gateway.agent import waiting
-from pulumi_skyserve.gateway.envoy import config
 from tests.gateway.helpers import KEY, Authority
 from tests.support import machine, wait_until
 
 pytestmark = pytest.mark.slow
 
 MIB = 1 << 20
-
-
-def held(front, model, stat="rq_active"):
-    """How many of a model's requests Envoy has at the agent."""
-    transport = httpx.HTTPTransport(uds=str(front.folder.admin_socket))
-    with httpx.Client(transport=transport) as admin:
-        query = {"format": "json", "filter": config.cluster_name(model)}
-        clusters = admin.get("http://envoy/clusters", params=query).json()["cluster_statuses"]
-    hosts = [
-        h for each in clusters for h in each.get("host_statuses", ()) if "pipe" in h["address"]
-    ]
-    return sum(int(s.get("value", 0)) for each in hosts for s in each["stats"] if s["name"] == stat)
 
 
 def assert_told_to_retry(reply, why):
@@ -61,7 +47,7 @@ def test_every_kind_of_request_waits_and_the_first_replica_answers_it(front, ser
     upload = pool.submit(front.http.post, "/models/chat/up", content=iter([b"a" * MIB] * 3))
     stream = pool.submit(front.http.get, "/models/chat/stream")
     websocket = pool.submit(asyncio.run, echo())
-    wait_until(lambda: held(front, "chat") == 5)
+    wait_until(lambda: front.waiting("chat") == 5)
     chat.up("chat", replicas=1)
 
     got = plain.result().json()
@@ -86,23 +72,23 @@ def test_a_wait_ends_with_its_time_its_key_its_route_or_the_agent(front, service
     front.put_route(chat.route(wait_seconds=3000))
     limited = front.client(front.add_key("limited", requests_per_minute=1))
     revoked = pool.submit(limited.get, "/models/chat/")
-    wait_until(lambda: held(front, "chat") == 1)
+    wait_until(lambda: front.waiting("chat") == 1)
     assert limited.get("/models/chat/").status_code == 429
     assert front.client("sk-wrong").get("/models/chat/").status_code == 401
     other = front.client(front.add_key("other", models=("awake",)))
     assert other.get("/models/chat/").status_code == 404
-    assert held(front, "chat", "rq_total") == 3
+    assert front.waiting("chat", "rq_total") == 3
     front.remove_key("limited")
     assert revoked.result().json()["error"]["code"] == "invalid_api_key"
 
     removed = pool.submit(front.ask, "chat")
-    wait_until(lambda: held(front, "chat") == 1)
+    wait_until(lambda: front.waiting("chat") == 1)
     front.remove_route("chat")
     assert removed.result().json()["error"]["code"] == "model_not_found"
 
     front.put_route(chat.route(wait_seconds=3000))
     orphaned = pool.submit(front.ask, "chat")
-    wait_until(lambda: held(front, "chat") == 1)
+    wait_until(lambda: front.waiting("chat") == 1)
     pids = front.pids()
     machine.kill(pids["supervisor"])
     machine.kill(pids["agent"])
@@ -119,15 +105,15 @@ def test_the_waiting_are_bounded_and_one_key_leaves_room_for_another(front, serv
     @contextlib.contextmanager
     def waiting_requests(count, body=b"", key=KEY):
         head = f"POST /models/chat/ HTTP/1.1\r\nhost: x\r\nx-api-key: {key}\r\n"
-        before = held(front, "chat")
+        before = front.waiting("chat")
         with contextlib.ExitStack() as clients:
             for _ in range(count):
                 client = socket.create_connection((front.listen.host, front.listen.port))
                 clients.enter_context(client)
                 client.sendall(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
-            wait_until(lambda: held(front, "chat") == before + count)
+            wait_until(lambda: front.waiting("chat") == before + count)
             yield
-        wait_until(lambda: held(front, "chat") == before)
+        wait_until(lambda: front.waiting("chat") == before)
 
     # Each round has room only if the clients that hung up before it have stopped counting.
     for count, body in ((waiting.MOST_REQUESTS // 2, b""), (4, b"a" * (waiting.MOST_BYTES // 8))):
@@ -135,7 +121,7 @@ def test_the_waiting_are_bounded_and_one_key_leaves_room_for_another(front, serv
             assert_told_to_retry(front.http.post("/models/chat/", content=iter([b"a"])), "Too many")
             with waiting_requests(1, body, other):
                 assert_told_to_retry(front.ask("chat"), "Too many")
-                assert held(front, "chat") == count + 1
+                assert front.waiting("chat") == count + 1
 
 
 @pytest.mark.parametrize("via", ["replicas", "endpoint"])
@@ -148,7 +134,7 @@ def test_no_request_fails_as_the_last_replica_leaves_or_the_first_arrives(
     with front.traffic("chat") as labels:
         for _ in range(2):
             chat.up("chat", replicas=0)
-            wait_until(lambda: held(front, "chat") == 3)
+            wait_until(lambda: front.waiting("chat") == 3)
             served = len(labels)
             chat.up("chat", replicas=1)
             wait_until(lambda served=served: len(labels) > served)
@@ -166,6 +152,6 @@ def test_a_request_that_is_still_arriving_when_the_last_replica_leaves_waits(fro
 
     with futures.ThreadPoolExecutor(1) as pool:
         reply = pool.submit(front.http.post, "/models/chat/", content=body())
-        wait_until(lambda: reply.done() or held(front, "chat"))
+        wait_until(lambda: reply.done() or front.waiting("chat"))
         chat.up("chat", replicas=1)
     assert reply.result().json()["bytes"] == 10

@@ -143,6 +143,7 @@ class Chats:
     is_named: bool = True
     """Whether the verdict is told which requests are of one conversation."""
     users: int = 20
+    think_seconds: float = 3
     share = 0.5
 
     def requests(self, rng):
@@ -156,7 +157,7 @@ class Chats:
         for number in itertools.count():
             to_canary = rng.random() < self.share
             for turn in range(rng.randint(1, 15)):
-                now += rng.expovariate(1 / 3)
+                now += rng.expovariate(1 / self.think_seconds)
                 increase = self.increase + self.later_increase * (turn >= 2)
                 outcome = (
                     "failed" if rng.random() < self.base + increase * to_canary else "succeeded"
@@ -241,7 +242,7 @@ CHATS = [
     Chats(base=0.02),
     Chats(stuck_users=1),
     Chats(stuck_users=1, is_named=False),
-    Chats(cold_slowdown=20, users=200),
+    Chats(cold_slowdown=20, users=600, think_seconds=60),
     Chats(increase=0.05),
     Chats(base=0.02, increase=0.05),
     Chats(increase=0.05, stuck_users=1),

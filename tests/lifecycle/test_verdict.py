@@ -282,7 +282,7 @@ def test_one_conversation_that_fails_at_every_turn_cannot_fail_an_equal_version(
 
 
 def test_a_cold_cache_for_conversations_under_way_does_not_fail_an_equal_version():
-    assert decisions(Chats(cold_slowdown=20, users=200), runs=2) == {"pass"}
+    assert decisions(Chats(cold_slowdown=20, users=600, think_seconds=60), runs=2) == {"pass"}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,12 @@ def of_model(group: Sequence[Member]) -> Literal["prefix"] | Affinity | None:
     return next((each.options.affinity for each in routes if each.options.affinity), None)
 
 
-def hashed(cluster: Json) -> Json:
+def clusters(plain: Json, has_replicas: bool) -> list[Json]:
+    """With no twin, requests wait in the plain cluster, which outlasts a change of affinity."""
+    return [plain, _hashed_first(plain), *([_hashed(plain)] if has_replicas else [])]
+
+
+def _hashed(cluster: Json) -> Json:
     """Maglev's table is even, where a ring moves its other points when it gains a replica."""
     maglev = typed(
         "extensions.load_balancing_policies.maglev.v3.Maglev",
@@ -42,7 +47,7 @@ def hashed(cluster: Json) -> Json:
     }
 
 
-def hashed_first(cluster: Json) -> Json:
+def _hashed_first(cluster: Json) -> Json:
     names = [cluster["name"] + HASHED, *[cluster["name"]] * RETRIES]
     attempts = typed(
         "extensions.clusters.composite.v3.ClusterConfig", clusters=[{"name": n} for n in names]

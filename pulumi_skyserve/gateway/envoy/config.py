@@ -3,6 +3,7 @@
 Each model is one cluster, in which each service is a locality with its priority and weight. So a
 change of replicas, or a switch between services, is one update of one cluster's endpoints. Keys and
 limits are filters that are updated by themselves, since a change to the listener drains it.
+
 A model with no replica has the agent for its one endpoint, where its requests wait.
 
 While a model has a canary, each of its shares has a cluster too. That has the share's replicas at
@@ -100,13 +101,12 @@ def resources(
             affinities[model] = kind
         for cluster, backends in _clusters(model, group, parts):
             localities = _localities(backends)
-            # With no twin, requests wait in the plain cluster, which outlasts a change of affinity.
-            twins = [cluster, affinity.hashed(cluster)] if kind and localities else [cluster]
-            clusters += [*twins, affinity.hashed_first(cluster)] if kind else twins
-            for each in twins:
-                name = each["eds_cluster_config"]["service_name"]
-                endpoints = localities or [_waiting_room(model, waiting_socket)]
-                found["endpoints", name] = [_endpoints(name, endpoints)]
+            endpoints = localities or [_waiting_room(model, waiting_socket)]
+            for each in affinity.clusters(cluster, bool(localities)) if kind else [cluster]:
+                clusters.append(each)
+                if source := each.get("eds_cluster_config"):
+                    name = source["service_name"]
+                    found["endpoints", name] = [_endpoints(name, endpoints)]
     hashing = scripts.affinity(affinities) if affinities else ""
     canary = scripts.canary(divided, logs.beginnings) if divided else ""
     keys = list(stored.keys.values())
@@ -131,7 +131,7 @@ def members(stored: Stored, services: Mapping[str, Service]) -> dict[str, list[M
 
 
 def cluster_name(model: str) -> str:
-    """The names of its shares' clusters begin with this one."""
+    """The names of the model's other clusters begin with this one."""
     return f"model-{digest(model)[:16]}"
 
 

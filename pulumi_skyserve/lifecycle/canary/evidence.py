@@ -22,7 +22,7 @@ _P90_WAIT_SECONDS = 60
 #: Both are chosen by simulation. A queue's busy period does not grow with a replica's slots.
 _BUNCH_PER_OPEN, _LONGEST_BUNCH = 6, 16
 #: A conversation that began before the canary finds nothing of itself in a new replica's cache. So
-#: for this long, or a tenth of `max_seconds`, a conversation's first request is never slow.
+#: for this long, or a tenth of `max_seconds`, a conversation's first request is not timed.
 _WARM_UP_SECONDS = 120
 
 

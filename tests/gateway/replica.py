@@ -4,6 +4,7 @@ Variables: LABEL names it. With API_KEY it wants that bearer token. TRACE names 
 each request but the probes. While the file `FLAGS/fail-<replica id>` exists it answers 500.
 It answers 500 to the fraction FAILING of requests, and takes DELAY seconds over each.
 A stream with `?until=NAME` lasts until `FLAGS/NAME` does.
+After a request with `?last=1` it drops the next on that connection, as if it had just closed it.
 """
 
 import base64
@@ -26,6 +27,7 @@ USAGE = {"prompt_tokens": 11, "completion_tokens": 3, "total_tokens": 14}
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    is_spent = False
 
     def do_GET(self):
         url, body = urllib.parse.urlsplit(self.path), self.body()
@@ -40,9 +42,10 @@ class Handler(BaseHTTPRequestHandler):
         time.sleep(DELAY)
         if (FLAGS / f"fail-{REPLICA}").exists() or random.random() < FAILING:
             return self.reply(500, "broken")
-        if url.path == "/drop":
+        if url.path == "/drop" or self.is_spent:
             self.close_connection = True
             return None
+        self.is_spent = "last" in query
         if self.headers["Upgrade"]:
             return self.websocket()
         if url.path == "/stream":

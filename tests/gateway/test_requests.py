@@ -138,6 +138,15 @@ def test_requests_reach_the_replica_whole_and_without_the_key(front, service):
     assert len(chat.trace()) == had + 1  # The replica had begun it, so it isn't sent again.
 
 
+def test_no_request_follows_a_stream_on_its_connection(front, service):
+    """llama.cpp closes it, though it has said that it keeps it alive."""
+    front.put_route(service("chat").route())
+    for _ in range(3):
+        body = {"model": "chat", "stream": True}
+        assert "[DONE]" in front.http.post("/v1/chat/completions?last=1", json=body).text
+        assert front.serves("chat")
+
+
 def test_keys_change_at_once_and_disturb_nothing(front, service):
     chat = service("chat")
     hostile = "a\"]] \\ %s %REQ(x)% é'--"

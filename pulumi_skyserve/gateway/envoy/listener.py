@@ -144,10 +144,14 @@ def _log(path: Path, fields: Json) -> Json:
 def _filters() -> list[Json]:
     """The key is checked first, so that no body is read for a stranger."""
     model = {"metadata_namespace": NAMESPACE, "key": "asked", "type": "STRING"}
+    stream = {"metadata_namespace": NAMESPACE, "key": "stream"}
     read_model = typed(
         "extensions.filters.http.json_to_metadata.v3.JsonToMetadata",
         request_rules={
-            "rules": [{"selectors": [{"key": "model"}], "on_present": model}],
+            "rules": [
+                {"selectors": [{"key": "model"}], "on_present": model},
+                {"selectors": [{"key": "stream"}], "on_present": stream},
+            ],
             "allow_content_types_regex": {"regex": r"(?i)application/json\s*(;.*)?"},
         },
     )
@@ -163,9 +167,23 @@ def _filters() -> list[Json]:
         _dynamic("limit", _RATE_LIMIT),
         _dynamic("affinity", _LUA),
         _dynamic("canary", _LUA),
+        {"name": "own_pool", "typed_config": _own_pool()},
         {"name": "tokens", "typed_config": _lua(scripts.source("tokens"))},
         {"name": "envoy.filters.http.router", "typed_config": router},
     ]
+
+
+def _own_pool() -> Json:
+    """Requests share connections to a replica only if they agree in this state."""
+    text = {"inline_string": f"%DYNAMIC_METADATA({NAMESPACE}:own_pool)%"}
+    state = {
+        "object_key": f"{NAMESPACE}.own_pool",
+        "factory_key": "envoy.hashable_string",
+        "format_string": {"text_format_source": text, "omit_empty_values": True},
+        "skip_if_empty": True,
+        "shared_with_upstream": "ONCE",
+    }
+    return typed("extensions.filters.http.set_filter_state.v3.Config", on_request_headers=[state])
 
 
 def upstream_filters(*, has_balancer: bool) -> list[Json]:

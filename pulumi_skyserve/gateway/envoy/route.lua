@@ -46,6 +46,8 @@ function envoy_on_request(handle)
   local metadata = handle:streamInfo():dynamicMetadata()
   metadata:set("skyserve", "model", name)
   metadata:set("skyserve", "path", path .. query)
+  -- llama.cpp closes a stream's connection unannounced. A request that had taken it would fail.
+  if facts.stream == true then metadata:set("skyserve", "own_pool", headers:get("x-request-id")) end
   headers:replace(CLUSTER_HEADER, MODELS[name].cluster)
   -- Envoy refuses a body that outgrows its buffer, but lets the last piece go past the limit.
   local body = not headers:get("upgrade") and handle:body()

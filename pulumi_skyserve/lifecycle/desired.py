@@ -120,12 +120,6 @@ class Desired:
         """The bearer token that gateways send to this task's replicas, or "" for none."""
         return self.task.secrets.get(self.options.route.backend_key or "", "")
 
-    @property
-    def signalled_qps(self) -> float:
-        """With `scaling`, the rate that gateways send for each replica that they need."""
-        target = self.task.scaling.target_qps_per_replica
-        return target if self.options.scaling and isinstance(target, int | float) else 0
-
     def annotation(self, owner: str, token: str) -> Annotation:
         """The part of the ownership annotation that follows from a resource, and not a version."""
         gateways, name = self.options.gateways, self.options.route.backend_key or ""

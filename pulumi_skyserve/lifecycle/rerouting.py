@@ -16,11 +16,16 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 
 def is_due(old: State, new: Desired) -> bool:
-    before, after = (
-        (d.options.gateways, d.options.route, d.options.scaling, d.signalled_qps, d.owner)
-        for d in (old.desired, new)
-    )
-    return bool(before[0] or after[0]) and (before != after or bool(old.unrouted))
+    if not (old.desired.options.gateways or new.options.gateways):
+        return False
+    return _routing(old.desired) != _routing(new) or bool(old.unrouted)
+
+
+def _routing(desired: Desired) -> tuple[object, ...]:
+    """What must reach every gateway. A schedule's count depends on the task's target."""
+    options = desired.options
+    scaling = options.scaling and (options.scaling, desired.task.scaling.target_qps)
+    return options.gateways, options.route, scaling, desired.owner
 
 
 def alone(ctx: Context, controller: Controller, live: Snapshot, old: State, new: Desired) -> State:

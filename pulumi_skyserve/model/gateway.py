@@ -90,7 +90,7 @@ class ServiceRoute:
     #: The PEM of the endpoint's certificate, if it has `tls`. Without it, a public CA must vouch.
     certificate: str = dataclasses.field(default="", repr=False)
     scaling: Scaling | None = None
-    #: With `scaling`, the task's `target_qps_per_replica`, in case the server hides the task.
+    #: The program's `target_qps_per_replica`, for when the live task is hidden or has none.
     target_qps: float = 0
     #: With a schedule and several gateways, the URL of each by its name, this one included.
     peers: tuple[tuple[str, str], ...] = ()

@@ -42,6 +42,14 @@ class Scaling:
     dynamic_on_demand: bool = False
 
     @property
+    def target_qps(self) -> float:
+        """The highest target of any kind of GPU, or 0 if it doesn't scale on requests."""
+        target = self.target_qps_per_replica
+        if not target or self.min_replicas == self.max_replicas:
+            return 0
+        return max(target.values()) if isinstance(target, dict) else target
+
+    @property
     def least(self) -> int:
         return self.min_replicas + self.num_overprovision
 

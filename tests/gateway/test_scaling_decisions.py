@@ -15,7 +15,7 @@ from pulumi_skyserve.controller.reconcile import autoscale
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import records
 from pulumi_skyserve.gateway.agent import demand
-from pulumi_skyserve.gateway.backends import Backend
+from pulumi_skyserve.gateway.backends import Backend, Service
 from pulumi_skyserve.gateway.signal import Sample, Signal, Targets
 from pulumi_skyserve.metrics import signals
 from pulumi_skyserve.model.gateway import Route, RouteStatus, ServiceRoute, SignalStatus
@@ -181,6 +181,13 @@ def test_a_burst_is_sent_at_a_rate_that_the_load_balancer_can_take():
 def member(name, *ports, **options):
     route = ServiceRoute("owner", name, "local", name, "h", Route("m", **options))
     return records.StoredRoute(route), [Backend("", "ip", port) for port in ports]
+
+
+def test_a_replacement_that_is_fixed_at_its_most_replicas_is_still_told_of_its_load():
+    entry, replicas = member("new", 1, 2)
+    fixed = Service(replicas=tuple(replicas))
+    assert demand.full_rate(entry.route, fixed) == 0
+    assert demand.full_rate(dataclasses.replace(entry.route, target_qps=3), fixed) == 6
 
 
 def test_each_service_counts_its_own_requests_and_a_sleeping_one_is_woken():

@@ -5,8 +5,10 @@ import time
 from collections.abc import Mapping, Sequence
 
 from pulumi_skyserve.gateway.agent.routing import Routing
+from pulumi_skyserve.gateway.backends import Service
 from pulumi_skyserve.gateway.envoy import config
 from pulumi_skyserve.gateway.signal import Sample
+from pulumi_skyserve.model.gateway import ServiceRoute
 
 #: A longer gap, as when the machine was suspended, is not made up for.
 _LONGEST_SAMPLE_SECONDS = 10
@@ -15,6 +17,14 @@ _LONGEST_SAMPLE_SECONDS = 10
 Place = tuple[str, int] | None
 #: By cluster and place. A canary brings clusters that come and go.
 Totals = dict[tuple[str, Place], int]
+
+
+def full_rate(route: ServiceRoute, service: Service) -> float:
+    """The highest rate to signal, which is 0 for a service that needs no signal.
+
+    A replacement may be fixed at the old service's count, and must measure its load meanwhile.
+    """
+    return service.full_rate or route.target_qps * len(service.replicas)
 
 
 def shares(group: Sequence[config.Member], new: Mapping[Place, int]) -> list[int]:
@@ -54,7 +64,7 @@ class Demand:
         seconds, totals = min(now - self._read_at, _LONGEST_SAMPLE_SECONDS), {}
         found: dict[str, Sample] = {}
         for model, group in config.members(routing.stored, routing.services).items():
-            if any(routing.service(entry).full_rate for entry, _ in group):
+            if any(full_rate(entry.route, routing.service(entry)) for entry, _ in group):
                 totals[model] = after = await self._totals_of(model)
                 new = _increase(self._totals.get(model, after), after)
                 found |= await self._samples(group, new, routing.waiting(model), seconds)

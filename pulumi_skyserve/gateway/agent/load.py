@@ -49,7 +49,7 @@ async def _tick(routing: Routing, traffic: demand.Demand, session: aiohttp.Clien
     entries = {
         token: entry
         for token, entry in routing.stored.routes.items()
-        if token in samples and routing.service(entry).full_rate
+        if token in samples and demand.full_rate(entry.route, routing.service(entry))
     }
     for token in _senders.keys() - entries.keys():
         del _senders[token]
@@ -77,7 +77,7 @@ class _Sender:
         self.holds_schedule = bool(scheduled) and all(self._gateway < name for name in alive)
         targets = signal.Targets(
             service.target_qps or route.target_qps or 1,
-            service.full_rate,
+            demand.full_rate(route, service),
             route.scaling.target_concurrency if route.scaling else None,
             None if self.problem else service.chosen,
             service.upscale_delay_seconds,

@@ -96,7 +96,7 @@ class Reader:
         task = self._task(seen)
         rate, target = (_UNKNOWN_RATE, 0) if seen.withheld else (was.full_rate, was.target_qps)
         if task:
-            target = _target_qps(task)
+            target = task.scaling.target_qps
             rate = target * task.scaling.max_replicas
         endpoint = _resolve(seen.endpoint, earlier) if seen.endpoint else None
         service = Service(seen.version, replicas, endpoint, rate, starting, target)
@@ -145,13 +145,6 @@ def _keys_of_renumbered(entry: StoredRoute, was: Service, now: Service) -> dict[
         if before.get(each.replica_id, each.version) != each.version
         and each.version not in entry.backend_keys
     }
-
-
-def _target_qps(task: tasks.Task) -> float:
-    scaling, target = task.scaling, task.scaling.target_qps_per_replica
-    if not target or scaling.min_replicas == scaling.max_replicas:
-        return 0
-    return max(target.values()) if isinstance(target, dict) else target
 
 
 def _resolve(

@@ -210,7 +210,7 @@ def _wanted(rollout: Rollout, progress: Progress) -> ServiceRoute:
         backend=stack.backend if stack else "",
         certificate=path.read_text(encoding="utf-8", errors="replace") if path else "",
         scaling=desired.options.scaling,
-        target_qps=desired.signalled_qps,
+        target_qps=desired.task.scaling.target_qps,
         peers=gateway.peers(desired.options.scaling, _urls(rollout, progress)),
     )
 

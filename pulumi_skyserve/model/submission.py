@@ -31,6 +31,8 @@ class Submission:
     settle_seconds: float = 0
     #: Only a controller that makes room by itself uses this.
     max_unavailable: int = 0
+    #: If the task's count is fixed only for now, the `target_qps_per_replica` that comes next.
+    next_target_qps: float = 0
     #: The local files are to travel inside the task.
     files_inside: bool = False
     #: A stored task whose text and files may be reused, such as the one to roll back to.

@@ -161,7 +161,7 @@ def test_up_fails_if_the_gateway_cannot_reach_what_it_routes_to(lab, far, stack)
 
 @pytest.mark.lab
 @pytest.mark.wide
-def test_skypilot_scales_on_the_gateways_requests_and_a_replacement_keeps_that_count(lab, stack):
+def test_skypilot_scales_on_the_gateways_requests_and_a_release_keeps_that_count(lab, stack):
     policy = {"min_replicas": 1, "max_replicas": 2, "target_qps_per_replica": 0.5}
     policy |= {"upscale_delay_seconds": 1, "downscale_delay_seconds": 600}
     team = Team(stack, {}, controller=lab.address("http"), replica_policy=policy)
@@ -176,7 +176,9 @@ def test_skypilot_scales_on_the_gateways_requests_and_a_replacement_keeps_that_c
         assert '"version": 1' in ready()
 
         policy = policy | {"upscale_delay_seconds": 600}
-        team.up("second", load_balancing_policy="round_robin", replica_policy=policy)
+        team.up("tried", trial=True, replica_policy=policy)
+        assert '"ready_replicas": 2' in ready()
 
+        team.up("second", trial=False, load_balancing_policy="round_robin")
         assert '"ready_replicas": 2' in ready()
     stack.destroy()

@@ -148,7 +148,25 @@ def _annotated(
 ) -> tasks.Document:
     carried = earlier_files.dumps(earlier_files.to_carry(submission, live))
     document, annotation = submission.task.document, submission.annotation
+    task = _with_next_target(task, submission)
     return annotations.annotated(task, document, annotation, version, carried)
+
+
+def _with_next_target(task: tasks.Document, submission: Submission) -> tasks.Document:
+    """SkyPilot sizes an update by the previous version's target, and with none takes the minimum.
+
+    So a busy service would shrink as its hold ends, and grow again only after the upscale delay.
+    """
+    scaling = submission.task.scaling
+    if not submission.next_target_qps or scaling.target_qps_per_replica:
+        return task
+    policy = {
+        **task["service"].get("replica_policy", {}),
+        "min_replicas": scaling.min_replicas,
+        "max_replicas": scaling.max_replicas,
+        "target_qps_per_replica": submission.next_target_qps,
+    }
+    return {**task, "service": {**without(task["service"], "replicas"), "replica_policy": policy}}
 
 
 def _shares_replicas(known: Stored, submission: Submission) -> bool:

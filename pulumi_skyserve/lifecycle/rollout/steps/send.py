@@ -13,7 +13,7 @@ from pulumi_skyserve.lifecycle.rollout.steps import backend_key, record
 from pulumi_skyserve.lifecycle.rollout.steps.base import Progress, Rollout, Step
 from pulumi_skyserve.model import hold
 from pulumi_skyserve.model.snapshot import Snapshot, Stored
-from pulumi_skyserve.model.submission import Mode
+from pulumi_skyserve.model.submission import Mode, Submission
 
 _STUCK_AUTOSCALER = (
     "SkyPilot stored the version, and then failed. Every update does so once on-demand fallback, "
@@ -116,8 +116,7 @@ def version(
     task, must_stay_ready = hold.released(desired.task), rollout.desired.options.settle_seconds > 0
     history = record.for_version(rollout, progress, desired).pack()
     if live is None:
-        sent = submit.submission(desired, rollout.owner, rollout.token, history=history)
-        seen = submit.create(ctx, controller, desired.name, sent)
+        seen = submit.create(ctx, controller, desired.name, _submission(rollout, desired, history))
         goal = Goal(seen.hash, seen.version, task, must_stay_ready)
         return dataclasses.replace(progress, last_seen=seen, accepted=goal)
 
@@ -130,7 +129,7 @@ def version(
     elif earlier is None and not desired.files_at_hand:  # Such as files in `ignore_changes`.
         earlier = live.stored
     backend_key.announce(rollout, progress, desired)
-    sent, error = submit.submission(desired, rollout.owner, rollout.token, earlier, history), None
+    sent, error = _submission(rollout, desired, history, earlier), None
     try:
         number = submit.update(ctx, controller, live, sent, mode, rollout.is_rollback)
     except HalfAppliedError as fault:
@@ -141,6 +140,17 @@ def version(
             error = RolloutError(f"{fault}\n{_STUCK_AUTOSCALER}")
     goal = Goal(live.hash, number, task, must_stay_ready, conditions.unhealthy(live), had)
     return dataclasses.replace(progress, accepted=goal, error=error)
+
+
+def _submission(
+    rollout: Rollout, desired: Desired, history: str, earlier: Stored | None = None
+) -> Submission:
+    """A version that is held or resized is followed by the rollout's own task, or a rollback."""
+    sent = submit.submission(desired, rollout.owner, rollout.token, earlier, history)
+    if desired.task == rollout.desired.task:
+        return sent
+    targets = [each.scaling.target_qps for each in (rollout.desired.task, rollout.stable) if each]
+    return dataclasses.replace(sent, next_target_qps=next(filter(None, targets), 0))
 
 
 def _sized(desired: Desired, awake: bool) -> Desired:

@@ -6,7 +6,7 @@ import dataclasses
 import pytest
 
 from pulumi_skyserve.gateway import launcher, records
-from pulumi_skyserve.gateway.agent import peer_load
+from pulumi_skyserve.gateway.agent import peers
 from pulumi_skyserve.gateway.agent.routing import Routing
 from pulumi_skyserve.gateway.envoy.vocabulary import LOAD_PATH
 from pulumi_skyserve.model.gateway import Route, ServiceRoute
@@ -19,14 +19,14 @@ def test_only_the_token_of_a_route_with_peers_gets_its_load_and_nothing_else(fro
     alone = ServiceRoute("owner", "alone", "local", "alone", "h", Route("alone"))
     chat = dataclasses.replace(alone, token="secret", service="chat", peers=(("b", "http://b"),))
     launcher.stop(front.folder)
-    routing = None
+    loads = {}
 
     def get(token, path=LOAD_PATH, method="GET"):
         return front.client(None).request(method, path, headers={"x-api-key": token})
 
     def ask():
         assert get("secret").status_code == 503
-        routing.loads |= {"secret": 2.5, "alone": 1}
+        loads.update(secret=2.5, alone=1)
         assert get("secret").json() == {"load": 2.5}
         assert get(KEY).status_code == 404
         refused = [get("alone"), get("s" * 100), get("secret", method="POST")]
@@ -34,9 +34,8 @@ def test_only_the_token_of_a_route_with_peers_gets_its_load_and_nothing_else(fro
         assert {each.json()["error"]["code"] for each in refused} == {"invalid_api_key"}
 
     async def be_the_agent():
-        nonlocal routing
         routing = Routing(front.folder)
-        await routing.discovery.serve(front.folder.discovery_socket, [peer_load.route(routing)])
+        await routing.discovery.serve(front.folder.discovery_socket, [peers.answering(loads.copy)])
         routing.envoy.start()
         for route in (alone, chat):
             await routing.change(lambda stored, r=route: records.with_route(stored, r, {}, False))

@@ -10,7 +10,7 @@ from pathlib import Path
 from pulumi_skyserve import log_writer
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import protocol
-from pulumi_skyserve.gateway.agent import load, peer_load, requests, usage
+from pulumi_skyserve.gateway.agent import load, peers, requests, usage
 from pulumi_skyserve.gateway.agent.following import Followers
 from pulumi_skyserve.gateway.agent.routing import Routing
 from pulumi_skyserve.gateway.folder import Folder
@@ -26,16 +26,16 @@ _REQUEST_BYTES = 16 << 20
 async def run(folder: Folder) -> None:
     folder.prepare()
     routing = Routing(folder)
-    followers = Followers(routing)
+    followers, signals = Followers(routing), load.Signals(routing)
     await routing.waiting_room.serve(folder.waiting_socket)
-    await routing.discovery.serve(folder.discovery_socket, [peer_load.route(routing)])
-    answer = functools.partial(_answer, requests.Handler(routing, followers))
+    await routing.discovery.serve(folder.discovery_socket, [peers.answering(signals.loads)])
+    answer = functools.partial(_answer, requests.Handler(routing, followers, signals))
     await asyncio.start_unix_server(answer, folder.agent_socket, limit=_REQUEST_BYTES)
     await asyncio.gather(
         followers.run(),
         _keep_envoy_running(routing, followers),
         _release_backends(routing),
-        load.run(routing),
+        signals.run(),
         usage.run(routing),
         _bound_logs(folder),
     )

@@ -24,43 +24,42 @@ _TICK_SECONDS = 2
 _PROBE_SECONDS = 10
 _TIMEOUT = aiohttp.ClientTimeout(connect=3, sock_read=5)
 
-#: By `ServiceRoute.token`.
-_senders: dict[str, "_Sender"] = {}
 
+class Signals:
+    def __init__(self, routing: Routing) -> None:
+        self._routing, self._demand = routing, demand.Demand(routing)
+        #: By `ServiceRoute.token`.
+        self._senders: dict[str, _Sender] = {}
 
-def status(token: str) -> SignalStatus | None:
-    sender = _senders.get(token)
-    return SignalStatus(sender.problem, sender.holds_schedule) if sender else None
+    def status(self, token: str) -> SignalStatus | None:
+        sender = self._senders.get(token)
+        return SignalStatus(sender.problem, sender.holds_schedule) if sender else None
 
+    def loads(self) -> dict[str, float]:
+        """What other gateways are told. They take over from one whose signal is lost."""
+        return {t: each.signal.load for t, each in self._senders.items() if not each.problem}
 
-async def run(routing: Routing) -> None:
-    traffic = demand.Demand(routing)
-    connector = aiohttp.TCPConnector(ssl=False, limit=0, limit_per_host=256, keepalive_timeout=1)
-    async with aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as session:
-        while True:
-            await asyncio.gather(asyncio.sleep(_TICK_SECONDS), _tick(routing, traffic, session))
-
-
-async def _tick(routing: Routing, traffic: demand.Demand, session: aiohttp.ClientSession) -> None:
-    try:
-        samples = await traffic.read()
-    except ControllerError:  # Envoy is restarting.
-        return
-    entries = {
-        token: entry
-        for token, entry in routing.stored.routes.items()
-        if token in samples and demand.full_rate(entry.route, routing.service(entry))
-    }
-    for token in _senders.keys() - entries.keys():
-        del _senders[token]
-    steps = [
-        _senders.setdefault(token, _Sender(session, routing.folder.name)).step(
-            entry.route, routing.service(entry), samples[token]
+    async def run(self) -> None:
+        connector = aiohttp.TCPConnector(
+            ssl=False, limit=0, limit_per_host=256, keepalive_timeout=1
         )
-        for token, entry in entries.items()
-    ]
-    await asyncio.gather(*steps)
-    routing.loads = {t: each.signal.load for t, each in _senders.items() if not each.problem}
+        async with aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as session:
+            while True:
+                await asyncio.gather(asyncio.sleep(_TICK_SECONDS), self._tick(session))
+
+    async def _tick(self, session: aiohttp.ClientSession) -> None:
+        try:
+            samples = await self._demand.read()
+        except ControllerError:  # Envoy is restarting.
+            return
+        routing, senders, steps = self._routing, {}, []
+        for token, entry in routing.stored.routes.items():
+            route, service = entry.route, routing.service(entry)
+            if token in samples and demand.full_rate(route, service):
+                senders[token] = self._senders.get(token) or _Sender(session, routing.folder.name)
+                steps.append(senders[token].step(route, service, samples[token]))
+        self._senders = senders
+        await asyncio.gather(*steps)
 
 
 class _Sender:

@@ -1,14 +1,16 @@
-"""Asks a service's other gateways for their load, so that only one of them adds a schedule's."""
+"""A service's gateways tell each other their load, so that only one adds what a schedule needs."""
 
 import asyncio
 import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Annotated
 
 import aiohttp
 import msgspec
+from aiohttp import web
 
 from pulumi_skyserve.gateway.envoy.vocabulary import LOAD_PATH
-from pulumi_skyserve.model.gateway import ServiceRoute
+from pulumi_skyserve.model.gateway import ServiceRoute, key_digest
 
 _TIMEOUT = aiohttp.ClientTimeout(total=1.5)
 
@@ -23,6 +25,18 @@ class Answer:
     load: float | None = None
     #: Why no gateway with this route was reached, if none was.
     fault: str = ""
+
+
+def answering(loads: Callable[[], Mapping[str, float]]) -> web.RouteDef:
+    """`loads` gives each route's, by its token. Envoy has checked the token of whoever asks."""
+
+    async def answer(request: web.Request) -> web.Response:
+        for token, load in loads().items():
+            if key_digest(token) == request.match_info["digest"]:
+                return web.json_response({"load": load})
+        return web.Response(status=503)
+
+    return web.get(LOAD_PATH + "/{digest}", answer)
 
 
 async def ask(session: aiohttp.ClientSession, route: ServiceRoute, me: str) -> dict[str, Answer]:

@@ -19,8 +19,8 @@ _STATUS_SECONDS, _ENVOY_SECONDS = 5, 15
 
 
 class Handler:
-    def __init__(self, routing: Routing, followers: Followers) -> None:
-        self.routing, self._followers = routing, followers
+    def __init__(self, routing: Routing, followers: Followers, signals: load.Signals) -> None:
+        self.routing, self._followers, self._signals = routing, followers, signals
         self._reach = reach.Reach()
         self._leases, self._tunnel = leases.Leases(routing), tunnel.Tunnel(routing.folder)
 
@@ -113,7 +113,7 @@ class Handler:
             ready=dict(collections.Counter(each.version for each in replicas)),
             live=not envoy_problem and self.routing.discovery.is_live,
             problem=envoy_problem or self._followers.problem(entry.route),
-            signal=load.status(entry.route.token),
+            signal=self._signals.status(entry.route.token),
         )
 
 

@@ -50,8 +50,6 @@ class Routing:
         self.envoy, self.admin = Envoy(folder), Admin(folder.admin_socket)
         self.discovery = Discovery()
         self.waiting_room = WaitingRoom(self.discovery)
-        #: What other gateways are told of each route's load, by its token.
-        self.loads: dict[str, float] = {}
         self._remembered = _recall(folder)
         #: By `ServiceRoute.service_id`.
         self.services = dict(self._remembered.services)

@@ -72,13 +72,8 @@ def lifetime(desired: Desired, live: Snapshot | None) -> float:
     earlier = live.hold.seconds if live and live.hold else 0
     checks = sum(2 * (each.rounds + 1) * each.limit_seconds for each in desired.options.checks)
     if canary := desired.options.canary:
-        checks += canary.max_seconds + drain_seconds(desired)
+        checks += canary.max_seconds + desired.options.drain_seconds
     return earlier + desired.timeout_seconds + desired.task.probe.initial_delay_seconds + checks
-
-
-def drain_seconds(desired: Desired) -> float:
-    """How long to wait for the requests that are open at a gateway, after a canary or a delete."""
-    return desired.options.drain_seconds
 
 
 def canary_share(canary: Canary, live: int) -> float:

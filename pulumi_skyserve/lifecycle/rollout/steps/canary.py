@@ -163,7 +163,7 @@ class WaitDrained(_WhileRunning, WaitStep):
         return dataclasses.replace(progress, open_requests=sum(found.values()))
 
     def condition(self, rollout: Rollout, progress: Progress) -> Outcome:
-        is_late = progress.waited - progress.step_began > hold_size.drain_seconds(rollout.desired)
+        is_late = progress.waited - progress.step_began > rollout.desired.options.drain_seconds
         if progress.waited < (progress.lapses_at or -math.inf):
             text = "waiting for the canary's share to lapse"
         elif progress.open_requests and not is_late:

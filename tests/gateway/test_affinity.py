@@ -158,12 +158,28 @@ def test_few_conversations_move_and_no_change_fails_a_request(front, service):
     assert waiting.result() == {0: "chat"}
 
 
+def test_a_prompt_that_many_send_at_once_is_spread_and_one_that_is_repeated_is_not(front, service):
+    ours, body = service("chat", replicas=3), chat("hot", 1)
+    front.put_route(ours.route(affinity="prefix"))
+    assert len({replica(front, body) for _ in range(30)}) == 1
+
+    with contextlib.ExitStack() as streams:
+        for _ in range(24):
+            asked = {"model": "chat", **body}
+            streams.enter_context(front.http.stream("POST", "/stream?until=done", json=asked))
+        (ours.flags / "done").touch()
+    wait_until(lambda: not front.observe("chat").open_requests)
+
+    assert len({replica(front, body) for _ in range(30)}) > 1
+    assert len({replica(front, chat("other", turn)) for turn in range(1, 9)}) == 1
+
+
 def test_one_hot_conversation_overloads_no_replica(front, service):
     ours = service("chat", replicas=3)
     front.put_route(ours.route(affinity="prefix"))
     with contextlib.ExitStack() as streams:
-        for _ in range(24):
-            body = {"model": "chat", **chat("hot", 1)}
+        for turn in range(24):
+            body = {"model": "chat", **chat("hot", turn + 1)}
             streams.enter_context(front.http.stream("POST", "/stream?until=done", json=body))
         assert front.observe("chat").open_requests == {1: 24}
         (ours.flags / "done").touch()

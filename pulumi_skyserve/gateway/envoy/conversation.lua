@@ -77,13 +77,14 @@ local function remember(chain)
   end
 end
 
+-- Returns the chain's last step too.
 local function conversation_of_request(model, request)
   local chain = chain_of(model, request)
   remember(chain)
   for i = #chain, 1, -1 do
-    if recent[chain[i]] >= FORK then return chain[i + 1] or chain[i] end
+    if recent[chain[i]] >= FORK then return chain[i + 1] or chain[i], chain[#chain] end
   end
-  return chain[1]
+  return chain[1], chain[#chain]
 end
 
 local function conversation_of_header(value)

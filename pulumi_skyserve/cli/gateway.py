@@ -151,4 +151,4 @@ def _print_status(found: dict[str, Any]) -> None:
 
 def _replicas(route: dict[str, Any]) -> str:
     parts = [f"{n} of version {version}" for version, n in sorted(route["replicas"].items())]
-    return ", ".join([*parts, "holds the schedule"] if route["holds_schedule"] else parts)
+    return ", ".join([*parts, "keeps the schedule"] if route["holds_schedule"] else parts)

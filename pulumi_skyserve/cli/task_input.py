@@ -100,6 +100,11 @@ def variables_of(flag: str, words: Sequence[str]) -> dict[str, str]:
             which = f"{flag} number {position}" if flag == "--secret" else f"{flag} {name}"
             raise SkyServeError(f"{which} names no variable of your environment. Use NAME=VALUE.")
         found[name] = value if equals else os.environ[name]
+        if flag == "--secret" and not found[name]:
+            raise SkyServeError(
+                f"--secret number {position} is empty, as when a shell variable is unset, so "
+                "nothing was changed. If it is meant to be, write it in the task file."
+            )
     return found
 
 

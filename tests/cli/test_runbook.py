@@ -143,7 +143,7 @@ def test_no_command_undoes_the_one_before_it_unasked(stack, local, half):
         elif name == "revert":
             expected.commits.append(expected.commits[-2])
         elif name == "hotfix":
-            expected.serve("previous")
+            expected.serve("hotfix")
         elif name == "scale up":
             expected.count = 4
         elif name == "rotate":

@@ -23,6 +23,7 @@ def test_validate_fills_nulls_and_hides_secrets(run, tmp_path, home, monkeypatch
     monkeypatch.setenv("KEY", "hunter2")
 
     assert "t.yaml: envs.A" in run("validate t.yaml", code=1)
+    assert "--secret number 1 is empty" in run("validate t.yaml --secret KEY=", code=1)
     assert "--env B names no variable" in run("validate t.yaml --env B", code=1)
     text = run("validate t.yaml --env A=x=y --secret KEY --json")
 

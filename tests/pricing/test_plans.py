@@ -247,3 +247,14 @@ def test_the_local_controller_runs_no_stand_in_for_a_spot_replica_and_none_is_pr
     spot = {"resources": {"accelerators": "H100", "use_spot": True}, "controller": "local"}
     found = plan(spot | policy(dynamic_ondemand_fallback=True), base=None)
     assert "peak 2 × H100" in found.summary and "peak $6.00/h" in found.text
+
+
+def test_a_refusal_names_the_count_that_leaves_room_for_an_update(plan):
+    advice = "at most 10 replicas. A later rolling update would fit with at most 5. "
+    with pytest.raises(SkyServeError, match=advice):
+        plan({"replicas": 40, "max_cost_per_hour": 20})
+
+
+def test_a_plan_warns_of_a_secret_that_becomes_empty(plan):
+    found = plan({"secrets": {"KEY": ""}}, BASE | {"secrets": {"KEY": "hunter22"}})
+    assert "the secrets KEY become empty" in found.warnings

@@ -97,7 +97,7 @@ def test_one_signal_ends_the_wait_and_loses_no_service(
     cancel_at(version=1)
     assert [entry["id"] for entry in either.resources()] == ["llm"]
     (tmp_path / "first").touch()
-    assert "this run waits for it, or retries it" in either.up()
+    assert "this run only makes sure that it serves" in either.up()
 
     either.service(**GOOD | {"setup": waiting_for(tmp_path / "second"), "envs": {"LABEL": "new"}})
     cancel_at(version=2)

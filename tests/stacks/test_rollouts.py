@@ -106,7 +106,12 @@ def test_a_service_made_by_hand_needs_adopt_which_makes_no_version(stack):
     scenarios.prepare(stack)
     scenarios.command(stack, "apply", "llm", "llm.yaml")
     stack.service(task_file="llm.yaml", name="llm")
+    assert "this create will fail" in stack.preview()
     assert "adopt=True" in stack.up(ok=False)
+    stack.service(task_file="llm.yaml", name="lml", adopt=True)
+    assert (
+        "no service named 'lml', so this creates one. These have no owner: llm" in stack.preview()
+    )
 
     stack.service(task_file="llm.yaml", name="llm", adopt=True, envs={"NEW": "1"})
     assert "adopt the live service 'llm'; rolling update: envs.NEW changed" in stack.preview()

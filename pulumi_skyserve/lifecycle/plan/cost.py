@@ -169,6 +169,9 @@ def _what_fits(ceiling: _Ceiling, change: Transition) -> Iterator[str]:
     def fits(desired: Desired) -> bool:
         return ceiling.allows(dataclasses.replace(change, new=desired))
 
+    def fits_an_update(task: tasks.Task) -> bool:
+        return ceiling.allows(Transition(task, dataclasses.replace(new, task=task), "replicas"))
+
     if change.overlap == "replicas":
         options = dataclasses.replace(new.options, max_unavailable=1, update_mode="rolling")
         if fits(dataclasses.replace(new, options=options)):
@@ -179,6 +182,8 @@ def _what_fits(ceiling: _Ceiling, change: Transition) -> Iterator[str]:
     noun = sizes.noun(new.task)
     if largest:
         yield f"It would fit with at most {sizes.counted(largest, noun)}."
+        if 0 < (later := _largest_count(new.task, fits_an_update)) < largest:
+            yield f"A later rolling update would fit with at most {later}."
     elif change.before and change.overlap != "nothing":
         yield f"The old {noun}s run beside the new ones, so scaling down first lowers the peak."
     yield f"To go ahead as it is, raise {ceiling.name}."

@@ -110,7 +110,7 @@ def _update(plan: Plan, old: State, new: Desired) -> Description:
     if plan.action is Action.RESUME and old.trouble == "unchecked":
         summary = "its version was sent with wait=False: this run waits for it, and checks it"
     elif plan.action is Action.RESUME:
-        summary = "the controller already has this task: this run waits for it, or retries it"
+        summary = "the controller already has this task: this run only makes sure that it serves"
     elif plan.action is Action.KEEP_REPLICAS:
         summary = (
             f"{_changes(plan, old, new)}: {_kept(old.live_task, change)}; {sizes.peak(change)}"

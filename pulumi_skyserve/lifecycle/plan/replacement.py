@@ -1,4 +1,4 @@
-"""The plan for a replacement that Pulumi asks for, and for an adoption.
+"""The plan for a replacement that Pulumi asks for, and for a create under a given name.
 
 Pulumi doesn't give the new resource the old one's state, so this starts from the live service.
 """
@@ -10,6 +10,7 @@ from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
+from pulumi_skyserve.lifecycle.listings import Listing
 from pulumi_skyserve.lifecycle.ownership import refusals
 from pulumi_skyserve.lifecycle.plan import (
     changes,
@@ -29,6 +30,7 @@ from pulumi_skyserve.model.snapshot import Snapshot
 
 #: The arguments that decide whether the live service can be taken over.
 _PLACING = {"name", "controller", "workspace", "task_file", *effects.FIXED}
+_MOST_NAMES = 10
 
 
 def plan(ctx: Context, new: Desired, delete_first: bool, outage_if: str) -> Description:
@@ -56,15 +58,35 @@ def plan(ctx: Context, new: Desired, delete_first: bool, outage_if: str) -> Desc
     return found
 
 
-def adoption(ctx: Context, new: Desired) -> Description:
-    """Describe a create with `adopt`, which takes over the live service if there is one."""
-    live = None if _PLACING & new.unknown.keys() else predecessor(ctx, new)
-    if live is None or live.name != new.name or live.stored.task is None:
-        found = preview.creation(new)
-        found.details.append(f"adopt: if a {new.kind} has this name by then, it is taken over")
-        return found
-    if refusal := refusals.refusal_to_take(live, new):
-        return Description("this adoption will fail", [refusal], Transition(new.task, new))
+def by_name(ctx: Context, new: Desired) -> Description:
+    """Describe a create with `name` or `adopt`, which may meet a live service of that name."""
+    listing, found = None, preview.creation(new)
+    if not _PLACING & new.unknown.keys():
+        with contextlib.suppress(SkyServeError):
+            listing = ctx.run.listings.quick_status(ctx.connect, new.controller, new.kind)
+    live = listing.get(new.name) if listing else None
+    if live and live.stored.task:
+        if refusal := refusals.refusal_to_take(live, new):
+            return Description("this create will fail", [refusal], Transition(new.task, new))
+        return _adoption(live, new) if new.options.adopt else found
+    if new.options.adopt and listing is not None and not live:
+        found.warnings.append(_nothing_to_adopt(listing, new))
+    elif new.options.adopt:
+        found.details.append(f"adopt: if a {new.kind} named {new.name!r} runs, it is taken over")
+    return found
+
+
+def _nothing_to_adopt(listing: Listing, new: Desired) -> str:
+    text = f"adopt: {new.controller} has no {new.kind} named {new.name!r}, so this creates one"
+    free = [
+        name
+        for name, seen in sorted(listing.items())
+        if not seen.withheld and not seen.stored.annotation.owner
+    ]
+    return f"{text}. These have no owner: {', '.join(free[:_MOST_NAMES])}" if free else text
+
+
+def _adoption(live: Snapshot, new: Desired) -> Description:
     new = drift.to_send(new, new.task, live)
     old, lead = _state(live, new), f"adopt the live {new.kind} {new.name!r}"
     planned = decision.decide(old, new)

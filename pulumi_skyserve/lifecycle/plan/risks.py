@@ -24,6 +24,9 @@ def of(plan: Plan, old: State, change: Transition) -> list[str]:
         risks.append("no rollback: no earlier task was seen to pass")
     elif lost := decision.autoscaler_lost(new.task, old.desired):
         risks.append(f"a rollback would keep {lost}, as SkyPilot can't turn it off again")
+    had = old.live_task.secrets
+    if emptied := [name for name, value in new.task.secrets.items() if had.get(name) and not value]:
+        risks.append(f"the secrets {', '.join(emptied)} become empty")
     if change.held and not old.live_task.scaling.least and old.live_task.scaling.most:
         risks.append("if it is asleep, no request can wake it until the held replica has passed")
     if plan.action is Action.REPLACE_REPLICAS and new.capabilities.prepares_tasks:

@@ -28,7 +28,7 @@ def choose(
         candidates = [each for each in candidates if each.id != stable.id]
     if not candidates:
         raise SkyServeError(
-            f"{live.name!r} has no earlier revision that was never rolled back from. "
+            f"{live.name!r} has no earlier revision, apart from any that a rollback has left. "
             f"`pulumi-skyserve history {live.name}` lists those that --to can name."
         )
     return candidates[0]

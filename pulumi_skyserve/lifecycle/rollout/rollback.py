@@ -51,7 +51,7 @@ def recover(failed: Rollout, progress: Progress, mode: Mode) -> str:
         failed.ctx.report.warn(f"The rollback restored the older value of {', '.join(older)}.")
     return (
         f"Rolled back: the earlier task serves again, as version {version}. "
-        "The change is still pending."
+        "The next `pulumi up` tries the change again."
     )
 
 

@@ -77,8 +77,8 @@ class ServiceHandler(base.Handler[StoredState]):
                     plan = replacement.plan(
                         quiet, desired, replaced.delete_first, replaced.outage_if
                     )
-                elif desired.options.adopt:
-                    plan = replacement.adoption(quiet, desired)
+                elif desired.named or desired.options.adopt:
+                    plan = replacement.by_name(quiet, desired)
                 else:
                     plan = preview.creation(desired)
                 _announce(quiet, checked, plan)

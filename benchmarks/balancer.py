@@ -164,14 +164,16 @@ def _behind_nginx(folder: Path, replica: str) -> Iterator[str]:
 
 
 def rate(url: str, script: Path) -> float:
-    text = subprocess.check_output(["wrk", "-t1", "-c16", "-d4s", "-s", script, url], text=True)
+    text = subprocess.check_output(
+        ["wrk", "--timeout=30s", "-t1", "-c16", "-d4s", "-s", script, url], text=True
+    )
     assert "Non-2xx" not in text and "Socket errors" not in text, text
     return float(re.search(r"Requests/sec: +([\d.]+)", text)[1])
 
 
 def _p99(url: str, meanwhile: Callable[[], object]) -> float:
     """In milliseconds, under wrk for as long as `meanwhile` takes."""
-    command = ["wrk", "-t1", "-c16", "-d600s", "--latency", url]
+    command = ["wrk", "--timeout=30s", "-t1", "-c16", "-d600s", "--latency", url]
     # In our session it would share its turns on the cores with the work, as no real client does.
     apart = {"start_new_session": True}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **apart) as wrk:

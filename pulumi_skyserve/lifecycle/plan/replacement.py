@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 
 from pulumi_skyserve.errors import SkyServeError
+from pulumi_skyserve.home import Home
 from pulumi_skyserve.lifecycle import drift
 from pulumi_skyserve.lifecycle.context import Context
 from pulumi_skyserve.lifecycle.desired import Desired
@@ -25,7 +26,7 @@ from pulumi_skyserve.lifecycle.plan.decision import Action, Plan
 from pulumi_skyserve.lifecycle.plan.describe import Description
 from pulumi_skyserve.lifecycle.plan.sizes import Transition
 from pulumi_skyserve.lifecycle.state import State
-from pulumi_skyserve.model import effects
+from pulumi_skyserve.model import address, effects
 from pulumi_skyserve.model.snapshot import Snapshot
 
 #: The arguments that decide whether the live service can be taken over.
@@ -60,10 +61,7 @@ def plan(ctx: Context, new: Desired, delete_first: bool, outage_if: str) -> Desc
 
 def by_name(ctx: Context, new: Desired) -> Description:
     """Describe a create with `name` or `adopt`, which may meet a live service of that name."""
-    listing, found = None, preview.creation(new)
-    if not _PLACING & new.unknown.keys():
-        with contextlib.suppress(SkyServeError):
-            listing = ctx.run.listings.quick_status(ctx.connect, new.controller, new.kind)
+    listing, found = _listing(ctx, new), preview.creation(new)
     live = listing.get(new.name) if listing else None
     if live and live.stored.task:
         if refusal := refusals.refusal_to_take(live, new):
@@ -74,6 +72,17 @@ def by_name(ctx: Context, new: Desired) -> Description:
     elif new.options.adopt:
         found.details.append(f"adopt: if a {new.kind} named {new.name!r} runs, it is taken over")
     return found
+
+
+def _listing(ctx: Context, new: Desired) -> Listing | None:
+    """The services on its controller, or None if they aren't known."""
+    if _PLACING & new.unknown.keys():
+        return None
+    if new.controller == address.LOCAL and not Home.current().database.exists():
+        return {}  # It has never run, so there is no need to wait for it.
+    with contextlib.suppress(SkyServeError):
+        return ctx.run.listings.quick_status(ctx.connect, new.controller, new.kind)
+    return None
 
 
 def _nothing_to_adopt(listing: Listing, new: Desired) -> str:

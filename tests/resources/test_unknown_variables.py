@@ -8,7 +8,7 @@ from pulumi_skyserve.resources.contract import UNKNOWN
 from tests.lifecycle.test_plan import BASE, desired, planned
 
 BUCKET = {"source": "s3://models"}
-SERVER = {"controller": "https://sky.invalid"}
+SERVER = {"controller": "https://127.0.0.1:1"}
 BY_GPU = {"min_replicas": 1, "max_replicas": 2, "target_qps_per_replica": {"$V": 1}}
 USES = [
     ({"readiness_probe": "$V"}, "/health"),

@@ -11,7 +11,9 @@ from pulumi_skyserve.client.local import launcher as daemon
 from pulumi_skyserve.errors import SkyServeError
 from pulumi_skyserve.gateway import client, launcher, records
 from pulumi_skyserve.gateway.agent import load
+from pulumi_skyserve.gateway.folder import Folder
 from pulumi_skyserve.model import address
+from pulumi_skyserve.model.gateway import GatewayAddress
 from pulumi_skyserve.resources.contract import ProgramInfo
 from pulumi_skyserve.resources.service import importing
 from tests.gateway.test_clients import Team
@@ -34,24 +36,31 @@ def live(name, controller="local"):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("where", ["local", pytest.param("http", marks=pytest.mark.lab)])
-def test_a_service_wakes_grows_with_its_open_streams_and_sleeps_again(request, stack, where):
+def test_a_service_wakes_grows_with_its_open_streams_and_sleeps_again(request, home, stack, where):
     controller = where if where == "local" else request.getfixturevalue("lab").address(where)
     scaling = {"target_concurrency": 4}
     team = Team(stack, {}, controller=controller, replica_policy=POLICY, scaling=scaling)
     team.up("first")
     name, targets = outputs(stack)["name"], []
+    (folder,) = Folder.all(home)
+    front = client.Gateway(GatewayAddress(address.LOCAL, folder.name))
 
     def has(count):
         seen = live(name, controller)
         targets.append(seen.target or 0)
         return targets[-1] == seen.ready_count == count
 
+    def is_asleep():
+        """Until the gateway has heard of it, a request goes to the replica that is draining."""
+        (route,) = front.describe().routes
+        return has(0) and not route.ready
+
     def stream():
         with team.client() as http:
             reply = http.get("/models/chat/stream?until=done", timeout=600)
         return reply.raise_for_status().text.split()
 
-    wait_until(lambda: has(0), timeout=180, interval=1)
+    wait_until(is_asleep, timeout=180, interval=1)
     version = live(name, controller).version
     assert team.labels(1) == {"first"}
 
@@ -65,7 +74,7 @@ def test_a_service_wakes_grows_with_its_open_streams_and_sleeps_again(request, s
             (stack.folder / "done").touch()
     assert [each.result() for each in streams] == [["first"] * 8 + ["end"]] * 10
 
-    wait_until(lambda: has(0), timeout=300, interval=2)
+    wait_until(is_asleep, timeout=300, interval=2)
     assert max(targets) == 3
     assert team.labels(1) == {"first"}
     assert live(name, controller).version == version

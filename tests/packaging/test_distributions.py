@@ -84,6 +84,7 @@ def test_the_declared_dependencies_are_those_that_the_source_imports(dist):
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
     imported -= {*sys.stdlib_module_names, "pulumi_skyserve"}
+    imported.add("tzdata")  # The standard library's `zoneinfo` imports it.
     # Several distributions share these two names.
     providers = importlib.metadata.packages_distributions()
     providers |= {"google": ["protobuf"], "grpc": ["grpcio"]}

@@ -32,7 +32,7 @@ def test_the_demo_deploys_hello_and_leaves_nothing(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "-> Hello from version 2." in done.stdout
     assert "drift: the live task differs in replicas" in done.stdout
-    assert done.stdout.rstrip().endswith("is not running.")
+    assert done.stdout.rstrip().endswith("has stopped.")
 
 
 def test_the_embedding_model_tells_like_from_unlike(stack, pinning):

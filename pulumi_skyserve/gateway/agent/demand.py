@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from pulumi_skyserve.gateway.agent.routing import Routing
 from pulumi_skyserve.gateway.backends import Service
 from pulumi_skyserve.gateway.envoy import config
+from pulumi_skyserve.gateway.envoy.admin import Place
 from pulumi_skyserve.gateway.signal import Sample
 from pulumi_skyserve.model.gateway import ServiceRoute
 
 #: A longer gap, as when the machine was suspended, is not made up for.
 _LONGEST_SAMPLE_SECONDS = 10
 
-#: A backend's address and port. None stands for the requests that found no backend.
-Place = tuple[str, int] | None
 #: By cluster and place. A canary brings clusters that come and go.
 Totals = dict[tuple[str, Place], int]
 
@@ -87,11 +86,8 @@ class Demand:
         return found
 
     async def _totals_of(self, model: str) -> Totals:
-        cluster, admin = config.cluster_name(model), self._routing.admin
-        found: Totals = {(cluster, None): await admin.unserved(cluster)}
-        for where, requests in (await admin.requests(cluster)).items():
-            found[where] = requests.total
-        return found
+        found = await self._routing.admin.requests(config.cluster_name(model))
+        return {where: requests.total for where, requests in found.items()}
 
 
 def _increase(before: Totals, after: Totals) -> dict[Place, int]:

@@ -10,9 +10,11 @@ from typing import Any
 import aiohttp
 
 from pulumi_skyserve.client.errors import ControllerError
-from pulumi_skyserve.gateway.envoy.vocabulary import Json
 
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
+
+#: A backend's address and port. None is the agent, for the requests that found no backend.
+Place = tuple[str, int] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,32 +42,21 @@ class Admin:
             return next((each["details"] for each in errors if each.get("details")), "")
         return ""
 
-    async def requests(self, cluster: str) -> dict[tuple[str, tuple[str, int]], Requests]:
-        """The requests in the clusters whose names begin so, by cluster, and address and port."""
-        return {
-            (name, (where["address"], where["port_value"])): counts
-            for name, address, counts in await self._endpoints(cluster)
-            if (where := address.get("socket_address"))
-        }
-
-    async def unserved(self, cluster: str) -> int:
-        """How many requests have found no backend, since the cluster last had one."""
-        endpoints = await self._endpoints(cluster)
-        return sum(counts.total for _, address, counts in endpoints if "pipe" in address)
+    async def requests(self, cluster: str) -> dict[tuple[str, Place], Requests]:
+        """The requests in the clusters whose names begin so, by cluster and place."""
+        found = {}
+        reply = await self._json("/clusters", format="json", filter=f"{cluster}.*")
+        for each in reply.get("cluster_statuses", ()):
+            for host in each.get("host_statuses", ()):
+                where = host["address"].get("socket_address")
+                place = (where["address"], where["port_value"]) if where else None
+                stats = {stat["name"]: int(stat.get("value", 0)) for stat in host["stats"]}
+                found[each["name"], place] = Requests(stats["rq_active"], stats["rq_total"])
+        return found
 
     async def reopen_logs(self) -> None:
         """Have Envoy start a new access log, after the present one has been renamed."""
         await self._call("POST", "/reopen_logs")
-
-    async def _endpoints(self, cluster: str) -> list[tuple[str, Json, Requests]]:
-        found = []
-        reply = await self._json("/clusters", format="json", filter=f"{cluster}.*")
-        for each in reply.get("cluster_statuses", ()):
-            for host in each.get("host_statuses", ()):
-                stats = {stat["name"]: int(stat.get("value", 0)) for stat in host["stats"]}
-                counts = Requests(stats["rq_active"], stats["rq_total"])
-                found.append((each["name"], host["address"], counts))
-        return found
 
     async def _json(self, path: str, **query: str) -> Any:
         return json.loads(await self._call("GET", path, **query))

@@ -46,6 +46,10 @@ class Targets:
     chosen: int | None = None
     upscale_delay_seconds: float = 0
 
+    @property
+    def max_replicas(self) -> int:
+        return round(self.full_rate / self.qps)
+
 
 class Signal:
     """What one gateway sends for one service."""
@@ -122,7 +126,7 @@ class _Gain:
         while sum(each for each, _ in self._window) > WINDOW_SECONDS + seconds / 2:
             self._window.popleft()
         asked = sum(length * count for length, count in self._window) / WINDOW_SECONDS
-        asked, chosen = min(asked, round(targets.full_rate / targets.qps)), targets.chosen or 0
+        asked, chosen = min(asked, targets.max_replicas), targets.chosen or 0
         needed = math.ceil(asked)
         if needed != self._needed or not chosen:
             self._short_seconds, self._least, self._needed = 0, math.inf, needed

@@ -13,7 +13,8 @@ def describe(current: Iterable[RouteStatus], earlier: Iterable[RouteStatus]) -> 
     """`earlier` are the routes that were last seen on the gateways that don't answer now."""
     signals: dict[str, list[SignalStatus]] = collections.defaultdict(list)
     for each in earlier:
-        signals.update({each.route.service: []} if each.signal or each.route.scaling else {})
+        if each.signal or each.route.scaling:
+            signals[each.route.service] = []
     for each in current:
         if each.signal or (each.route.scaling and each.problem):
             signals[each.route.service] += [each.signal] if each.signal else []

@@ -234,15 +234,20 @@ def check_route(
         )
 
 
+def name_in(text: str) -> str:
+    """The name in a gateway's address."""
+    return text.rpartition("/")[2]
+
+
 def dropped(old: Iterable[str], new: Iterable[str]) -> list[str]:
     """The addresses that are in `old` alone. A gateway keeps its name if its host is respelled."""
-    names = {each.rpartition("/")[2] for each in new}
-    return [each for each in old if each.rpartition("/")[2] not in names]
+    names = {name_in(each) for each in new}
+    return [each for each in old if name_in(each) not in names]
 
 
 def peers(scaling: Scaling | None, urls: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
     """The `ServiceRoute.peers` of a service, from the URL at each of its gateways' addresses."""
-    named = sorted((address.rpartition("/")[2], url) for address, url in urls.items())
+    named = sorted((name_in(address), url) for address, url in urls.items())
     return tuple(named) if scaling and scaling.schedule and len(named) > 1 else ()
 
 

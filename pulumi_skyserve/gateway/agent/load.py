@@ -81,7 +81,7 @@ class _Sender:
             None if self.problem else service.chosen,
             service.upscale_delay_seconds,
         )
-        floor = min(scheduled, round(targets.full_rate / targets.qps)) if self.holds_schedule else 0
+        floor = min(scheduled, targets.max_replicas) if self.holds_schedule else 0
         count = self.signal.step(sample, targets, floor, sum(alive.values()))
         if service.endpoint is None:
             self.problem = "the controller gives no endpoint"

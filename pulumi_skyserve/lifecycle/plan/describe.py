@@ -75,8 +75,8 @@ def update(plan: Plan, old: State, asked: Desired, live: Snapshot | None = None)
         )
     found = _update(plan, old, new)
     warnings = [*found.warnings, *schedule.warnings(new)]
-    if schedule.lines(new) != schedule.lines(old.desired):
-        details += schedule.lines(new)
+    if (week := schedule.lines(new)) != schedule.lines(old.desired):
+        details += week
     if found.transition.canary:
         from pulumi_skyserve.lifecycle.plan import canary_plan  # Most programs have no canary.
 

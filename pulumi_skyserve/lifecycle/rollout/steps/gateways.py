@@ -211,18 +211,19 @@ def _wanted(rollout: Rollout, progress: Progress) -> ServiceRoute:
         certificate=path.read_text(encoding="utf-8", errors="replace") if path else "",
         scaling=desired.options.scaling,
         target_qps=desired.task.scaling.target_qps,
-        peers=gateway.peers(desired.options.scaling, _urls(rollout, progress)),
+        peers=_peers(rollout, progress),
     )
 
 
-def _urls(rollout: Rollout, progress: Progress) -> dict[str, str]:
+def _peers(rollout: Rollout, progress: Progress) -> tuple[tuple[str, str], ...]:
     """The URL of each of the service's gateways. The others remember that of a silent one."""
     earlier = dict(peer for each in progress.routes.values() if each for peer in each.route.peers)
     found = {
-        address: progress.urls.get(address) or earlier.get(address.rpartition("/")[2], "")
+        address: progress.urls.get(address) or earlier.get(gateway.name_in(address), "")
         for address in rollout.desired.options.gateways
     }
-    return {address: url for address, url in found.items() if url}
+    known = {address: url for address, url in found.items() if url}
+    return gateway.peers(rollout.desired.options.scaling, known)
 
 
 def _due(rollout: Rollout, progress: Progress) -> dict[str, RouteStatus | None]:
@@ -238,14 +239,11 @@ def _due(rollout: Rollout, progress: Progress) -> dict[str, RouteStatus | None]:
 
 def _new_ways(rollout: Rollout, progress: Progress) -> list[str]:
     """Any other change to a route must go through even while the service is down."""
-    wanted = _wanted(rollout, progress)
+    via, peers = rollout.desired.options.route.via, _peers(rollout, progress)
     return [
         address
         for address, was in progress.routes_before.items()
-        if was is None
-        or was.standby
-        or was.route.options.via != wanted.options.via
-        or was.route.peers != wanted.peers
+        if was is None or was.standby or was.route.options.via != via or was.route.peers != peers
     ]
 
 
@@ -290,7 +288,7 @@ def _observed(rollout: Rollout, progress: Progress, must_reach: Collection[str])
 
 def _unheard(status: RouteStatus, address: str, alive: Collection[str]) -> list[str]:
     """Two gateways that can't reach each other would each add what the schedule needs."""
-    names = {each.rpartition("/")[2] for each in alive}
+    names = set(map(gateway.name_in, alive))
     return [
         f"{address} can't reach the gateway {name}, as {why}. Gateways that share a schedule must "
         "each `listen` where the others reach it"
